@@ -1,0 +1,1 @@
+//! Pure parsers for the files that JIT runtimes write.

@@ -1,0 +1,5 @@
+//! The `jitsym` command.
+
+fn main() -> std::process::ExitCode {
+    jitsym::main()
+}

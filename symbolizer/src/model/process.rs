@@ -1,0 +1,44 @@
+//! What is known of a profiled process.
+
+use serde::{Deserialize, Serialize};
+
+use crate::units::{Pid, ProcessId, Timestamp};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Process {
+    pub id: ProcessId,
+    pub pid: Pid,
+    /// Its pid in its own namespace, where that is not jitsym's.
+    pub inner_pid: Option<Pid>,
+    /// The main thread's name.
+    pub comm: String,
+    /// The first 12 digits of its container's id, where its cgroup shows one.
+    pub container: Option<String>,
+    /// The file names, without directories, of its executable and then of its libraries. They tell
+    /// which runtime it is.
+    pub binaries: Vec<String>,
+    pub jit_files: Vec<JitFile>,
+    /// Set once it has exited or exec'd.
+    pub ended: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) enum JitFormat {
+    Jitdump,
+    PerfMap,
+}
+
+/// A jitdump or a perf map, and how reading it has gone.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct JitFile {
+    /// As its process sees it.
+    pub path: String,
+    pub format: JitFormat,
+    pub bytes_read: u64,
+    /// Functions announced, replaced ones included.
+    pub loads: u64,
+    /// Lines and records that could not be used.
+    pub damaged: u64,
+    /// When it last changed, where that is known. For a snapshot, such as the JVM's, its age.
+    pub written: Option<Timestamp>,
+}
