@@ -1,0 +1,1 @@
+//! The recording: a profile in a file.
