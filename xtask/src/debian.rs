@@ -1,0 +1,130 @@
+//! Every Debian package that the tasks need, and their installation.
+
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use crate::host;
+use crate::process::Run as _;
+
+/// For the end-to-end tests. Add what a new test needs here.
+pub(crate) const TESTS: &[Package] = &[
+    program("binutils", "readelf"),
+    program("gcc", "gcc"),
+    files("libc6-dev"),
+    program("linux-perf", "perf"),
+    program("musl-tools", "musl-gcc"),
+    program("nodejs", "node"),
+    program("sudo", "sudo"),
+    program("tmux", "tmux"),
+    program("util-linux", "unshare"),
+];
+
+/// For the test VM.
+pub(crate) const VM: &[Package] = &[
+    program("binutils", "strip"),
+    program("busybox-static", "busybox"),
+    program("cpio", "cpio"),
+    program("nodejs", "node"),
+    program("qemu-system-x86", "qemu-system-x86_64"),
+    program("util-linux", "setpriv"),
+];
+
+/// The packages that depend on the test VM's kernels. These are unpacked, never installed.
+pub(crate) const KERNELS: &[(&str, &str)] = &[
+    ("6.1", "linux-image-cloud-amd64"),
+    ("6.12", "linux-image-6.12-cloud-amd64"),
+];
+
+/// For linking and stripping the eBPF object.
+pub(crate) const LLVM: &[Package] = &[files("llvm-22")];
+
+/// For building bpf-linker.
+pub(crate) const LLVM_HEADERS: &[Package] = &[
+    files("libpolly-22-dev"),
+    files("libzstd-dev"),
+    files("llvm-22-dev"),
+    files("zlib1g-dev"),
+];
+
+/// For listing and cloning the checkout.
+pub(crate) const GIT: &[Package] = &[program("git", "git")];
+
+pub(crate) const SHELL_LINTERS: &[Package] = &[program("shellcheck", "shellcheck")];
+pub(crate) const C_LINTERS: &[Package] = &[program("cppcheck", "cppcheck"), program("gcc", "gcc")];
+pub(crate) const NPM: &[Package] = &[program("nodejs", "node"), program("npm", "npm")];
+pub(crate) const PIP: &[Package] = &[program("python3", "python3"), files("python3-venv")];
+
+pub(crate) struct Package {
+    name: &'static str,
+    /// A program that makes the package needless if it is on PATH, wherever it came from.
+    program: Option<&'static str>,
+}
+
+const fn program(name: &'static str, program: &'static str) -> Package {
+    let program = Some(program);
+    Package { name, program }
+}
+
+const fn files(name: &'static str) -> Package {
+    let program = None;
+    Package { name, program }
+}
+
+impl Package {
+    fn is_present(&self) -> bool {
+        if self.program.and_then(host::which).is_some() {
+            return true;
+        }
+        let mut query = Command::new("dpkg-query");
+        query.args(["--show", "--showformat=${db:Status-Status}\n", self.name]);
+        query.output().is_ok_and(|output| {
+            let states = String::from_utf8_lossy(&output.stdout);
+            states.lines().any(|state| state == "installed")
+        })
+    }
+}
+
+pub(crate) fn has_apt() -> bool {
+    host::which("apt-get").is_some()
+}
+
+/// Installs those of `packages` that are missing, saying so first.
+pub(crate) fn install(packages: &[Package]) -> Result<()> {
+    let missing: Vec<_> = packages.iter().filter(|it| !it.is_present()).collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    let names: Vec<_> = missing.iter().map(|package| package.name).collect();
+    let list = names.join(" ");
+    if !has_apt() {
+        // Without dpkg, only programs can be seen to be missing.
+        ensure!(
+            missing.iter().all(|package| package.program.is_none()),
+            "this is not Debian: install your distribution's equivalents of these packages: {list}"
+        );
+        eprintln!("xtask: assuming that the equivalents of these Debian packages are here: {list}");
+        return Ok(());
+    }
+    eprintln!("xtask: installing Debian packages, as root: {list}");
+    update()?;
+    apt_get()?
+        .args(["install", "--yes", "--no-install-recommends"])
+        .args(names)
+        .run()
+}
+
+/// Refreshes apt's lists, which a new machine lacks and an old one has let go stale.
+pub(crate) fn update() -> Result<()> {
+    if let Err(error) = apt_get()?.arg("update").run() {
+        // One broken source fails the update, though the others may have all that is needed.
+        eprintln!("xtask: warning: {error:#}");
+    }
+    Ok(())
+}
+
+fn apt_get() -> Result<Command> {
+    let mut command = host::as_root("apt-get", &[("DEBIAN_FRONTEND", "noninteractive".as_ref())])?;
+    command.args(["-qq", "-o", "DPkg::Lock::Timeout=300"]);
+    Ok(command)
+}
