@@ -1,1 +1,103 @@
-//! What is known of each runtime.
+//! What is known of each runtime: how it is recognised, how it spells names, and what turns its
+//! output on. To add one, give it a module and a line in [`RUNTIMES`].
+
+mod hint;
+mod name;
+mod runtime;
+mod script;
+
+mod cpython;
+mod dart;
+mod dotnet;
+mod erlang;
+mod javascriptcore;
+mod julia;
+mod jvm;
+mod luajit;
+mod mesa;
+mod mono;
+mod php;
+mod postgresql;
+mod qemu;
+mod ruby;
+mod spidermonkey;
+mod v8;
+mod wasmtime;
+
+#[cfg(test)]
+mod testing;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use hint::Shortfall;
+pub(crate) use jvm::is_jvm;
+pub(crate) use name::{JitName, Tier, TierClass};
+pub(crate) use qemu::{guest_address, is_user_mode_qemu};
+pub(crate) use runtime::Runtime;
+
+use crate::model::Process;
+
+/// In order of precedence. Those that other programs load without making much use of come last.
+static RUNTIMES: &[&Runtime] = &[
+    &qemu::QEMU,
+    &v8::NODE,
+    &v8::DENO,
+    &v8::CHROMIUM,
+    &javascriptcore::BUN,
+    &erlang::ERLANG,
+    &dart::DART,
+    &postgresql::POSTGRESQL,
+    &php::PHP,
+    &jvm::JVM,
+    &dotnet::DOTNET,
+    &mono::MONO,
+    &julia::JULIA,
+    &spidermonkey::SPIDERMONKEY,
+    &javascriptcore::JAVASCRIPTCORE,
+    &v8::EMBEDDED,
+    &wasmtime::WASMTIME,
+    &ruby::RUBY,
+    &luajit::LUAJIT,
+    &cpython::CPYTHON,
+    &mesa::MESA,
+];
+
+/// Every runtime in `process`, the main one first.
+pub(crate) fn recognise_all(process: &Process) -> impl Iterator<Item = &'static Runtime> {
+    RUNTIMES.iter().copied().filter(|r| r.is_in(process))
+}
+
+/// The main runtime of `process`. Given that one, [`split`] also reads the names of a runtime that
+/// is embedded beside it.
+pub(crate) fn recognise(process: &Process) -> Option<&'static Runtime> {
+    recognise_all(process).next()
+}
+
+/// Takes a JIT symbol's name apart. A name in no known syntax stays whole.
+pub(crate) fn split<'a>(name: &'a str, runtime: Option<&Runtime>) -> JitName<'a> {
+    RUNTIMES
+        .iter()
+        .find_map(|any| (any.split_unmistakable)(name))
+        .or_else(|| (runtime?.split_ambiguous)(name))
+        .filter(|parts| !parts.function.is_empty())
+        .unwrap_or_else(|| JitName::new(name))
+}
+
+/// Whether a perf map line and a jitdump record for one address name the same code.
+pub(crate) fn same_function(map_name: &str, dump_name: &str) -> bool {
+    map_name == dump_name
+        || RUNTIMES
+            .iter()
+            .any(|any| (any.respells)(map_name, dump_name))
+}
+
+/// False where JIT code is known to use rbp as an ordinary register.
+pub(crate) fn keeps_frame_pointers(runtime: Option<&Runtime>) -> bool {
+    runtime.is_none_or(|runtime| runtime.keeps_frame_pointers)
+}
+
+/// One printable line on what the profile of `process` lacks and how to get it, if it lacks much.
+pub(crate) fn hint(process: &Process, shortfall: &Shortfall) -> Option<String> {
+    let runtimes: Vec<_> = recognise_all(process).collect();
+    hint::compose(process, &runtimes, shortfall)
+}

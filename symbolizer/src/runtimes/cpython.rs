@@ -1,0 +1,52 @@
+//! CPython 3.12 and later, which call each function through a named trampoline.
+
+use super::name::JitName;
+use super::runtime::{Runtime, is_one_of};
+
+pub(super) static CPYTHON: Runtime = Runtime {
+    is_program: |name| is_one_of(name, &["python"]),
+    libraries: &["libpython3"],
+    only_interprets: true,
+    whole_stacks: Some(
+        "run python with -X perf_jit (3.13 or later), or use a Python built with frame pointers",
+    ),
+    split_unmistakable: split,
+    ..Runtime::new(
+        "CPython",
+        "run python with -X perf or set PYTHONPERFSUPPORT=1 (3.12 or later)",
+    )
+};
+
+/// These have no name of their own, and CPython gives no line.
+const ANONYMOUS: &[&str] = &[
+    "<lambda>",
+    "<genexpr>",
+    "<listcomp>",
+    "<setcomp>",
+    "<dictcomp>",
+];
+
+/// `py::QUALIFIED_NAME:FILE`
+fn split(name: &str) -> Option<JitName<'_>> {
+    let (function, file) = name.strip_prefix("py::")?.split_once(':')?;
+    let anonymous = ANONYMOUS.iter().any(|end| function.ends_with(end));
+    Some(JitName::new(function).at(file, None).shared_if(anonymous))
+}
+
+#[cfg(test)]
+#[test]
+fn names_are_split() {
+    super::testing::assert_splits(
+        None,
+        &[
+            ("py::f:/a.py", "f|/a.py||"),
+            ("py::C.f:/a:b.py", "C.f|/a:b.py||"),
+            ("py::<module>:<frozen io>", "<module>|<frozen io>||"),
+            (
+                "py::f.<locals>.<lambda>:a",
+                "f.<locals>.<lambda>|a|||shared",
+            ),
+            ("py::f", "py::f|||"),
+        ],
+    );
+}

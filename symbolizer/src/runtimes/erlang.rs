@@ -1,0 +1,36 @@
+//! Erlang and Elixir, on the BEAM's JIT.
+
+use super::name::{JitName, Tier, trailing_number};
+use super::runtime::Runtime;
+
+pub(super) static ERLANG: Runtime = Runtime {
+    is_program: |name| name == "beam" || name.starts_with("beam.") && name.ends_with(".smp"),
+    whole_stacks: Some("run erl with +JPperf true, which also keeps frame pointers"),
+    split_ambiguous: split,
+    respells: |map_name, dump_name| map_name.strip_prefix('$') == Some(dump_name),
+    ..Runtime::new("Erlang", "run erl with +JPperf true")
+};
+
+/// `MODULE:FUNCTION/ARITY`, its prologue, or `MODULE::STUB`. The map puts `$` before each.
+fn split(name: &str) -> Option<JitName<'_>> {
+    let name = name.strip_prefix('$').unwrap_or(name);
+    let function = name.strip_suffix("-CodeInfoPrologue").unwrap_or(name);
+    let is_stub = trailing_number(function, '/').is_none() && function.contains("::");
+    Some(JitName::new(function).in_tier(is_stub.then_some(Tier::STUB)))
+}
+
+#[cfg(test)]
+#[test]
+fn names_are_split() {
+    super::testing::assert_splits(
+        Some(&ERLANG),
+        &[
+            ("m:f/2", "m:f/2|||"),
+            ("$m:f/2", "m:f/2|||"),
+            ("$m:f/2-CodeInfoPrologue", "m:f/2|||"),
+            ("m:f/3", "m:f/3|||"),
+            ("$m:'-f/2-lc$^0/1-0-'/2", "m:'-f/2-lc$^0/1-0-'/2|||"),
+            ("$global::apply", "global::apply|||stub"),
+        ],
+    );
+}

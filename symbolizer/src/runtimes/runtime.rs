@@ -1,0 +1,78 @@
+//! The description that each runtime's module fills in.
+
+use super::name::JitName;
+use crate::model::Process;
+
+type Splitter = fn(&str) -> Option<JitName<'_>>;
+
+#[derive(Debug)]
+pub(crate) struct Runtime {
+    pub name: &'static str,
+    /// What makes it write a perf map or a jitdump, as an instruction: "run node with ...".
+    pub switch: &'static str,
+    /// What to do about cut stacks, or why nothing can be done.
+    pub(super) whole_stacks: Option<&'static str>,
+    /// What to do when its file misses code that runs, where `switch` is not the answer.
+    pub(super) missing_code: Option<&'static str>,
+    /// Without its output, its functions hide behind named interpreter frames, and no frame is
+    /// left unnamed.
+    pub(super) only_interprets: bool,
+    pub(super) keeps_frame_pointers: bool,
+    /// Tests the file name of an executable.
+    pub(super) is_program: fn(&str) -> bool,
+    /// How the file names of its libraries begin.
+    pub(super) libraries: &'static [&'static str],
+    /// Reads names that nothing else writes. It is tried on the names of every process.
+    pub(super) split_unmistakable: Splitter,
+    /// Reads names that could mean something else in another runtime.
+    pub(super) split_ambiguous: Splitter,
+    /// Whether a map name is this runtime's other spelling of a dump name.
+    pub(super) respells: fn(&str, &str) -> bool,
+}
+
+impl Runtime {
+    /// A runtime with no quirks, to take the remaining fields from.
+    pub(super) const fn new(name: &'static str, switch: &'static str) -> Self {
+        Self {
+            name,
+            switch,
+            whole_stacks: None,
+            missing_code: None,
+            only_interprets: false,
+            keeps_frame_pointers: true,
+            is_program: |_| false,
+            libraries: &[],
+            split_unmistakable: |_| None,
+            split_ambiguous: |_| None,
+            respells: |_, _| false,
+        }
+    }
+
+    pub(super) fn is_in(&self, process: &Process) -> bool {
+        (self.is_program)(program(process))
+            || self.libraries.iter().any(|start| loads(process, start))
+    }
+}
+
+/// The executable's file name. The thread name is a last resort, since a wrapper script bears the
+/// name of what it starts.
+pub(super) fn program(process: &Process) -> &str {
+    let name = process.binaries.first().unwrap_or(&process.comm);
+    name.strip_suffix(" (deleted)").unwrap_or(name)
+}
+
+pub(super) fn loads(process: &Process, start: &str) -> bool {
+    process.binaries.iter().any(|name| name.starts_with(start))
+}
+
+/// Whether `program` is one of `stems`, with or without a version: `python3.13t`, `node-20`.
+pub(super) fn is_one_of(program: &str, stems: &[&str]) -> bool {
+    let is_version = |rest: &str| {
+        let rest = rest.strip_prefix('-').unwrap_or(rest);
+        rest.starts_with(|c: char| c.is_ascii_digit())
+    };
+    stems
+        .iter()
+        .filter_map(|stem| program.strip_prefix(stem))
+        .any(|rest| rest.is_empty() || is_version(rest))
+}

@@ -1,0 +1,158 @@
+//! V8: Node.js, Deno, Chromium and other programs that embed it.
+
+use super::name::{JitName, Tier, strip_tier, trailing_number};
+use super::runtime::{Runtime, is_one_of};
+use super::script;
+
+pub(super) static NODE: Runtime = Runtime {
+    is_program: |name| is_one_of(name, &["node", "nodejs"]),
+    libraries: &["libnode.so"],
+    missing_code: Some(
+        "run node with --perf-basic-prof --interpreted-frames-native-stack from its start, \
+         and without --perf-basic-prof-only-functions",
+    ),
+    ..Runtime::new(
+        "Node.js",
+        "run node with --perf-basic-prof --interpreted-frames-native-stack \
+         (add --perf-prof for source lines)",
+    )
+};
+
+pub(super) static DENO: Runtime = Runtime {
+    is_program: |name| is_one_of(name, &["deno"]),
+    ..Runtime::new(
+        "Deno",
+        "run deno with --v8-flags=--perf-basic-prof,--interpreted-frames-native-stack",
+    )
+};
+
+pub(super) static CHROMIUM: Runtime = Runtime {
+    is_program: |name| {
+        let browsers = ["chrome", "chromium", "chromium-browser", "msedge", "brave"];
+        let others = ["electron", "headless_shell", "chrome-headless-shell"];
+        is_one_of(name, &browsers) || is_one_of(name, &others)
+    },
+    libraries: &["libcef.so"],
+    ..Runtime::new(
+        "Chromium",
+        "run it with --no-sandbox --js-flags=--perf-basic-prof,--interpreted-frames-native-stack, \
+         on trusted pages only",
+    )
+};
+
+/// It holds the name syntax for all four, which is tried whatever the runtime.
+pub(super) static EMBEDDED: Runtime = Runtime {
+    is_program: |name| name == "d8",
+    libraries: &["libv8.so"],
+    split_unmistakable: split,
+    respells,
+    ..Runtime::new(
+        "V8",
+        "give V8 the flags --perf-basic-prof --interpreted-frames-native-stack",
+    )
+};
+
+const MAGLEV: Tier = Tier::optimized("maglev");
+const TURBOFAN: Tier = Tier::optimized("turbofan");
+
+/// `Function:` and `LazyCompile:` are what `JS:` was up to Node 18.
+const FUNCTION_TAGS: &[&str] = &[
+    "JS:",
+    "Eval:",
+    "Script:",
+    "Function:",
+    "LazyCompile:",
+    "InterpretedFunction:",
+];
+
+/// `o` marks on-stack replacement, and `'` code specialised to one closure.
+const MARKS: &[(&str, Tier)] = &[
+    ("~", Tier::INTERPRETER),
+    ("^", Tier::baseline("sparkplug")),
+    ("+'", MAGLEV),
+    ("+", MAGLEV),
+    ("o+'", MAGLEV),
+    ("o+", MAGLEV),
+    ("*'", TURBOFAN),
+    ("*", TURBOFAN),
+    ("o*'", TURBOFAN),
+    ("o*", TURBOFAN),
+];
+
+const ENGINE_TAGS: &[(&str, Tier)] = &[
+    ("BytecodeHandler:", Tier::INTERPRETER),
+    ("Builtin:", Tier::STUB),
+    ("Stub:", Tier::STUB),
+    ("Handler:", Tier::STUB),
+];
+
+fn split(name: &str) -> Option<JitName<'_>> {
+    if let Some((tier, _)) = strip_tier(name, ENGINE_TAGS) {
+        return Some(JitName::new(name).in_tier(tier));
+    }
+    let text = FUNCTION_TAGS.iter().find_map(|t| name.strip_prefix(t))?;
+    match strip_tier(text, MARKS) {
+        // The position is lost where a name is cut at a line break or at 4096 bytes.
+        Some((tier, text)) => {
+            let parts = script::split_spaced(text).unwrap_or_else(|| JitName::new(text));
+            Some(parts.in_tier(tier))
+        }
+        None => split_wasm(text).or_else(|| script::split_spaced(text)),
+    }
+}
+
+/// `NAME-INDEX-TIER`. The index stays, since a module's names need not be unique.
+fn split_wasm(text: &str) -> Option<JitName<'_>> {
+    let (head, tier) = match text.rsplit_once('-')? {
+        (head, "liftoff") => (head, Tier::baseline("liftoff")),
+        (head, "turbofan") => (head, TURBOFAN),
+        _ => return None,
+    };
+    let parts = match trailing_number(head, '-') {
+        Some((function, _)) if function.starts_with("wasm-function[") => JitName::new(function),
+        Some((function, index)) => JitName::new(format!("{function}[{index}]")),
+        None => JitName::new(head),
+    };
+    Some(parts.in_tier(tier))
+}
+
+/// V8 writes line breaks in names as they are, which ends the map's line early.
+fn respells(map_name: &str, dump_name: &str) -> bool {
+    dump_name
+        .strip_prefix(map_name)
+        .is_some_and(|rest| rest.starts_with(['\n', '\r']))
+}
+
+#[cfg(test)]
+#[test]
+fn names_are_split() {
+    super::testing::assert_splits(
+        None,
+        &[
+            ("JS:~f /a.js:2:15", "f|/a.js|2|interpreter"),
+            ("JS:^f /a.js:2:15", "f|/a.js|2|sparkplug"),
+            ("JS:+'f /a.js:2:15", "f|/a.js|2|maglev"),
+            ("JS:o*f /a.js:2:15", "f|/a.js|2|turbofan"),
+            ("JS:*of /a.js:2:15", "of|/a.js|2|turbofan"),
+            ("LazyCompile:*fib /a.js:1", "fib|/a.js|1|turbofan"),
+            ("JS:*set x node:url:6:1", "set x|node:url|6|turbofan"),
+            ("JS:*f /my app/a.js:1:2", "f|/my app/a.js|1|turbofan"),
+            ("JS:*f file:///a b.js:1:2", "f|file:///a b.js|1|turbofan"),
+            ("JS:*f http://h:80/a:1:2", "f|http://h:80/a|1|turbofan"),
+            ("JS:^gen :1:18", "gen||1|sparkplug"),
+            ("JS:* a:1:9", "(anonymous, column 9)|a|1|turbofan"),
+            ("JS:* a:1:30", "(anonymous, column 30)|a|1|turbofan"),
+            ("JS:*e a.js:1:900", "e (column 900)|a.js|1|turbofan"),
+            ("JS:^cut", "cut|||sparkplug"),
+            ("JS:fib-3-liftoff", "fib[3]|||liftoff"),
+            ("JS:fib-3-turbofan", "fib[3]|||turbofan"),
+            (
+                "JS:wasm-function[3]-3-liftoff",
+                "wasm-function[3]|||liftoff",
+            ),
+            ("Builtin:ArrayMap", "Builtin:ArrayMap|||stub"),
+            ("RegExp:a b:1:2", "RegExp:a b:1:2|||"),
+            ("JS:*", "JS:*|||"),
+        ],
+    );
+}
