@@ -67,8 +67,8 @@ pub(crate) fn recognise_all(process: &Process) -> impl Iterator<Item = &'static 
     RUNTIMES.iter().copied().filter(|r| r.is_in(process))
 }
 
-/// The main runtime of `process`. Given that one, [`split`] also reads the names of a runtime that
-/// is embedded beside it.
+/// The main runtime of `process`. Given that one, [`split`] also reads the unmistakable names of a
+/// runtime beside it, such as CPython's and Mesa's.
 pub(crate) fn recognise(process: &Process) -> Option<&'static Runtime> {
     recognise_all(process).next()
 }

@@ -16,7 +16,7 @@ pub(super) static PHP: Runtime = Runtime {
 
 /// `JIT$$STUB`, `JIT$FUNCTION` or `TRACE-SERIAL$FUNCTION$LINE`. Top-level code has its file's name.
 fn split(name: &str) -> Option<JitName<'_>> {
-    if name.starts_with("JIT$$") {
+    if name.starts_with("JIT$$") || name.starts_with("jit$$") {
         return Some(JitName::new(name).in_tier(Tier::STUB));
     }
     if let Some(function) = name.strip_prefix("JIT$") {
@@ -43,6 +43,7 @@ fn names_are_split() {
     super::testing::assert_splits(
         None,
         &[
+            ("jit$$trace_exit_0", "jit$$trace_exit_0|||stub"),
             ("JIT$f", "f|||function"),
             ("TRACE-1$f$3", "f|||trace"),
             ("TRACE-2$f$5", "f|||trace"),

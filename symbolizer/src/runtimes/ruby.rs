@@ -26,6 +26,9 @@ const TIERS: &[(&str, Tier)] = &[
 /// `METHOD@FILE:LINE`, after the prefix of its compiler.
 fn split(name: &str) -> Option<JitName<'_>> {
     let (tier, text) = strip_tier(name, TIERS)?;
+    if text.starts_with("ZJIT ") && !text.contains('@') {
+        return Some(JitName::new(text).in_tier(Tier::STUB));
+    }
     let (head, line) = trailing_number(text, ':')?;
     let (at, _) = head.match_indices('@').find(|(at, _)| {
         // The unary operators `+@` and `-@` end in the separator.
@@ -46,6 +49,10 @@ fn names_are_split() {
             ("zjit::f@/a.rb:2", "f|/a.rb|2|zjit"),
             ("ZJIT: block in f@/a.rb:3", "block in f|/a.rb|3|zjit"),
             ("[JIT] -@@/ruby@3/a.rb:2", "-@|/ruby@3/a.rb|2|yjit"),
+            (
+                "zjit::ZJIT entry trampoline",
+                "ZJIT entry trampoline|||stub",
+            ),
             ("[JIT] gen_send", "[JIT] gen_send|||"),
         ],
     );

@@ -55,7 +55,7 @@ pub(super) static EMBEDDED: Runtime = Runtime {
 const MAGLEV: Tier = Tier::optimized("maglev");
 const TURBOFAN: Tier = Tier::optimized("turbofan");
 
-/// `Function:` and `LazyCompile:` are what `JS:` was up to Node 18.
+/// Older versions write the last three in place of `JS:`.
 const FUNCTION_TAGS: &[&str] = &[
     "JS:",
     "Eval:",
