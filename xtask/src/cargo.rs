@@ -20,6 +20,19 @@ pub(crate) fn cargo(arguments: &str) -> Command {
     command
 }
 
+/// Like [`cargo`], for the release builds of the tests, which compile their dependencies once.
+pub(crate) fn optimised(arguments: &str) -> Command {
+    let mut command = cargo(arguments);
+    command.arg("--target-dir").arg(optimised_directory());
+    // A package leaves the workspace's profiles behind, and builds that differ share nothing.
+    command.env("CARGO_PROFILE_RELEASE_LTO", "false");
+    command
+}
+
+pub(crate) fn optimised_directory() -> PathBuf {
+    host::root().join("target/optimised")
+}
+
 /// Keeps from `command` the environment variables that start with one of `prefixes`.
 pub(crate) fn forget(command: &mut Command, prefixes: &[&str]) {
     for (name, _) in env::vars_os() {

@@ -1,6 +1,7 @@
 //! Every Debian package that the tasks need, and their installation.
 
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Result, ensure};
 
@@ -27,14 +28,10 @@ pub(crate) const VM: &[Package] = &[
     program("cpio", "cpio"),
     program("nodejs", "node"),
     program("qemu-system-x86", "qemu-system-x86_64"),
-    program("util-linux", "setpriv"),
 ];
 
 /// The packages that depend on the test VM's kernels. These are unpacked, never installed.
-pub(crate) const KERNELS: &[(&str, &str)] = &[
-    ("6.1", "linux-image-cloud-amd64"),
-    ("6.12", "linux-image-6.12-cloud-amd64"),
-];
+pub(crate) const KERNELS: &[&str] = &["linux-image-cloud-amd64", "linux-image-6.12-cloud-amd64"];
 
 /// For linking and stripping the eBPF object.
 pub(crate) const LLVM: &[Package] = &[files("llvm-22")];
@@ -116,6 +113,11 @@ pub(crate) fn install(packages: &[Package]) -> Result<()> {
 
 /// Refreshes apt's lists, which a new machine lacks and an old one has let go stale.
 pub(crate) fn update() -> Result<()> {
+    static DONE: AtomicBool = AtomicBool::new(false);
+    if DONE.swap(true, Ordering::Relaxed) {
+        return Ok(());
+    }
+    eprintln!("xtask: updating apt's package lists, as root");
     if let Err(error) = apt_get()?.arg("update").run() {
         // One broken source fails the update, though the others may have all that is needed.
         eprintln!("xtask: warning: {error:#}");
@@ -124,7 +126,7 @@ pub(crate) fn update() -> Result<()> {
 }
 
 fn apt_get() -> Result<Command> {
-    let mut command = host::as_root("apt-get", &[("DEBIAN_FRONTEND", "noninteractive".as_ref())])?;
+    let mut command = host::as_root("apt-get", &[("DEBIAN_FRONTEND", "noninteractive".into())])?;
     command.args(["-qq", "-o", "DPkg::Lock::Timeout=300"]);
     Ok(command)
 }

@@ -46,10 +46,13 @@ pub(crate) fn is_root() -> bool {
 /// A command that runs `program` as root, through sudo if need be.
 ///
 /// sudo clears the environment, so the program is sure to see only `variables` and PATH.
-pub(crate) fn as_root(program: impl AsRef<OsStr>, variables: &[(&str, &OsStr)]) -> Result<Command> {
+pub(crate) fn as_root(
+    program: impl AsRef<OsStr>,
+    variables: &[(&str, OsString)],
+) -> Result<Command> {
     if is_root() {
         let mut command = Command::new(program);
-        command.envs(variables.iter().copied());
+        command.envs(variables.iter().cloned());
         return Ok(command);
     }
     ensure!(
@@ -61,7 +64,7 @@ pub(crate) fn as_root(program: impl AsRef<OsStr>, variables: &[(&str, &OsStr)]) 
     path.push(":/usr/sbin:/sbin");
     let mut command = Command::new("sudo");
     command.arg("env");
-    for (name, value) in [("PATH", path.as_os_str())].iter().chain(variables) {
+    for (name, value) in [("PATH", path)].iter().chain(variables) {
         let mut assignment = OsString::from(format!("{name}="));
         assignment.push(value);
         command.arg(assignment);

@@ -1,27 +1,47 @@
 //! Build, test and demo tasks, run as `cargo xtask TASK`.
 
 mod cargo;
+mod child;
 mod debian;
+mod demo;
 mod ebpf;
 mod host;
+mod libtest;
 mod process;
 mod skips;
+mod test;
+mod tree;
+mod vm;
+mod workload;
 
 use std::process::ExitCode;
 
+use anyhow::Result;
 use clap::Parser;
 
+use crate::skips::Skips;
+
 /// Build, test and demo tasks for jitsym
+// A task is a module with an `Args` and a `run`, a variant here and an arm in `main`.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    Demo(demo::Args),
+    Test(test::Args),
     Ebpf(ebpf::Args),
+    Vm(vm::Args),
 }
 
 fn main() -> ExitCode {
-    let outcome = match Task::parse() {
-        Task::Ebpf(args) => ebpf::run(&args),
-    };
+    match Task::parse() {
+        Task::Demo(args) => report(demo::run(&args)),
+        Task::Test(args) => test::run(&args),
+        Task::Ebpf(args) => report(ebpf::run(&args)),
+        Task::Vm(args) => vm::run(&args, &mut Skips::default()),
+    }
+}
+
+fn report(outcome: Result<()>) -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

@@ -55,7 +55,7 @@ pub(crate) fn echo(line: &str) {
     let _ = writeln!(io::stdout(), "{line}");
 }
 
-fn cannot_start(command: &Command) -> String {
+pub(crate) fn cannot_start(command: &Command) -> String {
     format!("cannot start {}", command.get_program().display())
 }
 

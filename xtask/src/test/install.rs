@@ -1,0 +1,101 @@
+//! Installs jitsym as users do, and makes each copy do the main job outside the checkout.
+
+use std::fs;
+use std::io::{Seek as _, Write as _};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context as _, Result, ensure};
+
+use crate::process::{Run as _, echo};
+use crate::{cargo, debian, host, tree, workload};
+
+/// Every package in the workspace has this version.
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+pub(super) fn check() -> Result<()> {
+    debian::install(debian::TESTS)?;
+    let scratch = tempfile::tempdir()?;
+    let package = unpacked_package(scratch.path())?;
+    let repository = format!("file://{}", snapshot()?.display());
+    let sources = [
+        ("package", ["--path".as_ref(), package.as_os_str()]),
+        ("git", ["--git".as_ref(), repository.as_ref()]),
+    ];
+    for (name, source) in sources {
+        let prefix = scratch.path().join(name);
+        cargo::optimised("install --locked jitsym")
+            .args(source)
+            .arg("--root")
+            .arg(&prefix)
+            .run()?;
+        profile_node(&prefix).with_context(|| format!("the copy installed from {name}"))?;
+    }
+    Ok(())
+}
+
+fn unpacked_package(directory: &Path) -> Result<PathBuf> {
+    // Installing from the package verifies it.
+    cargo::optimised("package --locked --package=jitsym --allow-dirty --no-verify").run()?;
+    let name = format!("jitsym-{VERSION}");
+    let archive = cargo::optimised_directory().join(format!("package/{name}.crate"));
+    // The archive's times are fixed, and with those cargo would take an older build as fresh.
+    Command::new("tar")
+        .args(["--extract", "--touch", "--no-same-owner", "--file"])
+        .arg(archive)
+        .current_dir(directory)
+        .run()?;
+    Ok(directory.join(name))
+}
+
+/// A repository whose one commit is the working tree, uncommitted changes included.
+fn snapshot() -> Result<PathBuf> {
+    // Cargo keeps a clone for each address that it has seen, so the address stays the same.
+    let repository = cargo::optimised_directory().join("snapshot.git");
+    if repository.exists() {
+        fs::remove_dir_all(&repository)?;
+    }
+    let git = |arguments: &str| {
+        let mut git = Command::new("git");
+        cargo::forget(&mut git, &["GIT_"]);
+        git.args(["-c", "user.name=xtask", "-c", "user.email=xtask@localhost"])
+            .args(arguments.split(' '))
+            .env("GIT_DIR", &repository)
+            .env("GIT_CONFIG_GLOBAL", "/dev/null")
+            .env("GIT_AUTHOR_DATE", "2000-01-01T00:00:00Z")
+            .env("GIT_COMMITTER_DATE", "2000-01-01T00:00:00Z")
+            .current_dir(host::root());
+        git
+    };
+    let mut list = tempfile::tempfile()?;
+    write!(list, "{}\0", tree::files()?.join("\0"))?;
+    list.rewind()?;
+    git("init --quiet --bare --initial-branch=main").run()?;
+    git("--work-tree=. update-index --add -z --stdin")
+        .stdin(list)
+        .run()?;
+    git("--work-tree=. commit --quiet --message=snapshot").run()?;
+    Ok(repository)
+}
+
+fn profile_node(prefix: &Path) -> Result<()> {
+    let jitsym = prefix.join("bin/jitsym");
+    fs::copy(workload::hot_js(), prefix.join("hot.js"))?;
+    let mut node = None;
+    let recorded = host::as_root(&jitsym, &[])?
+        .args(["record", "--", "node", "--perf-basic-prof", "hot.js", "3"])
+        .current_dir(prefix)
+        .watch(|line| node = node.or_else(|| line.strip_prefix("START ")?.parse().ok()));
+    node.into_iter().for_each(workload::remove_perf_map);
+    recorded?;
+
+    let report = Command::new(jitsym)
+        .arg("report")
+        .current_dir(prefix)
+        .read()?;
+    report.lines().take(15).for_each(echo);
+    for function in ["hot_a", "hot_b"] {
+        ensure!(report.contains(function), "its report lacks {function}");
+    }
+    Ok(())
+}

@@ -1,0 +1,79 @@
+//! The tests that run on this machine's own kernel.
+
+use std::env;
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+
+use crate::cargo::{Built, cargo};
+use crate::process::Run as _;
+use crate::skips::Skips;
+use crate::{debian, host, libtest};
+
+/// The caller's settings that the suite must see on the far side of sudo.
+const PASSED_ON: &[&str] = &["CI", "JITSYM_TEST_HOOKS", "RUST_BACKTRACE"];
+
+/// Every test that needs no privileges.
+pub(super) fn unit(skips: &mut Skips) -> Result<()> {
+    debian::install(debian::TESTS)?;
+    let passed = [
+        "--workspace --exclude=jitsym-tests",
+        "--package=jitsym-tests --lib --bins",
+        "--package=jitsym-tests --doc",
+    ]
+    .map(|targets| {
+        count(
+            cargo(&format!("test --locked --no-fail-fast {targets}")),
+            skips,
+        )
+    });
+    let passed: usize = passed.into_iter().sum::<Result<_>>()?;
+    ensure!(passed > 0, "no test ran");
+    Ok(())
+}
+
+/// The end-to-end tests. Only their binary runs as root, so cargo's files stay the user's.
+pub(super) fn suite(skips: &mut Skips) -> Result<()> {
+    debian::install(debian::TESTS)?;
+    let bins = host::root().join("tests/src/bin");
+    if bins.join("fetch-tools.rs").exists() || bins.join("fetch-tools").exists() {
+        cargo("run --locked --package=jitsym-tests --bin=fetch-tools").run()?;
+    }
+    let mut build = cargo("build --locked --workspace --bin=jitsym --bin=test-jit --test=suite");
+    let built = Built::by(&mut build)?;
+
+    let mut variables = vec![
+        ("JITSYM_BIN", built.program("jitsym")?.into_os_string()),
+        ("JITSYM_TEST_JIT", built.program("test-jit")?.into()),
+        ("XDG_CACHE_HOME", host::cache_home()?.into()),
+    ];
+    variables.extend(
+        PASSED_ON
+            .iter()
+            .filter_map(|&name| Some((name, env::var_os(name)?))),
+    );
+
+    let scratch = tempfile::tempdir()?;
+    let mut suite = host::as_root("env", &variables)?;
+    // With these set, jitsym would give its commands and files back to the user.
+    suite
+        .args(["-u", "SUDO_UID", "-u", "SUDO_GID", "-u", "SUDO_USER"])
+        .arg(built.program("suite")?)
+        .args(["--test-threads=2", "--color=never"])
+        .current_dir(&scratch);
+    ensure!(count(suite, skips)? > 0, "no test ran");
+    Ok(())
+}
+
+/// Runs tests and returns how many passed. The error names those that failed.
+fn count(mut tests: Command, skips: &mut Skips) -> Result<usize> {
+    let mut passed = 0;
+    let mut failed = Vec::new();
+    let outcome = tests.watch(|line| {
+        skips.see(line);
+        passed += libtest::passed(line).unwrap_or(0);
+        failed.extend(libtest::failed(line).map(str::to_owned));
+    });
+    ensure!(failed.is_empty(), "{}", failed.join(", "));
+    outcome.map(|()| passed)
+}

@@ -1,0 +1,131 @@
+//! The guest's initramfs.
+
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::{PermissionsExt as _, symlink};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context as _, Result};
+
+use crate::host;
+use crate::process::Run as _;
+
+/// Debian's Node does not start without these parts of itself, kept in /usr/share/nodejs.
+const NODE_BUILTINS: &[&str] = &[
+    "acorn",
+    "acorn-walk",
+    "cjs-module-lexer",
+    "minimatch",
+    "undici",
+];
+
+/// Packs `programs`, each under its name, with Node and busybox.
+///
+/// The file has no name, so nothing is left behind however the run ends.
+pub(super) fn pack(programs: &[(&str, PathBuf)], filter: &str) -> Result<File> {
+    let stage = tempfile::tempdir()?;
+    let initramfs = Tree(stage.path().to_owned());
+    let guest = Tree(stage.path().join("guest"));
+
+    let busybox = host::which("busybox").context("busybox is not on PATH")?;
+    for tree in [&initramfs, &guest] {
+        tree.add_program(&busybox, "/bin/busybox")?;
+        symlink("busybox", tree.place("/bin/sh")?)?;
+    }
+    let init = initramfs.place("/init")?;
+    fs::write(&init, include_str!("init.sh"))?;
+    fs::set_permissions(init, Permissions::from_mode(0o755))?;
+    fs::write(guest.place("/run-tests")?, include_str!("run-tests.sh"))?;
+    fs::write(guest.place("/filter")?, filter)?;
+
+    for (name, program) in programs {
+        let copy = guest.add_program(program, format!("/usr/local/bin/{name}"))?;
+        // Symbols stay, since tests name native frames.
+        Command::new("strip").arg("--strip-debug").arg(copy).run()?;
+    }
+    add_node(&guest)?;
+
+    let image = tempfile::tempfile()?;
+    let archive = "chmod -R a+rX . && find . | cpio --create --format=newc --owner=0:0 --quiet";
+    Command::new("sh")
+        .args(["-c", archive])
+        .current_dir(&stage)
+        .stdout(image.try_clone()?)
+        .run()?;
+    Ok(image)
+}
+
+fn add_node(guest: &Tree) -> Result<()> {
+    // What is on PATH may be a version manager's shim.
+    let node = Command::new("node")
+        .args(["-p", "process.execPath"])
+        .read()?;
+    let node = Path::new(node.trim());
+    // It keeps its path, by which it may find its libraries.
+    guest.add_program(node, node)?;
+    let link = guest.place("/usr/local/bin/node")?;
+    if !link.exists() {
+        symlink(node, link)?;
+    }
+    for builtin in NODE_BUILTINS {
+        let folder = Path::new("/usr/share/nodejs").join(builtin);
+        if folder.exists() {
+            let copy = guest.place(&folder)?;
+            Command::new("cp").arg("-RL").arg(folder).arg(copy).run()?;
+        }
+    }
+    Ok(())
+}
+
+/// A directory that will be a root.
+struct Tree(PathBuf);
+
+impl Tree {
+    /// Where the guest's `path` is on the host. Its directory is created.
+    fn place(&self, path: impl AsRef<Path>) -> Result<PathBuf> {
+        let place = self.0.join(path.as_ref().strip_prefix("/")?);
+        fs::create_dir_all(place.with_file_name(""))?;
+        Ok(place)
+    }
+
+    fn add_file(&self, file: &Path, path: impl AsRef<Path>) -> Result<PathBuf> {
+        let copy = self.place(path)?;
+        if !copy.exists() {
+            fs::copy(file, &copy).with_context(|| format!("cannot copy {}", file.display()))?;
+        }
+        Ok(copy)
+    }
+
+    /// Copies a program to `path`, and its shared libraries to where they are on the host.
+    fn add_program(&self, program: &Path, path: impl AsRef<Path>) -> Result<PathBuf> {
+        // For a static program, ldd fails and lists nothing.
+        let ldd = Command::new("ldd").arg(program).output();
+        let listing = ldd.context("cannot start ldd")?.stdout;
+        for library in libraries(&String::from_utf8_lossy(&listing)) {
+            self.add_file(Path::new(library), library)?;
+        }
+        self.add_file(program, path)
+    }
+}
+
+fn libraries(ldd: &str) -> impl Iterator<Item = &str> {
+    let paths = ldd.lines().filter_map(|line| {
+        let (library, _address) = line.trim().rsplit_once(" (")?;
+        library.rsplit(" => ").next()
+    });
+    paths.filter(|path| path.starts_with('/'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ldd_gives_libraries_and_the_loader_but_not_the_vdso() {
+        let ldd = "\tlinux-vdso.so.1 (0x7f01)\n\
+                   \tlibc.so.6 => /my libs/libc.so.6 (0x7f02)\n\
+                   \t/lib64/ld-linux-x86-64.so.2 (0x7f03)\n";
+        let expected = ["/my libs/libc.so.6", "/lib64/ld-linux-x86-64.so.2"];
+        assert_eq!(libraries(ldd).collect::<Vec<_>>(), expected);
+    }
+}

@@ -1,0 +1,145 @@
+//! Booting a guest, and listening to its console.
+
+use std::fs::File;
+use std::os::fd::AsRawFd as _;
+use std::path::Path;
+use std::process::{self, Command, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
+use std::{fmt, io, thread};
+
+use anyhow::Result;
+
+use crate::child::Child;
+use crate::process::lines;
+
+/// A panic ends QEMU at once, and an oops is a panic.
+const KERNEL_ARGUMENTS: &str = "console=ttyS0 quiet panic=-1 oops=panic";
+
+/// How long a guest may print nothing before it is taken to hang.
+const SILENCE: Duration = Duration::from_secs(300);
+
+/// KVM that takes longer than this to boot a kernel is no better than emulation.
+const KVM_TRIAL: Duration = Duration::from_secs(8);
+
+#[derive(Clone, Copy)]
+pub(super) enum Accelerator {
+    Kvm,
+    Emulation,
+}
+
+/// Why a guest stopped.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum End {
+    Exited,
+    Silent(Duration),
+    TimedOut(Duration),
+}
+
+impl Accelerator {
+    /// In a nested VM, /dev/kvm may open and yet run no guest, so only a boot shows that it works.
+    pub(super) fn choose(kernel: &Path) -> Result<Self> {
+        let mut booted = false;
+        let device = File::options().read(true).write(true).open("/dev/kvm");
+        if device.is_ok() {
+            // With no initramfs, a whole boot ends in this complaint.
+            listen(Self::Kvm.qemu(kernel, ""), KVM_TRIAL, |line| {
+                booted |= line.contains("Unable to mount root fs");
+            })?;
+        }
+        Ok(if booted { Self::Kvm } else { Self::Emulation })
+    }
+
+    /// Boots a guest, whose init gets the space-separated `variables`, and passes on its lines.
+    pub(super) fn boot(
+        self,
+        kernel: &Path,
+        initramfs: &File,
+        variables: &str,
+        limit: Duration,
+        see: impl FnMut(&str),
+    ) -> Result<End> {
+        let mut qemu = self.qemu(kernel, variables);
+        let initramfs = format!("/proc/{}/fd/{}", process::id(), initramfs.as_raw_fd());
+        qemu.args(["-initrd", &initramfs]);
+        listen(qemu, limit, see)
+    }
+
+    fn qemu(self, kernel: &Path, variables: &str) -> Command {
+        let mut qemu = Command::new("qemu-system-x86_64");
+        qemu.args(match self {
+            Self::Kvm => ["-accel", "kvm", "-cpu", "host"],
+            Self::Emulation => ["-accel", "tcg,thread=multi", "-cpu", "max"],
+        });
+        // Per-CPU maps are sized by possible CPUs, but events open only on those online.
+        qemu.args(["-smp", "2,maxcpus=4", "-m", "2G", "-no-reboot"])
+            .args(["-nodefaults", "-display", "none", "-serial", "stdio"])
+            .args(["-append", &format!("{KERNEL_ARGUMENTS} {variables}")])
+            .arg("-kernel")
+            .arg(kernel);
+        qemu
+    }
+}
+
+impl fmt::Display for Accelerator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Kvm => "KVM",
+            Self::Emulation => "emulation",
+        })
+    }
+}
+
+fn listen(mut command: Command, limit: Duration, mut see: impl FnMut(&str)) -> Result<End> {
+    let (reader, writer) = io::pipe()?;
+    command.stdin(Stdio::null());
+    command.stdout(writer.try_clone()?).stderr(writer);
+    let child = Child::spawn(command)?;
+    let (sender, console) = mpsc::channel();
+    thread::spawn(move || lines(reader).try_for_each(|line| sender.send(line)));
+
+    let start = Instant::now();
+    let end = loop {
+        let Some(left) = limit.checked_sub(start.elapsed()) else {
+            break End::TimedOut(limit);
+        };
+        match console.recv_timeout(left.min(SILENCE)) {
+            Ok(line) => see(&line),
+            Err(RecvTimeoutError::Disconnected) => break End::Exited,
+            Err(RecvTimeoutError::Timeout) if left > SILENCE => break End::Silent(SILENCE),
+            Err(RecvTimeoutError::Timeout) => break End::TimedOut(limit),
+        }
+    };
+    drop(child);
+    // The unfinished last line names the test that hung.
+    console.iter().for_each(|line| see(&line));
+    Ok(end)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn listen_to(script: &str, limit: Duration) -> (End, Vec<String>) {
+        let mut shell = Command::new("sh");
+        shell.args(["-c", script]);
+        let mut seen = Vec::new();
+        let end = listen(shell, limit, |line| seen.push(line.to_owned()));
+        (end.unwrap(), seen)
+    }
+
+    #[test]
+    fn both_streams_are_heard_to_the_last_byte() {
+        let (end, seen) = listen_to(r"printf 'one\r\n\377\n'; printf two >&2", SILENCE);
+        assert_eq!(end, End::Exited);
+        assert_eq!(seen, ["one", "\u{fffd}", "two"]);
+    }
+
+    #[test]
+    fn a_guest_that_never_ends_is_killed_whether_it_talks_or_not() {
+        let limit = Duration::from_millis(50);
+        for script in ["exec sleep 600", "while :; do echo busy; done"] {
+            assert_eq!(listen_to(script, limit).0, End::TimedOut(limit));
+        }
+    }
+}
