@@ -1,1 +1,247 @@
-//! Samples with their final names, and the sums that every view is drawn from.
+//! A profile in memory, and the sums that every view of it shares.
+//!
+//! A [`Profile`] takes records. [`Profile::select`] counts the samples that pass a [`Filter`], and
+//! [`Functions`] groups the result by function.
+
+mod corrections;
+mod functions;
+mod lines;
+mod names;
+mod processes;
+mod selection;
+mod stacks;
+mod store;
+mod tally;
+#[cfg(test)]
+pub(crate) mod testing;
+#[cfg(test)]
+mod tests;
+mod tree;
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::Duration;
+
+pub(crate) use functions::{Function, FunctionId, Functions, Order, Tiers};
+pub(crate) use names::{file_name, unknown};
+pub(crate) use processes::{Counts, ProcessRow};
+pub(crate) use selection::{Filter, Selection, Weight};
+pub(crate) use stacks::{FrameId, StackId, Stacks};
+pub(crate) use store::{Thread, ThreadId, Tick};
+pub(crate) use tally::Tally;
+
+use crate::model::{Notice, Process, Record, Run, Sample, Status};
+use crate::units::{ProcessId, Timestamp};
+use store::Store;
+
+/// A run of days keeps only its first warnings.
+const MAX_NOTICES: usize = 1000;
+
+/// Everything that a stream of records has said.
+#[derive(Default)]
+pub(crate) struct Profile {
+    run: Run,
+    status: Status,
+    processes: BTreeMap<ProcessId, Arc<Process>>,
+    notices: Vec<Notice>,
+    // The samples are in `open` while records arrive. The first read applies the waiting
+    // corrections in one batch and moves them to `settled`, so no reader can see a stale name.
+    open: Mutex<Store>,
+    settled: OnceLock<Store>,
+}
+
+impl Profile {
+    pub(crate) fn apply(&mut self, record: Record) {
+        match record {
+            Record::Run(run) => self.run = run,
+            Record::Process(process) => drop(self.processes.insert(process.id, process)),
+            Record::Sample(sample) => {
+                let store = self.store_mut();
+                let Some(stack) = store.stacks.intern(sample.process, &sample.frames) else {
+                    return;
+                };
+                let (time, cut) = (sample.time, sample.cut);
+                let thread = self.intern_thread(Thread::of(&sample));
+                self.push(Tick {
+                    time,
+                    thread,
+                    stack,
+                    cut,
+                });
+            }
+            Record::Correction(correction) => self.store_mut().correct(correction),
+            // The frames share the symbol, so they have its code already.
+            Record::Code(_) => {}
+            Record::Notice(notice) => {
+                if self.notices.len() < MAX_NOTICES && !self.notices.contains(&notice) {
+                    self.notices.push(notice);
+                }
+            }
+            Record::Status(status) => self.status = status,
+        }
+    }
+
+    /// Adds a reader's warning about its input, however many notices there are already.
+    pub(crate) fn warn(&mut self, text: String) {
+        self.notices.push(Notice {
+            process: None,
+            text,
+        });
+    }
+
+    /// With [`Self::intern_thread`] and [`Self::push`], lets a reader whose stacks are already
+    /// shared add samples without spelling each one out.
+    pub(crate) fn stacks_mut(&mut self) -> &mut Stacks {
+        &mut self.store_mut().stacks
+    }
+
+    pub(crate) fn intern_thread(&mut self, thread: Thread) -> ThreadId {
+        let (id, pid) = (thread.process, thread.tid);
+        self.processes.entry(id).or_insert_with(|| {
+            let comm = thread.name.to_string();
+            Arc::new(Process {
+                id,
+                pid,
+                comm,
+                ..Process::default()
+            })
+        });
+        self.store_mut().threads.intern(thread)
+    }
+
+    /// The tick's thread and stack must be of one process.
+    pub(crate) fn push(&mut self, tick: Tick) {
+        self.store_mut().ticks.push(tick);
+    }
+
+    pub(crate) fn run(&self) -> &Run {
+        &self.run
+    }
+
+    pub(crate) fn status(&self) -> Status {
+        self.status
+    }
+
+    pub(crate) fn notices(&self) -> &[Notice] {
+        &self.notices
+    }
+
+    /// In order of id, sampled or not.
+    pub(crate) fn processes(&self) -> impl Iterator<Item = &Arc<Process>> {
+        self.processes.values()
+    }
+
+    /// Panics unless `id` comes from one of this profile's threads or stacks.
+    pub(crate) fn process(&self, id: ProcessId) -> &Arc<Process> {
+        &self.processes[&id]
+    }
+
+    pub(crate) fn stacks(&self) -> &Stacks {
+        &self.store().stacks
+    }
+
+    pub(crate) fn thread(&self, id: ThreadId) -> &Thread {
+        self.store().threads.get(id)
+    }
+
+    /// The last moment that the profile knows of.
+    pub(crate) fn end(&self) -> Timestamp {
+        let times = self.store().ticks.iter().map(|tick| tick.time);
+        times.fold(self.status.time, Timestamp::max)
+    }
+
+    pub(crate) fn duration(&self) -> Duration {
+        self.end().since(self.run.started)
+    }
+
+    /// The samples that pass `filter` and still have their own times, in the order they came.
+    pub(crate) fn ticks(&self, filter: &Filter) -> impl Iterator<Item = Tick> + use<'_> {
+        let (threads, times) = (self.threads_passing(filter), filter.times());
+        let ticks = self.store().ticks.iter().copied();
+        ticks.filter(move |tick| threads[tick.thread.index()] && times.contains(&tick.time))
+    }
+
+    /// A stream that rebuilds the part that passes `filter`, already corrected. It leaves out
+    /// samples that were folded.
+    pub(crate) fn records<'a>(&'a self, filter: &'a Filter) -> impl Iterator<Item = Record> + 'a {
+        let processes = self.processes().filter(|process| filter.admits(process));
+        let samples = self.ticks(filter).map(|tick| {
+            let thread = self.thread(tick.thread);
+            Record::Sample(Sample {
+                time: tick.time,
+                process: thread.process,
+                tid: thread.tid,
+                thread_name: thread.name.clone(),
+                frames: self.stacks().frames_of(tick.stack).cloned().collect(),
+                cut: tick.cut,
+            })
+        });
+        std::iter::once(Record::Run(self.run.clone()))
+            .chain(processes.cloned().map(Record::Process))
+            .chain(samples)
+            .chain(self.notices_for(filter).cloned().map(Record::Notice))
+            .chain([Record::Status(self.status)])
+    }
+
+    /// The warnings about the run, and about the processes that pass `filter`.
+    pub(crate) fn notices_for<'a>(
+        &'a self,
+        filter: &'a Filter,
+    ) -> impl Iterator<Item = &'a Notice> {
+        self.notices.iter().filter(|notice| {
+            let process = notice.process.and_then(|id| self.processes.get(&id));
+            process.is_none_or(|process| filter.admits(process))
+        })
+    }
+
+    /// Drops earlier samples, and the processes that had ended by then. Ids do not outlive this.
+    pub(crate) fn forget_before(&mut self, time: Timestamp) {
+        self.store_mut().forget_before(time);
+        self.drop_idle_processes(time);
+    }
+
+    /// Keeps only a count per stack and thread of earlier samples, so that memory levels off. They
+    /// stay in every sum. Ids do not outlive this.
+    pub(crate) fn fold_before(&mut self, time: Timestamp) {
+        self.store_mut().fold_before(time);
+        self.drop_idle_processes(time);
+    }
+
+    /// Samples in stacks so rare that [`Self::fold_before`] had no room for them.
+    pub(crate) fn shed(&self) -> u64 {
+        self.store().shed
+    }
+
+    fn drop_idle_processes(&mut self, time: Timestamp) {
+        let used = self.store_mut().threads.processes();
+        self.processes.retain(|id, process| {
+            used.contains(id) || process.ended.is_none_or(|ended| ended >= time)
+        });
+    }
+
+    /// By thread id.
+    fn threads_passing(&self, filter: &Filter) -> Vec<bool> {
+        let passes = |thread: &Thread| {
+            filter.admits(self.process(thread.process))
+                && (filter.tids.is_empty() || filter.tids.contains(&thread.tid))
+        };
+        self.store().threads.iter().map(passes).collect()
+    }
+
+    fn store(&self) -> &Store {
+        self.settled.get_or_init(|| {
+            let mut open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
+            open.settle();
+            mem::take(&mut open)
+        })
+    }
+
+    fn store_mut(&mut self) -> &mut Store {
+        let open = self.open.get_mut().unwrap_or_else(PoisonError::into_inner);
+        if let Some(settled) = self.settled.take() {
+            *open = settled;
+        }
+        open
+    }
+}

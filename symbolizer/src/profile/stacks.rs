@@ -1,0 +1,154 @@
+//! Stacks as a tree of frames, in which equal callers are stored once.
+
+use std::hash::{Hash, Hasher};
+use std::iter;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use crate::model::Frame;
+use crate::units::ProcessId;
+
+/// One frame of one process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct FrameId(u32);
+
+impl FrameId {
+    /// Ids count from 0.
+    pub(crate) fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+/// A frame with all its callers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct StackId(u32);
+
+impl StackId {
+    /// Ids count from 0, and a caller's is lower than its callees'.
+    pub(crate) fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+#[derive(Clone, PartialEq, Eq)]
+struct OwnedFrame(ProcessId, Arc<Frame>);
+
+impl Hash for OwnedFrame {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let Self(process, frame) = self;
+        let symbol = frame.symbol.as_ref().map(|symbol| symbol.id);
+        (process, frame.address, symbol, &frame.line).hash(state);
+        if let Some(placement) = &frame.placement {
+            (&placement.module, placement.file_offset).hash(state);
+        }
+        for call in &frame.inlined {
+            (&call.name, &call.line).hash(state);
+        }
+    }
+}
+
+type Node = (Option<StackId>, FrameId);
+
+/// No two processes share a frame, so each stack belongs to one process.
+#[derive(Default)]
+pub(crate) struct Stacks {
+    frames: Vec<OwnedFrame>,
+    frame_ids: HashMap<OwnedFrame, FrameId>,
+    nodes: Vec<Node>,
+    node_ids: HashMap<Node, StackId>,
+}
+
+impl Stacks {
+    pub(crate) fn intern_frame(&mut self, process: ProcessId, frame: Arc<Frame>) -> FrameId {
+        let entry = self.frame_ids.entry(OwnedFrame(process, frame));
+        *entry.or_insert_with_key(|frame| {
+            self.frames.push(frame.clone());
+            FrameId(self.frames.len() as u32 - 1)
+        })
+    }
+
+    /// The stack in which `caller` called `frame`.
+    pub(crate) fn extend(&mut self, caller: Option<StackId>, frame: FrameId) -> StackId {
+        *self.node_ids.entry((caller, frame)).or_insert_with(|| {
+            self.nodes.push((caller, frame));
+            StackId(self.nodes.len() as u32 - 1)
+        })
+    }
+
+    /// The stack of `frames`, which come leaf first. `None` if there are none.
+    pub(crate) fn intern(&mut self, process: ProcessId, frames: &[Arc<Frame>]) -> Option<StackId> {
+        frames.iter().rev().fold(None, |caller, frame| {
+            let frame = self.intern_frame(process, frame.clone());
+            Some(self.extend(caller, frame))
+        })
+    }
+
+    pub(crate) fn frame(&self, id: FrameId) -> &Arc<Frame> {
+        &self.frames[id.index()].1
+    }
+
+    pub(crate) fn process(&self, id: FrameId) -> ProcessId {
+        self.frames[id.index()].0
+    }
+
+    pub(crate) fn leaf(&self, id: StackId) -> FrameId {
+        self.nodes[id.index()].1
+    }
+
+    pub(crate) fn caller(&self, id: StackId) -> Option<StackId> {
+        self.nodes[id.index()].0
+    }
+
+    /// `id`, then its caller, and so on.
+    pub(crate) fn ancestry(&self, id: StackId) -> impl Iterator<Item = StackId> {
+        iter::successors(Some(id), |&id| self.caller(id))
+    }
+
+    /// Leaf first.
+    pub(crate) fn frames_of(&self, id: StackId) -> impl Iterator<Item = &Arc<Frame>> {
+        self.ancestry(id).map(|id| self.frame(self.leaf(id)))
+    }
+
+    /// Oldest first.
+    pub(crate) fn frame_ids(&self) -> impl ExactSizeIterator<Item = FrameId> + use<> {
+        (0..self.frames.len() as u32).map(FrameId)
+    }
+
+    /// Oldest first.
+    pub(crate) fn ids(
+        &self,
+    ) -> impl DoubleEndedIterator<Item = StackId> + ExactSizeIterator + use<> {
+        (0..self.nodes.len() as u32).map(StackId)
+    }
+
+    /// The frames that came after the first `count`.
+    pub(crate) fn frames_from(&self, count: usize) -> impl Iterator<Item = FrameId> + use<> {
+        (count as u32..self.frames.len() as u32).map(FrameId)
+    }
+
+    /// The stacks that came after the first `count`.
+    pub(crate) fn ids_from(&self, count: usize) -> impl Iterator<Item = StackId> + use<> {
+        (count as u32..self.nodes.len() as u32).map(StackId)
+    }
+
+    /// Keeps only the stacks that `used` points at, and renumbers them there.
+    pub(super) fn retain<'a>(&mut self, used: impl Iterator<Item = &'a mut StackId>) {
+        let old = std::mem::take(self);
+        let mut moved: Vec<Option<StackId>> = vec![None; old.nodes.len()];
+        let mut path = Vec::new();
+        for id in used {
+            path.extend(
+                old.ancestry(*id)
+                    .take_while(|id| moved[id.index()].is_none()),
+            );
+            for step in path.drain(..).rev() {
+                let OwnedFrame(process, frame) = old.frames[old.leaf(step).index()].clone();
+                let frame = self.intern_frame(process, frame);
+                let caller = old.caller(step).and_then(|caller| moved[caller.index()]);
+                moved[step.index()] = Some(self.extend(caller, frame));
+            }
+            *id = moved[id.index()].unwrap_or(*id);
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! The samples of a profile, and how old ones are let go.
+
+use std::cmp::Reverse;
+use std::mem;
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+
+use super::corrections::Corrections;
+use super::stacks::{StackId, Stacks};
+use crate::model::{Correction, Sample};
+use crate::units::{Pid, ProcessId, Timestamp};
+
+/// Past this many folded stacks, the rarest quarter goes.
+pub(super) const MAX_BUNDLES: usize = 100_000;
+
+/// A thread under one of its names.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Thread {
+    pub process: ProcessId,
+    pub tid: Pid,
+    pub name: Arc<str>,
+}
+
+impl Thread {
+    pub(crate) fn of(sample: &Sample) -> Self {
+        Self {
+            process: sample.process,
+            tid: sample.tid,
+            name: sample.thread_name.clone(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct ThreadId(u32);
+
+impl ThreadId {
+    pub(crate) fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Threads {
+    list: Vec<Thread>,
+    ids: HashMap<Thread, ThreadId>,
+}
+
+impl Threads {
+    pub(super) fn intern(&mut self, thread: Thread) -> ThreadId {
+        *self.ids.entry(thread).or_insert_with_key(|thread| {
+            self.list.push(thread.clone());
+            ThreadId(self.list.len() as u32 - 1)
+        })
+    }
+
+    pub(super) fn get(&self, id: ThreadId) -> &Thread {
+        &self.list[id.index()]
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Thread> {
+        self.list.iter()
+    }
+
+    pub(super) fn processes(&self) -> HashSet<ProcessId> {
+        self.iter().map(|thread| thread.process).collect()
+    }
+}
+
+/// A sample as a profile stores it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Tick {
+    pub time: Timestamp,
+    pub thread: ThreadId,
+    pub stack: StackId,
+    pub cut: bool,
+}
+
+/// Samples that differ only in time.
+#[derive(Clone, Copy)]
+pub(super) struct Bundle {
+    /// The earliest.
+    pub first: Tick,
+    pub last: Timestamp,
+    pub count: u64,
+}
+
+impl From<Tick> for Bundle {
+    fn from(first: Tick) -> Self {
+        Self {
+            first,
+            last: first.time,
+            count: 1,
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Store {
+    pub stacks: Stacks,
+    pub threads: Threads,
+    pub ticks: Vec<Tick>,
+    pub bundles: Vec<Bundle>,
+    pub shed: u64,
+    waiting: Corrections,
+    /// How many stacks and threads the last sweep left.
+    swept_size: usize,
+}
+
+impl Store {
+    pub(super) fn correct(&mut self, correction: Correction) {
+        self.waiting.add(correction, self.ticks.len());
+    }
+
+    /// Applies the corrections that are waiting.
+    pub(super) fn settle(&mut self) {
+        if self.waiting.is_empty() {
+            return;
+        }
+        let mut batch = mem::take(&mut self.waiting).bind(&mut self.stacks);
+        for (position, tick) in self.ticks.iter_mut().enumerate() {
+            tick.stack = batch.apply(tick.stack, Some(position), tick.time, tick.time);
+        }
+        for Bundle { first, last, .. } in &mut self.bundles {
+            first.stack = batch.apply(first.stack, None, first.time, *last);
+        }
+    }
+
+    pub(super) fn forget_before(&mut self, time: Timestamp) {
+        self.settle();
+        self.ticks.retain(|tick| tick.time >= time);
+        self.bundles.retain(|bundle| bundle.last >= time);
+        self.sweep();
+    }
+
+    pub(super) fn fold_before(&mut self, time: Timestamp) {
+        self.settle();
+        let old = self.ticks.extract_if(.., |tick| tick.time < time);
+        self.bundles.extend(old.map(Bundle::from));
+        let key = |bundle: &Bundle| (bundle.first.stack, bundle.first.thread, bundle.first.cut);
+        // The stable sort is linear in the part that the last call sorted.
+        self.bundles.sort_by_key(key);
+        self.bundles.dedup_by(|next, kept| {
+            let same = key(next) == key(kept);
+            if same {
+                kept.first.time = kept.first.time.min(next.first.time);
+                kept.last = kept.last.max(next.last);
+                kept.count += next.count;
+            }
+            same
+        });
+        if self.bundles.len() > MAX_BUNDLES {
+            self.bundles
+                .sort_unstable_by_key(|bundle| Reverse((bundle.count, bundle.last)));
+            let rare = self.bundles.drain(MAX_BUNDLES / 4 * 3..);
+            self.shed += rare.map(|bundle| bundle.count).sum::<u64>();
+        }
+        self.sweep();
+    }
+
+    /// Frees the stacks and threads that no sample uses, once the tables have grown by half.
+    fn sweep(&mut self) {
+        let size = |store: &Self| store.stacks.ids().len() + store.threads.list.len();
+        let is_empty = self.ticks.is_empty() && self.bundles.is_empty();
+        if !is_empty && size(self) <= self.swept_size / 2 * 3 {
+            return;
+        }
+        let old = mem::take(&mut self.threads);
+        let firsts = self.bundles.iter_mut().map(|bundle| &mut bundle.first);
+        self.stacks
+            .retain(firsts.chain(&mut self.ticks).map(|tick| {
+                tick.thread = self.threads.intern(old.get(tick.thread).clone());
+                &mut tick.stack
+            }));
+        self.swept_size = size(self);
+    }
+}
