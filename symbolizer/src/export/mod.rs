@@ -1,1 +1,3 @@
-//! A profile in the formats of other tools.
+//! Profiles in other tools' formats.
+
+pub(crate) mod folded;

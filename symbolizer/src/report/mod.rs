@@ -1,1 +1,74 @@
-//! A profile as text or JSON.
+//! A profile as a table for people, or as JSON for programs.
+
+mod json;
+mod label;
+mod table;
+#[cfg(test)]
+mod tests;
+mod text;
+
+use std::io::{self, Write};
+
+pub(crate) use json::write_json;
+pub(crate) use text::write_text;
+
+use crate::profile::{Filter, FunctionId, Functions, Order, Profile, Selection, Tiers};
+
+/// What a report lists.
+#[derive(Default)]
+pub(crate) struct Options {
+    pub order: Order,
+    /// The most rows in a list.
+    pub limit: Option<usize>,
+    pub lines: bool,
+    /// The functions whose callers to list.
+    pub callers: Vec<FunctionId>,
+    /// The functions whose callees to list.
+    pub callees: Vec<FunctionId>,
+}
+
+impl Options {
+    fn limited<T>(&self, mut rows: Vec<T>) -> Vec<T> {
+        rows.truncate(self.limit.unwrap_or(usize::MAX));
+        rows
+    }
+}
+
+/// The default text report of all of `profile`, with at most `limit` functions.
+pub(crate) fn write_table(out: &mut impl Write, profile: &Profile, limit: usize) -> io::Result<()> {
+    let selection = profile.select(&Filter::default());
+    let options = Options {
+        limit: Some(limit),
+        ..Options::default()
+    };
+    write_text(out, &Functions::new(&selection, Tiers::Merged), &options)
+}
+
+/// Why `selection` has no samples, and what to do about it. `None` if it has some.
+pub(crate) fn why_empty(selection: &Selection) -> Option<String> {
+    if selection.total() > 0 {
+        return None;
+    }
+    let profile = selection.profile;
+    let (all, seconds) = (
+        profile.select(&Filter::default()),
+        profile.duration().as_secs_f64(),
+    );
+    let (lost, frequency) = (profile.status().lost.samples, profile.run().frequency);
+    Some(if let Some(busiest) = all.threads().first() {
+        format!(
+            "none of the {} samples passes the filter; they span 0..{seconds:.1} s, and the busiest thread is --pid {} --tid {}",
+            all.total(),
+            profile.process(busiest.thread.process).pid,
+            busiest.thread.tid,
+        )
+    } else if lost > 0 {
+        format!("the profile has no samples: all {lost} were lost; lower the rate with -F")
+    } else if seconds * f64::from(frequency) < 1.0 {
+        "the profile has no samples: it ended before the first was due; record for longer, or raise the rate with -F".into()
+    } else {
+        format!(
+            "the profile has no samples: the target used next to no CPU in {seconds:.1} s at {frequency} Hz; record while it is busy, or raise the rate with -F"
+        )
+    })
+}

@@ -1,0 +1,199 @@
+//! Writes a file that appears whole or not at all.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, BufWriter, IsTerminal as _, Write};
+use std::os::fd::{AsFd as _, AsRawFd as _};
+use std::os::unix::fs::{MetadataExt as _, PermissionsExt as _};
+use std::path::{Path, PathBuf};
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags};
+
+const BUFFER_SIZE: usize = 256 << 10;
+/// As many as the kernel follows.
+const MAX_LINKS: usize = 40;
+
+/// Whether both paths lead to one regular file.
+pub(in crate::cli) fn is_same_file(a: &Path, b: &Path) -> bool {
+    let identity = |path| {
+        let metadata = fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
+        Some((metadata.dev(), metadata.ino()))
+    };
+    identity(a).is_some_and(|a| Some(a) == identity(b))
+}
+
+/// Sends what `fill` writes to `path`, or to standard output for `-`. A regular file is replaced
+/// only once all has gone well. Devices, pipes and open descriptors are written in place.
+pub(in crate::cli) fn write(
+    path: &Path,
+    fill: impl FnOnce(&mut BufWriter<&mut dyn Write>) -> io::Result<()>,
+) -> anyhow::Result<()> {
+    let stream = |file: &File| {
+        let style = ProgressStyle::with_template("writing {bytes}").map_err(io::Error::other)?;
+        // A pipe may end in a pager on the same terminal.
+        let is_quiet = file.is_terminal() || !file.metadata()?.is_file();
+        let progress = if is_quiet {
+            ProgressBar::hidden()
+        } else {
+            ProgressBar::no_length()
+        };
+        let mut counted = progress
+            .with_style(style)
+            .with_finish(ProgressFinish::AndClear)
+            .wrap_write(file);
+        let mut out = BufWriter::with_capacity(BUFFER_SIZE, &mut counted as &mut dyn Write);
+        fill(&mut out)?;
+        out.flush()
+    };
+    let outcome = if path == "-" || path == "/dev/stdout" {
+        io::stdout()
+            .as_fd()
+            .try_clone_to_owned()
+            .and_then(|fd| stream(&fd.into()))
+    } else if let Some(target) = replaceable(path) {
+        replace(&target, stream)
+    } else {
+        File::options()
+            .append(true)
+            .open(path)
+            .and_then(|file| stream(&file))
+    };
+    outcome.map_err(|error| {
+        let remedy = match error.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+                "free some space, or choose another path with -o"
+            }
+            io::ErrorKind::NotFound => "create its directory, or choose another path with -o",
+            _ => "choose another path with -o",
+        };
+        let message = format!("cannot write {}: {error}; {remedy}", path.display());
+        io::Error::new(error.kind(), message).into()
+    })
+}
+
+/// Where `path` leads, if that is a regular file or nothing yet, and no descriptor's link in /proc.
+fn replaceable(path: &Path) -> Option<PathBuf> {
+    let mut path = path.to_owned();
+    for _ in 0..MAX_LINKS {
+        let Ok(target) = fs::read_link(&path) else {
+            return fs::metadata(&path)
+                .map_or(true, |metadata| metadata.is_file())
+                .then_some(path);
+        };
+        let filesystem = rustix::fs::statfs(directory(&path)).ok()?;
+        if filesystem.f_type == rustix::fs::PROC_SUPER_MAGIC {
+            return None;
+        }
+        path = directory(&path).join(target);
+    }
+    None
+}
+
+fn directory(path: &Path) -> &Path {
+    path.parent()
+        .filter(|parent| *parent != "")
+        .unwrap_or(Path::new("."))
+}
+
+fn replace(path: &Path, stream: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
+    let fill = |file: &File| {
+        if let Ok(old) = fs::metadata(path) {
+            file.set_permissions(Permissions::from_mode(old.mode() & 0o777))?;
+        }
+        stream(file)?;
+        // Some filesystems report a full disk only now.
+        file.sync_data()
+    };
+    let mut builder = tempfile::Builder::new();
+    builder
+        .prefix(".jitsym-")
+        .permissions(Permissions::from_mode(0o666));
+    // A file with no name leaves nothing behind if jitsym is killed. Not every filesystem has them.
+    let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
+    let nameless = rustix::fs::open(directory(path), flags, Mode::from(0o666)).map(File::from);
+    let temporary = match nameless {
+        Ok(file) if Path::new("/proc/self/fd").exists() => {
+            fill(&file)?;
+            let link = format!("/proc/self/fd/{}", file.as_raw_fd());
+            let name = |name: &Path| {
+                Ok(rustix::fs::linkat(
+                    CWD,
+                    &link,
+                    CWD,
+                    name,
+                    AtFlags::SYMLINK_FOLLOW,
+                )?)
+            };
+            builder.make_in(directory(path), name)?.into_temp_path()
+        }
+        Err(
+            error @ (rustix::io::Errno::NOENT
+            | rustix::io::Errno::ACCESS
+            | rustix::io::Errno::ROFS
+            | rustix::io::Errno::NOTDIR),
+        ) => return Err(error.into()),
+        _ => {
+            let file = builder.tempfile_in(directory(path))?;
+            fill(file.as_file())?;
+            file.into_temp_path()
+        }
+    };
+    Ok(temporary.persist(path)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn put(path: &Path) -> anyhow::Result<()> {
+        write(path, |out| out.write_all(b"new"))
+    }
+
+    #[test]
+    fn a_failure_leaves_the_old_file_and_nothing_else() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("out");
+        fs::write(&path, "old").unwrap();
+        let outcome = write(&path, |out| {
+            out.write_all(&vec![0; 2 * BUFFER_SIZE])?;
+            Err(io::Error::other("gave up"))
+        });
+        assert!(outcome.unwrap_err().to_string().contains("gave up"));
+        assert_eq!(fs::read(&path).unwrap(), b"old");
+        assert_eq!(fs::read_dir(&dir).unwrap().count(), 1);
+    }
+
+    #[test]
+    fn a_link_and_its_targets_mode_survive() {
+        let dir = tempfile::tempdir().unwrap();
+        let (link, target) = (dir.path().join("link"), dir.path().join("target"));
+        fs::write(&target, "old").unwrap();
+        fs::set_permissions(&target, Permissions::from_mode(0o600)).unwrap();
+        std::os::unix::fs::symlink("target", &link).unwrap();
+        put(&link).unwrap();
+        assert!(link.is_symlink() && is_same_file(&link, &target));
+        assert_eq!(fs::read(&target).unwrap(), b"new");
+        assert_eq!(fs::metadata(&target).unwrap().mode() & 0o777, 0o600);
+    }
+
+    #[test]
+    fn a_fifo_is_written_in_place() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join("fifo");
+        rustix::fs::mkfifoat(CWD, &path, Mode::from(0o600)).unwrap();
+        std::thread::scope(|scope| {
+            let reader = scope.spawn(|| fs::read(&path).unwrap());
+            put(&path).unwrap();
+            assert_eq!(reader.join().unwrap(), b"new");
+        });
+    }
+
+    #[test]
+    fn a_full_disk_is_a_clear_error() {
+        let message = put(Path::new("/dev/full")).unwrap_err().to_string();
+        assert!(
+            message.contains("No space left") && message.contains("free some space"),
+            "{message}"
+        );
+    }
+}

@@ -1,0 +1,188 @@
+//! Reads a recording into a profile, trusting none of it.
+
+use std::io::{BufReader, Read};
+use std::sync::Arc;
+
+use super::ReadError;
+use super::chunk::{Chunk, ChunkReader};
+use super::decode::{self, Decoder};
+use super::wire::{Entry, MAX_DEPTH};
+use crate::model::{Correction, Notice, Record, Symbol};
+use crate::profile::{FrameId, Profile, StackId, Thread, ThreadId, Tick};
+use crate::units::{Pid, ProcessId, Timestamp};
+
+/// What a file may cost in memory: this much, and `ALLOWANCE_PER_BYTE` for each of its bytes. Real
+/// recordings need under a tenth of that.
+const ALLOWANCE: u64 = 256 << 20;
+const ALLOWANCE_PER_BYTE: u64 = 1024;
+
+const BAD_REFERENCE: &str = "an entry refers to something that is not there";
+const TOO_LARGE: &str = "it unpacks to far more than a real recording does";
+
+/// Reads as much as is whole. If that is not all, the profile has a notice that says so.
+pub(crate) fn read(input: impl Read) -> Result<Profile, ReadError> {
+    let mut chunks = ChunkReader::new(BufReader::new(input))?;
+    let mut loader = Loader::default();
+    let warning = loop {
+        let offset = chunks.offset;
+        let outcome = match chunks.next()? {
+            Chunk::Whole(bytes) => loader.load(&bytes, chunks.offset),
+            Chunk::Damaged(cause) => Err(cause),
+            Chunk::Missing => {
+                break Some(format!(
+                    "the recording stops at byte {offset} without its end mark: it was cut short or is still being written; what comes before is used"
+                ));
+            }
+        };
+        match outcome {
+            Err(cause) => {
+                break Some(format!(
+                    "the recording is damaged at byte {offset} ({cause}); only what comes before is used"
+                ));
+            }
+            Ok(()) if !loader.ended => {}
+            Ok(()) if chunks.at_end()? => break None,
+            Ok(()) => {
+                break Some(format!(
+                    "the recording ends at byte {}, and what follows in the file is ignored",
+                    chunks.offset
+                ));
+            }
+        }
+    };
+    if let Some(text) = warning {
+        loader.profile.warn(text);
+    }
+    Ok(loader.profile)
+}
+
+#[derive(Clone, Copy)]
+struct StackRow {
+    id: StackId,
+    process: ProcessId,
+    depth: usize,
+}
+
+#[derive(Default)]
+struct Loader {
+    profile: Profile,
+    decoder: Decoder,
+    symbols: Vec<Arc<Symbol>>,
+    threads: Vec<(ThreadId, ProcessId)>,
+    frames: Vec<(FrameId, ProcessId)>,
+    stacks: Vec<StackRow>,
+    time: Timestamp,
+    spent: u64,
+    ended: bool,
+}
+
+/// Roughly the memory that an entry takes once loaded, besides its texts and bytes.
+fn cost(entry: &Entry) -> usize {
+    let items = match entry {
+        Entry::Sample { .. } => return 24,
+        Entry::Stack { .. } => return 64,
+        Entry::Frame(frame) => frame.inlined.0.len(),
+        Entry::Symbol(symbol) => symbol
+            .jit
+            .as_ref()
+            .map_or(0, |jit| jit.rows.0.len() + jit.files.0.len()),
+        Entry::Process(process) => process.binaries.0.len() + 2 * process.jit_files.0.len(),
+        _ => 0,
+    };
+    256 + 32 * items
+}
+
+impl Loader {
+    /// Loads a chunk that ends `file_size` bytes into the file.
+    fn load(&mut self, mut bytes: &[u8], file_size: u64) -> Result<(), &'static str> {
+        let allowed = ALLOWANCE.saturating_add(file_size.saturating_mul(ALLOWANCE_PER_BYTE));
+        while !bytes.is_empty() && !self.ended {
+            let (entry, rest) =
+                postcard::take_from_bytes(bytes).or(Err("an entry does not decode"))?;
+            self.spent += (cost(&entry) + bytes.len() - rest.len()) as u64;
+            if self.spent > allowed {
+                return Err(TOO_LARGE);
+            }
+            self.apply(entry).ok_or(BAD_REFERENCE)?;
+            bytes = rest;
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self, entry: Entry) -> Option<()> {
+        let profile = &mut self.profile;
+        match entry {
+            Entry::Sample {
+                delay,
+                thread,
+                stack,
+                cut,
+            } => {
+                let &(thread, process) = thread.get(&self.threads)?;
+                let stack = stack
+                    .get(&self.stacks)
+                    .filter(|row| row.process == process)?
+                    .id;
+                self.time = Timestamp(self.time.0.wrapping_add_signed(delay));
+                profile.push(Tick {
+                    time: self.time,
+                    thread,
+                    stack,
+                    cut,
+                });
+            }
+            Entry::Stack { caller, frame } => {
+                let &(frame, process) = frame.get(&self.frames)?;
+                let fits = |row: &&StackRow| row.process == process && row.depth < MAX_DEPTH;
+                let caller = match caller {
+                    Some(caller) => Some(*caller.get(&self.stacks).filter(fits)?),
+                    None => None,
+                };
+                let id = profile.stacks_mut().extend(caller.map(|row| row.id), frame);
+                let depth = caller.map_or(1, |row| row.depth + 1);
+                self.stacks.push(StackRow { id, process, depth });
+            }
+            Entry::Frame(frame) => {
+                let process = ProcessId(frame.process);
+                let frame = Arc::new(self.decoder.frame(frame, &self.symbols)?);
+                self.frames
+                    .push((profile.stacks_mut().intern_frame(process, frame), process));
+            }
+            Entry::Thread { process, tid, name } => {
+                let (process, name) = (ProcessId(process), self.decoder.text(name));
+                let thread = profile.intern_thread(Thread {
+                    process,
+                    tid: Pid(tid),
+                    name,
+                });
+                self.threads.push((thread, process));
+            }
+            Entry::Symbol(symbol) => self.symbols.push(Arc::new(self.decoder.symbol(symbol)?)),
+            Entry::Code { symbol, bytes } => {
+                symbol.get(&self.symbols)?.code.get_or_init(|| bytes.into());
+            }
+            Entry::Correction { frame, first, last } => {
+                let &(frame, process) = frame.get(&self.frames)?;
+                let frame = profile.stacks_mut().frame(frame).clone();
+                let during = Timestamp(first)..=Timestamp(last);
+                profile.apply(Record::Correction(Correction {
+                    process,
+                    during,
+                    frame,
+                }));
+            }
+            Entry::Reset => (self.threads, self.frames, self.stacks) = Default::default(),
+            Entry::Run(run) => profile.apply(Record::Run(decode::run(run))),
+            Entry::Process(process) => {
+                profile.apply(Record::Process(Arc::new(decode::process(process))))
+            }
+            Entry::Notice { process, text } => profile.apply(Record::Notice(Notice {
+                process: process.map(ProcessId),
+                text: text.into(),
+            })),
+            Entry::Status(status) => profile.apply(Record::Status(decode::status(status))),
+            Entry::End => self.ended = true,
+        }
+        Some(())
+    }
+}

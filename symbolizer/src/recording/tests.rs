@@ -1,0 +1,225 @@
+use std::io::Write;
+use std::sync::Arc;
+
+use proptest::prelude::*;
+
+use super::chunk::{Chunk, ChunkReader, ChunkWriter, MAX_UNPACKED};
+use super::*;
+use crate::model::{CodeKind, Frame, Record};
+use crate::profile::testing::{correction, every_kind, jit, named, profile_of, sample};
+use crate::profile::{Filter, Functions, Profile, Tiers};
+
+const FIXTURE: &[u8] = include_bytes!("../../tests/fixtures/v1.jitsym");
+
+/// One chunk for each record.
+fn written(records: &[Record]) -> Vec<u8> {
+    let mut writer = Writer::new(Vec::new()).unwrap();
+    for record in records {
+        writer.write(record).unwrap();
+        writer.flush().unwrap();
+    }
+    writer.finish().unwrap()
+}
+
+/// All that the profile holds, but for symbol ids, which differ from one reading to the next.
+fn contents(profile: &Profile) -> String {
+    let text = format!(
+        "{:#?}",
+        profile.records(&Filter::default()).collect::<Vec<_>>()
+    );
+    let pieces = text
+        .split("SymbolId(")
+        .map(|piece| piece.trim_start_matches(|c: char| c.is_ascii_digit() || c.is_whitespace()));
+    pieces.collect()
+}
+
+fn total(profile: &Profile) -> u64 {
+    profile.select(&Filter::default()).total()
+}
+
+fn warning(profile: &Profile) -> &str {
+    &profile.notices().last().unwrap().text
+}
+
+fn entries(file: &[u8]) -> Vec<u8> {
+    let mut chunks = ChunkReader::new(file).unwrap();
+    let mut bytes = Vec::new();
+    while let Chunk::Whole(chunk) = chunks.next().unwrap() {
+        bytes.extend(chunk);
+    }
+    bytes
+}
+
+fn file_of<'a>(chunks: impl IntoIterator<Item = &'a [u8]>) -> Vec<u8> {
+    let mut writer = ChunkWriter::new(Vec::new()).unwrap();
+    chunks
+        .into_iter()
+        .for_each(|chunk| writer.write(chunk).unwrap());
+    writer.out
+}
+
+#[test]
+fn every_field_is_read_back() {
+    let file = written(&every_kind());
+    assert_eq!(
+        contents(&read(&*file).unwrap()),
+        contents(&profile_of(every_kind()))
+    );
+}
+
+#[test]
+fn version_1_opens_whole() {
+    assert_eq!(
+        contents(&read(FIXTURE).unwrap()),
+        contents(&profile_of(every_kind()))
+    );
+}
+
+#[test]
+fn the_library_shows_names_and_reasons() {
+    let recording = Recording::from_reader(FIXTURE).unwrap();
+    let sample = recording.samples().nth(3).unwrap();
+    let names: Vec<_> = sample.frames().map(|frame| frame.name()).collect();
+    assert_eq!(
+        names,
+        [
+            Ok("do_syscall_64"),
+            Ok("JS:*hot /app/hot.js:3:13"),
+            Ok("main"),
+            Err("no-symbol")
+        ]
+    );
+    assert_eq!((sample.pid(), sample.time().as_secs()), (42, 4));
+}
+
+#[test]
+fn a_file_cut_anywhere_keeps_its_whole_chunks() {
+    let mut last = 0;
+    for length in 12..FIXTURE.len() {
+        let profile = read(&FIXTURE[..length]).unwrap();
+        assert!(warning(&profile).contains("cut short"));
+        assert!(total(&profile) >= last);
+        last = total(&profile);
+    }
+    assert_eq!(last, 6);
+}
+
+#[test]
+fn a_flipped_bit_anywhere_is_noticed() {
+    for position in 12..FIXTURE.len() {
+        let mut file = FIXTURE.to_vec();
+        file[position] ^= 1 << (position % 8);
+        let profile = read(&*file).unwrap();
+        assert!(warning(&profile).starts_with("the recording"), "{position}");
+        assert_eq!(total(&profile), total(&read(&FIXTURE[..position]).unwrap()));
+    }
+}
+
+#[test]
+fn other_files_are_refused_with_a_remedy() {
+    let error = |file: &[u8]| read(file).err().unwrap().to_string();
+    assert!(error(b"").contains("empty"));
+    assert!(error(b"1000 10 hot_a\n").contains("not a jitsym recording"));
+    let newer = error(b"\x89JITSYM\n\x02\0\0\0");
+    assert!(newer.contains("version 2") && newer.contains("upgrade"));
+    assert!(warning(&read(&*FIXTURE.repeat(2)).unwrap()).contains("ignored"));
+}
+
+#[test]
+fn a_bomb_is_stopped() {
+    let reset = postcard::to_stdvec(&wire::Entry::Reset)
+        .unwrap()
+        .repeat(MAX_UNPACKED);
+    assert!(warning(&read(&*file_of([&*reset])).unwrap()).contains("far more"));
+}
+
+#[test]
+fn code_that_comes_late_is_kept() {
+    let frame = Arc::new(named(CodeKind::Native, "f", 1));
+    let symbol = frame.symbol.clone().unwrap();
+    let mut writer = Writer::new(Vec::new()).unwrap();
+    writer.write(&sample(1, 0, &[frame])).unwrap();
+    symbol.code.set([0xc3].into()).unwrap();
+    writer.write(&Record::Code(symbol)).unwrap();
+    let profile = read(&*writer.finish().unwrap()).unwrap();
+    let frame = profile
+        .stacks()
+        .frame(profile.stacks().frame_ids().next().unwrap());
+    assert_eq!(**frame.symbol.as_ref().unwrap().code.get().unwrap(), [0xc3]);
+}
+
+#[test]
+fn the_writer_lets_go_of_old_frames_and_symbols_keep_their_identity() {
+    let (root, first) = (jit("root", 0), jit("first", 1));
+    let mut writer = Writer::new(Vec::new()).unwrap();
+    writer
+        .write(&sample(1, 0, &[first.clone(), root.clone()]))
+        .unwrap();
+    let name = "x".repeat(10_000);
+    for time in 1..1000 {
+        writer
+            .write(&sample(1, time, &[jit(&name, time + 1), root.clone()]))
+            .unwrap();
+    }
+    assert_eq!(Arc::strong_count(&first), 1);
+    writer
+        .write(&correction(1, 0..=0, &jit("late", 1)))
+        .unwrap();
+    let profile = read(&*writer.finish().unwrap()).unwrap();
+    let selection = profile.select(&Filter::default());
+    let functions = Functions::new(&selection, Tiers::Merged);
+    let versions = functions.versions(functions.find("root")[0]);
+    assert_eq!(
+        versions
+            .iter()
+            .map(|version| version.weight.total)
+            .collect::<Vec<_>>(),
+        [1000]
+    );
+    assert_eq!(
+        (functions.find("first").len(), functions.find("late").len()),
+        (0, 1)
+    );
+}
+
+#[test]
+fn an_overdeep_stack_keeps_its_leaf_and_is_marked_cut() {
+    let mut frames: Vec<Arc<Frame>> = vec![jit("caller", 1); wire::MAX_DEPTH + 1];
+    frames[0] = jit("leaf", 2);
+    let recording = Recording::from_reader(&*written(&[sample(1, 0, &frames)])).unwrap();
+    let sample = recording.samples().next().unwrap();
+    assert!(sample.is_cut());
+    assert_eq!(sample.frames().next().unwrap().name(), Ok("leaf"));
+}
+
+#[test]
+fn after_a_failed_write_nothing_more_is_written() {
+    let mut disk = [0; 400];
+    let mut writer = Writer::new(&mut disk[..]).unwrap();
+    let outcomes = every_kind()
+        .into_iter()
+        .map(|record| writer.write(&record).and_then(|()| writer.flush()).is_ok());
+    let outcomes: Vec<_> = outcomes.collect();
+    assert!(outcomes[0] && outcomes.iter().rev().is_sorted());
+    assert!(writer.finish().and_then(|mut out| out.flush()).is_err());
+    assert_eq!(read(&disk[..]).unwrap().run().frequency, 99);
+}
+
+proptest! {
+    #[test]
+    fn entries_that_lie_behind_a_good_checksum_do_no_harm(
+        edits in prop::collection::vec((any::<prop::sample::Index>(), prop_oneof![0..16u8, any::<u8>()]), 1..6),
+    ) {
+        let mut bytes = entries(FIXTURE);
+        for (position, byte) in edits {
+            *position.get_mut(&mut bytes) = byte;
+        }
+        let profile = read(&*file_of([&*bytes])).unwrap();
+        let selection = profile.select(&Filter::default());
+        let mut text = Vec::new();
+        crate::report::write_table(&mut text, &profile, 10).unwrap();
+        crate::export::folded::write(&mut text, &selection).unwrap();
+        prop_assert!(!text.contains(&0x1b));
+        prop_assert_eq!(selection.total(), profile.ticks(&Filter::default()).count() as u64);
+    }
+}

@@ -1,0 +1,230 @@
+//! Writes a stream of records as a recording.
+
+use std::io::{self, Write};
+use std::sync::{Arc, Weak};
+
+use foldhash::HashMap;
+
+use super::chunk::ChunkWriter;
+use super::encode;
+use super::wire::{Entry, MAX_BYTES, MAX_DEPTH, Ref};
+use crate::model::{Record, Sample, Symbol, SymbolId};
+use crate::profile::{Stacks, Thread};
+use crate::units::Timestamp;
+
+/// A chunk goes out unasked at this size.
+const CHUNK_SIZE: usize = 1 << 20;
+/// The tables are emptied when they hold about this many bytes.
+const TABLE_BUDGET: usize = 12 << 20;
+/// What a row costs in memory, beyond the bytes that define it.
+const STACK_COST: usize = 48;
+const ROW_COST: usize = 256;
+
+struct WrittenSymbol {
+    index: usize,
+    has_code: bool,
+    /// Once this is dead, no record can name the symbol again.
+    symbol: Weak<Symbol>,
+}
+
+/// What the file has defined since the last reset.
+#[derive(Default)]
+struct Tables {
+    stacks: Stacks,
+    frames_written: usize,
+    stacks_written: usize,
+    threads: HashMap<Thread, usize>,
+    cost: usize,
+}
+
+/// Appends records to a recording, in bounded memory. After an error it writes nothing more, so
+/// what is in the file still opens.
+pub(crate) struct Writer<W: Write> {
+    chunks: ChunkWriter<W>,
+    buffer: Vec<u8>,
+    failure: Option<io::ErrorKind>,
+    tables: Tables,
+    symbols: HashMap<SymbolId, WrittenSymbol>,
+    symbols_written: usize,
+    last_time: Timestamp,
+}
+
+impl<W: Write> Writer<W> {
+    /// Writes the file header.
+    pub(crate) fn new(out: W) -> io::Result<Self> {
+        Ok(Self {
+            chunks: ChunkWriter::new(out)?,
+            buffer: Vec::new(),
+            failure: None,
+            tables: Tables::default(),
+            symbols: HashMap::default(),
+            symbols_written: 0,
+            last_time: Timestamp::ORIGIN,
+        })
+    }
+
+    /// Buffers `record`, with whatever it refers to that the file lacks.
+    pub(crate) fn write(&mut self, record: &Record) -> io::Result<()> {
+        if self.tables.cost > TABLE_BUDGET {
+            self.tables = Tables::default();
+            self.symbols
+                .retain(|_, written| written.symbol.strong_count() > 0);
+            self.push(&Entry::Reset)?;
+        }
+        match record {
+            Record::Run(run) => self.push(&Entry::Run(encode::run(run))),
+            Record::Process(process) => self.push(&Entry::Process(encode::process(process))),
+            Record::Sample(sample) => self.sample(sample),
+            Record::Correction(correction) => {
+                let stacks = &mut self.tables.stacks;
+                let frame = stacks.intern_frame(correction.process, correction.frame.clone());
+                self.define_frames()?;
+                self.push(&Entry::Correction {
+                    frame: Ref::new(frame.index(), self.tables.frames_written),
+                    first: correction.during.start().0,
+                    last: correction.during.end().0,
+                })
+            }
+            // A symbol that this file has not met will bring its code along.
+            Record::Code(symbol) if !self.symbols.contains_key(&symbol.id) => Ok(()),
+            Record::Code(symbol) => self.symbol(symbol).map(drop),
+            Record::Notice(notice) => self.push(&Entry::Notice {
+                process: notice.process.map(|id| id.0),
+                text: encode::text(&notice.text),
+            }),
+            Record::Status(status) => self.push(&Entry::Status(encode::status(status))),
+        }
+    }
+
+    /// Writes what is buffered as one chunk.
+    pub(crate) fn flush(&mut self) -> io::Result<()> {
+        let outcome = match self.failure {
+            Some(kind) => Err(kind.into()),
+            None if self.buffer.is_empty() => Ok(()),
+            None => self.chunks.write(&self.buffer),
+        };
+        self.failure = outcome.as_ref().err().map(io::Error::kind);
+        self.buffer.clear();
+        self.buffer.shrink_to(2 * CHUNK_SIZE);
+        outcome
+    }
+
+    /// Marks the recording as complete.
+    pub(crate) fn finish(mut self) -> io::Result<W> {
+        self.push(&Entry::End)?;
+        self.flush()?;
+        Ok(self.chunks.out)
+    }
+
+    /// The size of the file, without what is buffered.
+    pub(crate) fn bytes_written(&self) -> u64 {
+        self.chunks.written
+    }
+
+    fn push(&mut self, entry: &Entry) -> io::Result<()> {
+        let start = self.buffer.len();
+        postcard::to_io(entry, &mut self.buffer).map_err(io::Error::other)?;
+        let size = self.buffer.len() - start;
+        self.tables.cost += match entry {
+            Entry::Stack { .. } => STACK_COST,
+            Entry::Frame(_) | Entry::Thread { .. } | Entry::Code { .. } => ROW_COST + size,
+            // Frames keep symbols alive, and a line table is far larger in memory.
+            Entry::Symbol(_) => ROW_COST + 4 * size,
+            _ => 0,
+        };
+        if self.buffer.len() >= CHUNK_SIZE {
+            self.flush()?;
+        }
+        Ok(())
+    }
+
+    fn sample(&mut self, sample: &Sample) -> io::Result<()> {
+        let frames = &sample.frames[..sample.frames.len().min(MAX_DEPTH)];
+        let Some(stack) = self.tables.stacks.intern(sample.process, frames) else {
+            return Ok(());
+        };
+        self.define_frames()?;
+        self.define_stacks()?;
+        let known = self.tables.threads.len();
+        let thread = *self
+            .tables
+            .threads
+            .entry(Thread::of(sample))
+            .or_insert(known);
+        if thread == known {
+            let name = encode::text(&sample.thread_name);
+            self.push(&Entry::Thread {
+                process: sample.process.0,
+                tid: sample.tid.0,
+                name,
+            })?;
+        }
+        let previous = std::mem::replace(&mut self.last_time, sample.time);
+        self.push(&Entry::Sample {
+            delay: sample.time.0.wrapping_sub(previous.0).cast_signed(),
+            thread: Ref::new(thread, self.tables.threads.len()),
+            stack: Ref::new(stack.index(), self.tables.stacks_written),
+            cut: sample.cut || frames.len() < sample.frames.len(),
+        })
+    }
+
+    fn define_frames(&mut self) -> io::Result<()> {
+        for id in self.tables.stacks.frames_from(self.tables.frames_written) {
+            let (process, frame) = (
+                self.tables.stacks.process(id),
+                self.tables.stacks.frame(id).clone(),
+            );
+            let symbol = match &frame.symbol {
+                Ok(symbol) => Ok(self.symbol(symbol)?),
+                Err(reason) => Err((*reason).into()),
+            };
+            self.push(&Entry::Frame(encode::frame(process, &frame, symbol)))?;
+            self.tables.frames_written += 1;
+        }
+        Ok(())
+    }
+
+    fn define_stacks(&mut self) -> io::Result<()> {
+        for id in self.tables.stacks.ids_from(self.tables.stacks_written) {
+            let Tables {
+                stacks,
+                frames_written,
+                stacks_written,
+                ..
+            } = &self.tables;
+            self.push(&Entry::Stack {
+                caller: stacks
+                    .caller(id)
+                    .map(|caller| Ref::new(caller.index(), *stacks_written)),
+                frame: Ref::new(stacks.leaf(id).index(), *frames_written),
+            })?;
+            self.tables.stacks_written += 1;
+        }
+        Ok(())
+    }
+
+    /// Defines the symbol and its code, as far as the file lacks them.
+    fn symbol(&mut self, symbol: &Arc<Symbol>) -> io::Result<Ref> {
+        let code = symbol.code.get().filter(|code| code.len() <= MAX_BYTES);
+        let next = self.symbols_written;
+        let written = self
+            .symbols
+            .entry(symbol.id)
+            .or_insert_with(|| WrittenSymbol {
+                index: next,
+                has_code: false,
+                symbol: Arc::downgrade(symbol),
+            });
+        let (index, code) = (written.index, code.filter(|_| !written.has_code));
+        written.has_code |= code.is_some();
+        if index == next {
+            self.symbols_written += 1;
+            self.push(&Entry::Symbol(encode::symbol(symbol)))?;
+        }
+        let symbol = Ref::new(index, self.symbols_written);
+        if let Some(bytes) = code {
+            self.push(&Entry::Code { symbol, bytes })?;
+        }
+        Ok(symbol)
+    }
+}
