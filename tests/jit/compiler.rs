@@ -68,7 +68,9 @@ impl Compiler {
             "dump" => {
                 let output = Output::open(step, "jit-$pid.dump", !step.flag("no-marker"))?;
                 self.dump = Some((output, Encoder::new(step)?));
-                self.write_record(Encoder::header)?;
+                if !step.flag("no-header") {
+                    self.write_record(Encoder::header)?;
+                }
             }
             _ => bail!("a file is `map` or `dump`"),
         }

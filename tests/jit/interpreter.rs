@@ -65,7 +65,8 @@ impl Interpreter {
                 system::wait_for_children()
             }
             "exec" => {
-                let mut command = Command::new(std::env::current_exe()?);
+                // By the path that it was started with, which gives the process its name.
+                let mut command = Command::new(std::env::args_os().next().context("no argv[0]")?);
                 Err(command.args(["run", &step.block]).exec().into())
             }
             "become" => Err(Command::new(step.path(1)?)

@@ -1,0 +1,178 @@
+//! Scenarios whose outcome depends on the hook set. Both test binaries run them.
+
+use crate::jit::Jit;
+use crate::lab::Lab;
+use crate::profile::Profile;
+use crate::recorder::{Recorder, Session};
+
+/// A script for the test JIT, in which every sample can be named.
+pub struct Scenario {
+    /// Its steps.
+    pub steps: String,
+    /// It runs the generations below this.
+    pub generations: u32,
+}
+
+impl Scenario {
+    fn new(generations: u32, steps: impl Into<String>) -> Self {
+        let steps = steps.into();
+        Self { steps, generations }
+    }
+
+    /// Records it alone, and asserts that its samples are right.
+    #[track_caller]
+    pub fn check(&self) -> Profile {
+        let profile = Session::profile(&self.steps);
+        profile.judge().assert_right(0..self.generations);
+        profile
+    }
+}
+
+/// Three generations follow each other at one address. `file` is what follows `open`.
+pub fn reuse(file: &str) -> Scenario {
+    Scenario::new(
+        3,
+        format!("open {file}; for g 0 3 {{ load $g; spin $g 100 }}"),
+    )
+}
+
+/// Eight generations take turns at one address, for a few samples each time.
+pub fn turns(file: &str) -> Scenario {
+    let turns = "for round 0 12 { for g 0 8 { load $g; spin $g 10 } }";
+    Scenario::new(8, format!("open {file}; {turns}"))
+}
+
+/// Two generations share an address, and `change` is done to the map between them.
+pub fn map_change(change: &str) -> Scenario {
+    let steps = format!("open map; load 0; spin 0 200; {change}; load 1; spin 1 200");
+    Scenario::new(2, steps)
+}
+
+/// As the JVM does, each snapshot of the map replaces the last: shorter, longer, the same size,
+/// and by rename.
+pub fn snapshots() -> Scenario {
+    Scenario::new(
+        5,
+        "open map; flood 20; load 0; close map; spin 0 200
+         open map; load 1; close map; spin 1 200
+         open map; load 2; flood 40; close map; spin 2 200
+         open map; load 3; flood 40; close map; spin 3 200
+         open map path=/tmp/perf-$pid.map.new; load 4; rename map /tmp/perf-$pid.map; close map
+         spin 4 200",
+    )
+}
+
+/// Two containers at once, both pid 1, with different code at one address and a /tmp that vanishes.
+pub fn twin_containers(file: &str) -> Scenario {
+    let container = format!(
+        "unshare pid; fork {{ say container-$g $outer; unshare mount; tmpfs /tmp; open {file}
+         load $g; spin $g 100; thread {{ spin $g 100 }}; join }}; join"
+    );
+    Scenario::new(2, format!("for g 0 2 {{ fork {{ {container} }} }}; join"))
+}
+
+/// The same pid runs another program, which puts other code at the same address.
+pub fn exec(file: &str) -> Scenario {
+    let life = |generation| format!("open {file}; load {generation}; spin {generation} 150");
+    Scenario::new(2, format!("{}; exec {{ {} }}", life(0), life(1)))
+}
+
+/// Four workers run inherited code, while the parent and one of them replace it with their own.
+pub fn fork(format: &str) -> Scenario {
+    Scenario::new(
+        3,
+        format!(
+            "open {format}; load 0; for worker 0 3 {{ fork {{ spin 0 100 }} }}
+             fork {{ say START $pid; spin 0 50; open {format}; load 1; spin 1 100 }}
+             load 2; spin 2 100; join"
+        ),
+    )
+}
+
+/// Workers announce their own code, at one address, in the file that their parent opened.
+pub fn workers_share_a_file(format: &str) -> Scenario {
+    let workers = "for g 1 4 { fork { load $g; spin $g 100 } }";
+    Scenario::new(
+        4,
+        format!("open {format}; load 0; {workers}; spin 0 100; join; spin 0 50"),
+    )
+}
+
+/// `count` processes, one after another, that run for 50 ms and delete their file.
+pub fn brief_lives(format: &str, count: u32) -> Scenario {
+    let life = format!("open {format}; load $g; spin $g 50; unlink {format}");
+    Scenario::new(
+        count,
+        format!("for g 0 {count} {{ fork {{ {life} }}; join }}"),
+    )
+}
+
+/// Asserts that the eBPF programs themselves report a marker, and each kind of write.
+pub fn check_watchers() {
+    let lab = Lab::new();
+    let methods = ["write", "writev", "pwrite", "pwritev"];
+    let mut jits = methods.map(|_| Jit::start(&lab, ""));
+    let pids: Vec<_> = jits.iter().map(|jit| jit.pid.as_str()).collect();
+    let recorder = Recorder::start(&lab, &["-v", "--pid", &pids.join(",")]);
+    for (jit, method) in jits.iter_mut().zip(methods) {
+        jit.run(&format!(
+            "open map write={method}; open dump write={method}
+             load 0 to=map; spin 0 50; load 1 to=map; spin 1 50; load 2 to=dump; spin 2 50"
+        ));
+        jit.finish();
+    }
+    let profile = recorder.finish();
+    for (jit, method) in jits.iter().zip(methods) {
+        let pid = &jit.pid;
+        for event in [
+            format!("marker pid={pid} name=jit-{pid}.dump"),
+            format!("write pid={pid} name=jit-{pid}.dump offset=0 length=40"),
+            format!("write pid={pid} name=jit-{pid}.dump offset=40 length=319"),
+            format!("write pid={pid} name=perf-{pid}.map offset=0 length=24"),
+            format!("write pid={pid} name=perf-{pid}.map offset=24 length=24"),
+        ] {
+            let line = format!("jitsym: ebpf: {event}");
+            let count = profile
+                .outcome
+                .stderr
+                .lines()
+                .filter(|logged| *logged == line)
+                .count();
+            assert_eq!(count, 1, "{method}: `{line}` in {}", profile.outcome);
+        }
+    }
+    assert_eq!(profile.number("/watchers/markers"), 4);
+    assert_eq!(profile.number("/watchers/writes"), 16);
+    profile.judge().assert_right(0..3);
+}
+
+/// Overflows the kernel's buffers while jitsym is stopped, and changes the code once they are full.
+/// Asserts that the loss is reported, that no name is wrong, and that jitsym catches up.
+pub fn check_overflow(format: &str) -> Profile {
+    let lab = Lab::new();
+    let mut session = Session::start(&lab, "", &["-F", "99", "--buffer-size", "256"]);
+    session
+        .jit
+        .send(&format!("open {format}; load 0; spin 0 input"));
+    session.recorder.await_named(0);
+    session.recorder.process.pause();
+    session
+        .jit
+        .run("flood 12000 addresses=16; spin 0 60; load 1; spin 1 60; load 2; spin 2 60");
+    session.recorder.process.signal(libc::SIGCONT);
+    session.jit.send("spin 2 input");
+    session.recorder.await_named(2);
+    let profile = session.finish("load 3; spin 3 200");
+    let verdict = profile.judge().verdict();
+    verdict.assert_seen([0, 2, 3]);
+    verdict.assert_unnamed_only_as("uncertain");
+    assert_eq!(verdict.unnamed(3, "uncertain"), 0, "{verdict}");
+    assert!(profile.number("/lost/events") > 0, "{}", profile.outcome);
+    let reported = profile
+        .outcome
+        .warnings()
+        .iter()
+        .any(|warning| warning.contains("lost"));
+    assert!(reported, "{}", profile.outcome);
+    profile
+}

@@ -1,0 +1,29 @@
+//! End-to-end tests, one module to a topic. They need root, and profile only their own processes.
+
+/// Defines a test for each `name: expression`.
+macro_rules! cases {
+    ($($name:ident: $check:expr;)+) => {$(
+        #[test]
+        fn $name() {
+            jitsym_tests::require!(root);
+            $check;
+        }
+    )+};
+}
+
+mod bad_input;
+mod cgroup;
+mod clocks;
+mod containers;
+mod lifetimes;
+mod memory;
+mod node;
+mod quirks;
+mod record;
+mod recovery;
+mod stacks;
+mod targets;
+mod time;
+mod top;
+mod trust;
+mod unflushed;

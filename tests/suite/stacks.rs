@@ -1,0 +1,74 @@
+//! Stacks that mix JIT, native and kernel frames, deep ones and many of them.
+
+use jitsym_tests::{Lab, Session, require};
+
+#[test]
+fn native_frames_are_demangled_and_kernel_frames_come_last() {
+    require!(root);
+    let profile = Session::profile("open map; load 0; spin 0 200; flood 20000 addresses=4");
+    profile.judge().assert_right([0]);
+    for stack in &profile.stacks {
+        let user = stack.user_frames();
+        assert_eq!(stack.frames[..user.len()], user, "{stack:?}");
+        if user.last() == Some(&"gen_00") {
+            assert!(user.contains(&"test_jit::native::call"), "{stack:?}");
+        }
+    }
+    let writing =
+        profile.samples(|stack| stack.frames.iter().any(|frame| frame == "vfs_write_[k]"));
+    assert!(writing > 0, "{:#}", profile.report["functions"]);
+}
+
+#[test]
+fn a_stack_300_deep_is_whole_or_counted_as_cut() {
+    require!(root);
+    let profile = Session::profile("open map; load 0; spin 0 200 depth=300");
+    profile.judge().assert_right([0]);
+    let short = profile.samples(|stack| {
+        let depth = stack
+            .frames
+            .iter()
+            .filter(|frame| *frame == "recurse")
+            .count();
+        assert!(depth <= 300, "{stack:?}");
+        stack.user_frames().last() == Some(&"gen_00") && depth < 300
+    });
+    assert!(profile.number("/samples/cut") >= short);
+}
+
+#[test]
+fn an_endless_stack_keeps_its_leaf_and_is_counted_as_cut() {
+    require!(root);
+    let profile = Session::profile("open map; load 0; spin 0 200 depth=5000");
+    let verdict = profile.judge().verdict();
+    verdict.assert_seen([0]);
+    assert!(profile.number("/samples/cut") >= verdict.right(0));
+}
+
+#[test]
+fn no_sample_gets_the_stack_of_another() {
+    require!(root);
+    let lab = Lab::new();
+    let before = "open map; for g 0 8 { load $g at=0x$g00 }";
+    let profile = Session::start(&lab, before, &["-F", "5000"]).finish("maze 25000");
+    profile.judge().assert_right(0..8);
+    let mut distinct = 0;
+    for stack in &profile.stacks {
+        let frames = stack.user_frames();
+        let Some(generation) = frames.last().and_then(|leaf| leaf.strip_prefix("gen_")) else {
+            continue;
+        };
+        let letters = frames
+            .iter()
+            .filter_map(|frame| frame.strip_prefix("link_"));
+        let digits: Vec<_> = letters.map(|letter| letter.as_bytes()[0] - b'a').collect();
+        let sum = digits.iter().sum::<u8>() % 8;
+        assert_eq!(
+            (digits.len(), Ok(sum)),
+            (4, generation.parse()),
+            "{stack:?}"
+        );
+        distinct += 1;
+    }
+    assert!(distinct > 1000, "{distinct} stacks");
+}

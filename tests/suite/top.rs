@@ -1,0 +1,100 @@
+//! The live view.
+
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::FromRawFd;
+use std::ptr::{null, null_mut};
+
+use jitsym_tests::{Jit, Lab, Process, eventually, require};
+
+fn earlier_code(file: &str) {
+    let lab = Lab::new();
+    let mut jit = Jit::start(&lab, &format!("open {file}; load 0"));
+    jit.send("spin 0 input");
+    let mut command = lab.jitsym_command(&["top", "--pid", &jit.pid, "--batch", "-n", "2"]);
+    let outcome = lab.spawn_urgent(&mut command).finish().success();
+    assert!(outcome.stderr.contains("jitsym: profiling "), "{outcome}");
+    assert_eq!(outcome.stdout.matches("gen_00").count(), 2, "{outcome}");
+    assert!(!outcome.stdout.contains('\x1b'), "{outcome}");
+}
+
+cases! {
+    each_refresh_names_earlier_code_from_a_map: earlier_code("map");
+    each_refresh_names_earlier_code_from_a_dump: earlier_code("dump");
+    each_refresh_names_code_from_an_unflushed_map: earlier_code("map write=stdio");
+    each_refresh_names_code_from_an_unflushed_dump: earlier_code("dump write=stdio");
+}
+
+#[test]
+fn with_no_target_it_follows_new_processes_and_new_code() {
+    require!(root);
+    let lab = Lab::isolated();
+    let mut top = lab.spawn(&mut lab.jitsym_command(&["top", "--batch", "-d", "0.5"]));
+    top.await_stderr("jitsym: profiling ");
+    let mut jit = Jit::start(&lab, "open map");
+    for generation in 0..2 {
+        jit.send(&format!("load {generation}; spin {generation} input"));
+        top.await_stdout(&format!("gen_0{generation}"));
+    }
+    top.signal(libc::SIGINT);
+    top.finish().success();
+}
+
+/// Starts jitsym on a new terminal, and returns it with the terminal's keyboard.
+fn on_terminal(lab: &Lab, arguments: &[&str]) -> (Process, File) {
+    let (mut near, mut far) = (0, 0);
+    let size = libc::winsize {
+        ws_row: 40,
+        ws_col: 160,
+        ws_xpixel: 0,
+        ws_ypixel: 0,
+    };
+    // SAFETY: the pointers are valid or null, and nothing else owns the new descriptors.
+    let (near, far) = unsafe {
+        assert_eq!(
+            libc::openpty(&mut near, &mut far, null_mut(), null(), &size),
+            0
+        );
+        (File::from_raw_fd(near), File::from_raw_fd(far))
+    };
+    let copy = |file: &File| file.try_clone().expect("a spare descriptor");
+    let mut command = lab.jitsym_command(arguments);
+    command.env("TERM", "xterm");
+    let mut process = lab.spawn(command.stdin(copy(&far)).stdout(copy(&far)).stderr(far));
+    process.read_stdout_from(copy(&near));
+    (process, near)
+}
+
+#[test]
+fn on_a_terminal_it_draws_a_table_until_q() {
+    require!(root);
+    let lab = Lab::new();
+    let mut jit = Jit::start(&lab, r"open map; load 0 name=gen_00\x1b]0\x3btitle\x07");
+    jit.send("spin 0 input");
+    let (mut top, mut keyboard) = on_terminal(&lab, &["top", "--pid", &jit.pid]);
+    eventually("the table", || top.stdout().find("gen_00"));
+    keyboard.write_all(b"q").unwrap();
+    let screen = top.finish().success().stdout;
+    assert!(
+        !screen.contains("\x1b]0;title"),
+        "a name drove the terminal"
+    );
+    let [entered, left] = ["\x1b[?1049h", "\x1b[?1049l"].map(|code| screen.rfind(code));
+    assert!(
+        entered.is_some() && entered < left,
+        "the screen was not restored"
+    );
+}
+
+#[test]
+fn on_a_terminal_record_shows_its_progress() {
+    require!(root);
+    let lab = Lab::new();
+    let mut jit = Jit::start(&lab, "open map; load 0");
+    jit.send("spin 0 input");
+    let (mut record, _keyboard) = on_terminal(&lab, &["record", "--pid", &jit.pid]);
+    eventually("a count of samples", || record.stdout().find(" samples"));
+    jit.finish();
+    let screen = record.finish().success().stdout;
+    assert!(screen.contains("wrote profile.jitsym"), "{screen:?}");
+}

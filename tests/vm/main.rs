@@ -1,0 +1,14 @@
+//! Tests that profile the whole host or change its settings. `cargo xtask vm` runs them.
+//!
+//! Emulation makes each start of jitsym slow, so many scenarios share one recording.
+
+mod host;
+mod scenarios;
+
+use jitsym_tests::{Lab, in_vm};
+
+/// A lab, on a machine that exists only for the tests.
+fn lab() -> Lab {
+    assert!(in_vm(), "run these tests with `cargo xtask vm`");
+    Lab::new()
+}
