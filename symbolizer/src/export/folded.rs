@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use foldhash::HashMap;
 
-use crate::model::{CodeKind, Frame};
+use crate::model::{CodeKind, Frame, SymbolId};
 use crate::profile::{Selection, unknown};
 use crate::text::printable;
 
@@ -12,6 +12,7 @@ use crate::text::printable;
 struct Tree {
     labels: Vec<String>,
     label_ids: HashMap<String, usize>,
+    symbol_labels: HashMap<SymbolId, usize>,
     nodes: Vec<Node>,
     node_ids: HashMap<(usize, usize), usize>,
 }
@@ -41,7 +42,15 @@ impl Tree {
         };
         let module = frame.placement.as_ref().map(|placement| &*placement.module);
         let mut labels = vec![match &frame.symbol {
-            Ok(symbol) => self.label(&symbol.name, suffix),
+            Ok(symbol) => self
+                .symbol_labels
+                .get(&symbol.id)
+                .copied()
+                .unwrap_or_else(|| {
+                    let label = self.label(&symbol.name, suffix);
+                    self.symbol_labels.insert(symbol.id, label);
+                    label
+                }),
             Err(reason) => self.label(&unknown(*reason, module), suffix),
         }];
         labels.extend(
@@ -66,10 +75,11 @@ impl Tree {
     }
 
     fn of(selection: &Selection) -> Self {
-        let (labels, label_ids, node_ids) = Default::default();
+        let (labels, label_ids, symbol_labels, node_ids) = Default::default();
         let mut tree = Self {
             labels,
             label_ids,
+            symbol_labels,
             nodes: vec![Node::default()],
             node_ids,
         };

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::Profile;
-use super::stacks::{FrameId, StackId};
+use super::stacks::FrameId;
 use super::store::{Bundle, Thread};
 use crate::model::{Frame, Process};
 use crate::units::{Pid, ProcessId, Timestamp};
@@ -46,7 +46,6 @@ pub(crate) struct Weight {
 /// A stack that selected samples end in or pass through.
 #[derive(Clone, Copy)]
 pub(crate) struct Visit {
-    pub stack: StackId,
     pub frame: FrameId,
     /// The position of its caller's visit.
     pub caller: Option<u32>,
@@ -189,7 +188,6 @@ impl Profile {
             cells[stack.index()].next = position + 1;
             let frame = stacks.leaf(stack);
             let visit = Visit {
-                stack,
                 frame,
                 caller,
                 weight,

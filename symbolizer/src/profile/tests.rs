@@ -5,12 +5,14 @@ use super::*;
 use crate::model::{CodeKind, Frame, Reason};
 use crate::units::Pid;
 
-fn names(frames: &[Arc<Frame>]) -> Vec<Result<String, Reason>> {
+type Name = Result<String, Reason>;
+
+fn names(frames: &[Arc<Frame>]) -> Vec<Name> {
     let name = |frame: &Arc<Frame>| frame.symbol.clone().map(|symbol| symbol.name.to_string());
     frames.iter().map(name).collect()
 }
 
-fn stacks(profile: &Profile) -> Vec<Vec<Result<String, Reason>>> {
+fn stacks(profile: &Profile) -> Vec<Vec<Name>> {
     let all = Filter::default();
     let samples = profile.records(&all).filter_map(|record| match record {
         Record::Sample(sample) => Some(names(&sample.frames)),
@@ -117,7 +119,7 @@ proptest! {
         let tree = functions.call_tree();
         prop_assert_eq!(tree.roots.iter().map(|&root| tree.nodes[root].weight.total).sum::<u64>(), samples.len() as u64);
         for id in functions.ranked(Order::Own) {
-            let count = |test: &dyn Fn(&[Result<String, Reason>]) -> bool| {
+            let count = |test: &dyn Fn(&[Name]) -> bool| {
                 let own = samples.iter().filter(|sample| sample.process == functions[id].process);
                 own.filter(|sample| test(&names(&sample.frames))).count() as u64
             };

@@ -3,6 +3,8 @@
 use std::io::{BufReader, Read};
 use std::sync::Arc;
 
+use foldhash::HashMap;
+
 use super::ReadError;
 use super::chunk::{Chunk, ChunkReader};
 use super::decode::{self, Decoder};
@@ -11,10 +13,11 @@ use crate::model::{Correction, Notice, Record, Symbol};
 use crate::profile::{FrameId, Profile, StackId, Thread, ThreadId, Tick};
 use crate::units::{Pid, ProcessId, Timestamp};
 
-/// What a file may cost in memory: this much, and `ALLOWANCE_PER_BYTE` for each of its bytes. Real
-/// recordings need under a tenth of that.
+/// What a file may cost in memory: this much, and `ALLOWANCE_PER_BYTE` for each of its bytes.
 const ALLOWANCE: u64 = 256 << 20;
 const ALLOWANCE_PER_BYTE: u64 = 1024;
+
+const STACK_COST: usize = 64;
 
 const BAD_REFERENCE: &str = "an entry refers to something that is not there";
 const TOO_LARGE: &str = "it unpacks to far more than a real recording does";
@@ -73,6 +76,8 @@ struct Loader {
     stacks: Vec<StackRow>,
     time: Timestamp,
     spent: u64,
+    /// What each process's latest entry cost.
+    process_costs: HashMap<u64, u64>,
     ended: bool,
 }
 
@@ -80,7 +85,7 @@ struct Loader {
 fn cost(entry: &Entry) -> usize {
     let items = match entry {
         Entry::Sample { .. } => return 24,
-        Entry::Stack { .. } => return 64,
+        Entry::Stack { .. } => return STACK_COST,
         Entry::Frame(frame) => frame.inlined.0.len(),
         Entry::Symbol(symbol) => symbol
             .jit
@@ -99,7 +104,13 @@ impl Loader {
         while !bytes.is_empty() && !self.ended {
             let (entry, rest) =
                 postcard::take_from_bytes(bytes).or(Err("an entry does not decode"))?;
-            self.spent += (cost(&entry) + bytes.len() - rest.len()) as u64;
+            let cost = (cost(&entry) + bytes.len() - rest.len()) as u64;
+            self.spent += cost;
+            if let Entry::Process(process) = &entry {
+                // It replaces the one before, of which only the time to read it stays spent.
+                let replaced = self.process_costs.insert(process.id, cost).unwrap_or(0);
+                self.spent -= replaced - replaced / 32;
+            }
             if self.spent > allowed {
                 return Err(TOO_LARGE);
             }
@@ -139,6 +150,8 @@ impl Loader {
                     None => None,
                 };
                 let id = profile.stacks_mut().extend(caller.map(|row| row.id), frame);
+                // In every view, each inlined call is one more level of the stack.
+                self.spent += (STACK_COST * profile.stacks_mut().frame(frame).inlined.len()) as u64;
                 let depth = caller.map_or(1, |row| row.depth + 1);
                 self.stacks.push(StackRow { id, process, depth });
             }

@@ -5,7 +5,7 @@ use proptest::prelude::*;
 
 use super::chunk::{Chunk, ChunkReader, ChunkWriter, MAX_UNPACKED};
 use super::*;
-use crate::model::{CodeKind, Frame, Record};
+use crate::model::{CodeKind, Frame, Process, Record};
 use crate::profile::testing::{correction, every_kind, jit, named, profile_of, sample};
 use crate::profile::{Filter, Functions, Profile, Tiers};
 
@@ -131,6 +131,18 @@ fn a_bomb_is_stopped() {
         .unwrap()
         .repeat(MAX_UNPACKED);
     assert!(warning(&read(&*file_of([&*reset])).unwrap()).contains("far more"));
+}
+
+#[test]
+fn a_process_that_is_restated_for_hours_is_no_bomb() {
+    let binaries = vec![String::new(); wire::MAX_FILES];
+    let process = Process {
+        binaries,
+        ..Process::default()
+    };
+    let entry = postcard::to_stdvec(&wire::Entry::Process(encode::process(&process))).unwrap();
+    let file = file_of([&*entry.repeat(2100)]);
+    assert!(warning(&read(&*file).unwrap()).contains("cut short"));
 }
 
 #[test]

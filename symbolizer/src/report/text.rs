@@ -165,7 +165,7 @@ impl<W: Write> Page<'_, W> {
         }
         callers.sort_by_key(|&id| Order::Total.key(functions[id].weight));
         callers.truncate(JIT_CALLERS);
-        writeln!(self.out, "\nJIT functions whose time is in what they call:")?;
+        writeln!(self.out, "\nMore JIT functions, by total time:")?;
         self.function_rows(&callers)
     }
 
