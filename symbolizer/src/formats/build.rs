@@ -1,7 +1,12 @@
-//! Writes jitdumps for tests.
+//! What tests need to make files: a jitdump writer, and ways to damage and split any file.
 
 use std::ops::Range;
 
+use proptest::prelude::*;
+use proptest::sample::Index;
+use proptest::test_runner::RngSeed;
+
+use super::jitdump::Record;
 use super::jitdump::layout::{CLOSE, DEBUG_INFO, LOAD, MAGIC, MOVE, UNWIND_INFO};
 
 /// A jitdump in the making. Each method appends to `bytes`, and the public fields apply from then on.
@@ -133,6 +138,13 @@ impl Dump {
         &self.bytes[span.start as usize..span.end as usize]
     }
 
+    /// The record with this position among the records, as the parser gives it.
+    pub(crate) fn decoded(&self, position: usize) -> Record<'_> {
+        let mut record = Record::decode(self.record_bytes(position), self.big_endian).unwrap();
+        record.span = self.spans[position].clone();
+        record
+    }
+
     pub(crate) fn u32s(&self, values: &[u32]) -> Vec<u8> {
         let encode = if self.big_endian {
             u32::to_be_bytes
@@ -150,4 +162,55 @@ impl Dump {
         };
         values.iter().copied().flat_map(encode).collect()
     }
+}
+
+/// An `.eh_frame` with one CIE and a terminator.
+pub(super) const FRAMES: &[u8] = b"\x0c\0\0\0\0\0\0\0\x01\0\x01\x78\x10\0\0\0\0\0\0\0";
+
+/// The `.eh_frame_hdr` that V8 writes alone for code with a frame pointer.
+pub(super) const BARE_HEADER: &[u8] = b"\x01\x1b\x03\x3b\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0";
+
+/// ORC's `.eh_frame_hdr` for an `.eh_frame` at `address`.
+pub(super) fn orc_header(address: u64) -> Vec<u8> {
+    [&[1, 0x0c, 0xff, 0xff], &address.to_le_bytes()[..]].concat()
+}
+
+/// The same cases in every run.
+pub(super) fn seeded() -> ProptestConfig {
+    ProptestConfig {
+        rng_seed: RngSeed::Fixed(0x4a69_5444),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    }
+}
+
+/// One of `files` after up to three accidents: bytes lost, changed, zeroed or written twice.
+pub(super) fn damaged(files: impl Strategy<Value = Vec<u8>>) -> impl Strategy<Value = Vec<u8>> {
+    let accident = (0..4, any::<Index>(), any::<Index>(), 1..=255u8);
+    (files, prop::collection::vec(accident, 0..4)).prop_map(|(mut file, accidents)| {
+        for (kind, at, from, amount) in accidents {
+            let stretch = |start: Index| {
+                let start = start.index(file.len() + 1);
+                start..file.len().min(start + usize::from(amount))
+            };
+            let (at, from) = (stretch(at), stretch(from));
+            match kind {
+                0 => drop(file.drain(at)),
+                1 => file[at].iter_mut().take(1).for_each(|byte| *byte ^= amount),
+                2 => file[at].fill(0),
+                _ => drop(file.splice(at.start..at.start, file[from].to_vec())),
+            }
+        }
+        file
+    })
+}
+
+/// `file` in pieces that end at `cuts`.
+pub(super) fn pieces<'a>(file: &'a [u8], cuts: &[Index]) -> Vec<&'a [u8]> {
+    let mut ends: Vec<_> = cuts.iter().map(|cut| cut.index(file.len() + 1)).collect();
+    ends.extend([0, file.len()]);
+    ends.sort_unstable();
+    ends.windows(2)
+        .map(|pair| &file[pair[0]..pair[1]])
+        .collect()
 }

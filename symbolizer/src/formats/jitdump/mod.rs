@@ -35,6 +35,8 @@ mod parser;
 mod record;
 mod repeats;
 mod search;
+#[cfg(test)]
+mod tests;
 mod vet;
 
 pub use self::debug::{DebugEntries, DebugEntry, DebugInfo};

@@ -16,6 +16,10 @@ pub(super) const EVIDENCE: usize = fixed_size(LOAD);
 /// The kernel's `PID_MAX_LIMIT`.
 const MAX_PID: u32 = 1 << 22;
 
+/// No code lies in the first one. A path is no longer than one, and a function's first line starts
+/// within one of its code.
+const PAGE: u64 = 4096;
+
 /// Where user space ends with five levels of page tables.
 const ADDRESS_END: u64 = 1 << 57;
 
@@ -54,7 +58,7 @@ impl Clues {
         }
         let room = (prefix.size - fixed_size(prefix.id)) as u64;
         let timely = self.fits_clock(prefix.timestamp);
-        let is_address = |address| (1..ADDRESS_END).contains(&address);
+        let is_address = |address| (PAGE..ADDRESS_END).contains(&address);
         let is_pid = |pid| (1..=MAX_PID).contains(&pid);
         Some(match prefix.id {
             LOAD => {
@@ -89,7 +93,7 @@ impl Clues {
                     && count <= room / (SHORT_ENTRY_SIZE as u64 + 1)
                     && match count {
                         0 => room == 0,
-                        _ => raw.u64(32)?.abs_diff(address) <= MAX_RECORD as u64,
+                        _ => room / count <= PAGE && raw.u64(32)?.abs_diff(address) <= PAGE,
                     }
             }
             UNWIND_INFO if timely => {
@@ -106,36 +110,61 @@ impl Clues {
 /// The first offset at or after `from` where a header or a record could start. Otherwise the first
 /// one with less than a prefix after it.
 ///
-/// All of every record passes through here, so it tests eight offsets at once, one in each byte of a
-/// word: for a small id before a size that is neither zero nor huge, or for the magic number.
+/// All of every record passes through here. Each block of offsets is tested without a branch, which
+/// the compiler turns into vector instructions.
+#[inline]
 pub(super) fn candidate(raw: Raw<'_>, from: usize) -> Result<usize, usize> {
-    const EACH: u64 = u64::from_le_bytes([1; 8]);
-    const _: () = assert!(UNWIND_INFO < 8 && MAX_RECORD < 0x10 << 24);
-    /// Sets the top bit of each byte that is not zero. The other bits mean nothing.
-    const fn nonzero(word: u64) -> u64 {
-        ((word & (EACH * 0x7f)) + EACH * 0x7f) | word
+    match raw.big_endian {
+        true => candidate_in::<true>(raw.bytes, from),
+        false => candidate_in::<false>(raw.bytes, from),
     }
+}
 
-    let end = from.max(raw.bytes.len().saturating_sub(PREFIX_SIZE - 1));
-    let mut at = from;
-    while let Some(window) = raw.skip(at).bytes.first_chunk() {
-        let window = u128::from_le_bytes(*window);
-        let byte = |index: u32| (window >> (8 * index)) as u64;
-        let (b0, b1, b2, b3, b4, b7) = (byte(0), byte(1), byte(2), byte(3), byte(4), byte(7));
-        let (id_low, id_high, size_high, magic) = if raw.big_endian {
-            (b3, b0, b4, MAGIC.to_be_bytes())
-        } else {
-            (b0, b3, b7, MAGIC.to_le_bytes())
+const BLOCK: usize = 16;
+
+/// A block, and the bytes that its last offset is tested on.
+type Window = [u8; BLOCK + 24];
+
+fn candidate_in<const BIG: bool>(bytes: &[u8], from: usize) -> Result<usize, usize> {
+    let end = from.max(bytes.len().saturating_sub(PREFIX_SIZE - 1));
+    for at in (from..end).step_by(BLOCK) {
+        let rest = &bytes[at..];
+        let hits = match rest.first_chunk() {
+            Some(window) => test_block::<BIG>(window),
+            None => {
+                // Ones pass for any part of a pid that has not arrived.
+                let mut window = [1; size_of::<Window>()];
+                window[..rest.len()].copy_from_slice(rest);
+                test_block::<BIG>(&window)
+            }
         };
-        let too_large = (id_low & (EACH * 0xf8)) | b1 | b2 | id_high | (size_high & (EACH * 0xf0));
-        let record = !nonzero(too_large) & nonzero(b4 | byte(5) | byte(6) | b7);
-        let header = !nonzero((b0 ^ (EACH * magic[0] as u64)) | (b1 ^ (EACH * magic[1] as u64)));
-        let hits = (record | header) & (EACH * 0x80);
         if hits != 0 {
             let found = at + hits.trailing_zeros() as usize / 8;
             return if found < end { Ok(found) } else { Err(end) };
         }
-        at += 8;
     }
     Err(end)
+}
+
+/// A byte for each offset, which is set if the magic number is there, or a known id, a size within
+/// bounds and for a load a pid.
+#[inline]
+fn test_block<const BIG: bool>(w: &Window) -> u128 {
+    const _: () = assert!(MAX_RECORD < 0x10 << 24 && MAX_PID < 1 << 24);
+    // Where the bytes of an integer are, from the least significant.
+    let (b0, b1, b2, b3) = if BIG { (3, 2, 1, 0) } else { (0, 1, 2, 3) };
+    let [m0, m1, ..] = MAGIC.to_le_bytes();
+    let mut hits = [0; BLOCK];
+    let mut at = 0;
+    while at < BLOCK {
+        let (id, size, pid) = (at, at + 4, at + 16);
+        let known = (w[id + b0] <= UNWIND_INFO as u8) & (w[id + b1] | w[id + b2] | w[id + b3] == 0);
+        let bounded = (w[size + b3] < 0x10)
+            & ((w[size + b0] & 0xe0) | w[size + b1] | w[size + b2] | w[size + b3] != 0);
+        let has_pid = (w[pid + b3] <= 1) & (w[pid + b0] | w[pid + b1] | w[pid + b2] != 0);
+        let magic = (w[id + b0] == m0) & (w[id + b1] == m1);
+        hits[at] = ((known & bounded & (has_pid | (w[id + b0] != LOAD as u8))) | magic) as u8;
+        at += 1;
+    }
+    u128::from_le_bytes(hits)
 }

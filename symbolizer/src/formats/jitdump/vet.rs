@@ -45,16 +45,17 @@ impl Vetter {
         self.search_inside(raw, prefix, ended)?;
         let body = body?;
         let doubtful = match &body {
-            Body::Load(load) => self.is_doubtful(load, raw.take(prefix.size)),
-            Body::Unknown(id) => *id > 0xff || !self.clues.fits_clock(prefix.timestamp),
+            Body::Load(load) => self.is_doubtful(load, prefix, raw.take(prefix.size)),
+            Body::Unknown(id) => {
+                let pause = self.clues.time.map(|time| time.abs_diff(prefix.timestamp));
+                *id > 0xff || pause.is_none_or(|pause| pause > SHORT_PAUSE)
+            }
             _ => false,
         };
         let after = raw.skip(prefix.size);
         if doubtful && !(ended && after.bytes.is_empty()) {
-            let next = after.prefix().ok_or(Stop::NotYet)?;
-            let fits = (fixed_size(next.id)..=MAX_RECORD).contains(&next.size)
-                && self.clues_inside(prefix).fits_clock(next.timestamp);
-            require(fits || next.id == MAGIC, DamageKind::BadRecord)?;
+            let confirmed = self.confirms(after, prefix).ok_or(Stop::NotYet)?;
+            require(confirmed, DamageKind::BadRecord)?;
         }
         self.learn(prefix, &body);
         Ok((prefix, body))
@@ -77,8 +78,10 @@ impl Vetter {
     fn search_inside(&mut self, raw: Raw<'_>, host: Prefix, ended: bool) -> Result<(), Stop> {
         let (inside, clues) = (raw.take(host.size), self.clues_inside(host));
         let complete = inside.bytes.len() == host.size;
+        // Read from within its id, a big-endian load is a load whose numbers are all multiplied alike.
+        let first = if raw.big_endian { 4 } else { 1 };
         loop {
-            let at = match search::candidate(inside, self.searched.max(1)) {
+            let at = match search::candidate(inside, self.searched.max(first)) {
                 Ok(at) => at,
                 Err(end) => {
                     self.searched = end;
@@ -100,9 +103,13 @@ impl Vetter {
         }
     }
 
-    /// Whether the name may have been ended early by the first bytes of something else.
-    fn is_doubtful(&self, load: &Load<'_>, record: Raw<'_>) -> bool {
-        let padding = padding(load, record.bytes.len());
+    /// Whether the name may have been ended, early or late, by the bytes of something else.
+    fn is_doubtful(&self, load: &Load<'_>, prefix: Prefix, record: Raw<'_>) -> bool {
+        if load.code.is_empty() && (1..=load.name.len() as u64).contains(&load.code_size) {
+            // The name may have run on through the place of the code.
+            return true;
+        }
+        let padding = padding(load, prefix.size);
         let ends_in_id = load
             .name
             .last()
@@ -114,8 +121,31 @@ impl Vetter {
         let is_prefix = from_nul.u32(0).is_some_and(|id| id <= UNWIND_INFO)
             && from_nul
                 .u32(4)
-                .is_some_and(|size| (PREFIX_SIZE..1 << 20).contains(&(size as usize)));
-        ends_in_id || is_prefix || self.never_pads || !is_aligned(load, record.bytes.len())
+                .is_some_and(|size| (PREFIX_SIZE..1 << 20).contains(&(size as usize)))
+            && from_nul
+                .u64(8)
+                .is_none_or(|time| self.clues_inside(prefix).fits_clock(time));
+        ends_in_id || is_prefix || self.never_pads || !is_aligned(load, prefix.size)
+    }
+
+    /// Whether a later record starts right `after` a doubtful one, or `None` if that takes more bytes.
+    fn confirms(&self, after: Raw<'_>, doubtful: Prefix) -> Option<bool> {
+        let next = after.prefix()?;
+        // Bytes that were written twice can end at a record too, but at an older one.
+        if next.id != MAGIC && doubtful.id == LOAD && next.timestamp < doubtful.timestamp {
+            return Some(false);
+        }
+        let pause = next
+            .timestamp
+            .abs_diff(self.clues.time.unwrap_or(doubtful.timestamp));
+        if pause <= SHORT_PAUSE && (fixed_size(next.id)..=MAX_RECORD).contains(&next.size) {
+            return Some(true);
+        }
+        let strict = Clues {
+            lost: false,
+            ..self.clues_inside(doubtful)
+        };
+        strict.is_start(after)
     }
 
     fn learn(&mut self, prefix: Prefix, body: &Body<'_>) {

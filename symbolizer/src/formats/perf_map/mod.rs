@@ -19,6 +19,8 @@
 //! ```
 
 mod line;
+#[cfg(test)]
+mod tests;
 
 use std::mem;
 use std::ops::Range;

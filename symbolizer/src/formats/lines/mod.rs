@@ -129,6 +129,11 @@ fn salvaged_entries<'a>(debug: &DebugInfo<'a>, load: &Load<'_>) -> Vec<DebugEntr
             discriminator: 0,
             file: &[],
         }));
+    } else if let [.., before, last] = &mut entries[..]
+        && before.file.strip_prefix(last.file).is_some_and(is_zero)
+    {
+        // The last name's own NULs could not be told from the record's padding.
+        last.file = before.file;
     }
     entries
 }
@@ -157,3 +162,6 @@ fn own_script<'a>(damaged: &[u8], load: &Load<'a>) -> Option<&'a [u8]> {
     };
     (function.ends_with(b" ") && path.get(lost..) == damaged.get(lost..)).then_some(path)
 }
+
+#[cfg(test)]
+mod tests;

@@ -100,3 +100,6 @@ fn stated_offset(header: Raw<'_>, load: &Load<'_>) -> Option<i64> {
             .into(),
     })
 }
+
+#[cfg(test)]
+mod tests;

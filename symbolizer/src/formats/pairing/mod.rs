@@ -135,3 +135,6 @@ impl BareLoad {
         is_old_v8 || time.abs_diff(self.time) <= AT_ONCE_NS.min(self.time >> 16)
     }
 }
+
+#[cfg(test)]
+mod tests;
