@@ -4,7 +4,6 @@ mod tools;
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -106,7 +105,7 @@ struct Toolchain {
     llvm: PathBuf,
     linker: PathBuf,
     target: PathBuf,
-    library: PathBuf,
+    sysroot: PathBuf,
     /// What BTF calls each local directory. The last that matches counts.
     renames: Vec<(PathBuf, &'static str)>,
 }
@@ -117,25 +116,16 @@ impl Toolchain {
         let linker = tools::linker(&llvm)?;
         let target = host::root().join("target/bpf");
 
-        // Cargo hashes a package's path into its symbols, unless it lies inside the workspace.
-        let source = tools::library_source()?;
-        let library = target.join("library");
-        if !fs::read_link(&library).is_ok_and(|old| old == source) {
-            if target.exists() {
-                fs::remove_dir_all(&target)?;
-            }
-            fs::create_dir_all(&target)?;
-            symlink(&source, &library)?;
-        }
+        let sysroot = target.join("sysroot");
+        tools::link_sysroot(&sysroot)?;
 
         let mut renames = vec![(host::root(), ".")];
         renames.extend(registries()?.into_iter().map(|path| (path, "/crates")));
-        renames.push((source, "/library"));
         Ok(Self {
             llvm,
             linker,
             target,
-            library,
+            sysroot,
             renames,
         })
     }
@@ -161,8 +151,11 @@ impl Toolchain {
             .env("CARGO_INCREMENTAL", "0")
             // Stable Rust ships no `core` for this target, and building it is unstable.
             .env("RUSTC_BOOTSTRAP", "1")
-            // Cargo's only way to take the library's source from outside the sysroot.
-            .env("__CARGO_TESTS_ONLY_SRC_ROOT", &self.library);
+            .env("RUSTC", host::root().join("xtask/src/ebpf/rustc.sh"))
+            // Cargo would not notice that the compiler behind the script has changed.
+            .env("CARGO_CACHE_RUSTC_INFO", "0")
+            // Read by that script, and by clippy.
+            .env("SYSROOT", &self.sysroot);
         Ok(command)
     }
 }

@@ -1,8 +1,9 @@
 //! What stable Rust lacks to build for the bpf target: a linker, and the source of `core`.
 
-use std::env;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
 
 use anyhow::{Context as _, Result};
 
@@ -11,7 +12,7 @@ use crate::process::Run as _;
 use crate::{debian, host};
 
 const LINKER_VERSION: &str = "0.13.0";
-const LIBRARY: &str = "lib/rustlib/src/rust/library";
+const SOURCE: &str = "lib/rustlib/src";
 
 /// The compiler's version, commit and date.
 pub(super) fn compiler() -> Result<String> {
@@ -49,10 +50,34 @@ pub(super) fn linker(llvm: &Path) -> Result<PathBuf> {
     Ok(folder.join("bin"))
 }
 
-/// The source of this compiler's standard library.
-pub(super) fn library_source() -> Result<PathBuf> {
-    let in_sysroot = Path::new(&rustc("--print=sysroot")?).join(LIBRARY);
-    if in_sysroot.exists() {
+/// Makes `sysroot` a copy, in links, of the compiler's own with the library's source added.
+///
+/// Cargo hashes the source's path into every symbol, unless it lies inside the sysroot.
+pub(super) fn link_sysroot(sysroot: &Path) -> Result<()> {
+    let real = PathBuf::from(rustc("--print=sysroot")?);
+    let host = format!("lib/rustlib/{}", rustc("--print=host-tuple")?);
+    for (name, original) in [
+        ("bin/rustc", real.join("bin/rustc")),
+        (&host, real.join(&host)),
+        (SOURCE, library_source(&real)?),
+    ] {
+        let link = sysroot.join(name);
+        if fs::read_link(&link).is_ok_and(|old| old == original) {
+            continue;
+        }
+        fs::create_dir_all(link.with_file_name(""))?;
+        if link.is_symlink() {
+            fs::remove_file(&link)?;
+        }
+        symlink(original, link)?;
+    }
+    Ok(())
+}
+
+/// The source of the standard library of the compiler that is installed in `sysroot`.
+fn library_source(sysroot: &Path) -> Result<PathBuf> {
+    let in_sysroot = sysroot.join(SOURCE);
+    if in_sysroot.join("rust/library").exists() {
         return Ok(in_sysroot);
     }
     if host::which("micromamba").is_none() {
@@ -76,5 +101,5 @@ pub(super) fn library_source() -> Result<PathBuf> {
             .arg(format!("rust-src={version}"))
             .run()
     })?;
-    Ok(prefix.join(LIBRARY))
+    Ok(prefix.join(SOURCE))
 }
