@@ -1,7 +1,7 @@
 //! An address changes hands, and each sample keeps the name of its own moment.
 
 use jitsym_tests::scenarios::{map_change, reuse, snapshots, turns};
-use jitsym_tests::{Jit, Lab, Session, require};
+use jitsym_tests::{Lab, Session, require};
 
 /// Each generation's loop lies in code that an earlier one held.
 fn partial_overlaps(format: &str) {
@@ -97,16 +97,9 @@ fn a_map_is_read_only_once() {
 fn the_age_of_a_snapshot_is_shown() {
     require!(root);
     let lab = Lab::new();
-    let jit = Jit::start(&lab, "open map; load 0; close map");
-    let (pid, path) = (jit.pid.clone(), jit.map_path());
-    let profile = Session::attach(&lab, jit, &[]).finish("spin 0 100");
-    let written = &profile.process(&pid)["jit_files"][0]["written"];
-    assert!(
-        written
-            .as_f64()
-            .is_some_and(|seconds| (-90.0..=0.0).contains(&seconds)),
-        "{written}"
-    );
+    let session = Session::start(&lab, "open map; load 0; close map; sleep 1200", &[]);
+    let aged = format!("{} (last written ", session.jit.map_path());
+    session.finish("spin 0 100").judge().assert_right([0]);
     let report = lab.jitsym(&["report"]).success().stdout;
-    assert!(report.contains(&path), "{report}");
+    assert!(report.contains(&aged), "{report}");
 }
