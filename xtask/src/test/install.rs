@@ -15,6 +15,9 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 pub(super) fn check() -> Result<()> {
     debian::install(debian::TESTS)?;
+    // Cargo would take an earlier run's build for fresh: a package's times are fixed, and a build
+    // from git is not keyed by its commit.
+    cargo::optimised("clean --release --package=jitsym").run()?;
     let scratch = tempfile::tempdir()?;
     let package = unpacked_package(scratch.path())?;
     let repository = format!("file://{}", snapshot()?.display());
@@ -39,9 +42,8 @@ fn unpacked_package(directory: &Path) -> Result<PathBuf> {
     cargo::optimised("package --locked --package=jitsym --allow-dirty --no-verify").run()?;
     let name = format!("jitsym-{VERSION}");
     let archive = cargo::optimised_directory().join(format!("package/{name}.crate"));
-    // The archive's times are fixed, and with those cargo would take an older build as fresh.
     Command::new("tar")
-        .args(["--extract", "--touch", "--no-same-owner", "--file"])
+        .args(["--extract", "--no-same-owner", "--file"])
         .arg(archive)
         .current_dir(directory)
         .run()?;
