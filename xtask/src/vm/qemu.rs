@@ -14,7 +14,11 @@ use crate::child::Child;
 use crate::process::lines;
 
 /// A panic ends QEMU at once, and an oops is a panic.
-const KERNEL_ARGUMENTS: &str = "console=ttyS0 quiet panic=-1 oops=panic";
+///
+/// Two of the four CPUs stay offline, because per-CPU maps are sized by the possible CPUs while
+/// events open only on those online. QEMU's own `maxcpus` will not do: Linux 6.12 does not count
+/// its empty sockets as possible.
+const KERNEL_ARGUMENTS: &str = "console=ttyS0 quiet panic=-1 oops=panic maxcpus=2";
 
 /// How long a guest may print nothing before it is taken to hang.
 const SILENCE: Duration = Duration::from_secs(300);
@@ -71,8 +75,7 @@ impl Accelerator {
             Self::Kvm => ["-accel", "kvm", "-cpu", "host"],
             Self::Emulation => ["-accel", "tcg,thread=multi", "-cpu", "max"],
         });
-        // Per-CPU maps are sized by possible CPUs, but events open only on those online.
-        qemu.args(["-smp", "2,maxcpus=4", "-m", "2G", "-no-reboot"])
+        qemu.args(["-smp", "4", "-m", "2G", "-no-reboot"])
             .args(["-nodefaults", "-display", "none", "-serial", "stdio"])
             .args(["-append", &format!("{KERNEL_ARGUMENTS} {variables}")])
             .arg("-kernel")
