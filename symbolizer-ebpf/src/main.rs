@@ -1,8 +1,29 @@
-//! The kernel programs.
+//! The kernel programs of jitsym.
+//!
+//! Rust has no CO-RE, so kernel structs are never dereferenced: every field is read with
+//! `bpf_probe_read_kernel`, at an offset that the agent took from the running kernel's BTF.
 #![no_std]
 #![no_main]
 
+#[path = "../../symbolizer/src/probe/abi.rs"]
+#[expect(dead_code, reason = "the agent uses the rest")]
+mod abi;
+mod fentry;
+mod files;
+mod kernel;
+mod lifetimes;
+mod rings;
+mod sampler;
+mod target;
+mod tracepoint;
+
+/// The kernel lends its tracing helpers only to GPL-compatible programs.
+#[unsafe(link_section = "license")]
+#[unsafe(no_mangle)]
+static LICENSE: [u8; 13] = *b"Dual MIT/GPL\0";
+
 #[panic_handler]
 fn panic(_: &core::panic::PanicInfo<'_>) -> ! {
+    // The verifier refuses an endless loop, so a program that could panic does not load.
     loop {}
 }

@@ -1,0 +1,119 @@
+//! Safe reads of kernel and user memory, and of the load-time settings.
+
+use core::mem::MaybeUninit;
+
+use aya_ebpf::helpers::{self, generated};
+
+use crate::abi::Settings;
+
+/// The loader fills this in. Being read-only, its fields are constants to the verifier.
+#[unsafe(no_mangle)]
+pub(crate) static SETTINGS: MaybeUninit<Settings> = MaybeUninit::zeroed();
+
+/// One field of the settings.
+macro_rules! setting {
+    ($($field:ident).+) => {{
+        // SAFETY: the loader initialised it. A volatile read keeps the compiler from assuming zero.
+        unsafe { (&raw const (*$crate::kernel::SETTINGS.as_ptr()).$($field).+).read_volatile() }
+    }};
+}
+
+/// The field of the kernel struct at `$base` that lies at the named offset.
+macro_rules! field {
+    ($base:expr, $offset:ident) => {{
+        let offset = $crate::kernel::setting!(offsets.$offset);
+        $crate::kernel::read($base + u64::from(offset))
+    }};
+}
+
+pub(crate) use {field, setting};
+
+/// Positions in x86-64's `pt_regs`, which is part of the kernel's ABI.
+#[derive(Clone, Copy)]
+pub(crate) enum Register {
+    Bp = 4,
+    R10 = 7,
+    R9 = 8,
+    R8 = 9,
+    Dx = 12,
+    Si = 13,
+    Di = 14,
+    Syscall = 15,
+    Ip = 16,
+    Cs = 17,
+    Sp = 19,
+}
+
+/// The address of a `pt_regs`.
+#[derive(Clone, Copy)]
+pub(crate) struct Registers(pub u64);
+
+impl Registers {
+    /// What the current task's registers were when it last entered the kernel.
+    #[inline(always)]
+    pub(crate) fn of_user() -> Self {
+        // SAFETY: the first helper gives the pointer that the second wants.
+        Self(unsafe { helpers::bpf_task_pt_regs(helpers::bpf_get_current_task_btf()) } as u64)
+    }
+
+    #[inline(always)]
+    pub(crate) fn get(self, register: Register) -> u64 {
+        read(self.0 + 8 * register as u64)
+    }
+}
+
+/// The integer at a kernel address, or zero if it cannot be read.
+#[inline(always)]
+pub(crate) fn read<T: Default>(address: u64) -> T {
+    let mut value = T::default();
+    // SAFETY: the helper fills `value`, with zeros if the address is bad.
+    unsafe {
+        generated::bpf_probe_read_kernel(
+            (&raw mut value).cast(),
+            size_of::<T>() as u32,
+            address as _,
+        )
+    };
+    value
+}
+
+#[inline(always)]
+pub(crate) fn read_user(address: u64) -> Option<u64> {
+    // SAFETY: the helper checks the address.
+    unsafe { helpers::bpf_probe_read_user(address as *const u64) }.ok()
+}
+
+/// Copies user memory, and says whether all of it was there.
+///
+/// # Safety
+/// `to` must have room for `length` bytes.
+#[inline(always)]
+pub(crate) unsafe fn copy_user(to: *mut u8, length: u64, from: u64) -> bool {
+    // SAFETY: the caller vouches for `to`, and the helper checks `from`.
+    unsafe { generated::bpf_probe_read_user(to.cast(), length as u32, from as _) == 0 }
+}
+
+/// `value`, or `limit` if that is less, in a form that lets the verifier see the bound.
+#[inline(always)]
+pub(crate) fn at_most(value: u64, limit: usize) -> u64 {
+    // SAFETY: it reads a local. Being volatile, it stops the compiler from proving the comparison
+    // needless, or from making it on a copy that the verifier does not track.
+    let value = unsafe { (&raw const value).read_volatile() };
+    if value > limit as u64 {
+        limit as u64
+    } else {
+        value
+    }
+}
+
+#[inline(always)]
+pub(crate) fn current_task() -> u64 {
+    // SAFETY: the helper has no preconditions.
+    unsafe { helpers::bpf_get_current_task() }
+}
+
+#[inline(always)]
+pub(crate) fn now() -> u64 {
+    // SAFETY: the helper has no preconditions.
+    unsafe { helpers::bpf_ktime_get_ns() }
+}

@@ -1,0 +1,170 @@
+//! The structs that cross the kernel boundary. The eBPF crate compiles this same file, so it uses
+//! only `core`. Every struct is plain integers with no padding.
+
+/// Values of [`Header::kind`].
+pub(crate) mod kind {
+    pub(crate) const SAMPLE: u32 = 1;
+    pub(crate) const FORK: u32 = 2;
+    pub(crate) const EXEC: u32 = 3;
+    pub(crate) const EXIT: u32 = 4;
+    pub(crate) const MARKER: u32 = 5;
+    pub(crate) const WRITE: u32 = 6;
+}
+
+/// Values of [`Settings::scope`].
+pub(crate) mod scope {
+    /// Every process in jitsym's pid namespace.
+    pub(crate) const ALL: u32 = 0;
+    /// The processes in the `TARGETS` map.
+    pub(crate) const LISTED: u32 = 1;
+    /// The processes under the cgroup in the `CGROUP` map.
+    pub(crate) const CGROUP: u32 = 2;
+}
+
+/// Values in the `TARGETS` map.
+pub(crate) mod role {
+    pub(crate) const PROFILED: u32 = 1;
+    /// jitsym itself: not profiled, but its children are launched commands.
+    pub(crate) const LAUNCHER: u32 = 2;
+    /// A launched command, which is profiled from its exec.
+    pub(crate) const LAUNCHED: u32 = 3;
+}
+
+/// `PF_FORKNOEXEC` in a task's flags: it has forked and has not exec'd.
+pub(crate) const FORKED_WITHOUT_EXEC: u32 = 0x40;
+
+pub(crate) const MAX_KERNEL_FRAMES: usize = 127;
+pub(crate) const MAX_CHAIN_LINKS: usize = 640;
+pub(crate) const MAX_STACK_BYTES: usize = 16 * 1024;
+/// Bytes of code copied from the sampled instruction on.
+pub(crate) const CODE_BYTES: usize = 32;
+/// How many stdio buffers are watched in one process: a perf map's and a jitdump's.
+pub(crate) const WATCHED_BUFFERS: usize = 2;
+pub(crate) const MAX_FILE_NAME: usize = 64;
+
+/// Fixed before the programs load.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct Settings {
+    pub scope: u32,
+    /// The inode number of jitsym's pid namespace.
+    pub pid_namespace: u32,
+    /// The size of each ring buffer.
+    pub ring_bytes: u32,
+    /// At most [`MAX_STACK_BYTES`].
+    pub stack_bytes: u32,
+    pub offsets: Offsets,
+}
+
+/// Where the running kernel keeps each field, in bytes from the start of its struct.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct Offsets {
+    pub task_flags: u32,
+    pub task_mm: u32,
+    pub task_files: u32,
+    pub task_signal: u32,
+    pub task_group_leader: u32,
+    pub task_thread_pid: u32,
+    pub task_start_boottime: u32,
+    pub task_self_exec_id: u32,
+    pub signal_live: u32,
+    pub pid_level: u32,
+    pub pid_numbers: u32,
+    pub upid_size: u32,
+    pub upid_ns: u32,
+    pub pid_namespace_inum: u32,
+    pub files_fdt: u32,
+    pub fdtable_fd: u32,
+    pub file_dentry: u32,
+    pub file_inode: u32,
+    pub file_flags: u32,
+    pub file_pos: u32,
+    pub dentry_name: u32,
+    pub dentry_name_len: u32,
+    pub inode_mode: u32,
+    pub inode_ino: u32,
+    pub inode_size: u32,
+    pub inode_sb: u32,
+    pub super_block_dev: u32,
+}
+
+/// What one CPU could not deliver.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct Lost {
+    pub samples: u64,
+    pub events: u64,
+}
+
+/// A process. Pids are those of jitsym's namespace.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct Task {
+    /// When it was forked, on `CLOCK_BOOTTIME`.
+    pub start: u64,
+    /// Goes up at each exec.
+    pub exec_count: u32,
+    pub pid: u32,
+    /// Its pid in its own namespace.
+    pub inner_pid: u32,
+    /// The main thread's `PF_` flags.
+    pub flags: u32,
+}
+
+/// Starts every event. It is the whole of an exec or exit event.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct Header {
+    pub kind: u32,
+    pub tid: u32,
+    pub time: u64,
+    pub task: Task,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct Fork {
+    pub header: Header,
+    pub child: Task,
+}
+
+/// Followed by the kernel frames (8 bytes each), the chain links (16 each) and the stack bytes.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct Sample {
+    pub header: Header,
+    pub comm: [u8; 16],
+    /// Zero for a task with no user stack.
+    pub ip: u64,
+    pub sp: u64,
+    pub bp: u64,
+    /// The address of the first stack byte.
+    pub stack_start: u64,
+    /// The value of each watched write pointer, or zero.
+    pub write_pointers: [u64; WATCHED_BUFFERS],
+    pub code: [u8; CODE_BYTES],
+    pub code_bytes: u32,
+    pub kernel_frames: u32,
+    pub chain_links: u32,
+    pub stack_bytes: u32,
+}
+
+/// A marker mmap or a write. A write is followed by `payload_bytes` bytes: all that it wrote, or
+/// none.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct FileEvent {
+    pub header: Header,
+    pub inode: u64,
+    pub offset: u64,
+    pub length: u64,
+    /// Where in the writer's memory the first byte came from.
+    pub buffer: u64,
+    /// In the kernel's encoding: the major number above 20 bits of minor.
+    pub device: u32,
+    pub descriptor: u32,
+    pub name_bytes: u32,
+    pub payload_bytes: u32,
+    pub name: [u8; MAX_FILE_NAME],
+}
