@@ -1,4 +1,4 @@
-//! Makes names from other programs safe to show.
+//! Text from other programs, and making it safe to show.
 
 use std::borrow::Cow;
 
@@ -22,6 +22,16 @@ pub(crate) fn printable(text: &str) -> Cow<'_, str> {
         }
     }
     Cow::Owned(escaped)
+}
+
+/// The bytes before the first NUL.
+pub(crate) fn until_nul(bytes: &[u8]) -> &[u8] {
+    &bytes[..memchr::memchr(0, bytes).unwrap_or(bytes.len())]
+}
+
+/// The text before the first NUL, with what is not UTF-8 replaced.
+pub(crate) fn from_c_string(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(until_nul(bytes)).into_owned()
 }
 
 #[cfg(test)]

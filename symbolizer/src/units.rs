@@ -62,6 +62,41 @@ impl Sub<Duration> for Timestamp {
     }
 }
 
+/// When something happened: after `earliest`, and no later than `latest`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Window {
+    pub earliest: Timestamp,
+    pub latest: Timestamp,
+}
+
+impl Window {
+    /// Before the run, at a time that is not known.
+    pub(crate) const UNDATED: Self = Self::at(Timestamp::ORIGIN);
+
+    pub(crate) const fn at(time: Timestamp) -> Self {
+        Self {
+            earliest: time,
+            latest: time,
+        }
+    }
+
+    pub(crate) fn between(earliest: Timestamp, latest: Timestamp) -> Self {
+        Self {
+            earliest: earliest.min(latest),
+            latest,
+        }
+    }
+
+    /// Whether it had perhaps happened by `time`, or surely had.
+    pub(crate) fn may_precede(self, time: Timestamp) -> bool {
+        self.earliest < time || self.latest <= time
+    }
+}
+
+/// The processes that descend by fork alone from one exec. They can share code and files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct FamilyId(pub u64);
+
 /// A virtual address in a running process or in the kernel.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct Address(pub u64);

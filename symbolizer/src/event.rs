@@ -1,0 +1,158 @@
+//! What the kernel saw, as plain data. Everything below the probe runs on these, live or replayed.
+
+use std::ops::Range;
+use std::path::PathBuf;
+
+use crate::model::{JitFormat, Losses};
+use crate::units::{Address, Pid, Timestamp};
+
+/// A chain of this many links may go on beyond them.
+pub(crate) const MAX_CHAIN_LINKS: usize = 640;
+
+/// The next events, in time order.
+#[derive(Debug, Default)]
+pub(crate) struct Batch {
+    pub events: Vec<Event>,
+    /// No event before this time is still to come.
+    pub until: Timestamp,
+    /// Totals since the start.
+    pub lost: Losses,
+}
+
+#[derive(Debug)]
+pub(crate) struct Event {
+    pub time: Timestamp,
+    pub kind: EventKind,
+}
+
+#[derive(Debug)]
+pub(crate) enum EventKind {
+    Sample(Task, Box<RawSample>),
+    Fork {
+        parent: Task,
+        child: Task,
+    },
+    /// The old program is gone. The new one's mappings follow, and then [`Self::ExecDone`].
+    ExecBegun {
+        pid: Pid,
+        comm: String,
+    },
+    ExecDone(Task),
+    /// The last thread has exited.
+    Exit(Task),
+    /// The main thread changed its name.
+    Renamed {
+        pid: Pid,
+        comm: String,
+    },
+    Mapped {
+        pid: Pid,
+        region: Region,
+    },
+    Marker(Task, JitFileRef),
+    Write(Task, JitFileRef, FileWrite),
+}
+
+/// Which process an event came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Task {
+    pub pid: Pid,
+    /// Its pid in its own namespace.
+    pub inner_pid: Pid,
+    /// When it was forked, in nanoseconds of `CLOCK_BOOTTIME`. With the pid, its identity.
+    pub start_boottime: u64,
+    /// Goes up at each exec. /proc does not show it.
+    pub exec_count: Option<u32>,
+    /// It still runs the program that its parent ran.
+    pub forked: bool,
+}
+
+impl Task {
+    /// /proc gives start times in hundredths of a second.
+    pub(crate) const START_RESOLUTION: u64 = 10_000_000;
+
+    pub(crate) fn is_same_process(&self, other: &Self) -> bool {
+        let is_exact = self.exec_count.is_some() && other.exec_count.is_some();
+        let tolerance = if is_exact { 1 } else { Self::START_RESOLUTION };
+        self.pid == other.pid && self.start_boottime.abs_diff(other.start_boottime) < tolerance
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct RawSample {
+    pub tid: Pid,
+    pub thread_name: String,
+    /// Leaf first.
+    pub kernel_stack: Vec<Address>,
+    pub user: Option<UserState>,
+    /// Where the watched stdio buffers were filled to, or zero.
+    pub write_pointers: [u64; 2],
+}
+
+/// What is needed to walk a user stack.
+#[derive(Debug, Default)]
+pub(crate) struct UserState {
+    pub ip: Address,
+    pub sp: u64,
+    pub bp: u64,
+    /// The code from `ip` on. It may be empty.
+    pub code: Vec<u8>,
+    /// The two words at `bp`, then the two at the address that they give, and so on.
+    pub chain: Vec<ChainLink>,
+    /// The address of `stack[0]`, at or a little below `sp`.
+    pub stack_start: u64,
+    pub stack: Vec<u8>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ChainLink {
+    pub next: u64,
+    pub return_address: u64,
+}
+
+/// A file as the kernel knows it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct FileId {
+    pub major: u32,
+    pub minor: u32,
+    pub inode: u64,
+}
+
+/// A mapping of memory. Those in events are executable.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Region {
+    pub range: Range<Address>,
+    pub file_offset: u64,
+    /// Its inode is zero for anonymous memory.
+    pub file: FileId,
+    pub shared: bool,
+    /// As the process sees it. It may be a name such as `[vdso]`, or empty.
+    pub path: PathBuf,
+}
+
+/// A perf map or jitdump that a process has just used.
+#[derive(Clone, Debug)]
+pub(crate) struct JitFileRef {
+    pub id: FileId,
+    pub format: JitFormat,
+    pub descriptor: u32,
+    /// Without its directory.
+    pub name: PathBuf,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct FileWrite {
+    pub tid: Pid,
+    pub offset: u64,
+    pub length: u64,
+    /// Where in the writer's memory the bytes came from.
+    pub buffer: u64,
+    /// The bytes, if the kernel program copied them.
+    pub payload: Option<Vec<u8>>,
+}
+
+impl FileWrite {
+    pub(crate) fn end(&self) -> u64 {
+        self.offset.saturating_add(self.length)
+    }
+}

@@ -1,0 +1,389 @@
+//! One running process, held so that a reused pid cannot pass for it.
+
+use std::fs::File;
+use std::io::{self, Read as _};
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStringExt as _;
+use std::os::unix::fs::FileExt as _;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError};
+
+use rustix::fs::{AtFlags, Dir, Mode, OFlags};
+
+use super::clock;
+use super::credentials::Credentials;
+use super::open::{Links, OpenError, OpenFile, Reference};
+use super::proc::{self, MapsEntry, Stat, TimeOffsets};
+use crate::event::{FileId, Region, Task};
+use crate::units::Pid;
+
+const FORKED_WITHOUT_EXEC: u32 = 0x40;
+const DIRECTORY: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
+/// On btrfs and overlayfs, `stat` gives another device than the kernel's own.
+const OWN_DEVICE_FILESYSTEMS: [i64; 2] = [0x9123_683e, 0x794c_7630];
+
+static OWN_USER_NAMESPACE: LazyLock<Option<u64>> = LazyLock::new(|| {
+    rustix::fs::stat("/proc/self/ns/user")
+        .ok()
+        .map(|stat| stat.st_ino)
+});
+
+/// How a process sees the filesystem. It stays usable after the process has gone.
+#[derive(Debug)]
+struct View {
+    root: OwnedFd,
+    /// Keeps a container's mounts, its private /tmp among them, from going with it.
+    _mount_namespace: Option<OwnedFd>,
+    credentials: Credentials,
+    time_offsets: TimeOffsets,
+    container: Option<String>,
+    working_directory: Option<PathBuf>,
+}
+
+#[derive(Debug)]
+pub(crate) struct ProcessHandle {
+    task: Task,
+    directory: OnceLock<OwnedFd>,
+    view: Mutex<Option<Arc<View>>>,
+    memory: OnceLock<File>,
+}
+
+fn read_at(directory: &OwnedFd, name: &str) -> io::Result<Vec<u8>> {
+    let mut file = File::from(rustix::fs::openat(
+        directory,
+        name,
+        OFlags::RDONLY | OFlags::CLOEXEC,
+        Mode::empty(),
+    )?);
+    let mut bytes = Vec::with_capacity(4096);
+    file.read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+fn text_at(directory: &OwnedFd, name: &str) -> String {
+    String::from_utf8_lossy(&read_at(directory, name).unwrap_or_default()).into_owned()
+}
+
+/// The entries of a /proc directory whose names are numbers.
+fn numbers_at(directory: &OwnedFd, name: &str) -> Vec<u32> {
+    let listing = rustix::fs::openat(
+        directory,
+        name,
+        OFlags::RDONLY | OFlags::CLOEXEC,
+        Mode::empty(),
+    );
+    let entries = listing
+        .and_then(Dir::new)
+        .into_iter()
+        .flatten()
+        .map_while(Result::ok);
+    entries
+        .filter_map(|entry| entry.file_name().to_str().ok()?.parse().ok())
+        .collect()
+}
+
+fn proc_directory(id: u32) -> Option<OwnedFd> {
+    rustix::fs::open(format!("/proc/{id}"), DIRECTORY, Mode::empty()).ok()
+}
+
+fn start_boottime(stat: &Stat) -> u64 {
+    clock::outer_boottime(stat.start_ticks.saturating_mul(Task::START_RESOLUTION))
+}
+
+impl ProcessHandle {
+    /// Opens nothing yet. Until it has been looked at, a child sees files as its parent did.
+    pub(crate) fn new(task: Task, parent: Option<&Self>) -> Self {
+        let view = Mutex::new(parent.and_then(Self::view));
+        Self {
+            task,
+            directory: OnceLock::new(),
+            view,
+            memory: OnceLock::new(),
+        }
+    }
+
+    /// The process that now has this pid, or a thread with this id.
+    pub(crate) fn identify(id: Pid) -> Option<(Task, Stat)> {
+        let directory = proc_directory(id.0)?;
+        let status = text_at(&directory, "status");
+        let pid = Pid(proc::values(&status, "Tgid").next()?.parse().ok()?);
+        if pid != id {
+            return Self::identify(pid);
+        }
+        let stat = Stat::parse(&read_at(&directory, "stat").ok()?)?;
+        if stat.is_zombie && proc::values(&status, "Threads").next() == Some("1") {
+            return None;
+        }
+        let inner_pid = proc::values(&status, "NStgid")
+            .next_back()
+            .and_then(|pid| pid.parse().ok());
+        let task = Task {
+            pid,
+            inner_pid: inner_pid.map_or(pid, Pid),
+            start_boottime: start_boottime(&stat),
+            exec_count: None,
+            forked: stat.flags & FORKED_WITHOUT_EXEC != 0,
+        };
+        Some((task, stat))
+    }
+
+    pub(crate) fn task(&self) -> &Task {
+        &self.task
+    }
+
+    fn directory(&self) -> Option<&OwnedFd> {
+        if let Some(directory) = self.directory.get() {
+            return Some(directory);
+        }
+        let mut directory = proc_directory(self.task.pid.0)?;
+        let stat = Stat::parse(&read_at(&directory, "stat").ok()?)?;
+        let found = Task {
+            start_boottime: start_boottime(&stat),
+            exec_count: None,
+            ..self.task
+        };
+        if !found.is_same_process(&self.task) {
+            return None;
+        }
+        if stat.is_zombie {
+            // The main thread has exited, and only the others still show the maps and descriptors.
+            let other = numbers_at(&directory, "task")
+                .into_iter()
+                .find(|&tid| tid != self.task.pid.0)?;
+            directory = proc_directory(other)?;
+        }
+        Some(self.directory.get_or_init(|| directory))
+    }
+
+    fn view(&self) -> Option<Arc<View>> {
+        self.view
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone()
+    }
+
+    /// Notes the process's root, user and namespaces as they are now. It says whether that worked.
+    pub(crate) fn refresh(&self) -> bool {
+        let Some(view) = self.read_view() else {
+            return false;
+        };
+        *self.view.lock().unwrap_or_else(PoisonError::into_inner) = Some(Arc::new(view));
+        true
+    }
+
+    fn read_view(&self) -> Option<View> {
+        let directory = self.directory()?;
+        let open = |name, flags| rustix::fs::openat(directory, name, flags, Mode::empty()).ok();
+        let mount_namespace = open("ns/mnt", OFlags::RDONLY | OFlags::CLOEXEC);
+        let root = open("root", DIRECTORY)?;
+        let user_namespace = rustix::fs::statat(directory, "ns/user", AtFlags::empty())
+            .ok()
+            .map(|stat| stat.st_ino);
+        let is_own = user_namespace == *OWN_USER_NAMESPACE;
+        let uid_map = if is_own {
+            String::new()
+        } else {
+            text_at(directory, "uid_map")
+        };
+        Some(View {
+            root,
+            _mount_namespace: mount_namespace,
+            time_offsets: TimeOffsets::parse(&text_at(directory, "timens_offsets")),
+            working_directory: self.link("cwd"),
+            container: proc::container_id(&text_at(directory, "cgroup")),
+            credentials: Credentials::parse(&text_at(directory, "status"), &uid_map, is_own)?,
+        })
+    }
+
+    pub(crate) fn container(&self) -> Option<String> {
+        self.view()?.container.clone()
+    }
+
+    pub(crate) fn working_directory(&self) -> Option<PathBuf> {
+        self.view()?.working_directory.clone()
+    }
+
+    /// How far its monotonic clock is ahead of the kernel's, in nanoseconds.
+    pub(crate) fn clock_offset(&self) -> i64 {
+        self.view().map_or(0, |view| view.time_offsets.monotonic)
+    }
+
+    /// A file in its /proc directory, such as `cmdline`.
+    pub(crate) fn read(&self, name: &str) -> io::Result<Vec<u8>> {
+        read_at(self.directory().ok_or(io::ErrorKind::NotFound)?, name)
+    }
+
+    /// Where a link in its /proc directory leads, such as `exe`.
+    pub(crate) fn link(&self, name: &str) -> Option<PathBuf> {
+        let target = rustix::fs::readlinkat(self.directory()?, name, Vec::new()).ok()?;
+        Some(std::ffi::OsString::from_vec(target.into_bytes()).into())
+    }
+
+    /// Empty once it has exited.
+    pub(crate) fn maps(&self) -> Vec<MapsEntry> {
+        proc::parse_maps(&self.read("maps").unwrap_or_default())
+    }
+
+    /// Its open descriptors, and where each leads.
+    pub(crate) fn descriptors(&self) -> impl Iterator<Item = (u32, PathBuf)> {
+        let numbers = self
+            .directory()
+            .map(|directory| numbers_at(directory, "fd"));
+        numbers
+            .into_iter()
+            .flatten()
+            .filter_map(|number| Some((number, self.link(&format!("fd/{number}"))?)))
+    }
+
+    /// The flags that a descriptor was opened with.
+    pub(crate) fn descriptor_flags(&self, descriptor: u32) -> Option<OFlags> {
+        let info = text_at(self.directory()?, &format!("fdinfo/{descriptor}"));
+        let flags = u32::from_str_radix(proc::values(&info, "flags").next()?, 8).ok()?;
+        Some(OFlags::from_bits_retain(flags))
+    }
+
+    /// Reads its memory, which neither stops nor changes it. It returns how much was there.
+    pub(crate) fn read_memory(&self, address: u64, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.memory.get().is_none() {
+            let directory = self.directory().ok_or(io::ErrorKind::NotFound)?;
+            let memory = rustix::fs::openat(
+                directory,
+                "mem",
+                OFlags::RDONLY | OFlags::CLOEXEC,
+                Mode::empty(),
+            )?;
+            let _ = self.memory.set(memory.into());
+        }
+        self.memory
+            .get()
+            .ok_or(io::ErrorKind::NotFound)?
+            .read_at(buffer, address)
+    }
+
+    /// Exactly `length` bytes of its memory.
+    pub(crate) fn memory(&self, address: u64, length: usize) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        (length == 0 || self.read_memory(address, &mut bytes).ok()? == length).then_some(bytes)
+    }
+
+    /// Opens a path as the process would: inside its root, and with its rights.
+    pub(crate) fn open_path(&self, path: &Path, links: Links) -> Result<OpenFile, OpenError> {
+        let view = self.view().ok_or(OpenError::Missing)?;
+        let reference = {
+            let _assumed = view.credentials.assume();
+            Reference::in_root(&view.root, path, links)
+        };
+        self.open_as_owner(&reference?)
+    }
+
+    /// What a path inside its root is now, without opening it.
+    pub(crate) fn peek_path(&self, path: &Path) -> Result<Reference, OpenError> {
+        Reference::in_root(
+            &self.view().ok_or(OpenError::Missing)?.root,
+            path,
+            Links::Refuse,
+        )
+    }
+
+    fn open_as_owner(&self, reference: &Reference) -> Result<OpenFile, OpenError> {
+        let view = self.view().ok_or(OpenError::Missing)?;
+        let refused = OpenError::NotReadable(view.credentials.uid());
+        // Without the right to take on its credentials, the mode is all there is to go by.
+        let assumed = view.credentials.assume();
+        if assumed.is_err() && !view.credentials.mode_allows_reading(&reference.stat) {
+            return Err(refused);
+        }
+        reference.open().map_err(|errno| {
+            if errno == rustix::io::Errno::ACCESS {
+                refused
+            } else {
+                errno.into()
+            }
+        })
+    }
+
+    /// Opens the file behind one of its descriptors, if the process could read that file.
+    pub(crate) fn open_descriptor(&self, descriptor: u32) -> Result<OpenFile, OpenError> {
+        let directory = self.directory().ok_or(OpenError::Missing)?;
+        let reference = Reference::through_proc(directory, &format!("fd/{descriptor}"))?;
+        self.open_as_owner(&reference).or_else(|refusal| {
+            // It may have opened the file for reading before it gave up its rights. The flags and
+            // the inode come from one read, so swapping the descriptor gains nothing.
+            let info = text_at(directory, &format!("fdinfo/{descriptor}"));
+            let number =
+                |key, radix| u64::from_str_radix(proc::values(&info, key).next()?, radix).ok();
+            let flags = number("flags", 8).map(|flags| OFlags::from_bits_retain(flags as u32));
+            let reads = flags.is_some_and(|flags| !flags.intersects(OFlags::WRONLY | OFlags::PATH));
+            if reads && number("ino", 10) == Some(reference.stat.st_ino) {
+                Ok(reference.open()?)
+            } else {
+                Err(refusal)
+            }
+        })
+    }
+
+    /// Opens a file that it has mapped, and so can read, even one that is deleted or replaced.
+    pub(crate) fn open_mapped(&self, region: &Region) -> Result<OpenFile, OpenError> {
+        let is_it = |reference: &Reference| reference.stat.st_ino == region.file.inode;
+        let links = [
+            format!(
+                "map_files/{:x}-{:x}",
+                region.range.start.0, region.range.end.0
+            ),
+            "exe".to_owned(),
+        ];
+        let mut mapped = links
+            .iter()
+            .filter_map(|link| Reference::through_proc(self.directory()?, link).ok());
+        if let Some(reference) = mapped.find(is_it) {
+            return Ok(reference.open()?);
+        }
+        let view = self.view().ok_or(OpenError::Missing)?;
+        let by_path =
+            Reference::in_root(&view.root, proc::undeleted(&region.path), Links::Follow).ok();
+        self.open_as_owner(&by_path.filter(is_it).ok_or(OpenError::Missing)?)
+    }
+
+    /// Checks that a file is its user's or root's.
+    pub(crate) fn check_owner(&self, owner: u32) -> Result<(), OpenError> {
+        let view = self.view().ok_or(OpenError::Missing)?;
+        let user = view.credentials.uid();
+        if view.credentials.trusts(owner) {
+            Ok(())
+        } else {
+            Err(OpenError::ForeignOwner { owner, user })
+        }
+    }
+
+    /// The id that events give to a file that was opened through this process.
+    pub(crate) fn file_id(&self, file: &File) -> io::Result<FileId> {
+        let stat = rustix::fs::fstat(file)?;
+        let plain = FileId {
+            major: rustix::fs::major(stat.st_dev),
+            minor: rustix::fs::minor(stat.st_dev),
+            inode: stat.st_ino,
+        };
+        if !OWN_DEVICE_FILESYSTEMS.contains(&rustix::fs::fstatfs(file)?.f_type) {
+            return Ok(plain);
+        }
+        let info = std::fs::read_to_string(format!(
+            "/proc/self/fdinfo/{}",
+            std::os::fd::AsRawFd::as_raw_fd(file)
+        ))?;
+        let mounts =
+            String::from_utf8_lossy(&self.read("mountinfo").unwrap_or_default()).into_owned();
+        let device = proc::values(&info, "mnt_id")
+            .next()
+            .and_then(|id| proc::mount_device(&mounts, id));
+        let inode = proc::values(&info, "ino")
+            .next()
+            .and_then(|inode| inode.parse().ok());
+        Ok(device
+            .zip(inode)
+            .map_or(plain, |((major, minor), inode)| FileId {
+                major,
+                minor,
+                inode,
+            }))
+    }
+}

@@ -1,0 +1,142 @@
+//! One process's executable mappings over time. The kernel reports no munmap, so a mapping lasts
+//! until another covers it.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use super::timeline::{Timeline, Version, split};
+use crate::fact::{Mapping, Scan};
+use crate::units::{Address, Timestamp, Window};
+
+const EVERYWHERE: Range<Address> = Address(0)..Address(u64::MAX);
+
+#[derive(Debug)]
+pub(crate) struct MappingEntry {
+    pub mapping: Mapping,
+    born: Window,
+    /// It was surely there by this time, so code announced since lies in it.
+    present_by: Timestamp,
+    /// Code announced before this time lay in other memory, which this has replaced.
+    pub(super) ends_code_before: Timestamp,
+}
+
+impl MappingEntry {
+    /// Whether code that was announced in `born` can be in this mapping.
+    pub(super) fn can_hold(&self, born: Window) -> bool {
+        if self.mapping.is_native() && !self.mapping.is_program {
+            // A library may have been put where freed JIT memory was.
+            return born.latest >= self.present_by;
+        }
+        born.latest >= self.ends_code_before
+    }
+}
+
+impl Version for MappingEntry {
+    fn born(&self) -> Window {
+        self.born
+    }
+
+    fn bytes(&self) -> usize {
+        size_of::<Self>() + self.mapping.region.path.as_os_str().len()
+    }
+}
+
+/// Two different mappings may each have been there.
+pub(super) struct Uncertain;
+
+#[derive(Debug, Default)]
+pub(super) struct Mappings {
+    timeline: Timeline<MappingEntry>,
+    pub has_shared: bool,
+}
+
+impl Mappings {
+    /// A copy of what is mapped now, for a forked child.
+    pub(super) fn inherit(&self) -> Self {
+        let mut child = Self {
+            has_shared: self.has_shared,
+            ..Self::default()
+        };
+        for (range, history) in self.timeline.pieces(EVERYWHERE) {
+            if let Some(current) = history.last() {
+                child.timeline.insert(range, Rc::clone(current));
+            }
+        }
+        child
+    }
+
+    pub(super) fn map(&mut self, time: Timestamp, mapping: &Mapping) {
+        self.add(mapping, time, |_| Window::at(time));
+    }
+
+    /// Adds what a scan of /proc shows and events have not.
+    pub(super) fn merge(&mut self, scan: &Scan) {
+        let changed = Window::between(scan.lost_since.unwrap_or(scan.read_at), scan.read_at);
+        for mapping in &scan.mappings {
+            self.add(mapping, scan.read_at, |replaces| {
+                if replaces { changed } else { Window::UNDATED }
+            });
+        }
+    }
+
+    /// `born` is told whether there is an older mapping beneath.
+    fn add(&mut self, mapping: &Mapping, seen: Timestamp, born: impl Fn(bool) -> Window) {
+        self.has_shared |= mapping.region.shared;
+        let mut added = Vec::new();
+        for (range, history) in self.timeline.pieces(mapping.region.range.clone()) {
+            let (below, later) = split(history, seen);
+            let ends_code_before = match below {
+                Some(below) if below.mapping.has_same_backing(mapping) => continue,
+                // A JIT may announce code before it makes the memory executable, so only code from
+                // before the file beneath is known to be gone.
+                Some(below) if mapping.is_anonymous() => {
+                    below.born.earliest.max(below.ends_code_before)
+                }
+                Some(_) => born(true).earliest,
+                None => Timestamp::ORIGIN,
+            };
+            if later
+                .first()
+                .is_none_or(|next| !next.mapping.has_same_backing(mapping))
+            {
+                let born = born(below.is_some());
+                added.push((
+                    range,
+                    MappingEntry {
+                        mapping: mapping.clone(),
+                        born,
+                        present_by: seen,
+                        ends_code_before,
+                    },
+                ));
+            }
+        }
+        for (range, entry) in added {
+            self.timeline.insert(range, Rc::new(entry));
+        }
+    }
+
+    pub(super) fn at(
+        &self,
+        address: Address,
+        time: Timestamp,
+    ) -> Result<Option<&Rc<MappingEntry>>, Uncertain> {
+        let (current, later) = self.timeline.at(address, time);
+        if later.iter().any(|next| next.born.may_precede(time)) {
+            Err(Uncertain)
+        } else {
+            Ok(current)
+        }
+    }
+
+    pub(super) fn changes(&self, address: Address) -> impl Iterator<Item = Window> {
+        self.timeline
+            .history(address)
+            .iter()
+            .map(|entry| entry.born)
+    }
+
+    pub(super) fn prune(&mut self, needed_from: Timestamp) {
+        self.timeline.prune(|_, replaced| replaced > needed_from);
+    }
+}

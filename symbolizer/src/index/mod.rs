@@ -1,0 +1,380 @@
+//! The index: (process, address, time) to the code that was there.
+
+mod layer;
+mod mappings;
+mod resolve;
+mod space;
+#[cfg(test)]
+mod tests;
+mod timeline;
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use foldhash::HashMap;
+
+pub(crate) use self::layer::Entry;
+use self::layer::Needs;
+pub(crate) use self::resolve::Resolution;
+use self::space::{Inheritance, JitCode, Space};
+use crate::fact::{Birth, Change, Mapping, Scan, Writer};
+use crate::units::{Address, FamilyId, Pid, ProcessId, Timestamp, Window};
+
+/// How much announced code is kept.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limits {
+    pub symbols_per_process: usize,
+    pub total_bytes: usize,
+}
+
+impl Limits {
+    pub(crate) const DEFAULT: Self = Self {
+        symbols_per_process: 10_000_000,
+        total_bytes: 4096 << 20,
+    };
+}
+
+/// A limit that a process has just passed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Excess {
+    /// Its further code goes unnamed.
+    Symbols(ProcessId),
+    /// It had the most code when the total was passed, and all of that was dropped.
+    Memory(ProcessId),
+}
+
+#[derive(Debug, Default)]
+struct Family {
+    members: BTreeSet<ProcessId>,
+    /// The members that have announced code.
+    writers: BTreeSet<ProcessId>,
+    /// Code from a shared jitdump, by the inner pid of a writer that has not been met.
+    strangers: HashMap<Pid, JitCode>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Index {
+    limits: Limits,
+    spaces: HashMap<ProcessId, Space>,
+    families: HashMap<FamilyId, Family>,
+    excesses: Vec<Excess>,
+}
+
+impl Index {
+    pub(crate) fn new(limits: Limits) -> Self {
+        Self {
+            limits,
+            spaces: HashMap::default(),
+            families: HashMap::default(),
+            excesses: Vec::new(),
+        }
+    }
+
+    pub(crate) fn limits(&self) -> Limits {
+        self.limits
+    }
+
+    pub(crate) fn start(&mut self, birth: &Birth) {
+        let inner_pid = birth.handle.task().inner_pid;
+        let family = self.families.entry(birth.family).or_default();
+        family.members.insert(birth.id);
+        let earlier_code = if birth.witnessed {
+            None
+        } else {
+            family.strangers.remove(&inner_pid)
+        };
+        family
+            .writers
+            .extend(earlier_code.as_ref().map(|_| birth.id));
+        let mut space = Space {
+            family: birth.family,
+            inner_pid,
+            mappings: mappings::Mappings::default(),
+            code: earlier_code.unwrap_or_default(),
+            inheritance: None,
+            children: Vec::new(),
+            missed: Vec::new(),
+            is_over_limit: false,
+            is_released: false,
+        };
+        if let Some(id) = birth.parent
+            && let Some(parent) = self.spaces.get_mut(&id)
+        {
+            parent.children.push(birth.id);
+            space.inheritance = Some(Inheritance {
+                parent: id,
+                at: birth.began,
+                witnessed: birth.witnessed,
+            });
+            if birth.witnessed {
+                space.mappings = parent.mappings.inherit();
+            }
+        }
+        self.spaces.insert(birth.id, space);
+    }
+
+    pub(crate) fn map(&mut self, process: ProcessId, time: Timestamp, mapping: &Mapping) {
+        if let Some(space) = self.spaces.get_mut(&process) {
+            space.mappings.map(time, mapping);
+        }
+    }
+
+    /// All events up to the scan's time must have been applied.
+    pub(crate) fn merge(&mut self, process: ProcessId, scan: &Scan) {
+        if let Some(space) = self.spaces.get_mut(&process) {
+            space.mappings.merge(scan);
+        }
+    }
+
+    pub(crate) fn miss(&mut self, process: ProcessId, window: Window) {
+        if let Some(space) = self.spaces.get_mut(&process) {
+            space.miss(window);
+        }
+    }
+
+    /// Applies one writer's changes, and tells `changed` of each range and when it changed.
+    pub(crate) fn apply(
+        &mut self,
+        writer: Writer,
+        changes: impl Iterator<Item = Change>,
+        mut changed: impl FnMut(Range<Address>, Window),
+    ) {
+        let limit = self.limits.symbols_per_process;
+        let process = self.process_of(writer);
+        let (code, was_over_limit) = match (
+            process.and_then(|id| Some((id, self.spaces.get_mut(&id)?))),
+            writer,
+        ) {
+            (Some((id, space)), _) => {
+                self.families
+                    .entry(space.family)
+                    .or_default()
+                    .writers
+                    .insert(id);
+                (&mut space.code, space.is_over_limit)
+            }
+            (None, Writer::Relative(family, pid)) => {
+                let Some(family) = self.families.get_mut(&family) else {
+                    return;
+                };
+                (family.strangers.entry(pid).or_default(), false)
+            }
+            (None, Writer::Process(_)) => return,
+        };
+        let mut is_over_limit = was_over_limit;
+        for change in changes {
+            match change {
+                Change::Load(load) => {
+                    changed(load.range(), load.born);
+                    is_over_limit |= code.len() >= limit;
+                    let layer = code.layer(load.format);
+                    if is_over_limit {
+                        layer.displace(load)
+                    } else {
+                        layer.load(load)
+                    }
+                }
+                Change::Move { from, to, when } => {
+                    code.dump
+                        .relocate(from, to, when)
+                        .into_iter()
+                        .flatten()
+                        .for_each(|range| changed(range, when));
+                }
+                Change::Lines {
+                    address,
+                    when,
+                    span,
+                } => {
+                    code.dump
+                        .add_lines(address, when, span)
+                        .into_iter()
+                        .for_each(|range| changed(range, when));
+                }
+            }
+        }
+        if let Some(id) = process.filter(|_| is_over_limit && !was_over_limit) {
+            self.spaces
+                .entry(id)
+                .and_modify(|space| space.is_over_limit = true);
+            self.excesses.push(Excess::Symbols(id));
+        }
+    }
+
+    fn process_of(&self, writer: Writer) -> Option<ProcessId> {
+        match writer {
+            Writer::Process(id) => Some(id),
+            Writer::Relative(family, pid) => {
+                let mut members = self.families.get(&family)?.members.iter().copied();
+                members.find(|id| {
+                    self.spaces
+                        .get(id)
+                        .is_some_and(|space| space.inner_pid == pid)
+                })
+            }
+        }
+    }
+
+    /// The processes whose frames a writer's code can name.
+    pub(crate) fn audience(&self, writer: Writer) -> Vec<ProcessId> {
+        let mut audience: Vec<_> = self.process_of(writer).into_iter().collect();
+        let mut next = 0;
+        while let Some(space) = audience.get(next).and_then(|id| self.spaces.get(id)) {
+            audience.extend(&space.children);
+            next += 1;
+        }
+        let own = audience.first().and_then(|id| self.spaces.get(id));
+        let family = match (writer, own) {
+            (Writer::Relative(family, _), _) => Some(family),
+            (_, own) => own
+                .filter(|own| own.mappings.has_shared)
+                .map(|own| own.family),
+        };
+        family
+            .and_then(|family| self.families.get(&family))
+            .map_or(audience, |family| family.members.iter().copied().collect())
+    }
+
+    /// Whether the process or a relative has announced anything.
+    pub(crate) fn has_code(&self, process: ProcessId) -> bool {
+        let family = self
+            .spaces
+            .get(&process)
+            .and_then(|space| self.families.get(&space.family));
+        family.is_some_and(|family| !family.writers.is_empty())
+    }
+
+    /// Drops the history that nothing can need. For each process, `horizon` gives the times from
+    /// which samples have yet to be named, and from which frames may still be corrected.
+    pub(crate) fn prune(&mut self, horizon: impl Fn(ProcessId) -> (Timestamp, Timestamp)) {
+        for family in self.families.values_mut() {
+            let horizons = family.members.iter().map(|&id| horizon(id));
+            let earlier =
+                |a: (Timestamp, Timestamp), b: (Timestamp, Timestamp)| (a.0.min(b.0), a.1.min(b.1));
+            let (unnamed_from, open_from) =
+                horizons.fold((Timestamp::NEVER, Timestamp::NEVER), earlier);
+            let prune = |code: &mut JitCode, forks: &[Timestamp]| {
+                let needs = Needs {
+                    unnamed_from,
+                    open_from,
+                    forks,
+                };
+                code.dump.prune(&needs);
+                code.map.prune(&needs);
+            };
+            family
+                .strangers
+                .values_mut()
+                .for_each(|code| prune(code, &[]));
+            for id in &family.members {
+                let children = self
+                    .spaces
+                    .get(id)
+                    .into_iter()
+                    .flat_map(|space| &space.children);
+                let mut forks: Vec<_> = children
+                    .filter_map(|child| Some(self.spaces.get(child)?.inheritance?.at))
+                    .collect();
+                forks.sort_unstable();
+                if let Some(space) = self.spaces.get_mut(id) {
+                    prune(&mut space.code, &forks);
+                    space.mappings.prune(unnamed_from.min(open_from));
+                }
+            }
+        }
+    }
+
+    /// About how much memory the announced code takes.
+    pub(crate) fn bytes(&self) -> usize {
+        let strangers = self
+            .families
+            .values()
+            .flat_map(|family| family.strangers.values());
+        self.spaces
+            .values()
+            .map(|space| &space.code)
+            .chain(strangers)
+            .map(JitCode::bytes)
+            .sum()
+    }
+
+    /// Brings the total under its limit, at the cost of whoever has the most, and returns the
+    /// limits passed since the last call.
+    pub(crate) fn enforce_limits(&mut self) -> Vec<Excess> {
+        while self.bytes() > self.limits.total_bytes {
+            let most = self
+                .spaces
+                .iter_mut()
+                .max_by_key(|(_, space)| space.code.bytes());
+            let strangers = self
+                .families
+                .values_mut()
+                .map(|family| &mut family.strangers);
+            let bytes = |strangers: &HashMap<Pid, JitCode>| {
+                strangers.values().map(JitCode::bytes).sum::<usize>()
+            };
+            match (most, strangers.max_by_key(|strangers| bytes(strangers))) {
+                (Some((_, space)), Some(strangers)) if bytes(strangers) > space.code.bytes() => {
+                    strangers.clear()
+                }
+                (Some((&id, space)), _) => {
+                    // What it had inherited may since have been replaced by what is dropped here.
+                    space.miss(Window::between(Timestamp::ORIGIN, Timestamp::NEVER));
+                    (space.code, space.is_over_limit) = (JitCode::default(), true);
+                    self.excesses.push(Excess::Memory(id));
+                }
+                (None, _) => break,
+            }
+        }
+        std::mem::take(&mut self.excesses)
+    }
+
+    /// Frees a process that has gone, or as much of it as its relatives do not need.
+    pub(crate) fn release(&mut self, process: ProcessId) {
+        let Some(space) = self.spaces.get_mut(&process) else {
+            return;
+        };
+        space.is_released = true;
+        let family = space.family;
+        let mut next = Some(process);
+        while let Some(id) = next {
+            next = self.remove_if_unneeded(id);
+        }
+        let is_gone = |id| self.spaces.get(id).is_none_or(|space| space.is_released);
+        if self
+            .families
+            .get(&family)
+            .is_some_and(|family| family.members.iter().all(is_gone))
+        {
+            for id in self.families.remove(&family).unwrap_or_default().members {
+                self.spaces.remove(&id);
+            }
+        }
+    }
+
+    /// Returns the parent of a space that it removes, which may now be unneeded too.
+    fn remove_if_unneeded(&mut self, id: ProcessId) -> Option<ProcessId> {
+        let space = self.spaces.get(&id)?;
+        let has_code = space.code.len() > 0 || !space.missed.is_empty();
+        if !space.is_released
+            || has_code && (space.mappings.has_shared || !space.children.is_empty())
+        {
+            return None;
+        }
+        let space = self.spaces.remove(&id)?;
+        if let Some(family) = self.families.get_mut(&space.family) {
+            family.members.remove(&id);
+            family.writers.remove(&id);
+        }
+        for child in &space.children {
+            self.spaces
+                .entry(*child)
+                .and_modify(|child| child.inheritance = space.inheritance);
+        }
+        let parent = space.inheritance?.parent;
+        let siblings = &mut self.spaces.get_mut(&parent)?.children;
+        siblings.retain(|&sibling| sibling != id);
+        siblings.extend(space.children);
+        Some(parent)
+    }
+}

@@ -1,0 +1,213 @@
+//! Answers what an address held at a time, from mappings, announced code and relatives.
+
+use std::rc::Rc;
+
+use super::Index;
+use super::layer::{Entry, Found};
+use super::mappings::MappingEntry;
+use super::space::Space;
+use crate::units::{Address, ProcessId, Timestamp, Window};
+
+#[derive(Clone, Debug)]
+pub(crate) enum Resolution {
+    Jit(Rc<Entry>),
+    /// This parent has the code, but whether it had it at the fork is not known.
+    PerhapsInherited(Rc<Entry>, ProcessId),
+    Native(Rc<MappingEntry>),
+    /// Executable memory that nothing names.
+    Unannounced,
+    Unmapped,
+    Uncertain,
+    OverLimit,
+}
+
+impl PartialEq for Resolution {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Jit(one), Self::Jit(other))
+            | (Self::PerhapsInherited(one, _), Self::PerhapsInherited(other, _)) => {
+                Rc::ptr_eq(one, other)
+            }
+            (Self::Native(one), Self::Native(other)) => Rc::ptr_eq(one, other),
+            _ => std::mem::discriminant(self) == std::mem::discriminant(other),
+        }
+    }
+}
+
+/// Of two answers for the same memory, the one that speaks of the later code.
+fn newer(one: Found, other: Found) -> Found {
+    match (one, other) {
+        (Found::Uncertain, _) | (_, Found::Uncertain) => Found::Uncertain,
+        (Found::Held(one), Found::Held(other)) => {
+            Found::Held(if other.code.born.latest > one.code.born.latest {
+                other
+            } else {
+                one
+            })
+        }
+        (Found::Upcoming(one), Found::Upcoming(other)) => {
+            Found::Upcoming(if other.code.born.latest < one.code.born.latest {
+                other
+            } else {
+                one
+            })
+        }
+        (held @ Found::Held(_), _) | (_, held @ Found::Held(_)) => held,
+        (Found::Nothing, found) | (found, Found::Nothing) => found,
+    }
+}
+
+impl Index {
+    pub(crate) fn resolve(
+        &self,
+        process: ProcessId,
+        address: Address,
+        time: Timestamp,
+    ) -> Resolution {
+        let Some(space) = self.spaces.get(&process) else {
+            return Resolution::Unmapped;
+        };
+        let Ok(mapping) = space.mappings.at(address, time) else {
+            return Resolution::Uncertain;
+        };
+        let native = mapping.filter(|entry| entry.mapping.is_native());
+        let (found, doubted_parent) = match mapping.filter(|entry| entry.mapping.region.shared) {
+            Some(shared) => (self.find_shared(space, shared, address, time), None),
+            None => self.find_private(space, address, time),
+        };
+        let entry = match (found, native) {
+            (Found::Held(entry), _)
+                if mapping.is_none_or(|mapping| mapping.can_hold(entry.code.born)) =>
+            {
+                entry
+            }
+            (_, Some(native)) => return Resolution::Native(Rc::clone(native)),
+            (Found::Upcoming(entry), _) if stays_mapped(space, address, time, entry.code.born) => {
+                entry
+            }
+            (Found::Uncertain, _) => return Resolution::Uncertain,
+            _ if space.is_over_limit => return Resolution::OverLimit,
+            _ if mapping.is_none() => return Resolution::Unmapped,
+            _ => return Resolution::Unannounced,
+        };
+        match doubted_parent {
+            Some(parent) => Resolution::PerhapsInherited(entry, parent),
+            None => Resolution::Jit(entry),
+        }
+    }
+
+    /// The process's own code, or else what it inherited, with the parent if that is in doubt.
+    fn find_private(
+        &self,
+        space: &Space,
+        address: Address,
+        time: Timestamp,
+    ) -> (Found, Option<ProcessId>) {
+        let own = space.find(address, time);
+        if matches!(own, Found::Held(_) | Found::Uncertain)
+            || space.code.changes(address).any(|born| born.latest <= time)
+        {
+            return (own, None);
+        }
+        let (mut heir, mut in_doubt) = (space, false);
+        while let Some(inheritance) = heir.inheritance
+            && let Some(parent) = self.spaces.get(&inheritance.parent)
+        {
+            in_doubt |= !inheritance.witnessed;
+            let entry = match parent.find(address, inheritance.at) {
+                Found::Held(entry) => entry,
+                Found::Upcoming(entry) if entry.code.born.may_precede(inheritance.at) => entry,
+                Found::Uncertain => return (Found::Uncertain, None),
+                _ => {
+                    heir = parent;
+                    continue;
+                }
+            };
+            let is_contested = matches!(&own, Found::Upcoming(own) if own.code.born.may_precede(time) && own.code.name != entry.code.name);
+            if is_contested || space.may_have_replaced(entry.code.born, time) {
+                return (Found::Uncertain, None);
+            }
+            let doubted =
+                (in_doubt && entry.code.born == Window::UNDATED).then_some(inheritance.parent);
+            return (Found::Held(entry), doubted);
+        }
+        (own, None)
+    }
+
+    /// The latest code that any member of the family has put in this shared memory.
+    fn find_shared(
+        &self,
+        space: &Space,
+        shared: &MappingEntry,
+        address: Address,
+        time: Timestamp,
+    ) -> Found {
+        let Some(family) = self.families.get(&space.family) else {
+            return Found::Nothing;
+        };
+        let sharers = family
+            .writers
+            .iter()
+            .filter_map(|id| self.spaces.get(id))
+            .filter(|member| {
+                let theirs = member.mappings.at(address, time).ok().flatten();
+                theirs.is_none_or(|theirs| theirs.mapping.has_same_backing(&shared.mapping))
+            });
+        let strangers = family
+            .strangers
+            .values()
+            .map(|code| code.find(address, time));
+        sharers
+            .map(|member| member.find(address, time))
+            .chain(strangers)
+            .fold(Found::Nothing, newer)
+    }
+
+    /// Every time at which the answer for `address` may change, in order.
+    pub(crate) fn change_times(&self, process: ProcessId, address: Address) -> Vec<Timestamp> {
+        let Some(space) = self.spaces.get(&process) else {
+            return Vec::new();
+        };
+        let mut windows: Vec<_> = space
+            .mappings
+            .changes(address)
+            .chain(space.missed.iter().copied())
+            .collect();
+        if let Some(family) = self.families.get(&space.family) {
+            let writers = family
+                .writers
+                .iter()
+                .filter(|&&id| id == process || space.mappings.has_shared);
+            for writer in writers.filter_map(|id| self.spaces.get(id)) {
+                windows.extend(
+                    writer
+                        .code
+                        .changes(address)
+                        .chain(writer.missed.iter().copied()),
+                );
+            }
+            windows.extend(
+                family
+                    .strangers
+                    .values()
+                    .flat_map(|code| code.changes(address)),
+            );
+        }
+        let edges = |window: Window| {
+            [
+                Timestamp(window.earliest.0.saturating_add(1)).min(window.latest),
+                window.latest,
+            ]
+        };
+        let mut times: Vec<_> = windows.into_iter().flat_map(edges).collect();
+        times.sort_unstable();
+        times.dedup();
+        times
+    }
+}
+
+/// Whether the memory that `address` had at `time` is still there when code is announced in it.
+fn stays_mapped(space: &Space, address: Address, time: Timestamp, announced: Window) -> bool {
+    let then = space.mappings.at(address, announced.latest);
+    then.is_ok_and(|then| then.is_none_or(|then| then.ends_code_before <= time))
+}

@@ -1,0 +1,110 @@
+//! Everything that is known of one process's address space.
+
+use super::layer::{Found, Layer};
+use super::mappings::Mappings;
+use crate::model::JitFormat;
+use crate::runtimes;
+use crate::units::{Address, FamilyId, Pid, ProcessId, Timestamp, Window};
+
+/// More windows than this are merged, which only makes more frames uncertain.
+const MAX_MISSED: usize = 16;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Inheritance {
+    pub parent: ProcessId,
+    pub at: Timestamp,
+    /// jitsym saw the fork, so code that predates the run predates the fork too.
+    pub witnessed: bool,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct JitCode {
+    pub dump: Layer,
+    pub map: Layer,
+}
+
+impl JitCode {
+    pub(super) fn layer(&mut self, format: JitFormat) -> &mut Layer {
+        match format {
+            JitFormat::Jitdump => &mut self.dump,
+            JitFormat::PerfMap => &mut self.map,
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.dump.len().max(self.map.len())
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.dump.bytes() + self.map.bytes()
+    }
+
+    /// The dump's answer, which has more detail, unless the map knows of newer code.
+    pub(super) fn find(&self, address: Address, time: Timestamp) -> Found {
+        match (self.dump.find(address, time), self.map.find(address, time)) {
+            (Found::Held(dump), Found::Held(map)) => {
+                let (old, new) = (&dump.code, &map.code);
+                let is_same =
+                    old.start == new.start && runtimes::same_function(&new.name, &old.name);
+                Found::Held(if is_same || new.born.earliest <= old.born.latest {
+                    dump
+                } else {
+                    map
+                })
+            }
+            (found @ (Found::Held(_) | Found::Uncertain), _) => found,
+            (_, found @ (Found::Held(_) | Found::Uncertain))
+            | (Found::Nothing, found)
+            | (found, _) => found,
+        }
+    }
+
+    pub(super) fn changes(&self, address: Address) -> impl Iterator<Item = Window> {
+        self.dump.changes(address).chain(self.map.changes(address))
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Space {
+    pub family: FamilyId,
+    pub inner_pid: Pid,
+    pub mappings: Mappings,
+    pub code: JitCode,
+    pub inheritance: Option<Inheritance>,
+    pub children: Vec<ProcessId>,
+    /// When announcements may have been lost for good.
+    pub missed: Vec<Window>,
+    pub is_over_limit: bool,
+    /// The process is gone, and only its relatives need its code.
+    pub is_released: bool,
+}
+
+impl Space {
+    pub(super) fn miss(&mut self, window: Window) {
+        if self.missed.len() == MAX_MISSED {
+            let oldest = self.missed.remove(0);
+            let next = self.missed[0];
+            self.missed[0] = Window::between(
+                oldest.earliest.min(next.earliest),
+                oldest.latest.max(next.latest),
+            );
+        }
+        self.missed.push(window);
+    }
+
+    /// What this process itself has announced at `address`.
+    pub(super) fn find(&self, address: Address, time: Timestamp) -> Found {
+        match self.code.find(address, time) {
+            Found::Held(entry) if self.may_have_replaced(entry.code.born, time) => Found::Uncertain,
+            Found::Upcoming(_) if self.may_have_replaced(Window::UNDATED, time) => Found::Uncertain,
+            found => found,
+        }
+    }
+
+    /// Whether a lost announcement could have come between `born` and `time`.
+    pub(super) fn may_have_replaced(&self, born: Window, time: Timestamp) -> bool {
+        self.missed
+            .iter()
+            .any(|missed| missed.may_precede(time) && born.latest < missed.latest)
+    }
+}
