@@ -1,0 +1,298 @@
+//! Turns a JIT file's bytes into dated announcements.
+
+use std::sync::Arc;
+
+use super::record_clock::RecordClock;
+use crate::fact::{Announcement, Change, Code, DumpSpans, DumpStore, Writer};
+use crate::formats::jitdump::{self, Body};
+use crate::formats::pairing::{Pairer, Pairing};
+use crate::formats::{Damage, perf_map};
+use crate::host::clock;
+use crate::host::open::OpenFile;
+use crate::model::JitFormat;
+use crate::units::{Address, FamilyId, Pid, ProcessId, Timestamp, Window};
+
+/// No function is larger. A range that claims to be would hide or misname a process's other code.
+pub(super) const MAX_CODE_BYTES: u32 = 1 << 30;
+
+/// The process that made a file, or that first was found with it.
+#[derive(Clone, Debug)]
+pub(super) struct Owner {
+    pub id: ProcessId,
+    pub family: FamilyId,
+    pub pid: Pid,
+    pub inner_pid: Pid,
+    /// None of its family's code is older.
+    pub began: Timestamp,
+    /// Events cover its whole life.
+    pub witnessed: bool,
+    pub clock_offset: i64,
+}
+
+/// How some bytes came to be known.
+pub(super) struct Provenance<'a> {
+    /// `None` if no event reported their write.
+    pub writer: Option<ProcessId>,
+    /// When the line or record that ends at a file offset was written.
+    pub date: &'a dyn Fn(u64) -> Window,
+}
+
+pub(super) enum Finding {
+    /// It comes from what ends at this file offset.
+    Announcement(Announcement, u64),
+    Damage(Damage),
+    /// An impossible size, at this offset.
+    Oversized(u64),
+}
+
+#[derive(Clone, Debug)]
+enum Parser {
+    Map {
+        parser: perf_map::Parser,
+        lines: u64,
+    },
+    Dump(jitdump::Parser, Box<DumpState>),
+}
+
+#[derive(Clone, Debug)]
+struct DumpState {
+    pairer: Pairer,
+    clock: RecordClock,
+    store: Arc<DumpStore>,
+    /// The pid in the first load.
+    creator: Option<Pid>,
+    /// The file is older than its owner, so it may start with another process's records.
+    may_be_stale: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Decoder {
+    parser: Parser,
+}
+
+impl Decoder {
+    pub(super) fn new(
+        format: JitFormat,
+        file: Option<Arc<OpenFile>>,
+        owner: &Owner,
+        may_be_stale: bool,
+    ) -> Self {
+        let parser = match format {
+            JitFormat::PerfMap => Parser::Map {
+                parser: perf_map::Parser::new(),
+                lines: 0,
+            },
+            JitFormat::Jitdump => {
+                let (mut clock, store) = (RecordClock::default(), Arc::new(DumpStore::new(file)));
+                clock.offset = owner.clock_offset;
+                let state = DumpState {
+                    pairer: Pairer::default(),
+                    clock,
+                    store,
+                    creator: None,
+                    may_be_stale,
+                };
+                Parser::Dump(jitdump::Parser::new(), Box::new(state))
+            }
+        };
+        Self { parser }
+    }
+
+    /// Goes on from another place in the file.
+    pub(super) fn seek(&mut self, offset: u64) {
+        match &mut self.parser {
+            Parser::Map { parser, .. } => *parser = perf_map::Parser::at(offset),
+            Parser::Dump(parser, _) => *parser = jitdump::Parser::at(offset),
+        }
+    }
+
+    pub(super) fn store(&self) -> Option<&DumpStore> {
+        match &self.parser {
+            Parser::Map { .. } => None,
+            Parser::Dump(_, state) => Some(&state.store),
+        }
+    }
+
+    /// Whether the owner's own records have times that are not what the header says.
+    pub(super) fn has_wrong_clock(&self, owner: &Owner) -> bool {
+        matches!(&self.parser, Parser::Dump(_, state) if state.clock.is_misdeclared() && state.creator == Some(owner.inner_pid))
+    }
+
+    pub(super) fn feed(
+        &mut self,
+        bytes: &[u8],
+        owner: &Owner,
+        from: &Provenance<'_>,
+        mut found: impl FnMut(Finding),
+    ) {
+        match &mut self.parser {
+            Parser::Map { parser, lines } => {
+                parser.feed(bytes, |item| map_item(item, lines, owner, from, &mut found))
+            }
+            Parser::Dump(parser, state) => {
+                parser.feed(bytes, |item| state.item(item, owner, from, &mut found))
+            }
+        }
+    }
+
+    /// The file is complete. Whatever is left over is damage.
+    pub(super) fn finish(
+        self,
+        owner: &Owner,
+        from: &Provenance<'_>,
+        mut found: impl FnMut(Finding),
+    ) {
+        match self.parser {
+            Parser::Map { parser, mut lines } => {
+                parser.finish(|item| map_item(item, &mut lines, owner, from, &mut found))
+            }
+            Parser::Dump(parser, mut state) => {
+                parser.finish(|item| state.item(item, owner, from, &mut found))
+            }
+        }
+    }
+}
+
+fn code_size(size: u64) -> Option<u32> {
+    u32::try_from(size)
+        .ok()
+        .filter(|&size| size <= MAX_CODE_BYTES)
+}
+
+fn text(name: &[u8]) -> Box<str> {
+    String::from_utf8_lossy(name).into()
+}
+
+fn map_item(
+    item: perf_map::Item<'_>,
+    lines: &mut u64,
+    owner: &Owner,
+    from: &Provenance<'_>,
+    found: &mut impl FnMut(Finding),
+) {
+    let entry = match item {
+        perf_map::Item::Entry(entry) => entry,
+        perf_map::Item::Damage(damage) => return found(Finding::Damage(damage)),
+    };
+    let Some(size) = code_size(entry.size) else {
+        return found(Finding::Oversized(entry.span.start));
+    };
+    let code = Code {
+        start: Address(entry.start),
+        size,
+        name: text(entry.name),
+        born: (from.date)(entry.span.end),
+        format: JitFormat::PerfMap,
+        writer_pid: owner.inner_pid,
+        index: *lines,
+        spans: None,
+    };
+    *lines += 1;
+    let writer = Writer::Process(from.writer.unwrap_or(owner.id));
+    found(Finding::Announcement(
+        Announcement {
+            writer,
+            change: Change::Load(code),
+        },
+        entry.span.end,
+    ));
+}
+
+impl DumpState {
+    fn item(
+        &mut self,
+        item: jitdump::Item<'_>,
+        owner: &Owner,
+        from: &Provenance<'_>,
+        found: &mut impl FnMut(Finding),
+    ) {
+        let record = match item {
+            jitdump::Item::Record(record) => record,
+            jitdump::Item::Damage(damage) => return found(Finding::Damage(damage)),
+            jitdump::Item::Header(header) => {
+                self.clock.declares_tsc = header.has_tsc_timestamps();
+                let _ = self.store.header.set(header);
+                return;
+            }
+        };
+        let pairing = self.pairer.push(&record);
+        if !matches!(
+            (&record.body, &pairing),
+            (Body::Load(_) | Body::Move(_), _) | (_, Pairing::LateDebug { .. })
+        ) {
+            return;
+        }
+        let written = (from.date)(record.span.end);
+        let ceiling = if written == Window::UNDATED {
+            clock::now()
+        } else {
+            written.latest
+        };
+        if self.may_be_stale && from.writer.is_none() {
+            let time = self.clock.as_declared(record.timestamp, ceiling);
+            if time.is_some_and(|time| time < owner.began || time > ceiling) {
+                return;
+            }
+        }
+        let when = self
+            .clock
+            .date(record.timestamp, owner.began, ceiling)
+            .map_or(written, Window::at);
+        let (pid, change) = match (&record.body, pairing) {
+            (Body::Load(load), Pairing::Load { debug, unwind }) => {
+                let Some(size) = code_size(load.code_size) else {
+                    return found(Finding::Oversized(record.span.start));
+                };
+                let (debug, unwind) = (debug.unwrap_or_default(), unwind.unwrap_or_default());
+                let code = Code {
+                    start: Address(load.code_address),
+                    size,
+                    name: text(load.name),
+                    born: when,
+                    format: JitFormat::Jitdump,
+                    writer_pid: Pid(load.pid),
+                    index: load.code_index,
+                    spans: Some(Box::new(DumpSpans {
+                        store: Arc::clone(&self.store),
+                        load: record.span.clone(),
+                        debug,
+                        unwind,
+                    })),
+                };
+                (load.pid, Change::Load(code))
+            }
+            (Body::Move(moved), _) => (
+                moved.pid,
+                Change::Move {
+                    from: Address(moved.old_address),
+                    to: Address(moved.new_address),
+                    when,
+                },
+            ),
+            (_, Pairing::LateDebug { code_address }) => (
+                0,
+                Change::Lines {
+                    address: Address(code_address),
+                    when,
+                    span: record.span.clone(),
+                },
+            ),
+            _ => return,
+        };
+        let writer = self.writer(Pid(pid), owner, from);
+        found(Finding::Announcement(
+            Announcement { writer, change },
+            record.span.end,
+        ));
+    }
+
+    /// Forked workers may share a dump. Where no event says who wrote a record, its pid does.
+    fn writer(&mut self, pid: Pid, owner: &Owner, from: &Provenance<'_>) -> Writer {
+        let creator = *self.creator.get_or_insert(pid);
+        match from.writer {
+            Some(writer) => Writer::Process(writer),
+            None if [creator, owner.inner_pid, Pid(0)].contains(&pid) => Writer::Process(owner.id),
+            None => Writer::Relative(owner.family, pid),
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! What the sources keep for one process.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use super::job::Progress;
+use super::jvm;
+use super::shared::Outbox;
+use crate::event::FileId;
+use crate::fact::{Birth, Fact, Mapping, Scan};
+use crate::host::open::OpenError;
+use crate::host::proc::MapsEntry;
+use crate::host::{ProcessHandle, clock};
+use crate::model::JitFile;
+use crate::units::Timestamp;
+
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
+/// A look at a process with very many descriptors is slow, and may take this share of the time.
+const PAUSE_PER_COST: u32 = 500;
+const MAX_CLOSED_FILES: usize = 8;
+
+pub(super) struct Member {
+    pub birth: Birth,
+    pub progress: Arc<Progress>,
+    /// The files that it writes or is named by, oldest first.
+    pub files: Vec<FileId>,
+    /// What was read from files that are no longer followed, one for each path.
+    pub closed_files: Vec<JitFile>,
+    /// What was last at its map's usual path, and when that was.
+    pub at_usual_path: (Option<(u64, u64)>, Timestamp),
+    pub has_refused_file: bool,
+    /// The write pointers that its samples carry.
+    pub watched: [u64; 2],
+    /// Since when its mapping events may have been lost.
+    pub lost_since: Option<Timestamp>,
+    jvm: jvm::Asker,
+    looks: u32,
+    next_look: Timestamp,
+}
+
+impl Member {
+    pub(super) fn new(birth: Birth, progress: Arc<Progress>) -> Self {
+        Self {
+            birth,
+            progress,
+            files: Vec::new(),
+            closed_files: Vec::new(),
+            at_usual_path: (None, Timestamp::ORIGIN),
+            has_refused_file: false,
+            watched: [0; 2],
+            lost_since: None,
+            jvm: jvm::Asker::default(),
+            looks: 0,
+            next_look: Timestamp::ORIGIN,
+        }
+    }
+
+    pub(super) fn handle(&self) -> &Arc<ProcessHandle> {
+        &self.birth.handle
+    }
+
+    pub(super) fn was_looked_at(&self) -> bool {
+        self.looks > 0
+    }
+
+    pub(super) fn is_due_a_look(&self) -> bool {
+        !self.was_looked_at()
+            || self.lost_since.is_some()
+            || clock::now() >= self.next_look
+                && self.birth.wants_look.swap(false, Ordering::Relaxed)
+    }
+
+    /// Passes on the process's executable mappings, and returns all of them.
+    pub(super) fn scan(&mut self, out: &mut Outbox<'_>) -> Vec<MapsEntry> {
+        let process = &self.birth.handle;
+        process.refresh();
+        let (maps, program) = (process.maps(), process.link("exe"));
+        let read_at = clock::now();
+        let executable = maps.iter().filter(|entry| entry.executable);
+        let mut mappings: Vec<_> = executable
+            .map(|entry| {
+                Mapping::new(
+                    entry.region.clone(),
+                    program.as_ref() == Some(&entry.region.path),
+                )
+            })
+            .collect();
+        mappings.sort_by_key(|mapping| !mapping.is_program);
+        mappings
+            .iter()
+            .for_each(|mapping| out.shared.binaries.open(process, mapping));
+        out.push(Fact::Scanned(
+            self.birth.id,
+            Scan {
+                read_at,
+                lost_since: self.lost_since.take(),
+                mappings,
+            },
+        ));
+        // Reading an old file may take long, and native frames need not wait for that.
+        out.send();
+        if out.shared.settings.ask_jvm {
+            self.jvm.consider(&self.birth, &maps, out);
+        }
+        maps
+    }
+
+    pub(super) fn note_look(&mut self, cost: Duration) {
+        let pause = (FIRST_PAUSE * (1 << self.looks.min(8))).min(LONGEST_PAUSE);
+        let fair_pause = if self.looks < 4 {
+            Duration::ZERO
+        } else {
+            (cost * PAUSE_PER_COST).min(20 * LONGEST_PAUSE)
+        };
+        self.next_look = clock::now() + pause.max(fair_pause);
+        self.looks = self.looks.saturating_add(1);
+    }
+
+    /// Says once why a file is not used.
+    pub(super) fn refuse(
+        &mut self,
+        path: &std::path::Path,
+        error: &OpenError,
+        out: &mut Outbox<'_>,
+    ) {
+        if matches!(error, OpenError::Missing)
+            || std::mem::replace(&mut self.has_refused_file, true)
+        {
+            return;
+        }
+        let remedy = match error {
+            OpenError::Other(_) => "check `ulimit -n` and jitsym's privileges",
+            OpenError::NotReadable(_) => "make it readable to that user",
+            _ => "remove it, so that the process can write its own",
+        };
+        let pid = self.handle().task().pid;
+        out.warn(
+            self.birth.id,
+            format!(
+                "{} of pid {pid} is not read: {error}; {remedy}",
+                path.display()
+            ),
+        );
+    }
+
+    pub(super) fn remember(&mut self, file: JitFile) {
+        add_file(&mut self.closed_files, file);
+        self.closed_files
+            .drain(..self.closed_files.len().saturating_sub(MAX_CLOSED_FILES));
+    }
+}
+
+/// A file that replaces another at one path counts as more of the same.
+pub(super) fn add_file(files: &mut Vec<JitFile>, file: JitFile) {
+    match files.iter_mut().find(|known| known.path == file.path) {
+        Some(known) => {
+            known.bytes_read += file.bytes_read;
+            known.loads += file.loads;
+            known.damaged += file.damaged;
+            known.written = known.written.max(file.written);
+        }
+        None => files.push(file),
+    }
+}

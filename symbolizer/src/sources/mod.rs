@@ -1,0 +1,155 @@
+//! Finds, opens and tails the files of profiled processes.
+//!
+//! All of that can block on a process's filesystem or memory. So each family has a mailbox, served
+//! by a pool thread while it has jobs, and a slow family holds up no other.
+
+mod binaries;
+mod decoder;
+pub(crate) mod discover;
+mod family;
+mod job;
+mod jvm;
+mod marks;
+mod member;
+mod pending;
+mod record_clock;
+mod shared;
+mod stdio;
+mod tail;
+
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+
+use foldhash::HashMap;
+use tokio::task::JoinSet;
+
+use self::family::Family;
+pub(crate) use self::job::{Job, Progress};
+use self::shared::{Outbox, Shared};
+pub(crate) use self::shared::{Parcel, Settings};
+use crate::units::{FamilyId, Timestamp, Window};
+
+/// A worker that is this far behind gets no more writes, and reads the file instead.
+const MAX_WAITING_JOBS: usize = 50_000;
+const MAX_WAITING_BYTES: u64 = 16 << 20;
+
+#[derive(Default)]
+struct Inbox {
+    jobs: Vec<Job>,
+    payload_bytes: u64,
+    /// When the writes that were left out happened.
+    dropped: Option<Window>,
+    /// Taken by the thread that serves the mailbox.
+    family: Option<Box<Family>>,
+    is_served: bool,
+}
+
+impl Inbox {
+    fn push(&mut self, mut job: Job) {
+        let is_full = self.jobs.len() >= MAX_WAITING_JOBS;
+        match &mut job {
+            Job::Write(_, _, time, _) | Job::ForeignWrite(_, time, _) if is_full => {
+                self.dropped.get_or_insert(Window::at(*time)).latest = *time;
+                return;
+            }
+            Job::Pointers(..) | Job::Mapped(..) if is_full => return,
+            Job::Write(.., write) => {
+                write
+                    .payload
+                    .take_if(|_| self.payload_bytes >= MAX_WAITING_BYTES);
+                self.payload_bytes += write.payload.as_ref().map_or(0, |_| write.length);
+            }
+            _ => self.own_up(),
+        }
+        self.jobs.push(job);
+    }
+
+    fn own_up(&mut self) {
+        self.jobs.extend(self.dropped.take().map(Job::Lost));
+    }
+}
+
+#[derive(Default)]
+struct Mailbox(Mutex<Inbox>);
+
+impl Mailbox {
+    fn lock(&self) -> MutexGuard<'_, Inbox> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn serve(&self, shared: &Shared) {
+        let mut family = self.lock().family.take().unwrap_or_default();
+        loop {
+            let mut inbox = self.lock();
+            inbox.own_up();
+            if inbox.jobs.is_empty() {
+                (inbox.family, inbox.is_served) = (Some(family), false);
+                return;
+            }
+            let jobs = std::mem::take(&mut inbox.jobs);
+            inbox.payload_bytes = 0;
+            drop(inbox);
+            family.run(jobs, &mut Outbox::new(shared));
+        }
+    }
+}
+
+pub(crate) struct Sources {
+    shared: Arc<Shared>,
+    mailboxes: HashMap<FamilyId, Arc<Mailbox>>,
+    workers: JoinSet<()>,
+}
+
+impl Sources {
+    pub(crate) fn new(settings: Settings, parcels: mpsc::Sender<Parcel>) -> Self {
+        Self {
+            shared: Arc::new(Shared::new(settings, parcels)),
+            mailboxes: HashMap::default(),
+            workers: JoinSet::new(),
+        }
+    }
+
+    pub(crate) fn started(&self) -> Timestamp {
+        self.shared.settings.started
+    }
+
+    /// Hands jobs to their families' workers. It must be called inside a tokio runtime.
+    pub(crate) fn dispatch(&mut self, jobs: Vec<(FamilyId, Job)>) {
+        let mut idle = Vec::new();
+        for (family, job) in jobs {
+            let mailbox = self.mailboxes.entry(family).or_default();
+            let mut inbox = mailbox.lock();
+            inbox.push(job);
+            if !std::mem::replace(&mut inbox.is_served, true) {
+                idle.push(Arc::clone(mailbox));
+            }
+        }
+        for mailbox in idle {
+            let shared = Arc::clone(&self.shared);
+            self.workers.spawn_blocking(move || mailbox.serve(&shared));
+        }
+        while self.workers.try_join_next().is_some() {}
+    }
+
+    /// The family's last job has been dispatched.
+    pub(crate) fn retire(&mut self, family: FamilyId) {
+        self.mailboxes.remove(&family);
+    }
+
+    /// Bytes of existing files that are still to be read.
+    pub(crate) fn backlog_bytes(&self) -> u64 {
+        self.shared.backlog_bytes.load(Ordering::Relaxed)
+    }
+
+    /// Waits until every job is done.
+    pub(crate) async fn settle(&mut self) {
+        while self.workers.join_next().await.is_some() {}
+    }
+}
+
+impl Drop for Sources {
+    fn drop(&mut self) {
+        self.shared.is_abandoned.store(true, Ordering::Relaxed);
+        self.workers.detach_all();
+    }
+}

@@ -1,0 +1,130 @@
+//! What all the families' workers have in common, and the way that their findings leave.
+
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, mpsc};
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::binaries::Binaries;
+use crate::fact::{Announcement, Fact};
+use crate::model::Notice;
+use crate::units::{Pid, ProcessId, Timestamp};
+
+/// So many announcements make a parcel large.
+const LARGE: usize = 1024;
+/// How many large parcels may wait for the namer. A flood then slows its own worker and no other.
+const LARGE_IN_FLIGHT: usize = 4;
+
+/// Facts on their way to the namer.
+pub(crate) struct Parcel {
+    pub facts: Vec<Fact>,
+    /// Dropping it lets another parcel in.
+    pub _permit: Option<OwnedSemaphorePermit>,
+}
+
+pub(crate) struct Settings {
+    /// When events began.
+    pub started: Timestamp,
+    /// Whether stdio buffers may be read from other processes' memory.
+    pub read_memory: bool,
+    /// Whether JVMs may be asked to write their maps.
+    pub ask_jvm: bool,
+    /// Makes a process's samples carry the words at the given addresses.
+    pub watch_pointers: Box<dyn Fn(Pid, [u64; 2]) + Send + Sync>,
+}
+
+pub(super) struct Shared {
+    pub settings: Settings,
+    pub binaries: Binaries,
+    pub backlog_bytes: AtomicU64,
+    /// Nobody waits for the rest.
+    pub is_abandoned: AtomicBool,
+    parcels: mpsc::Sender<Parcel>,
+    room: Arc<Semaphore>,
+}
+
+impl Shared {
+    pub(super) fn new(settings: Settings, parcels: mpsc::Sender<Parcel>) -> Self {
+        Self {
+            settings,
+            binaries: Binaries::default(),
+            backlog_bytes: AtomicU64::new(0),
+            is_abandoned: AtomicBool::new(false),
+            parcels,
+            room: Arc::new(Semaphore::new(LARGE_IN_FLIGHT)),
+        }
+    }
+}
+
+/// One worker's findings, sent in order when it is dropped or has many.
+pub(super) struct Outbox<'a> {
+    pub shared: &'a Shared,
+    facts: Vec<Fact>,
+    announcements: Vec<Announcement>,
+    announced: usize,
+}
+
+impl<'a> Outbox<'a> {
+    pub(super) fn new(shared: &'a Shared) -> Self {
+        Self {
+            shared,
+            facts: Vec::new(),
+            announcements: Vec::new(),
+            announced: 0,
+        }
+    }
+
+    pub(super) fn announce(&mut self, announcement: Announcement) {
+        self.announcements.push(announcement);
+        self.announced += 1;
+        if self.announced >= 4 * LARGE {
+            self.send();
+        }
+    }
+
+    pub(super) fn push(&mut self, fact: Fact) {
+        self.close_announcements();
+        self.facts.push(fact);
+    }
+
+    pub(super) fn warn(&mut self, process: ProcessId, text: String) {
+        self.push(Fact::Notice(Notice {
+            process: Some(process),
+            text,
+        }));
+    }
+
+    fn close_announcements(&mut self) {
+        if !self.announcements.is_empty() {
+            self.facts
+                .push(Fact::Announced(std::mem::take(&mut self.announcements)));
+        }
+    }
+
+    pub(super) fn send(&mut self) {
+        self.close_announcements();
+        if self.facts.is_empty() {
+            return;
+        }
+        let runtime = tokio::runtime::Handle::try_current()
+            .ok()
+            .filter(|_| self.announced >= LARGE);
+        let permit = runtime.and_then(|runtime| {
+            runtime
+                .block_on(Arc::clone(&self.shared.room).acquire_owned())
+                .ok()
+        });
+        self.announced = 0;
+        // The namer goes away only when the run is over.
+        let _ = self.shared.parcels.send(Parcel {
+            facts: std::mem::take(&mut self.facts),
+            _permit: permit,
+        });
+    }
+}
+
+impl Drop for Outbox<'_> {
+    fn drop(&mut self) {
+        self.send();
+    }
+}
