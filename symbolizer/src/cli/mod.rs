@@ -1,40 +1,83 @@
 //! The command line.
 
+mod annotate;
+mod doctor;
 mod export;
+mod live;
+mod manual;
+mod ps;
+mod record;
 mod report;
+mod top;
 
 use std::io::{self, Write as _};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory as _, Parser, Subcommand};
 
+use crate::agent::LaunchError;
 use crate::text::printable;
 
 #[derive(Parser)]
-#[command(name = "jitsym", version, about)]
+#[command(
+    name = "jitsym",
+    version,
+    about,
+    after_help = "\
+Examples:
+  sudo jitsym top                                      What is using the CPUs, live
+  sudo jitsym record -- node --perf-basic-prof app.js  Record a command
+  jitsym report                                        Its hottest functions
+  jitsym export -o flame.svg                           Its flame graph"
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    /// Show what jitsym and its eBPF programs are doing
+    #[arg(short, long, global = true)]
+    verbose: bool,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    Top(top::Args),
+    Record(record::Args),
     Report(report::Args),
+    Annotate(annotate::Args),
     Export(export::Args),
+    Ps(ps::Args),
+    Doctor(doctor::Args),
+    Completions(manual::CompletionsArgs),
+    Man(manual::ManArgs),
 }
 
 /// Runs the `jitsym` command. This is the binary's entry point, not part of the library's API.
 pub fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
+    let cli = Cli::parse();
+    if cli.verbose && log::set_logger(&VerboseLog).is_ok() {
+        log::set_max_level(log::LevelFilter::Debug);
+    }
+    let outcome = match cli.command {
+        Command::Top(args) => top::run(args),
+        Command::Record(args) => record::run(args),
         Command::Report(args) => report::run(args),
+        Command::Annotate(args) => annotate::run(args),
         Command::Export(args) => export::run(args),
+        Command::Ps(args) => ps::run(args),
+        Command::Doctor(args) => doctor::run(args),
+        Command::Completions(args) => manual::completions(args, Cli::command()),
+        Command::Man(args) => manual::man(args, Cli::command()),
     };
     match outcome {
         Ok(code) => code,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             say(format_args!("error: {error:#}"));
-            ExitCode::FAILURE
+            error
+                .downcast_ref()
+                .map_or(ExitCode::FAILURE, |error: &LaunchError| {
+                    error.exit_code().into()
+                })
         }
     }
 }
@@ -54,4 +97,21 @@ fn say(message: impl std::fmt::Display) {
 
 fn warn(message: impl std::fmt::Display) {
     say(format_args!("warning: {message}"));
+}
+
+/// Shows jitsym's own log lines, and not those of its libraries.
+struct VerboseLog;
+
+impl log::Log for VerboseLog {
+    fn enabled(&self, metadata: &log::Metadata<'_>) -> bool {
+        metadata.target().starts_with(env!("CARGO_CRATE_NAME"))
+    }
+
+    fn log(&self, record: &log::Record<'_>) {
+        if self.enabled(record.metadata()) {
+            say(record.args());
+        }
+    }
+
+    fn flush(&self) {}
 }

@@ -1,0 +1,133 @@
+//! Starts the command to be profiled.
+
+use std::ffi::{CStr, OsString};
+use std::io;
+use std::os::unix::process::CommandExt as _;
+use std::process::Stdio;
+
+use rustix::process::{Resource, Rlimit};
+
+/// Whoever ran jitsym through sudo.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct InvokingUser {
+    pub uid: u32,
+    pub gid: u32,
+}
+
+impl InvokingUser {
+    pub(crate) fn find() -> Option<Self> {
+        let id = |name| std::env::var(name).ok()?.parse().ok();
+        let user = Self {
+            uid: id("SUDO_UID")?,
+            gid: id("SUDO_GID")?,
+        };
+        (rustix::process::geteuid().is_root() && user.uid != 0).then_some(user)
+    }
+
+    /// The user's name, home directory and groups, as far as the user database knows them.
+    fn account(self) -> Option<(String, String, Vec<libc::gid_t>)> {
+        let (mut entry, mut text, mut found) = (
+            std::mem::MaybeUninit::uninit(),
+            [0; 4096],
+            std::ptr::null_mut(),
+        );
+        let (mut groups, mut count) = (vec![0; 1024], 1024);
+        // SAFETY: each buffer has the stated size. The entry's strings lie in `text`, and are read
+        // only if the entry was found.
+        unsafe {
+            libc::getpwuid_r(
+                self.uid,
+                entry.as_mut_ptr(),
+                text.as_mut_ptr(),
+                text.len(),
+                &raw mut found,
+            );
+            let entry = found.as_ref()?;
+            libc::getgrouplist(entry.pw_name, self.gid, groups.as_mut_ptr(), &raw mut count);
+            groups.truncate(count.max(0) as usize);
+            let text = |field| CStr::from_ptr(field).to_string_lossy().into_owned();
+            Some((text(entry.pw_name), text(entry.pw_dir), groups))
+        }
+    }
+}
+
+/// A command, and where its output goes.
+#[derive(Debug)]
+pub(crate) struct Launch {
+    /// Not empty.
+    pub words: Vec<OsString>,
+    /// Each stream that is `None` is jitsym's own.
+    pub stdin: Option<Stdio>,
+    pub stdout: Option<Stdio>,
+    pub stderr: Option<Stdio>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot run {program}: {cause}; {remedy}")]
+pub(crate) struct LaunchError {
+    program: String,
+    cause: io::Error,
+    remedy: &'static str,
+}
+
+impl LaunchError {
+    /// As shells have it.
+    pub(crate) fn exit_code(&self) -> u8 {
+        if self.cause.kind() == io::ErrorKind::NotFound {
+            127
+        } else {
+            126
+        }
+    }
+}
+
+impl Launch {
+    /// `open_files` is the limit that jitsym was started with, before it raised its own.
+    pub(super) fn spawn(self, open_files: Rlimit) -> Result<tokio::process::Child, LaunchError> {
+        let program = self.words.first().cloned().unwrap_or_default();
+        let mut command = std::process::Command::new(&program);
+        command.args(self.words.iter().skip(1));
+        command.stdin(self.stdin.unwrap_or_else(Stdio::inherit));
+        command.stdout(self.stdout.unwrap_or_else(Stdio::inherit));
+        command.stderr(self.stderr.unwrap_or_else(Stdio::inherit));
+        let user = InvokingUser::find();
+        let mut groups: Vec<_> = user.iter().map(|user| user.gid).collect();
+        if let Some((name, home, all_groups)) = user.and_then(InvokingUser::account) {
+            command
+                .env("USER", &name)
+                .env("LOGNAME", &name)
+                .env("HOME", home);
+            groups = all_groups;
+        }
+        let prepare = move || {
+            rustix::process::setrlimit(Resource::Nofile, open_files)?;
+            // SAFETY: the list has the stated length.
+            let failed = user.is_some_and(|user| unsafe {
+                libc::setgroups(groups.len(), groups.as_ptr()) != 0
+                    || libc::setgid(user.gid) != 0
+                    || libc::setuid(user.uid) != 0
+            });
+            if failed {
+                Err(io::Error::last_os_error())
+            } else {
+                Ok(())
+            }
+        };
+        // SAFETY: `prepare` only makes system calls, which is safe after a fork.
+        unsafe { command.pre_exec(prepare) };
+        tokio::process::Command::from(command)
+            .spawn()
+            .map_err(|cause| {
+                let remedy = match (cause.kind(), user) {
+                    (io::ErrorKind::NotFound, Some(_)) => "sudo resets PATH, so give its full path",
+                    (io::ErrorKind::NotFound, None) => "check its name and PATH",
+                    _ => "check that it is a program that you may run",
+                };
+                LaunchError {
+                    program: program.to_string_lossy().into_owned(),
+                    cause,
+                    remedy,
+                }
+            })
+    }
+}

@@ -1,0 +1,300 @@
+//! The event loop of a live run.
+
+use std::process::ExitStatus;
+use std::sync::mpsc;
+use std::time::Duration;
+
+use anyhow::{Context as _, anyhow};
+use rustix::process::{Resource, Rlimit, Signal};
+use tokio::process::Child;
+use tokio::signal::unix::{self, SignalKind};
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::time::{Instant, MissedTickBehavior, sleep, timeout};
+
+use super::pipeline::Pipeline;
+use super::{Config, Ending, Target};
+use crate::event::Task;
+use crate::host::{ProcessHandle, clock};
+use crate::model::{Record, Run};
+use crate::probe::{self, Probe, Scope, preflight};
+use crate::sources;
+use crate::units::Pid;
+
+/// Samples are collected this often. A wake-up costs about as much as a sample does.
+const TICK: Duration = Duration::from_millis(100);
+const TICKS_BETWEEN_REAPS: u32 = 10;
+/// How long a command gets to end and flush its files, once it has been told to.
+const COMMAND_GRACE: Duration = Duration::from_secs(2);
+/// How long the end of a run waits for a filesystem that makes no progress.
+const STALL_LIMIT: Duration = Duration::from_secs(10);
+
+/// The ways to ask for a stop.
+struct Stops {
+    interrupt: unix::Signal,
+    terminate: unix::Signal,
+    hang_up: Option<unix::Signal>,
+    requests: UnboundedReceiver<()>,
+}
+
+impl Stops {
+    fn new(requests: UnboundedReceiver<()>) -> std::io::Result<Self> {
+        let mut action = std::mem::MaybeUninit::<libc::sigaction>::zeroed();
+        // SAFETY: this only reads the current action, and zeros are a valid one.
+        let is_under_nohup = unsafe {
+            libc::sigaction(libc::SIGHUP, std::ptr::null(), action.as_mut_ptr());
+            action.assume_init().sa_sigaction == libc::SIG_IGN
+        };
+        Ok(Self {
+            interrupt: unix::signal(SignalKind::interrupt())?,
+            terminate: unix::signal(SignalKind::terminate())?,
+            hang_up: (!is_under_nohup)
+                .then(|| unix::signal(SignalKind::hangup()))
+                .transpose()?,
+            requests,
+        })
+    }
+
+    /// Waits for one, and returns the signal if it was one.
+    async fn next(&mut self) -> Option<Signal> {
+        tokio::select! {
+            _ = self.interrupt.recv() => Some(Signal::INT),
+            _ = self.terminate.recv() => Some(Signal::TERM),
+            Some(()) = async { self.hang_up.as_mut()?.recv().await } => Some(Signal::HUP),
+            _ = self.requests.recv() => None,
+        }
+    }
+}
+
+pub(super) struct Live {
+    probe: Probe,
+    pipeline: Pipeline,
+    stops: Stops,
+    command: Option<Child>,
+    ends_with_targets: bool,
+    duration: Option<Duration>,
+}
+
+fn find_process(pid: Pid) -> anyhow::Result<Task> {
+    let found = ProcessHandle::identify(pid).map(|(task, _)| task);
+    found.ok_or_else(|| anyhow!("no such process: pid {pid} is not running in this pid namespace; `jitsym ps` or `ps` lists those that are"))
+}
+
+/// Each profiled process takes a few descriptors. Returns the limit as it was.
+fn raise_open_files_limit() -> Rlimit {
+    let limit = rustix::process::getrlimit(Resource::Nofile);
+    let _ = rustix::process::setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: limit.maximum,
+            ..limit
+        },
+    );
+    limit
+}
+
+fn is_gone(task: &Task) -> bool {
+    let pid = rustix::process::Pid::from_raw(task.pid.0.cast_signed());
+    pid.is_none_or(|pid| rustix::process::test_kill_process(pid) == Err(rustix::io::Errno::SRCH))
+}
+
+impl Live {
+    /// Starts sampling, and sends [`Record::Run`].
+    pub(super) fn start(
+        config: Config,
+        records: mpsc::Sender<Vec<Record>>,
+        stops: UnboundedReceiver<()>,
+    ) -> anyhow::Result<Self> {
+        let open_files = raise_open_files_limit();
+        let stops = Stops::new(stops).context("cannot handle signals")?;
+        let mut running = Vec::new();
+        let (scope, target) = match &config.target {
+            Target::All => (Scope::All, "all processes".to_owned()),
+            Target::Cgroup(path) => (
+                Scope::Cgroup(path.clone()),
+                format!("cgroup {}", path.display()),
+            ),
+            Target::Command(launch) => (
+                Scope::Launched,
+                launch
+                    .words
+                    .join(" ".as_ref())
+                    .to_string_lossy()
+                    .into_owned(),
+            ),
+            Target::Pids(pids) => {
+                preflight::pid_namespace()?;
+                running = pids
+                    .iter()
+                    .map(|&pid| find_process(pid))
+                    .collect::<Result<_, _>>()?;
+                let words: Vec<_> = running.iter().map(|task| task.pid.to_string()).collect();
+                (
+                    Scope::Pids(running.iter().map(|task| task.pid).collect()),
+                    format!("pid {}", words.join(", ")),
+                )
+            }
+        };
+        let Config {
+            frequency,
+            hooks,
+            ring_bytes,
+            stack_bytes,
+            ..
+        } = config;
+        let probe = Probe::start(probe::Config {
+            scope,
+            frequency,
+            hooks,
+            ring_bytes,
+            stack_bytes,
+        })?;
+        let started = probe.started();
+        let run = Run {
+            started,
+            started_unix_ns: clock::unix_now_ns().saturating_sub(clock::now().0 - started.0),
+            frequency,
+            target,
+            kernel_release: preflight::kernel_release(),
+            hooks: Some(probe.hooks()),
+        };
+        let watch_pointers = Box::new(probe.pointer_watcher());
+        let settings = sources::Settings {
+            started,
+            read_memory: config.naming.read_memory,
+            ask_jvm: config.ask_jvm,
+            watch_pointers,
+        };
+        let mut pipeline = Pipeline::new(settings, config.naming, records.clone())
+            .context("cannot start a thread")?;
+        for task in &running {
+            // One that exited before the probe was up would never be heard of.
+            pipeline.table.adopt(find_process(task.pid)?);
+        }
+        let command = match config.target {
+            Target::Command(launch) => Some(launch.spawn(open_files)?),
+            _ => None,
+        };
+        if let Some((task, _)) = command
+            .as_ref()
+            .and_then(|command| ProcessHandle::identify(Pid(command.id()?)))
+        {
+            pipeline.table.expect(task);
+        }
+        let _ = records.send(vec![Record::Run(run)]);
+        Ok(Self {
+            probe,
+            pipeline,
+            stops,
+            command,
+            ends_with_targets: !running.is_empty(),
+            duration: config.duration,
+        })
+    }
+
+    pub(super) async fn run(mut self) -> anyhow::Result<Ending> {
+        let (mut ending, signal) = self.sample().await;
+        self.probe.stop_sampling();
+        if ending == Ending::Stopped {
+            ending = self
+                .end_command(signal)
+                .await
+                .filter(|_| signal.is_some())
+                .map_or(ending, Ending::CommandExited);
+        }
+        self.pipeline.apply(self.probe.drain(), true);
+        self.pipeline.wind_down();
+        self.read_the_rest().await;
+        // Detaching waits for the kernel, and nothing need wait for that.
+        let finished = std::thread::scope(|scope| {
+            let finishing = scope.spawn(|| self.pipeline.finish());
+            drop(self.probe);
+            finishing.join()
+        });
+        finished
+            .flatten()
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        Ok(ending)
+    }
+
+    /// Runs until there is a reason to stop.
+    async fn sample(&mut self) -> (Ending, Option<Signal>) {
+        let mut ticks = tokio::time::interval(TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let time_limit = sleep(self.duration.unwrap_or(Duration::MAX));
+        tokio::pin!(time_limit);
+        let mut until_reap = TICKS_BETWEEN_REAPS;
+        loop {
+            let is_tick = tokio::select! {
+                biased;
+                signal = self.stops.next() => return (Ending::Stopped, signal),
+                Some(status) = async { self.command.as_mut()?.wait().await.ok() } => return (Ending::CommandExited(status), None),
+                () = &mut time_limit => return (Ending::Stopped, None),
+                _ = ticks.tick() => true,
+                () = self.probe.urgent() => false,
+            };
+            self.pipeline.apply(self.probe.drain(), is_tick);
+            if !is_tick {
+                continue;
+            }
+            if self.pipeline.is_unwanted() {
+                return (Ending::Stopped, None);
+            }
+            if self.ends_with_targets && !self.pipeline.table.has_living_target() {
+                return (Ending::TargetsExited, None);
+            }
+            until_reap -= 1;
+            if until_reap == 0 {
+                until_reap = TICKS_BETWEEN_REAPS;
+                self.pipeline.table.reap(clock::now(), is_gone);
+            }
+        }
+    }
+
+    /// Ends the launched command, and goes on watching its writes until it has gone: some runtimes
+    /// announce their code only at exit. Returns its status if it ended in time.
+    async fn end_command(&mut self, signal: Option<Signal>) -> Option<ExitStatus> {
+        let command = self.command.as_mut()?;
+        let pid = rustix::process::Pid::from_raw(command.id()?.cast_signed())?;
+        // A terminal sends its interrupt to the whole foreground group, and twice means more than once.
+        let terminal = std::fs::File::open("/dev/tty").ok();
+        let is_in_foreground = terminal.is_some_and(|terminal| {
+            rustix::termios::tcgetpgrp(terminal).ok() == rustix::process::getpgid(Some(pid)).ok()
+        });
+        let mut signals = [signal.unwrap_or(Signal::TERM), Signal::TERM].into_iter();
+        if signal == Some(Signal::INT) && is_in_foreground {
+            signals.next();
+        } else {
+            let _ = rustix::process::kill_process(pid, signals.next()?);
+        }
+        let mut deadline = Instant::now() + COMMAND_GRACE;
+        loop {
+            tokio::select! {
+                status = command.wait() => return status.ok(),
+                () = self.probe.urgent() => {}
+                () = sleep(TICK) => {}
+            }
+            self.pipeline.apply(self.probe.drain(), true);
+            if Instant::now() >= deadline {
+                let _ = rustix::process::kill_process(pid, signals.next()?);
+                deadline += COMMAND_GRACE;
+            }
+        }
+    }
+
+    /// Waits for the sources, unless they are stuck or a second stop is asked for.
+    async fn read_the_rest(&mut self) {
+        let (mut backlog, mut progressed) = (0, Instant::now());
+        while progressed.elapsed() < STALL_LIMIT {
+            tokio::select! {
+                biased;
+                settled = timeout(TICK, self.pipeline.settle()) => if settled.is_ok() { return },
+                // sudo and a terminal may each deliver the signal that stopped the run.
+                _ = self.stops.next(), if backlog > 0 => return,
+            }
+            let left = self.pipeline.report_backlog();
+            if std::mem::replace(&mut backlog, left) != left {
+                progressed = Instant::now();
+            }
+        }
+    }
+}

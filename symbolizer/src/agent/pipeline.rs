@@ -1,0 +1,150 @@
+//! Everything below the probe: events go in, and a profile's records come out. It needs no
+//! privileges, so tests feed it events of their own.
+
+use std::sync::{Arc, mpsc};
+use std::thread::JoinHandle;
+
+use tokio::sync::Semaphore;
+
+use super::table::Table;
+use crate::event::{Batch, EventKind};
+use crate::fact::Fact;
+use crate::model::{Record, Status};
+use crate::sources::{self, Parcel, Sources};
+use crate::stacks::{self, Namer};
+
+/// How many samples may wait for the namer. More than that are counted as lost.
+const MAX_WAITING_SAMPLES: usize = 16 * 1024;
+
+pub(super) struct Pipeline {
+    pub table: Table,
+    sources: Sources,
+    parcels: mpsc::Sender<Parcel>,
+    namer: JoinHandle<()>,
+    room: Arc<Semaphore>,
+    dropped_samples: u64,
+    status: Status,
+}
+
+impl Pipeline {
+    pub(super) fn new(
+        sources: sources::Settings,
+        naming: stacks::Options,
+        records: mpsc::Sender<Vec<Record>>,
+    ) -> std::io::Result<Self> {
+        let (parcels, incoming) = mpsc::channel::<Parcel>();
+        let namer = std::thread::Builder::new()
+            .name("jitsym-namer".into())
+            .spawn(move || {
+                let mut namer = Namer::new(naming);
+                // An empty parcel ends the run. A worker that is stuck may still hold a sender.
+                for parcel in incoming
+                    .iter()
+                    .take_while(|parcel| !parcel.facts.is_empty())
+                {
+                    parcel.facts.into_iter().for_each(|fact| namer.apply(fact));
+                    let named = namer.take_records();
+                    if !named.is_empty() && records.send(named).is_err() {
+                        return;
+                    }
+                }
+                let _ = records.send(namer.finish());
+            })?;
+        Ok(Self {
+            table: Table::default(),
+            sources: Sources::new(sources, parcels.clone()),
+            parcels,
+            namer,
+            room: Arc::new(Semaphore::new(MAX_WAITING_SAMPLES)),
+            dropped_samples: 0,
+            status: Status::default(),
+        })
+    }
+
+    /// Whether whoever takes the records has gone.
+    pub(super) fn is_unwanted(&self) -> bool {
+        self.namer.is_finished()
+    }
+
+    /// Passes events on. On a tick, it also has the waiting samples named.
+    pub(super) fn apply(&mut self, mut batch: Batch, is_tick: bool) {
+        let is_sample = |kind: &EventKind| matches!(kind, EventKind::Sample(..));
+        let samples = batch
+            .events
+            .iter()
+            .filter(|event| is_sample(&event.kind))
+            .count();
+        let permit = Arc::clone(&self.room)
+            .try_acquire_many_owned(samples.min(MAX_WAITING_SAMPLES) as u32)
+            .ok();
+        if permit.is_none() {
+            batch.events.retain(|event| !is_sample(&event.kind));
+            self.dropped_samples += samples as u64;
+        }
+        (self.status.time, self.status.lost) =
+            (batch.until.max(self.sources.started()), batch.lost);
+        self.status.lost.samples += self.dropped_samples;
+        self.table.apply(batch);
+        if is_tick {
+            self.table.tick();
+            self.push_status();
+        }
+        self.send(permit);
+    }
+
+    fn push_status(&mut self) {
+        let (markers_seen, writes_seen) = (self.table.markers_seen, self.table.writes_seen);
+        let status = Status {
+            markers_seen,
+            writes_seen,
+            backlog_bytes: self.sources.backlog_bytes(),
+            ..self.status
+        };
+        self.table.orders.facts.push(Fact::Tick(status));
+    }
+
+    fn send(&mut self, permit: Option<tokio::sync::OwnedSemaphorePermit>) {
+        let orders = std::mem::take(&mut self.table.orders);
+        // The namer must hear of a process before any worker speaks of it.
+        if !orders.facts.is_empty() {
+            let _ = self.parcels.send(Parcel {
+                facts: orders.facts,
+                _permit: permit,
+            });
+        }
+        self.sources.dispatch(orders.jobs);
+        orders
+            .retired
+            .into_iter()
+            .for_each(|family| self.sources.retire(family));
+    }
+
+    /// Has the sources read what is left. No events follow.
+    pub(super) fn wind_down(&mut self) {
+        self.table.finish();
+        self.send(None);
+    }
+
+    /// Reports how reading is going, and returns the bytes that are left.
+    pub(super) fn report_backlog(&mut self) -> u64 {
+        self.push_status();
+        self.send(None);
+        self.sources.backlog_bytes()
+    }
+
+    /// Waits until the sources have done all their jobs.
+    pub(super) async fn settle(&mut self) {
+        self.sources.settle().await;
+    }
+
+    /// Names the samples that are left with what is known, and ends the stream of records.
+    pub(super) fn finish(mut self) -> std::thread::Result<()> {
+        self.report_backlog();
+        drop(self.sources);
+        let _ = self.parcels.send(Parcel {
+            facts: Vec::new(),
+            _permit: None,
+        });
+        self.namer.join()
+    }
+}

@@ -1,0 +1,391 @@
+//! The process table: tells which process each event belongs to, and passes it on as facts for the
+//! namer and jobs for the sources.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+use super::routes::Routes;
+use crate::event::{Batch, Event, EventKind, Task};
+use crate::fact::{Birth, Fact, Mapping};
+use crate::host::{ProcessHandle, clock};
+use crate::model::Losses;
+use crate::sources::{Job, Progress};
+use crate::units::{FamilyId, Pid, ProcessId, Timestamp, Window};
+
+/// A process is still sampled while the kernel takes it apart, after its exit event.
+const TEARDOWN: Duration = Duration::from_millis(200);
+/// How many generations of running parents are looked at for inherited code.
+const MAX_ANCESTORS: u32 = 8;
+
+struct Entry {
+    birth: Birth,
+    /// Its `exec_count` is unknown until a kernel program's event gives it.
+    task: Task,
+    progress: Arc<Progress>,
+    /// False for a parent outside the target, of which only the code matters.
+    is_profiled: bool,
+    awaits_program: bool,
+    last_sample: Option<Timestamp>,
+    /// When it exited, or was last sampled after that.
+    ended: Option<Timestamp>,
+    /// When it was found to be gone with no exit event.
+    missing_since: Option<Timestamp>,
+}
+
+/// What a batch of events comes to.
+#[derive(Default)]
+pub(super) struct Orders {
+    pub facts: Vec<Fact>,
+    pub jobs: Vec<(FamilyId, Job)>,
+    /// Families whose last job is among `jobs`.
+    pub retired: Vec<FamilyId>,
+}
+
+#[derive(Default)]
+pub(super) struct Table {
+    entries: HashMap<Pid, Entry>,
+    /// Processes of the target whose side-band records may come before any other event of theirs.
+    expected: HashMap<Pid, Task>,
+    /// The number of living members.
+    families: HashMap<FamilyId, usize>,
+    routes: Routes,
+    next_id: u64,
+    lost: Losses,
+    until: Timestamp,
+    pub markers_seen: u64,
+    pub writes_seen: u64,
+    pub orders: Orders,
+}
+
+impl Table {
+    pub(super) fn expect(&mut self, task: Task) {
+        self.expected.insert(task.pid, task);
+    }
+
+    /// Takes on a running process without waiting for an event from it.
+    pub(super) fn adopt(&mut self, task: Task) {
+        let entry = self.resolve(task, Timestamp::ORIGIN);
+        entry.last_sample = Some(Timestamp(1));
+    }
+
+    pub(super) fn has_living_target(&self) -> bool {
+        self.entries
+            .values()
+            .any(|entry| entry.is_profiled && entry.ended.is_none())
+    }
+
+    pub(super) fn apply(&mut self, batch: Batch) {
+        if (batch.lost.events, batch.lost.side_band) != (self.lost.events, self.lost.side_band) {
+            let window = Window::between(self.until, batch.until);
+            self.orders.jobs.extend(
+                self.families
+                    .keys()
+                    .map(|&family| (family, Job::Lost(window))),
+            );
+        }
+        for event in &batch.events {
+            if let EventKind::ExecDone(task) = event.kind {
+                self.expected.entry(task.pid).or_insert(task);
+            }
+        }
+        batch.events.into_iter().for_each(|event| self.route(event));
+        (self.lost, self.until) = (batch.lost, batch.until);
+    }
+
+    fn route(&mut self, Event { time, kind }: Event) {
+        match kind {
+            EventKind::Sample(task, sample) => {
+                let entry = self.resolve(task, time);
+                (entry.last_sample, entry.ended) = (Some(time), entry.ended.map(|_| time));
+                entry.progress.note_sample();
+                let (id, family) = (entry.birth.id, entry.birth.family);
+                if sample.write_pointers != [0; 2] {
+                    self.orders
+                        .jobs
+                        .push((family, Job::Pointers(id, time, sample.write_pointers)));
+                }
+                self.orders.facts.push(Fact::Sample(id, time, sample));
+            }
+            EventKind::Fork { parent, child } => {
+                let parent = self.resolve(parent, time).birth.clone();
+                self.begin(child, time, true, Some(&parent), parent.comm.clone());
+            }
+            EventKind::ExecBegun { pid, comm } => {
+                let expected = self.expected.remove(&pid).map(|task| Task {
+                    exec_count: None,
+                    ..task
+                });
+                let known = self.living(pid).map(|entry| Task {
+                    exec_count: entry.task.exec_count.map(|count| count.wrapping_add(1)),
+                    ..entry.task
+                });
+                if let Some(task) = known.or(expected) {
+                    self.begin(
+                        Task {
+                            forked: false,
+                            ..task
+                        },
+                        time,
+                        true,
+                        None,
+                        comm,
+                    )
+                    .awaits_program = true;
+                }
+            }
+            EventKind::ExecDone(task) => {
+                self.expected.remove(&task.pid);
+                self.resolve(task, time);
+            }
+            EventKind::Exit(task) => {
+                if self
+                    .living(task.pid)
+                    .is_some_and(|entry| entry.task.is_same_process(&task))
+                {
+                    self.end(task.pid, time);
+                }
+            }
+            EventKind::Renamed { pid, comm } => {
+                if let Some(entry) = self.living(pid) {
+                    entry.birth.comm.clone_from(&comm);
+                    let id = entry.birth.id;
+                    self.orders.facts.push(Fact::Renamed(id, comm));
+                }
+            }
+            EventKind::Mapped { pid, region } => {
+                let Some(entry) = self.living(pid) else {
+                    return;
+                };
+                let is_program =
+                    region.file.inode != 0 && std::mem::take(&mut entry.awaits_program);
+                let (id, family, mapping) = (
+                    entry.birth.id,
+                    entry.birth.family,
+                    Mapping::new(region, is_program),
+                );
+                if mapping.may_be_binary() {
+                    self.orders
+                        .jobs
+                        .push((family, Job::Mapped(id, mapping.clone())));
+                }
+                self.orders.facts.push(Fact::Mapped(id, time, mapping));
+            }
+            EventKind::Marker(task, file) => {
+                self.markers_seen += 1;
+                let birth = &self.resolve(task, time).birth;
+                let job = (birth.family, Job::Marker(birth.id, file));
+                self.orders.jobs.push(job);
+            }
+            EventKind::Write(task, file, write) => {
+                self.writes_seen += 1;
+                let birth = &self.resolve(task, time).birth;
+                let writer = (birth.family, birth.id);
+                self.routes
+                    .route(writer, &task, (file, time, write), &mut self.orders.jobs);
+            }
+        }
+    }
+
+    fn living(&mut self, pid: Pid) -> Option<&mut Entry> {
+        self.entries
+            .get_mut(&pid)
+            .filter(|entry| entry.ended.is_none())
+    }
+
+    /// The entry for the process that an event came from. If it is new, or its fork or exec was
+    /// lost, it is taken on as one that was found running.
+    fn resolve(&mut self, task: Task, time: Timestamp) -> &mut Entry {
+        let known = self
+            .entries
+            .get(&task.pid)
+            .filter(|entry| entry.task.is_same_process(&task));
+        let has_execed = known.is_some_and(|entry| {
+            entry
+                .task
+                .exec_count
+                .zip(task.exec_count)
+                .is_some_and(|(old, new)| new > old)
+        });
+        if has_execed {
+            self.begin(task, self.until.min(time), false, None, String::new());
+        } else if known.is_none() {
+            self.find_running(task, MAX_ANCESTORS);
+        }
+        let entry = self
+            .entries
+            .get_mut(&task.pid)
+            .expect("it was there, or has just been added");
+        entry.is_profiled = true;
+        if entry.task.exec_count.is_none() {
+            entry.task = task;
+        }
+        entry
+    }
+
+    fn find_running(&mut self, task: Task, generations: u32) -> &mut Entry {
+        let stat = ProcessHandle::identify(task.pid)
+            .filter(|(found, _)| found.is_same_process(&task))
+            .map(|(_, stat)| stat);
+        let began = clock::from_boottime(task.start_boottime);
+        let parent = stat
+            .as_ref()
+            .filter(|_| task.forked && generations > 0)
+            .and_then(|stat| {
+                // The same stack shows that the parent has not exec'd since, and is no adoptive one.
+                let (parent, theirs) = ProcessHandle::identify(stat.parent)?;
+                if stat.stack_start == 0 || theirs.stack_start != stat.stack_start {
+                    return None;
+                }
+                if self
+                    .living(parent.pid)
+                    .is_none_or(|entry| !entry.task.is_same_process(&parent))
+                {
+                    self.find_running(parent, generations - 1).is_profiled = false;
+                }
+                self.living(parent.pid).map(|entry| entry.birth.clone())
+            });
+        self.begin(
+            task,
+            began,
+            false,
+            parent.as_ref(),
+            stat.map(|stat| stat.comm).unwrap_or_default(),
+        )
+    }
+
+    /// Adds a process, in place of whichever had its pid.
+    fn begin(
+        &mut self,
+        task: Task,
+        began: Timestamp,
+        witnessed: bool,
+        parent: Option<&Birth>,
+        comm: String,
+    ) -> &mut Entry {
+        let before = self
+            .entries
+            .get(&task.pid)
+            .filter(|entry| entry.task.is_same_process(&task));
+        let is_profiled = before.is_none_or(|entry| entry.is_profiled);
+        let handle = Arc::new(ProcessHandle::new(
+            task,
+            parent
+                .or(before.map(|entry| &entry.birth))
+                .map(|birth| &*birth.handle),
+        ));
+        self.end(task.pid, began.max(self.until));
+        self.release(task.pid);
+
+        self.next_id += 1;
+        let (id, progress) = (ProcessId(self.next_id), Arc::<Progress>::default());
+        let family = parent.map_or(FamilyId(id.0), |parent| parent.family);
+        let parent = parent.map(|parent| parent.id);
+        let birth = Birth {
+            id,
+            family,
+            began,
+            witnessed,
+            parent,
+            comm,
+            handle,
+            wants_look: Arc::default(),
+        };
+        *self.families.entry(family).or_default() += 1;
+        self.orders.facts.push(Fact::Started(birth.clone()));
+        self.orders
+            .jobs
+            .push((family, Job::Join(birth.clone(), Arc::clone(&progress))));
+        let entry = Entry {
+            birth,
+            task,
+            progress,
+            is_profiled,
+            awaits_program: false,
+            last_sample: None,
+            ended: None,
+            missing_since: None,
+        };
+        self.entries.entry(task.pid).insert_entry(entry).into_mut()
+    }
+
+    fn end(&mut self, pid: Pid, time: Timestamp) {
+        let Some(entry) = self.living(pid) else {
+            return;
+        };
+        entry.ended = Some(time);
+        let (id, family) = (entry.birth.id, entry.birth.family);
+        self.orders.facts.push(Fact::Ended(id, time));
+        self.orders.jobs.push((family, Job::Leave(id, time)));
+        if *self
+            .families
+            .entry(family)
+            .and_modify(|members| *members -= 1)
+            .or_default()
+            == 0
+        {
+            self.families.remove(&family);
+            self.routes.forget(family);
+            self.orders.retired.push(family);
+        }
+    }
+
+    fn release(&mut self, pid: Pid) {
+        self.orders.facts.extend(
+            self.entries
+                .remove(&pid)
+                .map(|entry| Fact::Released(entry.birth.id)),
+        );
+    }
+
+    /// Asks the sources to catch up with the samples, and lets go of the processes that have gone.
+    pub(super) fn tick(&mut self) {
+        let (mut vanished, mut torn_down) = (Vec::new(), Vec::new());
+        for (&pid, entry) in &mut self.entries {
+            entry
+                .last_sample
+                .take_if(|sampled| *sampled <= entry.progress.caught_up());
+            match entry.ended {
+                Some(ended) if ended + TEARDOWN < self.until => torn_down.push(pid),
+                Some(_) => {}
+                None if entry.missing_since.is_some_and(|since| since < self.until) => {
+                    vanished.push(pid)
+                }
+                None if entry.last_sample.is_some() && entry.progress.ask() => {
+                    self.orders
+                        .jobs
+                        .push((entry.birth.family, Job::CatchUp(entry.birth.id, self.until)));
+                }
+                None => {}
+            }
+        }
+        vanished
+            .into_iter()
+            .for_each(|pid| self.end(pid, self.until));
+        torn_down.into_iter().for_each(|pid| self.release(pid));
+    }
+
+    /// Notes the processes that `is_gone`, whose exit events may have been lost. They are ended
+    /// once the events up to `now` have come.
+    pub(super) fn reap(&mut self, now: Timestamp, is_gone: impl Fn(&Task) -> bool) {
+        for entry in self
+            .entries
+            .values_mut()
+            .filter(|entry| entry.ended.is_none() && is_gone(&entry.task))
+        {
+            entry.missing_since.get_or_insert(now + TEARDOWN);
+        }
+    }
+
+    /// Asks for the last of every sampled process's files.
+    pub(super) fn finish(&mut self) {
+        let sampled = self
+            .entries
+            .values()
+            .filter(|entry| entry.ended.is_none() && entry.progress.is_sampled());
+        self.orders
+            .jobs
+            .extend(sampled.map(|entry| (entry.birth.family, Job::Finish(entry.birth.id))));
+    }
+}

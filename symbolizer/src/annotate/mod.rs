@@ -1,0 +1,1 @@
+//! Disassembly with the share of each instruction.

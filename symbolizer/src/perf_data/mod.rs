@@ -1,0 +1,1 @@
+//! perf's own recordings, as a source of samples.

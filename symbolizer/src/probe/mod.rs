@@ -1,0 +1,314 @@
+//! The kernel boundary: loads the eBPF programs and perf events, and merges what they report into
+//! one stream of events in time order.
+
+#[expect(dead_code, reason = "the kernel programs use the rest")]
+mod abi;
+mod btf;
+mod decode;
+mod error;
+pub(crate) mod preflight;
+mod programs;
+mod side_band;
+
+use std::collections::BTreeMap;
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use aya::maps::{HashMap, MapData, PerCpuArray, RingBuf};
+use aya::programs::perf_event::PerfEventLink;
+use aya_log::EbpfLogger;
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+use tokio::sync::Notify;
+use tokio::task::JoinSet;
+
+use self::error::Attempt as _;
+pub(crate) use self::error::ProbeError;
+use self::programs::{KernelLog, Programs};
+use self::side_band::SideBand;
+use crate::event::{Batch, Event};
+use crate::host::clock;
+use crate::model::{HookSet, Losses};
+use crate::units::{Pid, Timestamp};
+
+pub(crate) const MAX_STACK_BYTES: u32 = abi::MAX_STACK_BYTES as u32;
+/// How often to look for CPUs that have come online, and for skipped watchers.
+const HOUSEKEEPING: Duration = Duration::from_secs(1);
+
+// SAFETY: it is `repr(C)` and holds only `u64`s.
+unsafe impl aya::Pod for abi::Lost {}
+
+/// Which processes the kernel reports on.
+#[derive(Clone, Debug)]
+pub(crate) enum Scope {
+    All,
+    /// These, and the children that they start.
+    Pids(Vec<Pid>),
+    Cgroup(PathBuf),
+    /// The commands that jitsym starts, from their exec, and their children.
+    Launched,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Config {
+    pub scope: Scope,
+    pub frequency: u32,
+    /// `None` picks the best set that works.
+    pub hooks: Option<HookSet>,
+    /// `None` sizes the rings for the machine and the rate.
+    pub ring_bytes: Option<u32>,
+    /// How much of each user stack to copy.
+    pub stack_bytes: u32,
+}
+
+impl Config {
+    fn ring_bytes(&self, cpus: usize) -> u32 {
+        let half_a_second =
+            cpus as u64 * u64::from(self.frequency) * u64::from(self.stack_bytes + 1024) / 2;
+        let automatic = half_a_second.clamp(8 << 20, 256 << 20) as u32;
+        // The largest sample must fit.
+        self.ring_bytes
+            .unwrap_or(automatic)
+            .clamp(64 << 10, 1 << 30)
+            .next_power_of_two()
+    }
+
+    fn side_band_bytes(&self) -> usize {
+        self.ring_bytes
+            .unwrap_or(u32::MAX)
+            .clamp(4 << 10, 512 << 10)
+            .next_power_of_two() as usize
+    }
+}
+
+struct Cpu {
+    side_band: SideBand,
+    sampler: Option<PerfEventLink>,
+    /// Dropping it ends the task that waits on the side band.
+    _waiter: JoinSet<()>,
+}
+
+pub(crate) struct Probe {
+    config: Config,
+    hooks: HookSet,
+    started: Timestamp,
+    programs: Programs,
+    log: EbpfLogger<KernelLog>,
+    rings: [RingBuf<MapData>; 2],
+    ring_losses: PerCpuArray<MapData, abi::Lost>,
+    watched: Arc<Mutex<HashMap<MapData, u32, [u64; abi::WATCHED_BUFFERS]>>>,
+    cpus: BTreeMap<u32, Cpu>,
+    ready: Arc<Notify>,
+    _waiters: JoinSet<()>,
+    /// Events from during the last drain. Another ring may hold earlier ones.
+    held_back: Vec<Event>,
+    lost: Losses,
+    skipped_runs: u64,
+    next_housekeeping: Timestamp,
+}
+
+fn online_cpus() -> Result<Vec<u32>, ProbeError> {
+    aya::util::online_cpus()
+        .map_err(|(_, error)| error)
+        .to("list the online CPUs")
+}
+
+/// Signals `ready` each time that the kernel wakes the readers of `source`.
+fn forward_wakeups(
+    source: &impl AsFd,
+    ready: &Arc<Notify>,
+    tasks: &mut JoinSet<()>,
+) -> Result<(), ProbeError> {
+    let source = source
+        .as_fd()
+        .try_clone_to_owned()
+        .to("wait on a ring buffer")?;
+    // SAFETY: an owned descriptor stays open, and the same, until it is dropped.
+    let source = unsafe { AsyncFd::register_with_interest(source, Interest::READABLE) };
+    let source = source
+        .map_err(std::io::Error::from)
+        .to("wait on a ring buffer")?;
+    let ready = Arc::clone(ready);
+    tasks.spawn(async move {
+        while let Ok(mut woken) = source.readable().await
+            && !woken.ready().is_read_closed()
+        {
+            woken.clear_ready();
+            ready.notify_one();
+        }
+    });
+    Ok(())
+}
+
+impl Probe {
+    /// Starts watching and sampling. It must be called inside a tokio runtime.
+    pub(crate) fn start(config: Config) -> Result<Self, ProbeError> {
+        preflight::check_kernel(&preflight::kernel_release())?;
+        let own_pid = [Pid(std::process::id())];
+        let (scope, listed, role, cgroup) = match &config.scope {
+            Scope::All => (abi::scope::ALL, &[][..], 0, None),
+            Scope::Cgroup(path) => (
+                abi::scope::CGROUP,
+                &[][..],
+                0,
+                Some(preflight::open_cgroup(path)?),
+            ),
+            Scope::Pids(pids) => (abi::scope::LISTED, &pids[..], abi::role::PROFILED, None),
+            Scope::Launched => (abi::scope::LISTED, &own_pid[..], abi::role::LAUNCHER, None),
+        };
+        preflight::check_privileges()?;
+        preflight::check_frequency(config.frequency)?;
+        let cpus = online_cpus()?;
+        let (mut programs, log) = Programs::load(&abi::Settings {
+            scope,
+            pid_namespace: preflight::pid_namespace()?,
+            ring_bytes: config.ring_bytes(cpus.len()),
+            stack_bytes: config.stack_bytes.min(MAX_STACK_BYTES),
+            offsets: preflight::kernel_offsets()?,
+        })?;
+        if let Some(cgroup) = cgroup {
+            programs.set_cgroup(&cgroup)?;
+        }
+        programs.load_sampler()?;
+        let hooks = programs.attach_watchers(config.hooks)?;
+        let mut targets: HashMap<_, u32, u32> = programs.take_map("TARGETS")?;
+        for pid in listed {
+            targets.insert(pid.0, role, 0).to("select the processes")?;
+        }
+
+        let rings: [RingBuf<_>; 2] = [programs.take_map("SAMPLES")?, programs.take_map("EVENTS")?];
+        let (ready, mut waiters) = (Arc::new(Notify::new()), JoinSet::new());
+        for ring in &rings {
+            forward_wakeups(ring, &ready, &mut waiters)?;
+        }
+        if log::log_enabled!(log::Level::Debug) {
+            forward_wakeups(&log, &ready, &mut waiters)?;
+        }
+        let mut probe = Self {
+            ring_losses: programs.take_map("LOST")?,
+            watched: Arc::new(Mutex::new(programs.take_map("WATCHED")?)),
+            config,
+            hooks,
+            started: clock::now(),
+            programs,
+            log,
+            rings,
+            cpus: BTreeMap::new(),
+            ready,
+            _waiters: waiters,
+            held_back: Vec::new(),
+            lost: Losses::default(),
+            skipped_runs: 0,
+            next_housekeeping: clock::now() + HOUSEKEEPING,
+        };
+        for cpu in cpus {
+            probe.add_cpu(cpu)?;
+        }
+        Ok(probe)
+    }
+
+    fn add_cpu(&mut self, cpu: u32) -> Result<(), ProbeError> {
+        let side_band =
+            SideBand::open(cpu, self.config.side_band_bytes()).to("open perf's side-band event")?;
+        let mut waiter = JoinSet::new();
+        forward_wakeups(&side_band, &self.ready, &mut waiter)?;
+        let sampler = Some(self.programs.sample(cpu, self.config.frequency)?);
+        self.cpus.insert(
+            cpu,
+            Cpu {
+                side_band,
+                sampler,
+                _waiter: waiter,
+            },
+        );
+        Ok(())
+    }
+
+    /// A time after the watchers were attached, and before the first sample.
+    pub(crate) fn started(&self) -> Timestamp {
+        self.started
+    }
+
+    pub(crate) fn hooks(&self) -> HookSet {
+        self.hooks
+    }
+
+    /// A function that makes a process's samples carry the words at the given addresses.
+    pub(crate) fn pointer_watcher(&self) -> impl Fn(Pid, [u64; 2]) + Send + Sync + use<> {
+        let watched = Arc::clone(&self.watched);
+        move |pid, addresses| {
+            if let Ok(mut watched) = watched.lock() {
+                // If the map is full, buffered lines are dated less finely, and no worse happens.
+                let _ = watched.insert(pid.0, addresses, 0);
+            }
+        }
+    }
+
+    /// Waits for an event that should not wait for the timer, or for a ring to fill.
+    pub(crate) async fn urgent(&self) {
+        self.ready.notified().await;
+    }
+
+    pub(crate) fn stop_sampling(&mut self) {
+        self.next_housekeeping = Timestamp::NEVER;
+        self.skipped_runs = self.programs.skipped_runs();
+        self.cpus.values_mut().for_each(|cpu| cpu.sampler = None);
+    }
+
+    /// Everything that has happened up to now.
+    pub(crate) fn drain(&mut self) -> Batch {
+        let until = clock::now();
+        let mut events = std::mem::take(&mut self.held_back);
+        for ring in &mut self.rings {
+            // A ring may fill as fast as it is read.
+            while let Some(event) = ring.next().map(|bytes| decode::event(&bytes)) {
+                let is_new = event
+                    .as_ref()
+                    .is_some_and(|event| event.time > until + Duration::from_millis(5));
+                events.extend(event);
+                if is_new {
+                    break;
+                }
+            }
+        }
+        for cpu in self.cpus.values_mut() {
+            self.lost.side_band += cpu.side_band.drain(&mut events);
+        }
+        self.log.flush();
+        events.sort_by_key(|event| event.time);
+        self.held_back = events.split_off(events.partition_point(|event| event.time <= until));
+        if !self.held_back.is_empty() {
+            // One of them may be urgent, and its wake-up is spent.
+            self.ready.notify_one();
+        }
+
+        if until >= self.next_housekeeping {
+            self.next_housekeeping = until + HOUSEKEEPING;
+            self.skipped_runs = self.programs.skipped_runs();
+            self.follow_hotplug();
+        }
+        if let Ok(per_cpu) = self.ring_losses.get(&0, 0) {
+            self.lost.samples = per_cpu.iter().map(|lost| lost.samples).sum();
+            self.lost.events =
+                per_cpu.iter().map(|lost| lost.events).sum::<u64>() + self.skipped_runs;
+        }
+        Batch {
+            events,
+            until,
+            lost: self.lost,
+        }
+    }
+
+    fn follow_hotplug(&mut self) {
+        let Ok(online) = online_cpus() else { return };
+        self.cpus.retain(|cpu, _| online.contains(cpu));
+        for cpu in online {
+            if !self.cpus.contains_key(&cpu) && self.add_cpu(cpu).is_ok() {
+                // What was mapped on that CPU since it came online went unseen.
+                self.lost.side_band += 1;
+            }
+        }
+    }
+}

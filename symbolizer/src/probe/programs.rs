@@ -1,0 +1,191 @@
+//! Loads the eBPF programs and attaches them. Every attachment is a descriptor and nothing is
+//! pinned, so all of it goes when jitsym does, however it ends.
+
+use std::fs::File;
+use std::os::fd::{AsFd as _, AsRawFd as _};
+
+use anyhow::Context as _;
+use aya::maps::{CgroupArray, Map};
+use aya::programs::perf_event::{
+    PerfEventConfig, PerfEventLink, PerfEventScope, SamplePolicy, SoftwareEvent,
+};
+use aya::programs::{FEntry, FExit, PerfEvent, Program, RawTracePoint};
+use aya::{Btf, Ebpf, EbpfLoader};
+use aya_log::EbpfLogger;
+
+use super::abi::Settings;
+use super::error::{Attempt as _, ProbeError, root_cause};
+use crate::model::HookSet;
+
+static OBJECT: &[u8] = aya::include_bytes_aligned!("jitsym.bpf.o");
+
+const LIFETIME_PROGRAMS: [(&str, &str); 3] = [
+    ("on_exit", "sched_process_exit"),
+    ("on_exec", "sched_process_exec"),
+    ("on_fork", "sched_process_fork"),
+];
+const MMAP_PROGRAM: (&str, &str) = ("on_mmap_file", "security_mmap_file");
+const WRITE_PROGRAMS: [(&str, &str); 2] = [("on_write", "vfs_write"), ("on_writev", "vfs_writev")];
+
+// SAFETY: it is `repr(C)` and holds only `u32`s.
+unsafe impl aya::Pod for Settings {}
+
+/// Passes the kernel programs' log lines on, marked as theirs.
+pub(super) struct KernelLog;
+
+impl log::Log for KernelLog {
+    fn enabled(&self, _: &log::Metadata<'_>) -> bool {
+        true
+    }
+
+    fn log(&self, record: &log::Record<'_>) {
+        log::debug!("ebpf: {}", record.args());
+    }
+
+    fn flush(&self) {}
+}
+
+pub(super) struct Programs {
+    ebpf: Ebpf,
+}
+
+impl Programs {
+    /// Creates the maps. No program runs yet.
+    pub(super) fn load(settings: &Settings) -> Result<(Self, EbpfLogger<KernelLog>), ProbeError> {
+        let log_level = if log::log_enabled!(log::Level::Debug) {
+            aya_log::Level::Debug as u8
+        } else {
+            0
+        };
+        let mut ebpf = EbpfLoader::new()
+            .btf(None)
+            .override_global("SETTINGS", settings, true)
+            .override_global(aya_log::LEVEL, &log_level, true)
+            .map_max_entries("SAMPLES", settings.ring_bytes)
+            .map_max_entries("EVENTS", settings.ring_bytes)
+            .load(OBJECT)
+            .to("create the eBPF maps")?;
+        let logger = EbpfLogger::init_with_logger(&mut ebpf, KernelLog).to("open the eBPF log")?;
+        Ok((Self { ebpf }, logger))
+    }
+
+    pub(super) fn take_map<M>(&mut self, name: &str) -> Result<M, ProbeError>
+    where
+        M: TryFrom<Map, Error = aya::maps::MapError>,
+    {
+        let map = self
+            .ebpf
+            .take_map(name)
+            .with_context(|| format!("no map {name}"));
+        map.and_then(|map| Ok(M::try_from(map)?))
+            .to("open an eBPF map")
+    }
+
+    pub(super) fn set_cgroup(&mut self, cgroup: &File) -> Result<(), ProbeError> {
+        let map = self.ebpf.map_mut("CGROUP").context("no map CGROUP");
+        map.and_then(|map| Ok(CgroupArray::try_from(map)?.set(0, cgroup.as_raw_fd(), 0)?))
+            .to("select the cgroup")
+    }
+
+    fn program<'a, P>(&'a mut self, name: &str) -> anyhow::Result<&'a mut P>
+    where
+        &'a mut P: TryFrom<&'a mut Program, Error = aya::programs::ProgramError>,
+    {
+        Ok(self
+            .ebpf
+            .program_mut(name)
+            .with_context(|| format!("no program {name}"))?
+            .try_into()?)
+    }
+
+    fn attach_tracepoint(&mut self, (name, tracepoint): (&str, &str)) -> anyhow::Result<()> {
+        let program = self.program::<RawTracePoint>(name)?;
+        program.load()?;
+        program.attach(tracepoint)?;
+        Ok(())
+    }
+
+    fn attach_fentry(&mut self) -> anyhow::Result<()> {
+        let btf = Btf::from_sys_fs()?;
+        let program = self.program::<FEntry>(MMAP_PROGRAM.0)?;
+        program.load(MMAP_PROGRAM.1, &btf)?;
+        program.attach()?;
+        for (name, function) in WRITE_PROGRAMS {
+            let program = self.program::<FExit>(name)?;
+            program.load(function, &btf)?;
+            program.attach()?;
+        }
+        Ok(())
+    }
+
+    /// Takes away a partly attached fentry set, or its events would come twice.
+    fn unload_fentry(&mut self) {
+        let _ = self.program::<FEntry>(MMAP_PROGRAM.0).map(FEntry::unload);
+        for (name, _) in WRITE_PROGRAMS {
+            let _ = self.program::<FExit>(name).map(FExit::unload);
+        }
+    }
+
+    /// Attaches everything but the sampler, with the wanted hook set or else the best that works.
+    pub(super) fn attach_watchers(
+        &mut self,
+        wanted: Option<HookSet>,
+    ) -> Result<HookSet, ProbeError> {
+        for program in LIFETIME_PROGRAMS {
+            self.attach_tracepoint(program)
+                .to("attach to the process tracepoints")?;
+        }
+        if wanted != Some(HookSet::Tracepoint) {
+            match self.attach_fentry().map_err(|error| root_cause(&error)) {
+                Ok(()) => return Ok(HookSet::Fentry),
+                Err(cause) if wanted.is_some() => return Err(ProbeError::FentryRefused(cause)),
+                Err(cause) => log::debug!("using tracepoints, as fentry is refused: {cause}"),
+            }
+            self.unload_fentry();
+        }
+        self.attach_tracepoint(("on_syscall_exit", "sys_exit"))
+            .to("attach to the sys_exit tracepoint")?;
+        Ok(HookSet::Tracepoint)
+    }
+
+    pub(super) fn load_sampler(&mut self) -> Result<(), ProbeError> {
+        self.program::<PerfEvent>("on_sample")
+            .and_then(|program| Ok(program.load()?))
+            .to("load the sampler")
+    }
+
+    /// Samples one CPU until the link is dropped. The software clock works without hardware counters.
+    pub(super) fn sample(&mut self, cpu: u32, frequency: u32) -> Result<PerfEventLink, ProbeError> {
+        let mut attach = || -> anyhow::Result<_> {
+            let program = self.program::<PerfEvent>("on_sample")?;
+            let link = program.attach(
+                PerfEventConfig::Software(SoftwareEvent::CpuClock),
+                PerfEventScope::AllProcessesOneCpu { cpu },
+                SamplePolicy::Period(1_000_000_000 / u64::from(frequency.max(1))),
+                false,
+            )?;
+            Ok(program.take_link(link)?)
+        };
+        attach().to("open the cpu-clock sampling event")
+    }
+
+    /// How often the kernel skipped a watcher because it was already running on that CPU. Each time
+    /// may have been a write to a JIT file.
+    pub(super) fn skipped_runs(&self) -> u64 {
+        let watchers = self
+            .ebpf
+            .programs()
+            .filter(|(name, _)| *name != "on_sample");
+        let skips = watchers.filter_map(|(_, program)| {
+            let descriptor = program.fd().ok()?.as_fd().as_raw_fd();
+            let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{descriptor}")).ok()?;
+            info.lines().find_map(|line| {
+                line.strip_prefix("recursion_misses:")?
+                    .trim()
+                    .parse::<u64>()
+                    .ok()
+            })
+        });
+        skips.sum()
+    }
+}

@@ -1,0 +1,88 @@
+//! Makes frames for announced code, with its bytes, lines and unwind data.
+
+use std::sync::Arc;
+
+use super::memory::Memory;
+use crate::fact::{Code, DumpSpans};
+use crate::formats::jitdump::{Body, Record};
+use crate::formats::{lines, unwind};
+use crate::index::Entry;
+use crate::model::{CodeKind, Frame, JitDetail, Symbol};
+use crate::units::Address;
+
+/// Larger ranges are blocks of stubs or whole heaps, whose bytes are of no use.
+const MAX_CODE_COPY: u32 = 1 << 20;
+
+/// The symbol for announced code. `is_current` tells whether the process's memory still holds it.
+pub(super) fn symbol<'a>(
+    entry: &'a Entry,
+    memory: &mut Memory,
+    is_current: impl FnOnce() -> bool,
+) -> &'a Arc<Symbol> {
+    entry.symbol.get_or_init(|| {
+        let code = &entry.code;
+        let mut detail = JitDetail {
+            format: code.format,
+            writer_pid: code.writer_pid,
+            index: code.index,
+            loaded: code.born.latest,
+            lines: Vec::new(),
+            unwind: None,
+        };
+        let from_dump = code
+            .spans
+            .as_ref()
+            .and_then(|spans| read_records(code, spans, &mut detail));
+        let from_memory = || {
+            (code.size <= MAX_CODE_COPY && is_current())
+                .then(|| memory.read(code.start, code.size as usize))?
+        };
+        let bytes = from_dump
+            .filter(|bytes| !bytes.is_empty())
+            .or_else(from_memory);
+        let symbol = Symbol {
+            jit: Some(detail),
+            ..Symbol::new(
+                CodeKind::Jit,
+                code.name.clone(),
+                code.start.0,
+                code.size.into(),
+            )
+        };
+        if let Some(bytes) = bytes {
+            let _ = symbol.code.set(bytes.into());
+        }
+        Arc::new(symbol)
+    })
+}
+
+/// Fills in lines and unwind data, and returns the code, if the dump still has this function.
+fn read_records(code: &Code, spans: &DumpSpans, detail: &mut JitDetail) -> Option<Vec<u8>> {
+    let header = spans.store.header.get().copied().unwrap_or_default();
+    let [load, debug, unwind] = [&spans.load, &spans.debug, &spans.unwind]
+        .map(|span| spans.store.read(span).unwrap_or_default());
+    let body = |bytes| Record::decode(bytes, header.big_endian).map(|record| record.body);
+    let Body::Load(load) = body(&load)? else {
+        return None;
+    };
+    if load.code_index != code.index || String::from_utf8_lossy(load.name) != *code.name {
+        return None;
+    }
+    if let Some(Body::DebugInfo(debug)) = body(&debug) {
+        detail.lines = lines::table(&debug, &load, &header);
+    }
+    if let Some(Body::UnwindInfo(info)) = body(&unwind) {
+        detail.unwind = unwind::split(&info, &load);
+    }
+    Some(load.code.to_vec())
+}
+
+pub(super) fn frame(address: Address, symbol: &Arc<Symbol>) -> Frame {
+    let offset = address.offset_from(Address(symbol.start));
+    let rows = symbol.jit.as_ref().map_or(&[][..], |detail| &detail.lines);
+    let row = rows[..rows.partition_point(|row| u64::from(row.offset) <= offset)].last();
+    Frame {
+        line: row.and_then(|row| row.source.clone()),
+        ..Frame::new(address, Ok(Arc::clone(symbol)))
+    }
+}

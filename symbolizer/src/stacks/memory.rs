@@ -1,0 +1,52 @@
+//! Reads profiled processes' code for the namer, which serves them all and so cannot wait for one.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crate::host::{ProcessHandle, patience};
+use crate::units::Address;
+
+const PATIENCE: Duration = Duration::from_millis(250);
+/// How long a process is left alone after a read of it has hung.
+const REST: Duration = Duration::from_secs(10);
+
+pub(super) struct Memory {
+    pub process: Arc<ProcessHandle>,
+    is_allowed: bool,
+    resting_until: Option<Instant>,
+}
+
+impl Memory {
+    pub(super) fn new(process: Arc<ProcessHandle>, is_allowed: bool) -> Self {
+        Self {
+            process,
+            is_allowed,
+            resting_until: None,
+        }
+    }
+
+    /// What is there now, which may be other than at the time of a sample.
+    pub(super) fn read(&mut self, address: Address, length: usize) -> Option<Vec<u8>> {
+        let process = Arc::clone(&self.process);
+        self.read_in(process, address, length)
+    }
+
+    /// The same, in a relative.
+    pub(super) fn read_in(
+        &mut self,
+        process: Arc<ProcessHandle>,
+        address: Address,
+        length: usize,
+    ) -> Option<Vec<u8>> {
+        if !self.is_allowed
+            || self
+                .resting_until
+                .is_some_and(|until| Instant::now() < until)
+        {
+            return None;
+        }
+        let read = patience::within(PATIENCE, move || process.memory(address.0, length));
+        self.resting_until = read.is_none().then(|| Instant::now() + REST);
+        read?
+    }
+}

@@ -1,0 +1,104 @@
+//! All that is needed to name the addresses of one process.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use foldhash::HashMap;
+
+use super::jit;
+use super::memory::Memory;
+use super::native::NativeNames;
+use super::sites::{Answer, Naming};
+use crate::host::ProcessHandle;
+use crate::index::{Entry, Index, Resolution};
+use crate::model::{Frame, Reason, Symbol};
+use crate::units::{Address, ProcessId, Timestamp};
+
+/// How much of a function is compared to tell whether a child has inherited it.
+const COMPARED_BYTES: u32 = 4096;
+
+pub(super) struct Scene<'a> {
+    pub process: ProcessId,
+    pub index: &'a Index,
+    pub native: &'a mut NativeNames,
+    pub memory: &'a mut Memory,
+    pub handles: &'a HashMap<ProcessId, Arc<ProcessHandle>>,
+    pub wants_look: &'a AtomicBool,
+    /// The process's files have been read up to this time.
+    pub caught_up: Timestamp,
+    /// Why executable memory with no name has none.
+    pub unannounced: Reason,
+}
+
+impl Scene<'_> {
+    pub(super) fn jit_symbol(&mut self, entry: &Entry) -> Arc<Symbol> {
+        let is_current = || {
+            let now = self
+                .index
+                .resolve(self.process, entry.code.start, Timestamp::NEVER);
+            matches!(now, Resolution::Jit(now) | Resolution::PerhapsInherited(now, _) if std::ptr::eq(&*now, entry))
+        };
+        Arc::clone(jit::symbol(entry, self.memory, is_current))
+    }
+
+    /// A map line has no time, so whether it came before a fork that jitsym did not see is not
+    /// known. The same bytes in both processes settle it.
+    fn has_inherited(&mut self, entry: &Entry, parent: ProcessId) -> bool {
+        let (start, length) = (
+            entry.code.start,
+            entry.code.size.min(COMPARED_BYTES) as usize,
+        );
+        let known = entry
+            .symbol
+            .get()
+            .and_then(|symbol| Some(symbol.code.get()?.get(..length)?.to_vec()));
+        let theirs = known.or_else(|| {
+            self.memory
+                .read_in(Arc::clone(self.handles.get(&parent)?), start, length)
+        });
+        theirs.is_some() && theirs == self.memory.read(start, length)
+    }
+}
+
+impl Naming for Scene<'_> {
+    fn change_times(&self, address: Address) -> Vec<Timestamp> {
+        let mut times = self.index.change_times(self.process, address);
+        if let Some(unread) = self.caught_up.0.checked_add(1).map(Timestamp)
+            && let Err(place) = times.binary_search(&unread)
+        {
+            times.insert(place, unread);
+        }
+        times
+    }
+
+    fn answer(&self, address: Address, time: Timestamp) -> Answer {
+        let resolution = self.index.resolve(self.process, address, time);
+        if matches!(resolution, Resolution::Unannounced | Resolution::Unmapped) {
+            self.wants_look.store(true, Ordering::Relaxed);
+        }
+        let is_native = matches!(&resolution, Resolution::Native(entry) if entry.mapping.binary.get().is_some());
+        (time <= self.caught_up || is_native).then_some(resolution)
+    }
+
+    fn frame(&mut self, address: Address, answer: &Answer) -> Arc<Frame> {
+        let reason = match answer {
+            Some(Resolution::PerhapsInherited(entry, parent))
+                if !self.has_inherited(entry, *parent) =>
+            {
+                Reason::Uncertain
+            }
+            Some(Resolution::Jit(entry) | Resolution::PerhapsInherited(entry, _)) => {
+                return Arc::new(jit::frame(address, &self.jit_symbol(entry)));
+            }
+            Some(Resolution::Native(entry)) => {
+                return Arc::new(self.native.frame(address, &entry.mapping));
+            }
+            Some(Resolution::Unannounced) => self.unannounced,
+            Some(Resolution::Unmapped) => Reason::NoMapping,
+            Some(Resolution::Uncertain) => Reason::Uncertain,
+            Some(Resolution::OverLimit) => Reason::OverLimit,
+            None => Reason::NotReadYet,
+        };
+        Arc::new(Frame::new(address, Err(reason)))
+    }
+}

@@ -1,0 +1,1 @@
+//! Finds the JIT processes that are running.
