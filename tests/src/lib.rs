@@ -19,6 +19,7 @@ mod process;
 mod profile;
 mod recorder;
 pub mod scenarios;
+pub mod tools;
 
 pub use environment::{has_program, hooks, in_vm, is_root, jitsym_path, skip, test_jit_path};
 pub use jit::{CODE_BASE, Jit, map_line};

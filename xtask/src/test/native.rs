@@ -35,10 +35,8 @@ pub(super) fn unit(skips: &mut Skips) -> Result<()> {
 /// The end-to-end tests. Only their binary runs as root, so cargo's files stay the user's.
 pub(super) fn suite(skips: &mut Skips) -> Result<()> {
     debian::install(debian::TESTS)?;
-    let bins = host::root().join("tests/src/bin");
-    if bins.join("fetch-tools.rs").exists() || bins.join("fetch-tools").exists() {
-        cargo("run --locked --package=jitsym-tests --bin=fetch-tools").run()?;
-    }
+    debian::install(debian::PIP)?;
+    cargo("run --locked --package=jitsym-tests --bin=fetch-tools").run()?;
     let mut build = cargo("build --locked --workspace --bin=jitsym --bin=test-jit --test=suite");
     let built = Built::by(&mut build)?;
 

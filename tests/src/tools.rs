@@ -1,0 +1,179 @@
+//! The programs that tests need and Debian lacks. `fetch-tools` puts them in the user's cache.
+
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use crate::environment::skip;
+
+/// Yields the path of a [`Tool`]'s program, or ends the test and says that it is missing.
+#[macro_export]
+macro_rules! tool {
+    ($tool:expr) => {
+        match $crate::tools::Tool::find_or_skip($tool) {
+            Some(program) => program,
+            None => return,
+        }
+    };
+}
+
+/// A program at a pinned version.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tool {
+    /// `go`, for `go tool pprof`.
+    Go,
+    /// `samply`.
+    Samply,
+    /// QEMU's user-mode emulator for AArch64.
+    Qemu,
+    /// `gcc` for AArch64, with a C library.
+    CrossGcc,
+    /// Node 20.
+    Node20,
+    /// The newest Node.
+    Node,
+    /// CPython 3.13, which is built without frame pointers.
+    Python313,
+    /// CPython 3.15, which is built with them.
+    Python315,
+    /// The newest OpenJDK's `java`.
+    Java,
+    /// `dotnet`, with its SDK.
+    Dotnet,
+    /// `erl`.
+    Erlang,
+    /// `julia`.
+    Julia,
+    /// `ruby`, with YJIT.
+    Ruby,
+    /// A `python` that can import `wasmtime`.
+    Wasmtime,
+}
+
+/// Where a tool comes from.
+#[derive(Clone, Copy)]
+pub enum Origin {
+    /// A package of conda-forge.
+    CondaForge,
+    /// A package of PyPI, in a virtual environment.
+    PyPi,
+}
+
+/// What is fetched for a tool.
+pub struct Pin {
+    /// Who has the package.
+    pub origin: Origin,
+    /// The package's name there.
+    pub package: &'static str,
+    /// Its exact version.
+    pub version: &'static str,
+    /// The file that tests want, from the top of the tool's folder.
+    pub program: &'static str,
+}
+
+impl Tool {
+    /// The tools that `cargo xtask test` always fetches.
+    pub const USUAL: &[Self] = &[
+        Self::Go,
+        Self::Samply,
+        Self::Qemu,
+        Self::CrossGcc,
+        Self::Node20,
+        Self::Node,
+        Self::Python313,
+        Self::Python315,
+        Self::Java,
+        Self::Dotnet,
+        Self::Erlang,
+        Self::Julia,
+        Self::Ruby,
+        Self::Wasmtime,
+    ];
+
+    /// What is fetched for this tool.
+    pub fn pin(self) -> Pin {
+        use Origin::{CondaForge, PyPi};
+        let (origin, package, version, program) = match self {
+            Self::Go => (CondaForge, "go-nocgo", "1.26.3", "bin/go"),
+            Self::Samply => (CondaForge, "samply", "0.13.1", "bin/samply"),
+            Self::Qemu => (
+                CondaForge,
+                "qemu-execve-aarch64",
+                "10.2.2",
+                "bin/qemu-execve-aarch64",
+            ),
+            Self::CrossGcc => (
+                CondaForge,
+                "gcc_impl_linux-aarch64",
+                "15.2.0",
+                "bin/aarch64-conda-linux-gnu-gcc",
+            ),
+            Self::Node20 => (CondaForge, "nodejs", "20.20.2", "bin/node"),
+            Self::Node => (CondaForge, "nodejs", "26.10.0", "bin/node"),
+            Self::Python313 => (CondaForge, "python", "3.13.16", "bin/python"),
+            Self::Python315 => (CondaForge, "python", "3.15.1", "bin/python"),
+            Self::Java => (CondaForge, "openjdk", "25.0.2", "lib/jvm/bin/java"),
+            Self::Dotnet => (CondaForge, "dotnet-sdk", "10.0.401", "lib/dotnet/dotnet"),
+            Self::Erlang => (CondaForge, "erlang", "29.0.1", "bin/erl"),
+            Self::Julia => (CondaForge, "julia", "1.12.5", "bin/julia"),
+            Self::Ruby => (CondaForge, "ruby", "4.0.6", "bin/ruby"),
+            Self::Wasmtime => (PyPi, "wasmtime", "51.0.0", "bin/python"),
+        };
+        Pin {
+            origin,
+            package,
+            version,
+            program,
+        }
+    }
+
+    /// The name of the tool's folder in the cache.
+    pub fn name(self) -> String {
+        let pin = self.pin();
+        format!("{}-{}", pin.package, pin.version)
+    }
+
+    /// The file in `cache` that says that the tool's folder is complete.
+    pub fn seal(self, cache: &Path) -> PathBuf {
+        cache.join(format!("{}.done", self.name()))
+    }
+
+    /// The tool's program, if `cache` holds all of the tool.
+    pub fn find_in(self, cache: &Path) -> Option<PathBuf> {
+        let program = cache.join(self.name()).join(self.pin().program);
+        (self.seal(cache).exists() && program.exists()).then_some(program)
+    }
+
+    /// The tool's program. If there is none, says that the current test is skipped.
+    pub fn find_or_skip(self) -> Option<PathBuf> {
+        let mut caches = cache().into_iter().chain(cache_of_sudo_user());
+        let program = caches.find_map(|cache| self.find_in(&cache));
+        if program.is_none() {
+            let needs = match self.pin().origin {
+                Origin::CondaForge => ", with micromamba on PATH",
+                Origin::PyPi => "",
+            };
+            let name = self.name();
+            skip(&format!(
+                "{name} is not fetched: run `cargo run -p jitsym-tests --bin fetch-tools`{needs}"
+            ));
+        }
+        program
+    }
+}
+
+/// The folder that holds the tools: `${XDG_CACHE_HOME:-~/.cache}/jitsym`.
+pub fn cache() -> Option<PathBuf> {
+    let chosen = env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
+    let chosen = chosen.filter(|path| path.is_absolute());
+    let home = chosen.or_else(|| Some(env::home_dir()?.join(".cache")))?;
+    Some(home.join("jitsym"))
+}
+
+/// sudo changes the home directory, and the tools were fetched before that.
+fn cache_of_sudo_user() -> Option<PathBuf> {
+    let user = env::var("SUDO_USER").ok()?;
+    let users = fs::read_to_string("/etc/passwd").ok()?;
+    let mut entries = users.lines();
+    let entry = entries.find(|entry| entry.split(':').next() == Some(&user))?;
+    Some(Path::new(entry.split(':').nth(5)?).join(".cache/jitsym"))
+}
