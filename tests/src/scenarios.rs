@@ -5,6 +5,14 @@ use crate::lab::Lab;
 use crate::profile::Profile;
 use crate::recorder::{Recorder, Session};
 
+/// The reasons that fit code which only the file of an earlier program covers.
+pub const NOT_ITS_OWN: [&str; 4] = [
+    "no-jit-file",
+    "empty-jit-file",
+    "refused-jit-file",
+    "not-announced",
+];
+
 /// A script for the test JIT, in which every sample can be named.
 pub struct Scenario {
     /// Its steps.

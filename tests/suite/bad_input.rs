@@ -126,9 +126,9 @@ fn a_recording_from_a_newer_version() {
     let lab = recorded();
     let mut recording = fs::read(lab.path("profile.jitsym")).unwrap();
     // The version follows eight bytes of magic.
-    recording[8] += 1;
+    recording[8] = 99;
     lab.write("profile.jitsym", recording);
-    assert_unreadable(&lab, &["profile.jitsym", "newer"]);
+    assert_unreadable(&lab, &["profile.jitsym", "version 99", "upgrade"]);
 }
 
 #[test]

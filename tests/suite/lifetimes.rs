@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::{Duration, SystemTime};
 
-use jitsym_tests::scenarios::{brief_lives, exec, fork, workers_share_a_file};
+use jitsym_tests::scenarios::{NOT_ITS_OWN, brief_lives, exec, fork, workers_share_a_file};
 use jitsym_tests::{Jit, Lab, Recorder, Session, eventually, map_line, require};
 
 fn brief(format: &str) {
@@ -26,7 +26,7 @@ fn exec_forgets(format: &str, afterwards: &str) {
     ));
     let verdict = profile.judge().verdict();
     verdict.assert_seen([0]);
-    verdict.assert_unnamed(1, &["no-jit-file", "refused-jit-file", "not-announced"]);
+    verdict.assert_unnamed(1, &NOT_ITS_OWN);
 }
 
 /// An earlier owner of the pid left a map that covers all the code.
@@ -40,8 +40,7 @@ fn stale_map(before: &str, steps: &str) {
     dated.expect("the map is ours");
     jit.run(before);
     let profile = Session::attach(&lab, jit, &[]).finish(steps);
-    let reasons = ["no-jit-file", "refused-jit-file", "not-announced"];
-    profile.judge().verdict().assert_unnamed(0, &reasons);
+    profile.judge().verdict().assert_unnamed(0, &NOT_ITS_OWN);
     if steps.contains("spin 1") {
         profile.judge().verdict().assert_seen([1]);
     }

@@ -132,7 +132,8 @@ fn good_lines_survive_their_neighbours() {
     ));
     profile.judge().assert_right(0..3);
     assert!(profile.process(&pid)["jit_files"][0]["damaged"].as_u64() >= Some(1));
-    assert!(profile.warning_about(&path).contains("offset "));
+    // The rest of the split name.
+    assert!(profile.warning_about("offset 55").contains(&path));
 }
 
 #[test]

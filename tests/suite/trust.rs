@@ -101,8 +101,9 @@ fn a_users_private_map_is_read_and_left_untouched() {
     assert_eq!(fs::read_to_string(&path).unwrap(), map_line(0, "gen_00"));
 }
 
-/// One JIT runs `steps` and passes a limit. Asserts that it is warned of, and the other unharmed.
-fn beside_a_neighbour(flags: &[&str], steps: &str) -> Profile {
+/// One JIT runs `steps` and passes a limit. Asserts that one warning mentions `limit` and that
+/// JIT, and that the other is unharmed.
+fn beside_a_neighbour(flags: &[&str], steps: &str, limit: &str) -> Profile {
     let lab = Lab::new();
     let mut greedy = Jit::named(&lab, "greedy", "");
     let mut neighbour = Jit::named(&lab, "neighbour", "open map; load 10");
@@ -112,7 +113,7 @@ fn beside_a_neighbour(flags: &[&str], steps: &str) -> Profile {
     neighbour.run("spin 10 100; load 11; spin 11 100");
     let profile = recorder.interrupt();
     profile.judge_of("neighbour").assert_right(10..12);
-    profile.warning_about(&greedy.pid);
+    assert!(profile.warning_about(limit).contains(&greedy.pid));
     let blamed = profile
         .outcome
         .warnings()
@@ -125,16 +126,16 @@ fn beside_a_neighbour(flags: &[&str], steps: &str) -> Profile {
 /// Past the limit an address may lose its name, but never keeps an old one.
 fn over_limit(flags: &[&str], flood: &str) {
     let steps = format!("open map; load 0; spin 0 100; {flood}; load 1; spin 1 100");
-    let profile = beside_a_neighbour(flags, &steps);
+    let profile = beside_a_neighbour(flags, &steps, &format!("limit of {}", flags[1]));
     let verdict = profile.judge_of("greedy").verdict();
     verdict.assert_seen([0]);
     verdict.assert_unnamed_only_as("over-limit");
-    profile.warning_about(flags[0]);
+    assert!(profile.warning_about("limit of").contains(flags[0]));
 }
 
 fn huge_name(format: &str) {
     let steps = format!("open {format}; load 0; flood 1 name-bytes=20000000; load 1 at=0x100");
-    let profile = beside_a_neighbour(&[], &format!("{steps}; spin 0 100; spin 1 100"));
+    let profile = beside_a_neighbour(&[], &format!("{steps}; spin 0 100; spin 1 100"), "offset ");
     profile.judge_of("greedy").assert_right(0..2);
 }
 

@@ -31,7 +31,15 @@ fn static_program(compiler: &str, format: &str) {
     require!(root, compiler);
     let lab = Lab::new();
     lab.write("jit.c", include_str!("../workloads/c/stdio_jit.c"));
-    let flags = ["-O1", "-static", "-s", "-o", "jit", "jit.c"];
+    let flags = [
+        "-O1",
+        "-fno-omit-frame-pointer",
+        "-static",
+        "-s",
+        "-o",
+        "jit",
+        "jit.c",
+    ];
     lab.spawn(lab.command(compiler).args(flags))
         .finish()
         .success();

@@ -98,6 +98,6 @@ fn each_owner_of_a_pid_keeps_its_own_names() {
     }
     let verdict = recorder.interrupt().judge_of("lives").verdict();
     verdict.assert_seen([0, 2, 4, 5]);
-    verdict.assert_unnamed(1, &["no-jit-file", "refused-jit-file"]);
+    verdict.assert_unnamed(1, &scenarios::NOT_ITS_OWN);
     verdict.assert_unnamed(3, &["not-announced"]);
 }
