@@ -2,112 +2,22 @@
 
 use std::io::{self, Write};
 
-use foldhash::HashMap;
-
-use crate::model::{CodeKind, Frame, SymbolId};
-use crate::profile::{Selection, unknown};
+use super::category::Category;
+use super::flame::{Flame, Node};
+use crate::profile::Selection;
 use crate::text::printable;
 
-/// Stacks merged by their text. Node 0 is the root, and holds none.
-struct Tree {
-    labels: Vec<String>,
-    label_ids: HashMap<String, usize>,
-    symbol_labels: HashMap<SymbolId, usize>,
-    nodes: Vec<Node>,
-    node_ids: HashMap<(usize, usize), usize>,
-}
-
-#[derive(Default)]
-struct Node {
-    label: usize,
-    samples: u64,
-    children: Vec<usize>,
-}
-
-impl Tree {
-    fn label(&mut self, name: &str, suffix: &str) -> usize {
-        let text = printable(name).replace(';', ":") + suffix;
-        *self.label_ids.entry(text).or_insert_with_key(|text| {
-            self.labels.push(text.clone());
-            self.labels.len() - 1
-        })
-    }
-
-    /// The frame's function, then those inlined there.
-    fn frame_labels(&mut self, frame: &Frame) -> Vec<usize> {
-        let suffix = if frame.kind() == CodeKind::Kernel {
-            "_[k]"
-        } else {
-            ""
-        };
-        let module = frame.placement.as_ref().map(|placement| &*placement.module);
-        let mut labels = vec![match &frame.symbol {
-            Ok(symbol) => self
-                .symbol_labels
-                .get(&symbol.id)
-                .copied()
-                .unwrap_or_else(|| {
-                    let label = self.label(&symbol.name, suffix);
-                    self.symbol_labels.insert(symbol.id, label);
-                    label
-                }),
-            Err(reason) => self.label(&unknown(*reason, module), suffix),
-        }];
-        labels.extend(
-            frame
-                .inlined
-                .iter()
-                .map(|call| self.label(&call.name, suffix)),
-        );
-        labels
-    }
-
-    fn child(&mut self, parent: usize, label: usize) -> usize {
-        *self.node_ids.entry((parent, label)).or_insert_with(|| {
-            let child = self.nodes.len();
-            self.nodes.push(Node {
-                label,
-                ..Node::default()
-            });
-            self.nodes[parent].children.push(child);
-            child
-        })
-    }
-
-    fn of(selection: &Selection) -> Self {
-        let (labels, label_ids, symbol_labels, node_ids) = Default::default();
-        let mut tree = Self {
-            labels,
-            label_ids,
-            symbol_labels,
-            nodes: vec![Node::default()],
-            node_ids,
-        };
-        let mut frames = HashMap::default();
-        let mut places: Vec<usize> = Vec::new();
-        for visit in selection.visits() {
-            let mut node = match visit.caller {
-                Some(caller) => places[caller as usize],
-                None => {
-                    let comm = &selection.profile.process(selection.process(visit)).comm;
-                    let label = tree.label(if comm.is_empty() { "[unknown]" } else { comm }, "");
-                    tree.child(0, label)
-                }
-            };
-            let labels = frames.entry(visit.frame);
-            for &label in &*labels.or_insert_with(|| tree.frame_labels(selection.frame(visit))) {
-                node = tree.child(node, label);
-            }
-            tree.nodes[node].samples += visit.weight.own;
-            places.push(node);
-        }
-        tree
-    }
+fn label(name: &str, category: Option<Category>) -> String {
+    let suffix = match category {
+        Some(Category::Kernel) => "_[k]",
+        _ => "",
+    };
+    printable(name).replace(';', ":") + suffix
 }
 
 /// Holds one line at a time: the text can be far larger than the profile.
 pub(crate) fn write(out: &mut impl Write, selection: &Selection) -> io::Result<()> {
-    let tree = Tree::of(selection);
+    let tree = Flame::of(selection, label);
     let mut line = String::new();
     // Each step keeps so much of `line`, adds a piece, and then either descends or prints.
     let mut steps = vec![(0, String::new(), Some(0))];

@@ -1,3 +1,8 @@
 //! Profiles in other tools' formats.
 
+mod category;
+pub(crate) mod firefox;
+mod flame;
 pub(crate) mod folded;
+pub(crate) mod pprof;
+pub(crate) mod svg;

@@ -1,0 +1,184 @@
+//! The strings, functions, locations and mappings that samples refer to.
+
+use std::fmt::Write as _;
+
+use foldhash::HashMap;
+
+use super::proto;
+use crate::export::category::{Classifier, names};
+use crate::model::{CodeKind, Module};
+use crate::profile::{FrameId, Profile, file_name};
+use crate::text::printable;
+use crate::units::ProcessId;
+
+const PAGE: u64 = 4096;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Region<'a> {
+    /// With the distance from a file offset to its address.
+    Binary(ProcessId, &'a Module, u64),
+    Jit(ProcessId),
+    Kernel,
+}
+
+pub(super) struct Tables<'a> {
+    profile: &'a Profile,
+    classifier: Classifier<'a>,
+    out: proto::Profile,
+    strings: HashMap<String, i64>,
+    functions: HashMap<(i64, i64, i64), u64>,
+    locations: HashMap<FrameId, u64>,
+    /// Positions in `out.mapping`.
+    mappings: HashMap<Region<'a>, usize>,
+}
+
+impl<'a> Tables<'a> {
+    pub(super) fn new(profile: &'a Profile) -> Self {
+        let mut tables = Self {
+            profile,
+            classifier: Classifier::new(profile),
+            out: proto::Profile::default(),
+            strings: HashMap::default(),
+            functions: HashMap::default(),
+            locations: HashMap::default(),
+            mappings: HashMap::default(),
+        };
+        tables.string("");
+        tables
+    }
+
+    /// The tables, with the executable of `main` as the main binary.
+    pub(super) fn finish(mut self, main: Option<ProcessId>) -> proto::Profile {
+        let executable = main.and_then(|id| self.profile.process(id).binaries.first());
+        let positions = self
+            .mappings
+            .iter()
+            .filter_map(|(region, &at)| match region {
+                Region::Binary(process, module, _) if Some(*process) == main => {
+                    (file_name(module) == executable?).then_some(at)
+                }
+                _ => None,
+            });
+        if let Some(at) = positions.min() {
+            self.out.mapping.swap(0, at);
+        }
+        self.out
+    }
+
+    pub(super) fn string(&mut self, text: &str) -> i64 {
+        let text = printable(text);
+        if let Some(&known) = self.strings.get(&*text) {
+            return known;
+        }
+        let position = self.out.string_table.len() as i64;
+        self.out.string_table.push(text.to_string());
+        self.strings.insert(text.into_owned(), position);
+        position
+    }
+
+    pub(super) fn location(&mut self, frame: FrameId) -> u64 {
+        if let Some(&known) = self.locations.get(&frame) {
+            return known;
+        }
+        let id = self.out.location.len() as u64 + 1;
+        let location = proto::Location {
+            id,
+            mapping_id: self.mapping(frame),
+            address: self.profile.stacks().frame(frame).address.0,
+            line: self.lines(frame),
+        };
+        self.out.location.push(location);
+        self.locations.insert(frame, id);
+        id
+    }
+
+    fn lines(&mut self, id: FrameId) -> Vec<proto::Line> {
+        let frame = self.profile.stacks().frame(id);
+        let inlined = frame.inlined.iter().map(|call| &call.line);
+        let sources = [&frame.line].into_iter().chain(inlined);
+        let mut declared = self.classifier.jit_name(id);
+        let mut lines = Vec::new();
+        for (name, source) in names(frame).zip(sources) {
+            let (home, start) = declared
+                .take()
+                .map_or((None, None), |name| (name.file, name.line));
+            let file = source.as_ref().map(|source| &*source.file).or(home);
+            let start = start.filter(|_| file == home).unwrap_or(0);
+            lines.push(proto::Line {
+                function_id: self.function(&name, file.unwrap_or(""), start.into()),
+                line: source.as_ref().map_or(0, |source| source.line.into()),
+            });
+        }
+        lines.reverse();
+        lines
+    }
+
+    fn function(&mut self, name: &str, file: &str, start_line: i64) -> u64 {
+        let (name, filename) = (self.string(name), self.string(file));
+        let entry = self.functions.entry((name, filename, start_line));
+        *entry.or_insert_with(|| {
+            let id = self.out.function.len() as u64 + 1;
+            self.out.function.push(proto::Function {
+                id,
+                name,
+                filename,
+                start_line,
+            });
+            id
+        })
+    }
+
+    /// A recording holds no mappings, so each spans the pages that were sampled.
+    fn mapping(&mut self, id: FrameId) -> u64 {
+        let stacks = self.profile.stacks();
+        let (frame, process) = (stacks.frame(id), stacks.process(id));
+        let address = frame.address.0;
+        let region = match (frame.kind(), &frame.placement) {
+            (CodeKind::Kernel, _) => Region::Kernel,
+            (CodeKind::Native, Some(at)) => {
+                Region::Binary(process, &at.module, address.wrapping_sub(at.file_offset))
+            }
+            _ => Region::Jit(process),
+        };
+        let at = match self.mappings.get(&region) {
+            Some(&at) => at,
+            None => self.add_mapping(region),
+        };
+        let (mapping, page) = (&mut self.out.mapping[at], address / PAGE * PAGE);
+        mapping.memory_start = mapping.memory_start.min(page);
+        mapping.memory_limit = mapping.memory_limit.max(page.saturating_add(PAGE));
+        if let Region::Binary(_, _, bias) = region {
+            mapping.file_offset = mapping.memory_start.wrapping_sub(bias);
+        }
+        mapping.id
+    }
+
+    fn add_mapping(&mut self, region: Region<'a>) -> usize {
+        let (path, build_id) = match region {
+            Region::Binary(_, module, _) => (&*module.path, &*module.build_id),
+            Region::Jit(_) => ("[jit]", &[][..]),
+            Region::Kernel => ("[kernel.kallsyms]", &[][..]),
+        };
+        let mut hex = String::new();
+        for byte in build_id {
+            let _ = write!(hex, "{byte:02x}");
+        }
+        let at = self.out.mapping.len();
+        // Claiming all four keeps pprof from naming addresses again from some other binary.
+        let mapping = proto::Mapping {
+            id: at as u64 + 1,
+            memory_start: u64::MAX,
+            memory_limit: 0,
+            file_offset: 0,
+            filename: self.string(path),
+            build_id: self.string(&hex),
+            has_functions: true,
+            has_filenames: true,
+            has_line_numbers: true,
+            has_inline_frames: true,
+        };
+        self.out.mapping.push(mapping);
+        self.mappings.insert(region, at);
+        at
+    }
+}

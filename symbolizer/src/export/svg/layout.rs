@@ -1,0 +1,57 @@
+//! Where each box of a flame graph goes.
+
+use crate::export::flame::Flame;
+
+/// One box. Distances across are in samples.
+pub(super) struct Bar {
+    pub label: usize,
+    pub depth: usize,
+    pub start: u64,
+    pub samples: u64,
+}
+
+pub(super) struct Layout {
+    /// Depth first, with siblings in the order of their labels. The root is always there.
+    pub bars: Vec<Bar>,
+    /// Boxes with no more samples than this were left out.
+    pub cutoff: u64,
+}
+
+/// The root and the widest boxes, `limit` at most.
+pub(super) fn arrange<L: Ord>(flame: &Flame<L>, limit: usize) -> Layout {
+    let nodes = &flame.nodes;
+    let mut totals = vec![0; nodes.len()];
+    for (at, node) in nodes.iter().enumerate().rev() {
+        totals[at] = node.samples
+            + node
+                .children
+                .iter()
+                .map(|&child| totals[child])
+                .sum::<u64>();
+    }
+    let cutoff = match nodes.len().checked_sub(limit + 1) {
+        Some(rank) => *totals.clone().select_nth_unstable(rank).1,
+        None => 0,
+    };
+    let mut bars = Vec::new();
+    let mut waiting = vec![(0, 0, 0)];
+    while let Some((at, depth, start)) = waiting.pop() {
+        let (label, samples) = (nodes[at].label, totals[at]);
+        bars.push(Bar {
+            label,
+            depth,
+            start,
+            samples,
+        });
+        let mut children = nodes[at].children.clone();
+        children.sort_unstable_by_key(|&child| &flame.labels[nodes[child].label]);
+        let mut next = start + samples - nodes[at].samples;
+        for child in children.into_iter().rev() {
+            next -= totals[child];
+            if totals[child] > cutoff {
+                waiting.push((child, depth + 1, next));
+            }
+        }
+    }
+    Layout { bars, cutoff }
+}
