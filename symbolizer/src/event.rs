@@ -102,6 +102,9 @@ pub(crate) struct UserState {
     /// The address of `stack[0]`, at or a little below `sp`.
     pub stack_start: u64,
     pub stack: Vec<u8>,
+    /// Return addresses, innermost first, from a sampler that has walked the stack itself. They are
+    /// used as they are.
+    pub walked: Option<Vec<Address>>,
 }
 
 #[derive(Clone, Copy, Debug)]

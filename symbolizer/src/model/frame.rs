@@ -38,7 +38,10 @@ impl Frame {
     pub(crate) fn kind(&self) -> CodeKind {
         match (&self.symbol, &self.placement) {
             (Ok(symbol), _) => symbol.kind,
-            (Err(Reason::KernelSymbolsHidden | Reason::NoKernelSymbol), _) => CodeKind::Kernel,
+            (
+                Err(Reason::KernelSymbolsHidden | Reason::NoKernelSymbol | Reason::OtherKernel),
+                _,
+            ) => CodeKind::Kernel,
             (Err(_), Some(_)) => CodeKind::Native,
             (Err(_), None) => CodeKind::Jit,
         }
@@ -67,6 +70,7 @@ pub(crate) enum Reason {
     UnreadableBinary,
     KernelSymbolsHidden,
     NoKernelSymbol,
+    OtherKernel,
 }
 
 impl Reason {
@@ -102,6 +106,10 @@ impl Reason {
                 ("kernel-symbols-hidden", "/proc/kallsyms shows no addresses")
             }
             Self::NoKernelSymbol => ("no-kernel-symbol", "the kernel has no symbol here"),
+            Self::OtherKernel => (
+                "other-kernel",
+                "the running kernel is not known to have the recorded code",
+            ),
         }
     }
 

@@ -120,6 +120,7 @@ fn sample(mut bytes: &[u8]) -> Option<RawSample> {
             .get(..raw.stack_bytes as usize)
             .unwrap_or_default()
             .to_vec(),
+        walked: None,
     });
     Some(RawSample {
         tid: Pid(raw.header.tid),

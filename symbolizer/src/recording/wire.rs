@@ -241,4 +241,5 @@ numbered!(CodeKind: Jit, Native, Kernel);
 numbered!(JitFormat: Jitdump, PerfMap);
 numbered!(HookSet: Fentry, Tracepoint);
 numbered!(Reason: NoJitFile, EmptyJitFile, RefusedJitFile, NotAnnounced, Uncertain, NotReadYet,
-    OverLimit, NoMapping, NoSymbol, UnreadableBinary, KernelSymbolsHidden, NoKernelSymbol);
+    OverLimit, NoMapping, NoSymbol, UnreadableBinary, KernelSymbolsHidden, NoKernelSymbol,
+    OtherKernel);

@@ -161,6 +161,7 @@ fn remedy(reason: Reason, process: &Process, runtimes: &[&Runtime]) -> String {
         Reason::NoKernelSymbol => {
             "if that code is eBPF, set the sysctl net.core.bpf_jit_kallsyms=1"
         }
+        Reason::OtherKernel => "read the perf.data as root where it was recorded, before a reboot",
     };
     fixed.into()
 }

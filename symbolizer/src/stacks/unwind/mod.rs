@@ -15,6 +15,11 @@ pub(super) struct Walk {
 /// Follows the frame pointers for as long as they lead up the stack and into code.
 pub(super) fn walk(user: &UserState, time: Timestamp, scene: &mut Scene<'_>) -> Walk {
     let mut addresses = vec![user.ip];
+    if let Some(returns) = &user.walked {
+        addresses.extend(returns.iter().map(|to| Address(to.0.wrapping_sub(1))));
+        let cut = false;
+        return Walk { addresses, cut };
+    }
     let (mut frame, mut floor) = (user.bp, user.sp);
     for link in &user.chain {
         let call = Address(link.return_address.wrapping_sub(1));
