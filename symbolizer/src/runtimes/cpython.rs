@@ -26,6 +26,14 @@ const ANONYMOUS: &[&str] = &[
     "<dictcomp>",
 ];
 
+/// Whether a jitdump's copy of a trampoline is not the code that runs. From 3.15 its last 8 bytes
+/// are a salt, which gives perf a different build id for each.
+pub(crate) fn is_salted(name: &str, code: &[u8]) -> bool {
+    const POP_AND_RETURN: &[u8] = &[0x5d, 0xc3];
+    const ADD_AND_RETURN: &[u8] = &[0x48, 0x83, 0xc4, 0x08, 0xc3];
+    name.starts_with("py::") && !code.ends_with(POP_AND_RETURN) && !code.ends_with(ADD_AND_RETURN)
+}
+
 /// `py::QUALIFIED_NAME:FILE`
 fn split(name: &str) -> Option<JitName<'_>> {
     let (function, file) = name.strip_prefix("py::")?.split_once(':')?;

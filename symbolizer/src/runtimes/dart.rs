@@ -1,11 +1,12 @@
 //! The Dart VM. Code compiled ahead of time is native code.
 
 use super::name::{JitName, Tier};
-use super::runtime::{Runtime, is_one_of};
+use super::runtime::{FramePointers, Runtime, is_one_of};
 
 pub(super) static DART: Runtime = Runtime {
     is_program: |name| is_one_of(name, &["dart", "dartvm"]),
     split_ambiguous: split,
+    frame_pointers: FramePointers::Kept,
     ..Runtime::new("Dart", "run dart with --generate-perf-events-symbols")
 };
 

@@ -1,11 +1,12 @@
 //! JavaScriptCore: Bun and WebKit.
 
 use super::name::{JitName, Tier, strip_tier};
-use super::runtime::{Runtime, is_one_of};
+use super::runtime::{FramePointers, Runtime, is_one_of};
 use super::script;
 
 pub(super) static BUN: Runtime = Runtime {
     is_program: |name| is_one_of(name, &["bun", "bun-profile", "bun.exe"]),
+    frame_pointers: FramePointers::Kept,
     ..Runtime::new("Bun", "set BUN_JSC_useJITDump=1")
 };
 
@@ -14,6 +15,7 @@ pub(super) static JAVASCRIPTCORE: Runtime = Runtime {
     is_program: |name| name == "jsc",
     libraries: &["libjavascriptcoregtk", "libJavaScriptCore", "libWPEWebKit"],
     split_unmistakable: split,
+    frame_pointers: FramePointers::Kept,
     ..Runtime::new("JavaScriptCore", "set JSC_useJITDump=1")
 };
 

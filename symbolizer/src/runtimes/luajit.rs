@@ -1,12 +1,12 @@
 //! LuaJIT.
 
 use super::name::{JitName, Tier, is_decimal, trailing_number};
-use super::runtime::{Runtime, is_one_of};
+use super::runtime::{FramePointers, Runtime, is_one_of};
 
 pub(super) static LUAJIT: Runtime = Runtime {
     is_program: |name| is_one_of(name, &["luajit"]),
     libraries: &["libluajit"],
-    keeps_frame_pointers: false,
+    frame_pointers: FramePointers::Absent,
     whole_stacks: Some("LuaJIT's traces keep no frame pointer, so their callers cannot be found"),
     split_unmistakable: split,
     ..Runtime::new(

@@ -29,11 +29,12 @@ mod testing;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use cpython::is_salted;
 pub(crate) use hint::Shortfall;
 pub(crate) use jvm::is_jvm;
 pub(crate) use name::{JitName, Tier, TierClass};
 pub(crate) use qemu::{guest_address, is_user_mode_qemu};
-pub(crate) use runtime::Runtime;
+pub(crate) use runtime::{FramePointers, Runtime};
 
 use crate::model::Process;
 
@@ -91,9 +92,8 @@ pub(crate) fn same_function(map_name: &str, dump_name: &str) -> bool {
             .any(|any| (any.respells)(map_name, dump_name))
 }
 
-/// False where JIT code is known to use rbp as an ordinary register.
-pub(crate) fn keeps_frame_pointers(runtime: Option<&Runtime>) -> bool {
-    runtime.is_none_or(|runtime| runtime.keeps_frame_pointers)
+pub(crate) fn frame_pointers(runtime: Option<&Runtime>) -> FramePointers {
+    runtime.map_or(FramePointers::Optional, |runtime| runtime.frame_pointers)
 }
 
 /// One printable line on what the profile of `process` lacks and how to get it, if it lacks much.

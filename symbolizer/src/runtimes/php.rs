@@ -1,13 +1,14 @@
 //! PHP's opcache JIT.
 
 use super::name::{JitName, Tier, trailing_number};
-use super::runtime::{Runtime, is_one_of};
+use super::runtime::{FramePointers, Runtime, is_one_of};
 
 pub(super) static PHP: Runtime = Runtime {
     is_program: |name| is_one_of(name, &["php", "php-fpm", "php-cgi", "frankenphp"]),
     libraries: &["libphp"],
     whole_stacks: Some("PHP keeps its calls off the machine stack, so PHP callers cannot be found"),
     split_unmistakable: split,
+    frame_pointers: FramePointers::Absent,
     ..Runtime::new(
         "PHP",
         "run php with -d opcache.jit_debug=0x20, with its JIT on",

@@ -1,13 +1,13 @@
 //! QEMU's translator, TCG.
 
 use super::name::{JitName, Tier};
-use super::runtime::{Runtime, program};
+use super::runtime::{FramePointers, Runtime, program};
 use crate::model::Process;
 
 pub(super) static QEMU: Runtime = Runtime {
     is_program: |name| is_system_mode(name) || is_user_mode(name),
     // rbp points to the guest CPU's state.
-    keeps_frame_pointers: false,
+    frame_pointers: FramePointers::Absent,
     whole_stacks: Some(
         "QEMU keeps the guest's calls off the host's stack, so guest callers cannot be found",
     ),

@@ -5,6 +5,17 @@ use crate::model::Process;
 
 type Splitter = fn(&str) -> Option<JitName<'_>>;
 
+/// What rbp holds in a runtime's JIT code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum FramePointers {
+    /// Every function that calls another links its frame into the chain.
+    Kept,
+    /// It depends on a flag or on the build.
+    Optional,
+    /// The code runs in the interpreter's frame, and rbp is an ordinary register.
+    Absent,
+}
+
 #[derive(Debug)]
 pub(crate) struct Runtime {
     pub name: &'static str,
@@ -17,7 +28,7 @@ pub(crate) struct Runtime {
     /// Without its output, its functions hide behind named interpreter frames, and no frame is
     /// left unnamed.
     pub(super) only_interprets: bool,
-    pub(super) keeps_frame_pointers: bool,
+    pub(super) frame_pointers: FramePointers,
     /// Tests the file name of an executable.
     pub(super) is_program: fn(&str) -> bool,
     /// How the file names of its libraries begin.
@@ -39,7 +50,7 @@ impl Runtime {
             whole_stacks: None,
             missing_code: None,
             only_interprets: false,
-            keeps_frame_pointers: true,
+            frame_pointers: FramePointers::Optional,
             is_program: |_| false,
             libraries: &[],
             split_unmistakable: |_| None,

@@ -1,13 +1,14 @@
 //! SpiderMonkey: Firefox, GNOME Shell and other programs that embed it.
 
 use super::name::{JitName, Tier, strip_tier};
-use super::runtime::{Runtime, is_one_of};
+use super::runtime::{FramePointers, Runtime, is_one_of};
 use super::script;
 
 pub(super) static SPIDERMONKEY: Runtime = Runtime {
     is_program: |name| is_one_of(name, &["firefox", "firefox-bin", "firefox-esr"]),
     libraries: &["libxul.so", "libmozjs"],
     split_unmistakable: split,
+    frame_pointers: FramePointers::Kept,
     ..Runtime::new(
         "SpiderMonkey",
         "set IONPERF=func and PERF_SPEW_DIR to a directory that it may write to, \

@@ -59,13 +59,16 @@ fn quirks_follow_the_runtime() {
     assert!(!is_jvm(&process("java,libjvm.so,libj9vm29.so")));
     assert!(is_user_mode_qemu(&process("qemu-execve-aarch64")));
     assert!(!is_user_mode_qemu(&process("qemu-system-aarch64")));
-    for (program, keeps) in [
-        ("qemu-arm", false),
-        ("luajit", false),
-        ("node", true),
-        ("cat", true),
+    for (program, expected) in [
+        ("qemu-arm", FramePointers::Absent),
+        ("luajit", FramePointers::Absent),
+        ("node", FramePointers::Kept),
+        ("cat", FramePointers::Optional),
     ] {
-        assert_eq!(keeps_frame_pointers(recognise(&process(program))), keeps);
+        assert_eq!(
+            frame_pointers(recognise(&process(program))) != FramePointers::Absent,
+            keeps
+        );
     }
 }
 

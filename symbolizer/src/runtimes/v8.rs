@@ -1,7 +1,7 @@
 //! V8: Node.js, Deno, Chromium and other programs that embed it.
 
 use super::name::{JitName, Tier, strip_tier, trailing_number};
-use super::runtime::{Runtime, is_one_of};
+use super::runtime::{FramePointers, Runtime, is_one_of};
 use super::script;
 
 pub(super) static NODE: Runtime = Runtime {
@@ -11,6 +11,7 @@ pub(super) static NODE: Runtime = Runtime {
         "run node with --perf-basic-prof --interpreted-frames-native-stack from its start, \
          and without --perf-basic-prof-only-functions",
     ),
+    frame_pointers: FramePointers::Kept,
     ..Runtime::new(
         "Node.js",
         "run node with --perf-basic-prof --interpreted-frames-native-stack \
@@ -20,6 +21,7 @@ pub(super) static NODE: Runtime = Runtime {
 
 pub(super) static DENO: Runtime = Runtime {
     is_program: |name| is_one_of(name, &["deno"]),
+    frame_pointers: FramePointers::Kept,
     ..Runtime::new(
         "Deno",
         "run deno with --v8-flags=--perf-basic-prof,--interpreted-frames-native-stack",
@@ -33,6 +35,7 @@ pub(super) static CHROMIUM: Runtime = Runtime {
         is_one_of(name, &browsers) || is_one_of(name, &others)
     },
     libraries: &["libcef.so"],
+    frame_pointers: FramePointers::Kept,
     ..Runtime::new(
         "Chromium",
         "run it with --no-sandbox --js-flags=--perf-basic-prof,--interpreted-frames-native-stack, \
@@ -46,6 +49,7 @@ pub(super) static EMBEDDED: Runtime = Runtime {
     libraries: &["libv8.so"],
     split_unmistakable: split,
     respells,
+    frame_pointers: FramePointers::Kept,
     ..Runtime::new(
         "V8",
         "give V8 the flags --perf-basic-prof --interpreted-frames-native-stack",

@@ -1,7 +1,7 @@
 //! Wasmtime, alone or as a library. Functions bear their module's own names, which stay whole.
 
 use super::name::{JitName, Tier};
-use super::runtime::{Runtime, is_one_of};
+use super::runtime::{FramePointers, Runtime, is_one_of};
 
 pub(super) static WASMTIME: Runtime = Runtime {
     is_program: |name| is_one_of(name, &["wasmtime"]),
@@ -9,6 +9,7 @@ pub(super) static WASMTIME: Runtime = Runtime {
     libraries: &["libwasmtime", "_libwasmtime"],
     split_unmistakable: split,
     respells,
+    frame_pointers: FramePointers::Kept,
     ..Runtime::new(
         "wasmtime",
         "run wasmtime with --profile=perfmap or --profile=jitdump, \

@@ -8,6 +8,7 @@ use crate::formats::jitdump::{Body, Record};
 use crate::formats::{lines, unwind};
 use crate::index::Entry;
 use crate::model::{CodeKind, Frame, JitDetail, Symbol};
+use crate::runtimes;
 use crate::units::Address;
 
 /// Larger ranges are blocks of stubs or whole heaps, whose bytes are of no use.
@@ -38,7 +39,7 @@ pub(super) fn symbol<'a>(
                 .then(|| memory.read(code.start, code.size as usize))?
         };
         let bytes = from_dump
-            .filter(|bytes| !bytes.is_empty())
+            .filter(|bytes| !bytes.is_empty() && !runtimes::is_salted(&code.name, bytes))
             .or_else(from_memory);
         let symbol = Symbol {
             jit: Some(detail),

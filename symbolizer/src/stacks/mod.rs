@@ -4,6 +4,7 @@ mod jit;
 mod kernel;
 mod memory;
 mod native;
+mod recent;
 mod scene;
 mod sites;
 mod subject;
@@ -18,6 +19,7 @@ use self::kernel::KernelNames;
 use self::native::NativeNames;
 use self::scene::Scene;
 use self::subject::Subject;
+use self::unwind::Unwinder;
 use crate::fact::{Announcement, Fact};
 use crate::host::ProcessHandle;
 use crate::index::{Excess, Index, Limits};
@@ -49,6 +51,7 @@ pub(crate) struct Namer {
     handles: HashMap<ProcessId, Arc<ProcessHandle>>,
     native: NativeNames,
     kernel: KernelNames,
+    unwinder: Unwinder,
     status: Status,
     next_tidy: Timestamp,
     until_prune: usize,
@@ -64,6 +67,7 @@ impl Namer {
             handles: HashMap::default(),
             native: NativeNames::default(),
             kernel: KernelNames::default(),
+            unwinder: Unwinder::default(),
             status: Status::default(),
             next_tidy: Timestamp::ORIGIN,
             until_prune: PRUNE_EVERY,
@@ -292,6 +296,7 @@ impl Namer {
             process: id,
             index: &self.index,
             unannounced: subject.unannounced(self.index.has_code(id)),
+            frame_pointers: subject.frame_pointers(),
             native: &mut self.native,
             memory: &mut subject.memory,
             handles: &self.handles,
@@ -316,7 +321,7 @@ impl Namer {
             let walk = raw
                 .user
                 .as_ref()
-                .map(|user| unwind::walk(user, time, &mut scene));
+                .map(|user| self.unwinder.walk(user, time, &mut scene));
             let user_addresses = walk.iter().flat_map(|walk| &walk.addresses);
             frames.extend(
                 user_addresses.map(|&address| subject.sites.frame(address, time, &mut scene)),

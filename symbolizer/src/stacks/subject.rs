@@ -10,6 +10,7 @@ use crate::event::RawSample;
 use crate::fact::{Birth, Mapping, Reading, Scan};
 use crate::host::proc;
 use crate::model::{Process, Reason, Record};
+use crate::runtimes::{self, FramePointers};
 use crate::units::Timestamp;
 
 const MAX_BINARIES: usize = 256;
@@ -29,6 +30,8 @@ pub(super) struct Subject {
     pub has_mappings: bool,
     pub caught_up: Timestamp,
     has_refused_file: bool,
+    /// Worked out again when it maps another binary.
+    frame_pointers: Option<FramePointers>,
     pub is_released: bool,
 }
 
@@ -56,6 +59,7 @@ impl Subject {
             has_mappings: birth.witnessed && parent.is_none_or(|parent| parent.has_mappings),
             caught_up: Timestamp::ORIGIN,
             has_refused_file: false,
+            frame_pointers: None,
             is_released: false,
         }
     }
@@ -65,8 +69,15 @@ impl Subject {
             let name = String::from_utf8_lossy(proc::file_name(&mapping.region.path));
             if !self.info.binaries.iter().any(|known| *known == name) {
                 self.info.binaries.push(name.into_owned());
+                self.frame_pointers = None;
             }
         }
+    }
+
+    pub(super) fn frame_pointers(&mut self) -> FramePointers {
+        *self
+            .frame_pointers
+            .get_or_insert_with(|| runtimes::frame_pointers(runtimes::recognise(&self.info)))
     }
 
     pub(super) fn note_reading(&mut self, reading: Reading) {

@@ -1,18 +1,27 @@
 //! Names frames in programs and libraries.
 
+mod eh_frame;
+mod elf;
+
+use std::ops::Range;
 use std::sync::Arc;
 
 use blazesym::symbolize::source::{Elf, Source};
 use blazesym::symbolize::{Input, Symbolized, Symbolizer};
 use foldhash::HashMap;
 
+use self::eh_frame::{FrameEntry, FrameIndex};
+use self::elf::Elf as Image;
 use crate::fact::{BinaryFile, Mapping};
 use crate::host::open::own_link;
 use crate::host::proc;
 use crate::model::{CodeKind, Frame, Module, Placement, Reason, Symbol};
 use crate::units::Address;
 
-struct Binary {
+pub(super) struct Binary {
+    pub id: u64,
+    elf: Option<(Image, FrameIndex)>,
+    pub start_up_calls: Vec<u64>,
     file: Arc<BinaryFile>,
     module: Arc<Module>,
     symbolizer: Symbolizer,
@@ -21,7 +30,37 @@ struct Binary {
 }
 
 impl Binary {
-    fn new(file: &Arc<BinaryFile>) -> Self {
+    pub(super) fn is_foreign(&self) -> bool {
+        self.elf
+            .as_ref()
+            .is_some_and(|(elf, _)| elf.machine != object::elf::EM_X86_64)
+    }
+
+    pub(super) fn frame_entry(&self, file_offset: u64) -> Option<(FrameEntry, u64)> {
+        let (elf, index) = self.elf.as_ref()?;
+        let address = elf.address_of(file_offset)?;
+        Some((index.preceding(elf, address)?, address))
+    }
+
+    pub(super) fn function_at(&mut self, file_offset: u64) -> Option<Range<u64>> {
+        let symbol = self.symbol(file_offset).ok()?;
+        Some(elf::span(symbol.start, symbol.size)).filter(|range| range.contains(&file_offset))
+    }
+
+    pub(super) fn is_main(&mut self, file_offset: u64) -> bool {
+        self.symbol(file_offset)
+            .is_ok_and(|symbol| &*symbol.name == "main")
+    }
+
+    pub(super) fn code(&self, range: Range<u64>) -> Vec<u8> {
+        let range = range.start..range.end.min(self.file.stamp.0);
+        self.elf
+            .as_ref()
+            .and_then(|(elf, _)| elf.read(range, 1 << 18))
+            .unwrap_or_default()
+    }
+
+    fn new(file: &Arc<BinaryFile>, id: u64) -> Self {
         let build_id = blazesym::helper::read_elf_build_id(&own_link(&file.open.file))
             .ok()
             .flatten();
@@ -34,6 +73,12 @@ impl Binary {
             .enable_code_info(false)
             .build();
         Self {
+            id,
+            start_up_calls: Vec::new(),
+            elf: Image::open(file).map(|elf| {
+                let index = FrameIndex::new(&elf);
+                (elf, index)
+            }),
             file: Arc::clone(file),
             module: Arc::new(module),
             symbolizer,
@@ -74,19 +119,22 @@ impl Binary {
 #[derive(Default)]
 pub(super) struct NativeNames {
     binaries: HashMap<*const BinaryFile, Binary>,
+    opened: u64,
 }
 
 impl NativeNames {
+    pub(super) fn binary(&mut self, mapping: &Mapping) -> Option<&mut Binary> {
+        let file = mapping.binary.get()?.as_ref()?;
+        Some(self.binaries.entry(Arc::as_ptr(file)).or_insert_with(|| {
+            self.opened += 1;
+            Binary::new(file, self.opened)
+        }))
+    }
+
     pub(super) fn frame(&mut self, address: Address, mapping: &Mapping) -> Frame {
         let file_offset = mapping.file_offset(address);
-        let (module, symbol) = match mapping.binary.get().and_then(Option::as_ref) {
-            Some(file) => {
-                let binary = self
-                    .binaries
-                    .entry(Arc::as_ptr(file))
-                    .or_insert_with(|| Binary::new(file));
-                (Arc::clone(&binary.module), binary.symbol(file_offset))
-            }
+        let (module, symbol) = match self.binary(mapping) {
+            Some(binary) => (Arc::clone(&binary.module), binary.symbol(file_offset)),
             None => {
                 let path = proc::undeleted(&mapping.region.path)
                     .to_string_lossy()
@@ -111,7 +159,8 @@ impl NativeNames {
 
     /// Lets go of the binaries that no process maps any more.
     pub(super) fn evict_unused(&mut self) {
-        self.binaries
-            .retain(|_, binary| Arc::strong_count(&binary.file) > 1);
+        self.binaries.retain(|_, binary| {
+            Arc::strong_count(&binary.file) > 1 + usize::from(binary.elf.is_some())
+        });
     }
 }

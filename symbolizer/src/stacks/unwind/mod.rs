@@ -1,9 +1,33 @@
 //! Finds the callers in a sample's user stack.
 
+mod cfi;
+mod inspect;
+mod machine;
+mod plan;
+mod rule;
+mod stack;
+
+use std::time::Duration;
+
+use self::inspect::{CALL_BYTES, ends_in_call};
+use self::plan::{Place, Plan, Planner};
+use self::rule::{Registers, Rule};
+use self::stack::Stack;
 use super::scene::Scene;
 use crate::event::UserState;
 use crate::index::Resolution;
+use crate::runtimes::FramePointers;
 use crate::units::{Address, Timestamp};
+
+const MAX_FRAMES: usize = 1024;
+/// How often a walk may go on at a lower address, on a signal's or a coroutine's stack.
+const MAX_STACK_SWITCHES: u32 = 8;
+/// Anything this close below the stack pointer is on the same stack, and dead.
+const DEAD_ZONE: u64 = 4096;
+/// How much of a frame is searched for a return address that the frame pointer would skip.
+const SEARCHED_WORDS: usize = 64;
+/// How long code that was read from a process is taken to be still there.
+const MEMORY_LIFE: Duration = Duration::from_secs(5);
 
 pub(super) struct Walk {
     /// Leaf first. A caller's address is inside its call instruction.
@@ -12,28 +36,213 @@ pub(super) struct Walk {
     pub cut: bool,
 }
 
-/// Follows the frame pointers for as long as they lead up the stack and into code.
-pub(super) fn walk(user: &UserState, time: Timestamp, scene: &mut Scene<'_>) -> Walk {
-    let mut addresses = vec![user.ip];
-    if let Some(returns) = &user.walked {
-        addresses.extend(returns.iter().map(|to| Address(to.0.wrapping_sub(1))));
-        let cut = false;
-        return Walk { addresses, cut };
-    }
-    let (mut frame, mut floor) = (user.bp, user.sp);
-    for link in &user.chain {
-        let call = Address(link.return_address.wrapping_sub(1));
-        if frame < floor || scene.index.resolve(scene.process, call, time) == Resolution::Unmapped {
-            return Walk {
-                addresses,
-                cut: false,
-            };
+#[derive(Default)]
+pub(super) struct Unwinder {
+    planner: Planner,
+    memory_expires: Timestamp,
+}
+
+impl Unwinder {
+    pub(super) fn walk(
+        &mut self,
+        user: &UserState,
+        time: Timestamp,
+        scene: &mut Scene<'_>,
+    ) -> Walk {
+        if time >= self.memory_expires {
+            self.memory_expires = time + MEMORY_LIFE;
+            self.planner.forget_memory();
         }
-        addresses.push(call);
-        (frame, floor) = (link.next, frame.saturating_add(16));
+        let mut walker = Walker {
+            planner: &mut self.planner,
+            scene,
+            time,
+            stack: Stack::new(user),
+            switches: 0,
+        };
+        let mut addresses = Vec::with_capacity(32);
+        let is_whole = walker.walk(user, &mut addresses);
+        Walk {
+            cut: !walker.scene.reaches_start(&addresses, time, is_whole),
+            addresses,
+        }
     }
-    Walk {
-        addresses,
-        cut: user.chain.len() >= crate::event::MAX_CHAIN_LINKS,
+}
+
+struct Frame {
+    registers: Registers,
+    is_interrupted: bool,
+    code: Resolution,
+}
+
+struct Walker<'a, 'scene> {
+    planner: &'a mut Planner,
+    scene: &'a mut Scene<'scene>,
+    time: Timestamp,
+    stack: Stack<'a>,
+    switches: u32,
+}
+
+impl Walker<'_, '_> {
+    /// Returns whether it came to a frame that has no caller.
+    fn walk(&mut self, user: &UserState, addresses: &mut Vec<Address>) -> bool {
+        let mut frame = Frame {
+            registers: Registers {
+                ip: user.ip.0,
+                sp: user.sp,
+                bp: Some(user.bp),
+            },
+            is_interrupted: true,
+            code: self.resolve(user.ip.0),
+        };
+        let mut sampled_code = &user.code[..];
+        while addresses.len() < MAX_FRAMES {
+            let place = Place {
+                ip: frame.registers.ip,
+                is_interrupted: frame.is_interrupted,
+                sampled_code: std::mem::take(&mut sampled_code),
+            };
+            let plan = self.plan(&frame, place);
+            addresses.push(match plan {
+                // A handler returns to the first byte of the trampoline, which never called it.
+                Plan::Known(rule) if rule.is_signal => Address(place.ip),
+                _ => place.address(),
+            });
+            let caller = match plan {
+                Plan::Outermost => return true,
+                Plan::Known(rule) => self.follow(&frame, rule),
+                Plan::Likely(rule) => self
+                    .follow(&frame, rule)
+                    .filter(|caller| self.follows_call(caller.registers.ip))
+                    .or_else(|| self.follow_chain(&frame)),
+                Plan::Unknown => self.follow_chain(&frame),
+            };
+            let Some(caller) = caller else {
+                return self.is_first(&frame, plan);
+            };
+            self.switches += u32::from(caller.registers.sp <= frame.registers.sp);
+            frame = caller;
+        }
+        false
+    }
+
+    fn resolve(&self, address: u64) -> Resolution {
+        let scene = &self.scene;
+        scene
+            .index
+            .resolve(scene.process, Address(address), self.time)
+    }
+
+    fn plan(&mut self, frame: &Frame, place: Place<'_>) -> Plan {
+        let frame_pointers = self.scene.frame_pointers;
+        match &frame.code {
+            Resolution::Native(entry) => match self.scene.native.binary(&entry.mapping) {
+                Some(binary) => {
+                    let file_offset = entry.mapping.file_offset(place.address());
+                    self.planner.native(binary, file_offset, place)
+                }
+                None => place.glance(),
+            },
+            Resolution::Jit(entry) | Resolution::PerhapsInherited(entry, _) => {
+                let symbol = self.scene.jit_symbol(entry);
+                let starts_function = frame_pointers != FramePointers::Absent;
+                match self.planner.jit(&symbol, starts_function, place) {
+                    Plan::Unknown if symbol.code.get().is_none() => self.plan_unnamed(frame, place),
+                    plan => plan,
+                }
+            }
+            Resolution::Unmapped => place.glance(),
+            _ => self.plan_unnamed(frame, place),
+        }
+    }
+
+    /// Reading a process is slow, so it is done only where the chain may mislead.
+    fn plan_unnamed(&mut self, frame: &Frame, place: Place<'_>) -> Plan {
+        if place.is_interrupted
+            && let known @ Plan::Known(_) = place.glance()
+        {
+            return known;
+        }
+        if self.scene.frame_pointers == FramePointers::Kept && !self.may_skip_caller(frame) {
+            return Plan::Unknown;
+        }
+        self.planner
+            .unnamed(self.scene.process, self.scene.memory, place)
+    }
+
+    /// The caller that `rule` gives, if that lies up the stack and in code.
+    fn follow(&self, frame: &Frame, rule: Rule) -> Option<Frame> {
+        let registers = rule.apply(frame.registers, &self.stack)?;
+        if let Some(drop) = frame.registers.sp.checked_sub(registers.sp)
+            && (self.switches >= MAX_STACK_SWITCHES || (drop < DEAD_ZONE && !rule.is_signal))
+        {
+            return None;
+        }
+        let code = self.resolve(registers.ip.checked_sub((!rule.is_signal).into())?);
+        (code != Resolution::Unmapped).then_some(Frame {
+            registers,
+            is_interrupted: rule.is_signal,
+            code,
+        })
+    }
+
+    /// The caller of a frame whose code tells nothing, if rbp can be believed.
+    fn follow_chain(&mut self, frame: &Frame) -> Option<Frame> {
+        let is_jit = !matches!(frame.code, Resolution::Native(_));
+        if is_jit && self.scene.frame_pointers == FramePointers::Absent {
+            return None;
+        }
+        let caller = self.follow(frame, Rule::FRAME_POINTER)?;
+        (!self.may_skip_caller(frame)).then_some(caller)
+    }
+
+    /// Whether a return address lies below the one that rbp leads to. If so, rbp may be a caller's.
+    fn may_skip_caller(&mut self, frame: &Frame) -> bool {
+        let words = match self.scene.frame_pointers {
+            FramePointers::Kept => frame.is_interrupted.into(),
+            _ => SEARCHED_WORDS,
+        };
+        let Registers { sp, bp, .. } = frame.registers;
+        let end = bp.filter(|&bp| bp >= sp).unwrap_or(sp.saturating_add(8));
+        (sp..end).step_by(8).take(words).any(|slot| {
+            let word = self.stack.word(slot);
+            word.is_some_and(|word| self.follows_call(word))
+        })
+    }
+
+    /// Whether `address` lies in code, and after a call as far as can be seen.
+    fn follows_call(&mut self, address: u64) -> bool {
+        let Some(call) = address.checked_sub(1) else {
+            return false;
+        };
+        match self.resolve(call) {
+            Resolution::Unmapped => false,
+            Resolution::Native(entry) => {
+                let end = entry.mapping.file_offset(Address(address));
+                let before = end.saturating_sub(CALL_BYTES as u64)..end;
+                let binary = self.scene.native.binary(&entry.mapping);
+                binary.is_none_or(|binary| ends_in_call(&binary.code(before)))
+            }
+            Resolution::Jit(entry) | Resolution::PerhapsInherited(entry, _) => {
+                let symbol = self.scene.jit_symbol(&entry);
+                let end = address.wrapping_sub(symbol.start) as usize;
+                let before = symbol.code.get().and_then(|code| code.get(..end));
+                before.is_none_or(ends_in_call)
+            }
+            _ => true,
+        }
+    }
+
+    /// Start-up code with no unwind data marks itself with a null frame pointer or return address.
+    fn is_first(&self, frame: &Frame, plan: Plan) -> bool {
+        let is_null = |rule: Rule| {
+            let caller = rule.apply(frame.registers, &self.stack);
+            caller.is_some_and(|caller| caller.ip == 0)
+        };
+        matches!(frame.code, Resolution::Native(_))
+            && match plan {
+                Plan::Known(rule) if rule != Rule::FRAME_POINTER => is_null(rule),
+                _ => frame.registers.bp == Some(0),
+            }
     }
 }
