@@ -65,10 +65,7 @@ fn quirks_follow_the_runtime() {
         ("node", FramePointers::Kept),
         ("cat", FramePointers::Optional),
     ] {
-        assert_eq!(
-            frame_pointers(recognise(&process(program))) != FramePointers::Absent,
-            keeps
-        );
+        assert_eq!(frame_pointers(recognise(&process(program))), expected);
     }
 }
 

@@ -49,6 +49,15 @@ impl Unwinder {
         time: Timestamp,
         scene: &mut Scene<'_>,
     ) -> Walk {
+        if let Some(returns) = &user.walked {
+            let calls = returns
+                .iter()
+                .map(|address| Address(address.0.wrapping_sub(1)));
+            return Walk {
+                addresses: [user.ip].into_iter().chain(calls).collect(),
+                cut: false,
+            };
+        }
         if time >= self.memory_expires {
             self.memory_expires = time + MEMORY_LIFE;
             self.planner.forget_memory();
