@@ -158,7 +158,9 @@ pub fn check_watchers() {
 /// Asserts that the loss is reported, that no name is wrong, and that jitsym catches up.
 pub fn check_overflow(format: &str) -> Profile {
     let lab = Lab::new();
-    let mut session = Session::start(&lab, "", &["-F", "99", "--buffer-size", "256"]);
+    // Small samples all fit in their ring, while the writes overflow theirs.
+    let flags = ["-F", "99", "--buffer-size", "256", "--stack-size", "640"];
+    let mut session = Session::start(&lab, "", &flags);
     session
         .jit
         .send(&format!("open {format}; load 0; spin 0 input"));

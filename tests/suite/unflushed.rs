@@ -74,16 +74,24 @@ cases! {
 }
 
 #[test]
+fn each_sample_dates_the_lines_in_a_buffered_map() {
+    require!(root);
+    let lab = Lab::new();
+    let mut session = Session::start(&lab, "open map write=stdio; load 0", &[]);
+    session.jit.send("spin 0 input");
+    session.recorder.await_named(0);
+    let profile = session.finish("for g 1 40 { load $g; spin $g 25; flood 30 }; spin 39 300");
+    profile.judge().assert_right(0..40);
+}
+
+#[test]
 fn quick_reuse_in_a_buffered_map_is_never_misnamed() {
     require!(root);
     let turns = "for g 0 40 { load $g; spin $g 25; flood 30 }; spin 39 300";
     let profile = Session::profile(&format!("open map write=stdio; {turns}"));
     let verdict = profile.judge().verdict();
     verdict.assert_unnamed_only_as("uncertain");
-    assert!(
-        verdict.right(39) + verdict.unnamed(39, "uncertain") > 0,
-        "{verdict}"
-    );
+    assert!(verdict.right(39) > 0, "{verdict}");
 }
 
 #[test]

@@ -1,1 +1,267 @@
-//! The pipeline on replayed events.
+//! The whole pipeline on replayed events, with no privileges and no process behind them.
+
+use std::sync::mpsc;
+
+use super::pipeline::Pipeline;
+use crate::event::{
+    Batch, Event, EventKind, FileId, FileWrite, JitFileRef, RawSample, Region, Task, UserState,
+};
+use crate::formats::build::Dump;
+use crate::host::clock;
+use crate::index::Limits;
+use crate::model::{JitFormat, Losses, Record};
+use crate::recording::{Recording, Writer};
+use crate::units::{Address, Pid, Timestamp};
+use crate::{sources, stacks};
+
+/// Above the kernel's highest pid.
+const PID: Pid = Pid(5_000_000);
+const CODE: u64 = 0x1000;
+
+struct Replay {
+    runtime: tokio::runtime::Runtime,
+    pipeline: Pipeline,
+    records: mpsc::Receiver<Vec<Record>>,
+    task: Task,
+    events: Vec<Event>,
+    lost: Losses,
+    /// It runs a millisecond an event, in the past.
+    time: Timestamp,
+    written: [u64; 2],
+}
+
+impl Replay {
+    fn new() -> Self {
+        let time = Timestamp(clock::now().0 / 2);
+        let settings = sources::Settings {
+            started: time,
+            read_memory: true,
+            ask_jvm: false,
+            watch_pointers: Box::new(|_, _| {}),
+        };
+        let options = stacks::Options {
+            limits: Limits::DEFAULT,
+            read_memory: true,
+            native_lines: false,
+        };
+        let (sender, records) = mpsc::channel();
+        let mut replay = Self {
+            runtime: tokio::runtime::Builder::new_current_thread()
+                .build()
+                .unwrap(),
+            pipeline: Pipeline::new(settings, options, sender).unwrap(),
+            records,
+            task: Task {
+                pid: PID,
+                inner_pid: PID,
+                start_boottime: 1,
+                exec_count: Some(0),
+                forked: false,
+            },
+            events: Vec::new(),
+            lost: Losses::default(),
+            time,
+            written: [0; 2],
+        };
+        replay.exec();
+        replay
+    }
+
+    fn push(&mut self, kind: EventKind) {
+        self.time.0 += 1_000_000;
+        self.events.push(Event {
+            time: self.time,
+            kind,
+        });
+    }
+
+    fn exec(&mut self) {
+        self.task.exec_count = self.task.exec_count.map(|count| count + 1);
+        self.push(EventKind::ExecBegun {
+            pid: PID,
+            comm: "jit".into(),
+        });
+        self.push(EventKind::ExecDone(self.task));
+        let region = Region {
+            range: Address(CODE).span(0x1000),
+            file_offset: 0,
+            file: FileId::default(),
+            shared: false,
+            path: "//anon".into(),
+        };
+        self.push(EventKind::Mapped { pid: PID, region });
+    }
+
+    fn write(&mut self, format: JitFormat, bytes: &[u8]) {
+        let (slot, name) = match format {
+            JitFormat::Jitdump => (0, format!("jit-{PID}.dump")),
+            JitFormat::PerfMap => (1, format!("perf-{PID}.map")),
+        };
+        let file = JitFileRef {
+            id: FileId {
+                inode: 1 + slot as u64,
+                ..FileId::default()
+            },
+            format,
+            descriptor: 3,
+            name: name.into(),
+        };
+        let (offset, length) = (self.written[slot], bytes.len() as u64);
+        self.written[slot] += length;
+        self.push(EventKind::Write(
+            self.task,
+            file,
+            FileWrite {
+                offset,
+                length,
+                payload: Some(bytes.to_vec()),
+                ..FileWrite::default()
+            },
+        ));
+    }
+
+    fn line(&mut self, name: &str) {
+        self.write(
+            JitFormat::PerfMap,
+            format!("{CODE:x} 40 {name}\n").as_bytes(),
+        );
+    }
+
+    fn sample(&mut self) {
+        let user = Some(UserState {
+            ip: Address(CODE + 8),
+            ..UserState::default()
+        });
+        self.push(EventKind::Sample(
+            self.task,
+            Box::new(RawSample {
+                user,
+                ..RawSample::default()
+            }),
+        ));
+    }
+
+    /// Passes the events on, and waits for the sources to answer.
+    fn tick(&mut self) {
+        self.time.0 += 1_000_000;
+        let batch = Batch {
+            events: std::mem::take(&mut self.events),
+            until: self.time,
+            lost: self.lost,
+        };
+        self.runtime.block_on(async {
+            self.pipeline.apply(batch, true);
+            self.pipeline.settle().await;
+        });
+    }
+
+    /// Each sample's name or reason, as a recording of the run gives them.
+    fn names(mut self) -> Vec<String> {
+        self.tick();
+        self.runtime.block_on(async {
+            self.pipeline.wind_down();
+            self.pipeline.settle().await;
+        });
+        self.pipeline.finish().unwrap();
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let mut writer = Writer::new(file.as_file()).unwrap();
+        writer.write(&Record::Run(Default::default())).unwrap();
+        self.records
+            .iter()
+            .flatten()
+            .for_each(|record| writer.write(&record).unwrap());
+        writer.finish().unwrap();
+        let recording = Recording::open(file.path()).unwrap();
+        let leaves = recording
+            .samples()
+            .map(|sample| sample.frames().next().unwrap());
+        leaves
+            .map(|leaf| leaf.name().unwrap_or_else(|reason| reason).to_owned())
+            .collect()
+    }
+}
+
+#[test]
+fn each_sample_has_the_name_of_its_moment() {
+    let mut replay = Replay::new();
+    for name in ["first", "second", "third"] {
+        replay.line(name);
+        replay.sample();
+    }
+    assert_eq!(replay.names(), ["first", "second", "third"]);
+}
+
+#[test]
+fn half_a_line_is_not_yet_a_name() {
+    let mut replay = Replay::new();
+    replay.line("old");
+    replay.write(JitFormat::PerfMap, b"1000 40 ne");
+    replay.sample();
+    replay.write(JitFormat::PerfMap, b"w\n");
+    replay.sample();
+    assert_eq!(replay.names(), ["old", "new"]);
+}
+
+#[test]
+fn a_line_written_at_exit_names_samples_that_were_already_recorded() {
+    let mut replay = Replay::new();
+    replay.sample();
+    replay.tick();
+    replay.tick();
+    replay.line("late");
+    replay.push(EventKind::Exit(replay.task));
+    assert_eq!(replay.names(), ["late"]);
+}
+
+#[test]
+fn a_late_record_corrects_just_the_samples_that_it_covers() {
+    let mut replay = Replay::new();
+    let mut dump = Dump::new(PID.0);
+    dump.load(replay.time.0, CODE, "old", &[0x90; 64]);
+    let flushed = dump.bytes.len();
+    replay.write(JitFormat::Jitdump, &dump.bytes);
+    replay.sample();
+    dump.load(replay.time.0 + 1, CODE, "new", &[0x90; 64]);
+    replay.sample();
+    replay.tick();
+    replay.tick();
+    replay.write(JitFormat::Jitdump, &dump.bytes[flushed..]);
+    assert_eq!(replay.names(), ["old", "new"]);
+}
+
+#[test]
+fn an_exec_ends_the_names() {
+    let mut replay = Replay::new();
+    replay.line("before");
+    replay.sample();
+    replay.exec();
+    replay.sample();
+    assert_eq!(replay.names(), ["before", "no-jit-file"]);
+}
+
+#[test]
+fn a_reused_pid_is_another_process_even_if_the_exit_was_lost() {
+    let mut replay = Replay::new();
+    replay.line("first owner");
+    replay.sample();
+    replay.tick();
+    replay.task.start_boottime += 1;
+    replay.sample();
+    assert_eq!(replay.names(), ["first owner", "no-mapping"]);
+}
+
+#[test]
+fn a_write_that_is_lost_for_good_leaves_no_stale_name() {
+    let mut replay = Replay::new();
+    replay.line("old");
+    replay.sample();
+    replay.tick();
+    replay.line("lost");
+    replay.events.pop();
+    replay.lost.events += 1;
+    replay.sample();
+    replay.tick();
+    replay.line("new");
+    replay.sample();
+    assert_eq!(replay.names(), ["old", "uncertain", "new"]);
+}

@@ -21,6 +21,8 @@ pub(crate) struct Entry {
     pub symbol: OnceCell<Arc<Symbol>>,
     /// The time of the last sample whose name depended on it.
     last_needed: Cell<Timestamp>,
+    /// Other code has been announced where it is.
+    pub(super) is_reuse: Cell<bool>,
 }
 
 impl Version for Entry {
@@ -39,6 +41,7 @@ impl Entry {
             code,
             symbol: OnceCell::new(),
             last_needed: Cell::default(),
+            is_reuse: Cell::default(),
         })
     }
 
@@ -86,7 +89,10 @@ impl Layer {
     /// New code ends whatever it overlaps. The rest of the older code keeps its name, as runtimes
     /// patch the ends of blocks that go on running.
     pub(super) fn load(&mut self, code: Code) {
-        self.timeline.insert(code.range(), Entry::new(code));
+        let entry = Entry::new(code);
+        entry
+            .is_reuse
+            .set(self.timeline.insert(entry.code.range(), Rc::clone(&entry)));
     }
 
     /// Ends what `code` overlaps, and remembers nothing more of it.

@@ -124,12 +124,15 @@ impl Index {
                 }
             };
             let is_contested = matches!(&own, Found::Upcoming(own) if own.code.born.may_precede(time) && own.code.name != entry.code.name);
-            if is_contested || space.may_have_replaced(entry.code.born, time) {
+            let is_doubted = in_doubt && entry.code.born == Window::UNDATED;
+            // The child may have forked before the parent reused the address.
+            if is_contested
+                || is_doubted && entry.is_reuse.get()
+                || space.may_have_replaced(entry.code.born, time)
+            {
                 return (Found::Uncertain, None);
             }
-            let doubted =
-                (in_doubt && entry.code.born == Window::UNDATED).then_some(inheritance.parent);
-            return (Found::Held(entry), doubted);
+            return (Found::Held(entry), is_doubted.then_some(inheritance.parent));
         }
         (own, None)
     }

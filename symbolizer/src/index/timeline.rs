@@ -94,19 +94,24 @@ impl<T: Version> Timeline<T> {
         pieces
     }
 
-    pub(super) fn insert(&mut self, range: Range<Address>, version: Rc<T>) {
+    /// Adds a version, and says whether it overlaps another.
+    pub(super) fn insert(&mut self, range: Range<Address>, version: Rc<T>) -> bool {
         if range.is_empty() {
-            return;
+            return false;
         }
         // New code most often goes to fresh memory, or takes the very place of old code.
         match self.segments.range_mut(..range.end).next_back() {
             Some((&start, segment)) if start == range.start && segment.end == range.end => {
                 self.bytes += version.bytes();
                 self.with_history.insert(start);
-                return segment.add(version);
+                segment.add(version);
+                return true;
             }
             Some((_, segment)) if segment.end > range.start => {}
-            _ => return self.fill(range, version),
+            _ => {
+                self.fill(range, version);
+                return false;
+            }
         }
         self.split_at(range.start);
         self.split_at(range.end);
@@ -125,6 +130,7 @@ impl<T: Version> Timeline<T> {
         {
             self.fill(gap, Rc::clone(&version));
         }
+        true
     }
 
     fn fill(&mut self, gap: Range<Address>, version: Rc<T>) {

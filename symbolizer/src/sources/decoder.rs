@@ -40,6 +40,10 @@ pub(super) struct Provenance<'a> {
 pub(super) enum Finding {
     /// It comes from what ends at this file offset.
     Announcement(Announcement, u64),
+    Fault(Fault),
+}
+
+pub(super) enum Fault {
     Damage(Damage),
     /// An impossible size, at this offset.
     Oversized(u64),
@@ -172,10 +176,10 @@ fn map_item(
 ) {
     let entry = match item {
         perf_map::Item::Entry(entry) => entry,
-        perf_map::Item::Damage(damage) => return found(Finding::Damage(damage)),
+        perf_map::Item::Damage(damage) => return found(Finding::Fault(Fault::Damage(damage))),
     };
     let Some(size) = code_size(entry.size) else {
-        return found(Finding::Oversized(entry.span.start));
+        return found(Finding::Fault(Fault::Oversized(entry.span.start)));
     };
     let code = Code {
         start: Address(entry.start),
@@ -208,7 +212,7 @@ impl DumpState {
     ) {
         let record = match item {
             jitdump::Item::Record(record) => record,
-            jitdump::Item::Damage(damage) => return found(Finding::Damage(damage)),
+            jitdump::Item::Damage(damage) => return found(Finding::Fault(Fault::Damage(damage))),
             jitdump::Item::Header(header) => {
                 self.clock.declares_tsc = header.has_tsc_timestamps();
                 let _ = self.store.header.set(header);
@@ -241,7 +245,7 @@ impl DumpState {
         let (pid, change) = match (&record.body, pairing) {
             (Body::Load(load), Pairing::Load { debug, unwind }) => {
                 let Some(size) = code_size(load.code_size) else {
-                    return found(Finding::Oversized(record.span.start));
+                    return found(Finding::Fault(Fault::Oversized(record.span.start)));
                 };
                 let (debug, unwind) = (debug.unwrap_or_default(), unwind.unwrap_or_default());
                 let code = Code {

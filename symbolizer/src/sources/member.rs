@@ -13,7 +13,7 @@ use crate::host::open::OpenError;
 use crate::host::proc::MapsEntry;
 use crate::host::{ProcessHandle, clock};
 use crate::model::JitFile;
-use crate::units::Timestamp;
+use crate::units::{Address, Timestamp};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
@@ -76,17 +76,22 @@ impl Member {
     pub(super) fn scan(&mut self, out: &mut Outbox<'_>) -> Vec<MapsEntry> {
         let process = &self.birth.handle;
         process.refresh();
-        let (maps, program) = (process.maps(), process.link("exe"));
+        let (maps, entry_point) = (process.maps(), entry_point(process));
         let read_at = clock::now();
         let executable = maps.iter().filter(|entry| entry.executable);
         let mut mappings: Vec<_> = executable
-            .map(|entry| {
-                Mapping::new(
-                    entry.region.clone(),
-                    program.as_ref() == Some(&entry.region.path),
-                )
-            })
+            .map(|entry| Mapping::new(entry.region.clone(), false))
             .collect();
+        // The program's file may be mapped a second time, over what was JIT memory.
+        let program = mappings
+            .iter()
+            .find(|mapping| !mapping.is_anonymous() && mapping.region.range.contains(&entry_point))
+            .cloned();
+        for mapping in &mut mappings {
+            mapping.is_program = program
+                .as_ref()
+                .is_some_and(|program| program.has_same_backing(mapping));
+        }
         mappings.sort_by_key(|mapping| !mapping.is_program);
         mappings
             .iter()
@@ -150,6 +155,18 @@ impl Member {
         self.closed_files
             .drain(..self.closed_files.len().saturating_sub(MAX_CLOSED_FILES));
     }
+}
+
+fn entry_point(process: &ProcessHandle) -> Address {
+    let vector = process.read("auxv").unwrap_or_default();
+    let mut pairs = vector
+        .chunks_exact(16)
+        .map(bytemuck::pod_read_unaligned::<[u64; 2]>);
+    Address(
+        pairs
+            .find(|[key, _]| *key == libc::AT_ENTRY)
+            .map_or(0, |[_, value]| value),
+    )
 }
 
 /// A file that replaces another at one path counts as more of the same.

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use self::witnessed::Waiting;
-use super::decoder::{Decoder, Finding, MAX_CODE_BYTES, Owner, Provenance};
+use super::decoder::{Decoder, Fault, Finding, MAX_CODE_BYTES, Owner, Provenance};
 use super::pending::Pending;
 use super::shared::Outbox;
 use crate::fact::{Change, Fact};
@@ -64,8 +64,8 @@ pub(super) struct Tail {
     /// It has taken another file's name, and so its place.
     pub is_successor: bool,
 
-    /// The kinds of damage that have been reported. `None` is an impossible size.
-    reported: Vec<Option<Discriminant<DamageKind>>>,
+    /// The kinds of damage that have been reported, and where. `None` is an impossible size.
+    reported: Vec<(Option<Discriminant<DamageKind>>, u64)>,
     has_reported_clock: bool,
 }
 
@@ -209,7 +209,7 @@ impl Tail {
                     summary.loads += u64::from(matches!(announcement.change, Change::Load(_)));
                     out.announce(announcement);
                 }
-                fault => faults.push(fault),
+                Finding::Fault(fault) => faults.push(fault),
             });
         self.offset += bytes.len() as u64;
         self.summary.bytes_read += bytes.len() as u64;
@@ -235,26 +235,28 @@ impl Tail {
     }
 
     /// Counts damage, and reports the first of each kind.
-    fn report(&mut self, fault: Finding, out: &mut Outbox<'_>) {
-        let kind = match &fault {
-            Finding::Damage(damage) => Some(discriminant(&damage.kind)),
-            _ => None,
+    fn report(&mut self, fault: Fault, out: &mut Outbox<'_>) {
+        let (kind, offset) = match fault {
+            Fault::Damage(damage) => (Some(damage.kind), damage.offset),
+            Fault::Oversized(offset) => (None, offset),
         };
         self.summary.damaged += 1;
-        if self.reported.contains(&kind) {
+        let key = kind.as_ref().map(discriminant);
+        if self
+            .reported
+            .iter()
+            .any(|&(known, at)| known == key || at == offset)
+        {
             return;
         }
-        self.reported.push(kind);
-        let (offset, cause) = match fault {
-            Finding::Damage(damage) => (damage.offset, damage.kind.to_string()),
-            Finding::Oversized(offset) | Finding::Announcement(_, offset) => (
-                offset,
-                format!(
-                    "a function larger than the limit of {} MiB",
-                    MAX_CODE_BYTES >> 20
-                ),
-            ),
+        self.reported.push((key, offset));
+        let oversized = || {
+            format!(
+                "a function is over the limit of {} MiB",
+                MAX_CODE_BYTES >> 20
+            )
         };
+        let cause = kind.map_or_else(oversized, |kind| kind.to_string());
         self.warn(
             format_args!("damage at offset {offset}: {cause}; the rest is kept"),
             out,
@@ -280,7 +282,7 @@ impl Tail {
                 },
                 |finding| match finding {
                     Finding::Announcement(announcement, _) => out.announce(announcement),
-                    fault => faults.push(fault),
+                    Finding::Fault(fault) => faults.push(fault),
                 },
             );
             faults.into_iter().for_each(|fault| self.report(fault, out));
