@@ -1,5 +1,7 @@
 //! The words for things in a profile. All of them are safe to print.
 
+use super::shorten::shorten;
+use super::table::MAX_WIDTH;
 use crate::model::{CodeKind, JitFormat, Process};
 use crate::profile::{Function, file_name, unknown};
 use crate::text::printable;
@@ -20,7 +22,7 @@ pub(super) fn format(format: JitFormat) -> &'static str {
 }
 
 /// `node 4242`, or in a container `node 4242 (1 in 0123456789ab)`.
-pub(super) fn process(process: &Process) -> String {
+pub(crate) fn process(process: &Process) -> String {
     let place = match (process.inner_pid, &process.container) {
         (Some(pid), Some(container)) => format!(" ({pid} in {container})"),
         (Some(pid), None) => format!(" ({pid} inside)"),
@@ -30,20 +32,45 @@ pub(super) fn process(process: &Process) -> String {
     printable(&format!("{} {}{place}", process.comm, process.pid)).into_owned()
 }
 
-pub(super) fn name(function: &Function) -> String {
+pub(crate) fn name(function: &Function) -> String {
     match &function.name {
         Ok(name) => printable(name).into_owned(),
         Err(reason) => printable(&unknown(*reason, function.module)).into_owned(),
     }
 }
 
-/// The name, with what tells it from others like it.
-pub(super) fn full_name(function: &Function) -> String {
+/// What tells it from others of its name.
+fn mark(function: &Function) -> String {
     match function.address {
-        Some(address) => format!("{} @{address:#x}", name(function)),
-        None if function.inlined => format!("{} (inlined)", name(function)),
-        None => name(function),
+        Some(address) => format!(" @{address:#x}"),
+        None if function.inlined => " (inlined)".into(),
+        None => String::new(),
     }
+}
+
+/// The name, shortened if it is a native one that would not fit a column.
+pub(super) fn fitted(function: &Function) -> String {
+    let name = name(function);
+    match function.kind {
+        CodeKind::Jit => name,
+        _ => shorten(&name, MAX_WIDTH - mark(function).len()).into_owned(),
+    }
+}
+
+pub(super) fn full_name(function: &Function) -> String {
+    name(function) + &mark(function)
+}
+
+pub(crate) fn short_name(function: &Function) -> String {
+    fitted(function) + &mark(function)
+}
+
+/// The full name and the source.
+pub(crate) fn title(function: &Function) -> String {
+    [full_name(function), source(function)]
+        .join(" ")
+        .trim_end()
+        .into()
 }
 
 /// Its tier if just one was sampled, or else its kind.
@@ -55,7 +82,7 @@ pub(super) fn tier(function: &Function) -> &'static str {
 }
 
 /// `file:line`, or failing that the binary.
-pub(super) fn source(function: &Function) -> String {
+pub(crate) fn source(function: &Function) -> String {
     match (function.file, function.line, function.module) {
         (Some(file), Some(line), _) => format!("{}:{line}", printable(file)),
         (Some(file), None, _) => printable(file).into_owned(),
@@ -66,11 +93,11 @@ pub(super) fn source(function: &Function) -> String {
     }
 }
 
-pub(super) fn percent(part: u64, whole: u64) -> String {
+pub(crate) fn percent(part: u64, whole: u64) -> String {
     format!("{:.1}%", part as f64 * 100.0 / whole.max(1) as f64)
 }
 
 /// `1 sample`, `2 samples`.
-pub(super) fn count(number: u64, noun: &str) -> String {
+pub(crate) fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

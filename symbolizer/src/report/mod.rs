@@ -1,8 +1,9 @@
 //! A profile as a table for people, or as JSON for programs.
 
 mod json;
-mod label;
-mod table;
+pub(crate) mod label;
+mod shorten;
+pub(crate) mod table;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -31,6 +32,20 @@ impl Options {
     fn limited<T>(&self, mut rows: Vec<T>) -> Vec<T> {
         rows.truncate(self.limit.unwrap_or(usize::MAX));
         rows
+    }
+}
+
+/// The functions that `name` picks out, heaviest first. It may be a name as the table shortens it.
+pub(crate) fn find(functions: &Functions, name: &str) -> Vec<FunctionId> {
+    let mut shown_as = functions.ranked(Order::Total);
+    shown_as.retain(|&id| {
+        let function = &functions[id];
+        function.name.is_ok() && label::fitted(function) == name
+    });
+    if shown_as.is_empty() {
+        functions.find(name)
+    } else {
+        shown_as
     }
 }
 

@@ -5,10 +5,18 @@ use std::io::{self, Write};
 use unicode_width::UnicodeWidthStr as _;
 
 /// A longer cell is never cut. It pushes the rest of its own row to the right.
-const MAX_WIDTH: usize = 56;
+pub(super) const MAX_WIDTH: usize = 60;
+
+/// Says how many rows were left out, if any were.
+pub(crate) fn write_rest(out: &mut impl Write, rest: usize) -> io::Result<()> {
+    match rest {
+        0 => Ok(()),
+        _ => writeln!(out, "... and {rest} more"),
+    }
+}
 
 /// Writes `rows` under `titles`. The first `numeric` columns are aligned to the right.
-pub(super) fn write<const N: usize>(
+pub(crate) fn write<const N: usize>(
     out: &mut impl Write,
     titles: [&str; N],
     numeric: usize,

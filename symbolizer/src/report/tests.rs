@@ -1,7 +1,8 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::profile::testing::{every_kind, profile_of};
+use crate::model::CodeKind;
+use crate::profile::testing::{every_kind, named, profile_of, sample};
 use crate::units::Pid;
 
 fn render(json: bool, options: impl FnOnce(&Functions) -> Options) -> String {
@@ -44,6 +45,41 @@ fn a_limit_does_not_hide_heavy_jit_callers() {
     assert!(
         rest.contains("late;") && !rest.contains("do_syscall_64"),
         "{text}"
+    );
+}
+
+#[test]
+fn a_cut_table_is_short_and_narrow_and_its_names_can_be_looked_up() {
+    let long = format!("void ns::Table<{}>::find(int)", "ns::Key, ".repeat(9));
+    let frame = |name: &str, address| [named(CodeKind::Native, name, address).into()];
+    let (hot, rare) = (frame(&long, 0), (1..=50).map(|at| frame("rare", at)));
+    let stacks = [hot.clone(), hot].into_iter().chain(rare);
+    let profile = profile_of(stacks.map(|frames| sample(1, 0, &frames)));
+    let selection = profile.select(&Filter::default());
+    let functions = Functions::new(&selection, Tiers::Merged);
+    let [cut, whole] = [Some(40), None].map(|limit| {
+        let (mut out, options) = (
+            Vec::new(),
+            Options {
+                limit,
+                ..Options::default()
+            },
+        );
+        write_text(&mut out, &functions, &options).unwrap();
+        String::from_utf8(out).unwrap()
+    });
+    assert!(cut.contains("  ns::Table<…>::find\n"), "{cut}");
+    assert!(
+        cut.contains("... and 41 more, with 78.8% of the samples"),
+        "{cut}"
+    );
+    assert!(
+        whole.contains(&long) && whole.matches("rare").count() == 50,
+        "{whole}"
+    );
+    assert_eq!(
+        find(&functions, "ns::Table<…>::find"),
+        functions.find(&long)
     );
 }
 

@@ -6,11 +6,14 @@ use super::label::{self, count, percent};
 use super::{Options, table};
 use crate::model::{CodeKind, JitFile, JitFormat};
 use crate::profile::{Function, FunctionId, Functions, Order, Profile, Selection, Weight};
+use crate::runtimes::TierClass;
 use crate::text::printable;
 
 /// How many JIT functions are shown for their total time alone, and from what percentage.
 const JIT_CALLERS: usize = 20;
 const JIT_CALLER_PERCENT: u64 = 5;
+/// A table that is cut anyway drops its rows of a single sample, beyond this many rows.
+const MIN_ROWS: usize = 10;
 const MAX_JIT_FILES: usize = 20;
 
 pub(crate) fn write_text(
@@ -103,6 +106,13 @@ impl<W: Write> Page<'_, W> {
         label::process(self.selection.profile.process(function.process))
     }
 
+    fn name(&self, function: &Function) -> String {
+        match self.options.limit {
+            Some(_) => label::short_name(function),
+            None => label::full_name(function),
+        }
+    }
+
     fn rows(&mut self, rows: impl Iterator<Item = (FunctionId, Weight, String)>) -> io::Result<()> {
         let rows = rows.map(|(id, weight, source)| {
             let function = &self.functions[id];
@@ -112,7 +122,7 @@ impl<W: Write> Page<'_, W> {
                 weight.own.to_string(),
                 self.process(function),
                 label::tier(function).into(),
-                label::full_name(function),
+                self.name(function),
                 source,
             ]
         });
@@ -123,40 +133,60 @@ impl<W: Write> Page<'_, W> {
         table::write(self.out, titles, 3, rows)
     }
 
-    fn function_rows(&mut self, ids: &[FunctionId]) -> io::Result<()> {
-        let functions = self.functions;
-        self.rows(
-            ids.iter()
-                .map(|&id| (id, functions[id].weight, label::source(&functions[id]))),
-        )
-    }
-
     /// How many of `rows` rows to show.
     fn shown(&self, rows: usize) -> usize {
         self.options.limit.map_or(rows, |limit| rows.min(limit))
     }
 
     fn rest(&mut self, rows: usize) -> io::Result<()> {
-        match rows - self.shown(rows) {
-            0 => Ok(()),
-            rest => writeln!(self.out, "... and {rest} more"),
+        let rest = rows - self.shown(rows);
+        table::write_rest(self.out, rest)
+    }
+
+    /// Writes the head of `ranked`, and returns how many rows that is.
+    fn ranking<T>(
+        &mut self,
+        ranked: &[T],
+        row: impl Fn(&T) -> (FunctionId, Weight, String),
+    ) -> io::Result<usize> {
+        let mut shown = self.shown(ranked.len());
+        if shown < ranked.len() {
+            let order = self.options.order;
+            let repeated = ranked.partition_point(|item| order.key(row(item).1).0.0 > 1);
+            shown = shown.min(repeated.max(MIN_ROWS));
         }
+        writeln!(self.out)?;
+        self.rows(ranked[..shown].iter().map(&row))?;
+        if let rest @ [_, ..] = &ranked[shown..] {
+            let share = percent(rest.iter().map(|item| row(item).1.own).sum(), self.total);
+            writeln!(
+                self.out,
+                "... and {} more, with {share} of the samples",
+                rest.len()
+            )?;
+        }
+        Ok(shown)
     }
 
     fn functions(&mut self) -> io::Result<()> {
         let (functions, ranked) = (self.functions, self.functions.ranked(self.options.order));
-        let (shown, hidden) = ranked.split_at(self.shown(ranked.len()));
-        writeln!(self.out)?;
-        self.function_rows(shown)?;
-        self.rest(ranked.len())?;
+        let row = |&id: &FunctionId| (id, functions[id].weight, label::source(&functions[id]));
+        let hidden = &ranked[self.ranking(&ranked, row)?..];
 
         // Some runtimes' frames are never the leaf, so by self time they would not show at all.
         let is_heavy = |id: &FunctionId| {
             let Function {
-                kind, name, weight, ..
+                kind,
+                name,
+                weight,
+                tiers,
+                ..
             } = &functions[*id];
             *kind == CodeKind::Jit
                 && name.is_ok()
+                && tiers
+                    .first()
+                    .is_none_or(|tier| tier.class() != TierClass::Stub)
                 && weight.total * 100 >= self.total * JIT_CALLER_PERCENT
         };
         let mut callers: Vec<_> = hidden.iter().copied().filter(is_heavy).collect();
@@ -166,17 +196,15 @@ impl<W: Write> Page<'_, W> {
         callers.sort_by_key(|&id| Order::Total.key(functions[id].weight));
         callers.truncate(JIT_CALLERS);
         writeln!(self.out, "\nMore JIT functions, by total time:")?;
-        self.function_rows(&callers)
+        self.rows(callers.iter().map(row))
     }
 
     fn lines(&mut self) -> io::Result<()> {
         let lines = self.functions.lines(self.options.order);
-        writeln!(self.out)?;
-        self.rows(lines[..self.shown(lines.len())].iter().map(|row| {
+        self.ranking(&lines, |row| {
             let source = format!("{}:{}", printable(&row.source.file), row.source.line);
             (row.function, row.weight, source)
-        }))?;
-        self.rest(lines.len())?;
+        })?;
         match self.total - lines.iter().map(|row| row.weight.own).sum::<u64>() {
             0 => Ok(()),
             rest => writeln!(
@@ -196,8 +224,7 @@ impl<W: Write> Page<'_, W> {
     ) -> io::Result<()> {
         let function = &self.functions[id];
         let Weight { own, total } = function.weight;
-        let names = [label::full_name(function), label::source(function)].join(" ");
-        let (names, process) = (names.trim_end(), self.process(function));
+        let (names, process) = (label::title(function), self.process(function));
         writeln!(
             self.out,
             "\n{title} of {names} in {process} ({}, {own} in itself):",
@@ -214,10 +241,11 @@ impl<W: Write> Page<'_, W> {
                     percent(samples, total),
                     samples.to_string(),
                     label::tier(other).into(),
-                    label::full_name(other),
+                    self.name(other),
                     label::source(other),
                 ]
             });
+        let shown: Vec<_> = shown.collect();
         table::write(
             self.out,
             ["SHARE", "SAMPLES", "KIND", "FUNCTION", "SOURCE"],
@@ -269,10 +297,7 @@ impl<W: Write> Page<'_, W> {
         });
         writeln!(self.out, "\nJIT files:")?;
         table::write(self.out, ["LOADS", "DAMAGED", "PROCESS", "FILE"], 2, rows)?;
-        match files.len() - shown {
-            0 => Ok(()),
-            rest => writeln!(self.out, "... and {rest} more"),
-        }
+        table::write_rest(self.out, files.len() - shown)
     }
 }
 
