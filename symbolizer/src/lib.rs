@@ -18,6 +18,9 @@ mod fact;
 mod formats;
 mod host;
 mod index;
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals;
 mod model;
 mod perf_data;
 mod probe;

@@ -44,6 +44,9 @@ pub(crate) const LLVM_HEADERS: &[Package] = &[
     files("zlib1g-dev"),
 ];
 
+/// For building libFuzzer.
+pub(crate) const FUZZ: &[Package] = &[program("g++", "c++")];
+
 /// For listing and cloning the checkout.
 pub(crate) const GIT: &[Package] = &[program("git", "git")];
 

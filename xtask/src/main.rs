@@ -5,6 +5,7 @@ mod child;
 mod debian;
 mod demo;
 mod ebpf;
+mod fuzz;
 mod host;
 mod libtest;
 mod process;
@@ -30,6 +31,7 @@ enum Task {
     Test(test::Args),
     Ebpf(ebpf::Args),
     Vm(vm::Args),
+    Fuzz(fuzz::Args),
 }
 
 fn main() -> ExitCode {
@@ -38,6 +40,7 @@ fn main() -> ExitCode {
         Task::Test(args) => test::run(&args),
         Task::Ebpf(args) => report(ebpf::run(&args)),
         Task::Vm(args) => vm::run(&args, &mut Skips::default()),
+        Task::Fuzz(args) => report(fuzz::run(&args)),
     }
 }
 

@@ -5,6 +5,8 @@ mod decode;
 mod encode;
 mod public;
 mod reader;
+#[cfg(any(test, feature = "internals"))]
+pub(crate) mod repack;
 #[cfg(test)]
 mod tests;
 mod wire;

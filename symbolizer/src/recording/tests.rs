@@ -3,7 +3,8 @@ use std::sync::Arc;
 
 use proptest::prelude::*;
 
-use super::chunk::{Chunk, ChunkReader, ChunkWriter, MAX_UNPACKED};
+use super::chunk::MAX_UNPACKED;
+use super::repack::{entries, file_of};
 use super::*;
 use crate::model::{CodeKind, Frame, Process, Record};
 use crate::profile::testing::{correction, every_kind, jit, named, profile_of, sample};
@@ -39,23 +40,6 @@ fn total(profile: &Profile) -> u64 {
 
 fn warning(profile: &Profile) -> &str {
     &profile.notices().last().unwrap().text
-}
-
-fn entries(file: &[u8]) -> Vec<u8> {
-    let mut chunks = ChunkReader::new(file).unwrap();
-    let mut bytes = Vec::new();
-    while let Chunk::Whole(chunk) = chunks.next().unwrap() {
-        bytes.extend(chunk);
-    }
-    bytes
-}
-
-fn file_of<'a>(chunks: impl IntoIterator<Item = &'a [u8]>) -> Vec<u8> {
-    let mut writer = ChunkWriter::new(Vec::new()).unwrap();
-    chunks
-        .into_iter()
-        .for_each(|chunk| writer.write(chunk).unwrap());
-    writer.out
 }
 
 #[test]

@@ -11,6 +11,8 @@ mod job;
 mod jvm;
 mod marks;
 mod member;
+#[cfg(feature = "internals")]
+pub(crate) mod offline;
 mod pending;
 mod record_clock;
 mod shared;

@@ -59,7 +59,7 @@ pub(super) struct Stream {
 
 impl Stream {
     /// The stream that these bytes at `address` are, if they are one that writes to `descriptor`.
-    fn recognise(bytes: &[u8], address: u64, descriptor: u32) -> Option<Self> {
+    pub(super) fn recognise(bytes: &[u8], address: u64, descriptor: u32) -> Option<Self> {
         let field = |at| word(bytes, at);
         let (buffer, base) = if field(0) as u32 >> 16 == glibc::MAGIC as u32 {
             let is_it =

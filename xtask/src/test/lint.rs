@@ -25,7 +25,7 @@ pub(super) fn rust() -> Result<()> {
     // `--all-targets` leaves out the VM's tests, which plain `cargo test` must not run.
     for targets in ["--all-targets", "--test=vm"] {
         cargo(&format!(
-            "clippy --locked --workspace {targets} -- -D warnings"
+            "clippy --locked --workspace --features=jitsym/internals {targets} -- -D warnings"
         ))
         .run()?;
     }

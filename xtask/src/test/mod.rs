@@ -49,7 +49,9 @@ enum Step {
 impl Step {
     fn run(self, args: &Args, skips: &mut Skips) -> Result<()> {
         match self {
-            Self::Format => cargo("fmt --all --check").run(),
+            Self::Format => cargo("fmt --all --check")
+                .run()
+                .and_then(|()| cargo("fmt --manifest-path=fuzz/Cargo.toml --check").run()),
             Self::Lint => lint::rust(),
             Self::Scripts => lint::other_languages(),
             Self::Ebpf => ebpf::clippy().and_then(|()| ebpf::check(skips)),
