@@ -1,0 +1,95 @@
+//! Opens the files that a profile names, long after their processes. Any path may lead to anything
+//! by now, so only regular files are opened.
+
+use std::io;
+use std::os::unix::fs::FileExt as _;
+use std::path::{Path, PathBuf};
+
+use super::layout::MAX_BUILD_ID;
+use crate::host::ProcessHandle;
+use crate::host::open::{Links, OpenError, OpenFile, own_link};
+use crate::units::Pid;
+
+pub(crate) struct Files {
+    own_process: Option<ProcessHandle>,
+    /// Where the profile is.
+    directory: Option<PathBuf>,
+}
+
+impl Files {
+    pub(crate) fn new(directory: Option<&Path>) -> Self {
+        let own_process = || {
+            // /proc may be that of an outer pid namespace.
+            let pid = std::fs::read_link("/proc/self")
+                .ok()?
+                .to_str()?
+                .parse()
+                .ok()?;
+            let handle = ProcessHandle::new(ProcessHandle::identify(Pid(pid))?.0, None);
+            handle.refresh().then_some(handle)
+        };
+        Self {
+            own_process: own_process(),
+            directory: directory.map(Path::to_owned),
+        }
+    }
+
+    pub(crate) fn open(&self, path: &Path, links: Links) -> Result<OpenFile, OpenError> {
+        let no_proc = || OpenError::Other(io::Error::other("/proc is not mounted"));
+        self.own_process
+            .as_ref()
+            .ok_or_else(no_proc)?
+            .open_path(path, links)
+    }
+
+    /// Where a JIT file may be: beside the profile, and then where it was written.
+    pub(crate) fn places(&self, original: &Path) -> Vec<PathBuf> {
+        let moved = self.directory.as_ref().zip(original.file_name());
+        let moved = moved.map(|(directory, name)| directory.join(name));
+        let mut places: Vec<_> = moved.into_iter().chain([original.to_owned()]).collect();
+        places.dedup();
+        places
+    }
+
+    /// `None` if the file is no ELF file.
+    pub(super) fn elf(&self, path: &Path) -> Result<Option<OpenFile>, OpenError> {
+        let (open, mut magic) = (self.open(path, Links::Follow)?, [0; 4]);
+        let is_elf = open.file.read_exact_at(&mut magic, 0).is_ok() && magic == object::elf::ELFMAG;
+        Ok(is_elf.then_some(open))
+    }
+
+    /// The binary with this build id: at `path`, or in a cache of perf's.
+    pub(crate) fn binary(&self, path: &Path, build_id: &[u8]) -> Option<OpenFile> {
+        let entry = Self::cache_entry(build_id)?;
+        let homes = self.directory.iter().cloned().chain(std::env::home_dir());
+        let cached = homes.flat_map(|home| {
+            let entry = home.join(&entry);
+            [entry.join("elf"), entry.join("vdso"), entry]
+        });
+        let places = std::iter::once(path.to_owned()).chain(cached);
+        places.filter_map(|place| self.elf(&place).ok()?).find(|open| {
+            let found = blazesym::helper::read_elf_build_id(&own_link(&open.file));
+            matches!(found, Ok(Some(found)) if as_perf_has_it(&found) == as_perf_has_it(build_id))
+        })
+    }
+
+    /// Where perf looks for a build id, from the directory that holds its cache.
+    pub(crate) fn cache_entry(build_id: &[u8]) -> Option<String> {
+        let digits = Self::hex(build_id);
+        let (first, rest) = digits
+            .split_at_checked(2)
+            .filter(|(_, rest)| !rest.is_empty())?;
+        Some(format!(".debug/.build-id/{first}/{rest}"))
+    }
+
+    /// A build id as perf spells it.
+    pub(crate) fn hex(build_id: &[u8]) -> String {
+        let kept = &build_id[..build_id.len().min(MAX_BUILD_ID)];
+        kept.iter().map(|byte| format!("{byte:02x}")).collect()
+    }
+}
+
+/// Old versions of perf pad a short id with zeros, and all cut a long one.
+pub(super) fn as_perf_has_it(build_id: &[u8]) -> [u8; MAX_BUILD_ID] {
+    std::array::from_fn(|position| build_id.get(position).copied().unwrap_or(0))
+}

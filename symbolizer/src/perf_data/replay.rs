@@ -1,0 +1,298 @@
+//! The second pass: gives the namer each process's history, code and samples.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use indicatif::ProgressBar;
+
+use super::binaries::Binaries;
+use super::event::Event;
+use super::files::Files;
+use super::header::Attr;
+use super::history::{Change, History, Life, Step};
+use super::jit_files::JitFiles;
+use super::kernel::Kernel;
+use super::layout::feature;
+use super::records::PerfData;
+use super::sample::Sample;
+use crate::event::{RawSample, Task};
+use crate::fact::{Announcement, Birth, Fact, Writer};
+use crate::host::ProcessHandle;
+use crate::index::Limits;
+use crate::model::{CodeKind, Frame, Losses, Reason, Record, Run, Status};
+use crate::profile::Profile;
+use crate::stacks::{Namer, Options};
+use crate::units::{Address, Pid, ProcessId, Timestamp};
+
+/// How many samples are named at a time.
+const BATCH: u64 = 256;
+/// How many samples pass before the namer is told the time, which makes it go over all its history.
+const TIDY_EVERY: u64 = 64 * BATCH;
+
+/// Which samples of a file with several events to take.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Events {
+    First,
+    All,
+}
+
+/// Names the samples of a perf.data from the files that it points to.
+pub(crate) fn read(
+    data: &PerfData,
+    events: Events,
+    progress: &ProgressBar,
+) -> io::Result<(Profile, Kernel)> {
+    progress.inc_length(2 * data.size());
+    let history = History::read(data, progress)?;
+    let files = Files::new(data.directory.as_deref());
+    let attrs = &data.header.attrs;
+    let main = attrs
+        .iter()
+        .find(|attr| !attr.is_dummy())
+        .unwrap_or(&attrs[0]);
+    let mut leaving: Vec<_> = history.lives.iter().collect();
+    leaving.sort_by_key(|life| life.last_seen);
+    let mut replay = Replay {
+        history: &history,
+        steps: &history.steps,
+        leaving: leaving.into(),
+        binaries: Binaries::new(data, &history, &files),
+        jit_files: JitFiles::new(data, &history, &files, progress),
+        namer: Namer::new(Options {
+            limits: Limits::DEFAULT,
+            read_memory: false,
+            native_lines: false,
+        }),
+        profile: Profile::default(),
+        current: HashMap::default(),
+        thread_names: HashMap::default(),
+        early_code: HashMap::default(),
+        kernel_stacks: HashMap::default(),
+        samples: 0,
+        status: Status {
+            lost: Losses {
+                samples: history.lost,
+                ..Losses::default()
+            },
+            ..Status::default()
+        },
+    };
+    let mut left_out = 0_u64;
+    data.for_each(progress, |record| {
+        if let Some(Event::Sample(sample)) = record.parse() {
+            let is_wanted = events == Events::All || record.attr.subject() == main.subject();
+            left_out += u64::from(!is_wanted);
+            replay.sample(&sample, is_wanted);
+        }
+        Ok(())
+    })?;
+    let mut profile = replay.finish();
+    profile.apply(Record::Run(run(data, &history, main)));
+    if history.is_damaged {
+        profile.warn(
+            "the perf.data is cut short or damaged, as when perf is killed; what is whole was used"
+                .into(),
+        );
+    }
+    if left_out > 0 {
+        profile.warn(format!(
+            "the perf.data has several events, and {left_out} samples of all but the first were left out; record one at a time"
+        ));
+    }
+    Ok((profile, history.kernel))
+}
+
+fn run(data: &PerfData, history: &History, attr: &Attr) -> Run {
+    let (header, started) = (&data.header, history.first_sample.unwrap_or(history.end));
+    Run {
+        started,
+        started_unix_ns: header
+            .clock_origin()
+            .map_or(0, |origin| origin.saturating_add(started.0)),
+        frequency: attr.frequency(),
+        target: header.command().unwrap_or_else(|| "perf.data".into()),
+        kernel_release: header.text(feature::OSRELEASE).unwrap_or_default(),
+        hooks: None,
+    }
+}
+
+struct Replay<'a> {
+    history: &'a History,
+    /// Those that are still to come.
+    steps: &'a [Step],
+    /// In the order in which they are last heard of.
+    leaving: VecDeque<&'a Life>,
+    binaries: Binaries<'a>,
+    jit_files: JitFiles<'a>,
+    namer: Namer,
+    profile: Profile,
+    current: HashMap<Pid, ProcessId>,
+    thread_names: HashMap<Pid, &'a str>,
+    /// Code from a shared dump, whose writer has yet to be forked.
+    early_code: HashMap<ProcessId, Vec<Announcement>>,
+    /// The stacks of a kernel that is not running, which the namer would get wrong, for each
+    /// process's waiting samples.
+    kernel_stacks: HashMap<ProcessId, VecDeque<Vec<Address>>>,
+    samples: u64,
+    status: Status,
+}
+
+impl<'a> Replay<'a> {
+    fn sample(&mut self, sample: &Sample<'_>, is_wanted: bool) {
+        while let Some((step, rest)) = self.steps.split_first()
+            && step.samples_before <= self.samples
+        {
+            self.steps = rest;
+            self.step(step);
+        }
+        let stamp = sample.stamp;
+        if self.samples.is_multiple_of(BATCH) {
+            self.tick(stamp.time);
+        }
+        self.samples += 1;
+        let Some(&id) = self.current.get(&stamp.pid).filter(|_| is_wanted) else {
+            return;
+        };
+        let name = self.thread_names.get(&stamp.tid).copied();
+        let mut raw = RawSample {
+            tid: stamp.tid,
+            thread_name: name.unwrap_or(&self.history.life(id).comm).into(),
+            kernel_stack: sample.kernel_stack(),
+            user: sample.user_state(),
+            ..RawSample::default()
+        };
+        if !self.history.kernel.is_running {
+            let stack = std::mem::take(&mut raw.kernel_stack);
+            self.kernel_stacks.entry(id).or_default().push_back(stack);
+        }
+        self.namer
+            .apply(Fact::Sample(id, stamp.time, Box::new(raw)));
+    }
+
+    fn step(&mut self, step: &'a Step) {
+        let life = self.history.life(step.process);
+        match &step.change {
+            Change::Named(tid, name) => drop(self.thread_names.insert(*tid, name)),
+            _ if !self.history.sampled.contains(&life.family) => {}
+            Change::Started => self.start(life),
+            Change::Mapped(time, mapped) => {
+                let mapping = self.binaries.mapping(mapped);
+                self.namer.apply(Fact::Mapped(life.id, *time, mapping));
+            }
+        }
+    }
+
+    fn start(&mut self, life: &Life) {
+        let task = Task {
+            pid: life.pid,
+            inner_pid: life.pid,
+            // No living process can be taken for it.
+            start_boottime: u64::MAX,
+            exec_count: None,
+            forked: life.parent.is_some(),
+        };
+        self.current.insert(life.pid, life.id);
+        self.namer.apply(Fact::Started(Birth {
+            id: life.id,
+            family: life.family,
+            began: life.began,
+            // perf makes up events for what was there before it.
+            witnessed: true,
+            parent: life.parent,
+            comm: life.comm.clone(),
+            handle: Arc::new(ProcessHandle::new(task, None)),
+            wants_look: Arc::default(),
+        }));
+        let mut found = self.jit_files.of(life);
+        let is_unborn =
+            |it: &mut Announcement| matches!(it.writer, Writer::Process(id) if id > life.id);
+        for announcement in found.announcements.extract_if(.., is_unborn) {
+            if let Writer::Process(id) = announcement.writer {
+                self.early_code.entry(id).or_default().push(announcement);
+            }
+        }
+        let early = self.early_code.remove(&life.id).unwrap_or_default();
+        let facts = [
+            Fact::Announced(early),
+            Fact::Announced(found.announcements),
+            Fact::CaughtUp(life.id, found.reading),
+        ];
+        let notices = found.notices.into_iter().map(Fact::Notice);
+        let end = life.ended.map(|time| Fact::Ended(life.id, time));
+        facts
+            .into_iter()
+            .chain(notices)
+            .chain(end)
+            .for_each(|fact| self.namer.apply(fact));
+    }
+
+    fn tick(&mut self, now: Timestamp) {
+        while let Some(life) = self
+            .leaving
+            .pop_front_if(|life| life.last_seen <= self.samples)
+        {
+            self.namer.apply(Fact::Released(life.id));
+        }
+        if self.samples.is_multiple_of(TIDY_EVERY) {
+            self.status.time = now;
+        }
+        self.namer.apply(Fact::Tick(self.status));
+        for record in self.namer.take_records() {
+            self.profile.apply(with_safe_kernel_frames(
+                record,
+                &self.history.kernel,
+                &mut self.kernel_stacks,
+            ));
+        }
+    }
+
+    fn finish(mut self) -> Profile {
+        for record in self.namer.finish() {
+            self.profile.apply(with_safe_kernel_frames(
+                record,
+                &self.history.kernel,
+                &mut self.kernel_stacks,
+            ));
+        }
+        let time = self.history.end;
+        self.profile.apply(Record::Status(Status {
+            time,
+            ..self.status
+        }));
+        self.profile
+    }
+}
+
+/// Leaves a sample only those kernel names that were also true when it was taken.
+fn with_safe_kernel_frames(
+    mut record: Record,
+    kernel: &Kernel,
+    withheld: &mut HashMap<ProcessId, VecDeque<Vec<Address>>>,
+) -> Record {
+    let Record::Sample(sample) = &mut record else {
+        return record;
+    };
+    let unnamed = |address| Arc::new(Frame::new(address, Err(Reason::OtherKernel)));
+    let is_kernel = |frame: &Frame| frame.kind() == CodeKind::Kernel;
+    let is_unsafe = |frame: &Frame| is_kernel(frame) && !kernel.vouches_for(frame);
+    let stack = withheld
+        .get_mut(&sample.process)
+        .and_then(VecDeque::pop_front);
+    if let Some(stack) = stack.filter(|stack| !stack.is_empty()) {
+        let user = sample
+            .frames
+            .iter()
+            .filter(|frame| !is_kernel(frame))
+            .cloned();
+        sample.frames = stack.into_iter().map(unnamed).chain(user).collect();
+    } else if sample.frames.iter().any(|frame| is_unsafe(frame)) {
+        let checked = |frame: &Arc<Frame>| match is_unsafe(frame) {
+            true => unnamed(frame.address),
+            false => Arc::clone(frame),
+        };
+        sample.frames = sample.frames.iter().map(checked).collect();
+    }
+    record
+}
