@@ -1,7 +1,9 @@
 //! `jitsym export`.
 
 pub(super) mod output;
+mod perf;
 
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -9,6 +11,7 @@ use anyhow::{Context as _, ensure};
 
 use super::report::input;
 use crate::export::{firefox, folded, pprof, svg};
+use crate::profile::Selection;
 
 /// Convert a recording for other tools
 #[derive(clap::Args)]
@@ -17,9 +20,11 @@ Examples:
   jitsym export -o flame.svg                            A flame graph of profile.jitsym
   jitsym export -o profile.json.gz                      A timeline for the Firefox Profiler
   jitsym export app.jitsym --format folded -o - | less  Folded stacks, to a pipe
-  jitsym export --pid 4242 --time 5..10 -o part.pprof   Five seconds of one process, for pprof")]
+  jitsym export --pid 4242 --time 5..10 -o part.pprof   Five seconds of one process, for pprof
+  jitsym export --format perf -o out                    For `perf report -i out/perf.data`
+  jitsym export perf.data --format perf -o out          In place of `perf inject --jit`")]
 pub(super) struct Args {
-    /// The recording, or - for standard input
+    /// The recording or perf.data, or - for standard input. For --format perf, also a jitdump
     #[arg(default_value = input::DEFAULT_FILE)]
     file: PathBuf,
     /// What to write [default: by the extension of PATH]
@@ -28,6 +33,9 @@ pub(super) struct Args {
     /// Where to write it, or - for standard output
     #[arg(short, long, value_name = "PATH")]
     output: PathBuf,
+    /// With --format perf, also write the functions that were not sampled
+    #[arg(long)]
+    all_code: bool,
     #[command(flatten)]
     filter: input::FilterArgs,
 }
@@ -42,6 +50,8 @@ enum Format {
     Pprof,
     /// For the Firefox Profiler and `samply load` (.json, .json.gz)
     Firefox,
+    /// A directory with a perf.data, and an ELF file for each JIT function
+    Perf,
 }
 
 fn is_gzip(path: &Path) -> bool {
@@ -80,17 +90,21 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
         "{} is the recording itself; choose another path with -o",
         path.display()
     );
+    ensure!(
+        !args.all_code || matches!(format, Format::Perf),
+        "only --format perf holds code; leave out --all-code"
+    );
+    let write: fn(&mut BufWriter<&mut dyn Write>, &Selection) -> io::Result<()> = match format {
+        Format::Perf => return perf::run(&args),
+        Format::Folded => |out, selection| folded::write(out, selection),
+        Format::Svg => |out, selection| svg::write(out, selection),
+        Format::Pprof => |out, selection| pprof::write(out, selection),
+        Format::Firefox if is_gzip(path) => |out, selection| firefox::write_gzip(out, selection),
+        Format::Firefox => |out, selection| firefox::write(out, selection),
+    };
     let profile = input::open(&args.file)?;
     let selection = args.filter.select(&profile)?;
-    match format {
-        Format::Folded => output::write(path, |out| folded::write(out, &selection))?,
-        Format::Svg => output::write(path, |out| svg::write(out, &selection))?,
-        Format::Pprof => output::write(path, |out| pprof::write(out, &selection))?,
-        Format::Firefox if is_gzip(path) => {
-            output::write(path, |out| firefox::write_gzip(out, &selection))?
-        }
-        Format::Firefox => output::write(path, |out| firefox::write(out, &selection))?,
-    }
+    output::write(path, |out| write(out, &selection))?;
     input::advise(&selection);
     Ok(ExitCode::SUCCESS)
 }

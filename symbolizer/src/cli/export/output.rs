@@ -58,17 +58,20 @@ pub(in crate::cli) fn write(
             .open(path)
             .and_then(|file| stream(&file))
     };
-    outcome.map_err(|error| {
-        let remedy = match error.kind() {
-            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
-                "free some space, or choose another path with -o"
-            }
-            io::ErrorKind::NotFound => "create its directory, or choose another path with -o",
-            _ => "choose another path with -o",
-        };
-        let message = format!("cannot write {}: {error}; {remedy}", path.display());
-        io::Error::new(error.kind(), message).into()
-    })
+    outcome.map_err(|error| cannot_write(path, &error))
+}
+
+pub(super) fn cannot_write(path: &Path, error: &io::Error) -> anyhow::Error {
+    let remedy = match error.kind() {
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+            "free some space, or choose another path with -o"
+        }
+        io::ErrorKind::NotFound => "create its directory, or choose another path with -o",
+        io::ErrorKind::Interrupted => "nothing was changed",
+        _ => "choose another path with -o",
+    };
+    let message = format!("cannot write {}: {error}; {remedy}", path.display());
+    io::Error::new(error.kind(), message).into()
 }
 
 /// Where `path` leads, if that is a regular file or nothing yet, and no descriptor's link in /proc.
