@@ -5,7 +5,7 @@ use aya_ebpf::helpers::bpf_get_func_arg;
 use aya_ebpf::macros::{fentry, fexit};
 use aya_ebpf::programs::{FEntryContext, FExitContext};
 
-use crate::files::{Access, Format, PROT_EXEC, format_of, report_marker, report_write};
+use crate::files::{Access, Format, PROT_EXEC, format_of, report};
 use crate::kernel::{Register, Registers, read};
 
 /// An argument as a plain number. Read from the context, it would be a typed pointer, on which the
@@ -23,7 +23,10 @@ fn argument(context: &impl EbpfContext, index: u32) -> u64 {
 fn on_mmap_file(context: FEntryContext) -> u32 {
     let file = argument(&context, 0);
     if argument(&context, 1) & PROT_EXEC != 0 && file != 0 && format_of(file) == Format::Jitdump {
-        report_marker(file, Registers::of_user().get(Register::R8));
+        report(&Access::marker(
+            file,
+            Registers::of_user().get(Register::R8),
+        ));
     }
     0
 }
@@ -53,7 +56,7 @@ fn written(context: &FExitContext, vectored: bool) {
     };
     // The position is the caller's own copy, now just past these bytes, even when appending.
     let end: u64 = read(argument(context, 3));
-    report_write(&Access {
+    report(&Access {
         file,
         descriptor: Registers::of_user().get(Register::Di),
         offset: end - length as u64,

@@ -68,13 +68,24 @@ pub(crate) struct Access {
     pub vectored: bool,
 }
 
+impl Access {
+    #[inline(always)]
+    pub(crate) fn marker(file: u64, descriptor: u64) -> Self {
+        Self {
+            file,
+            descriptor,
+            ..Self::default()
+        }
+    }
+}
+
 #[repr(C)]
 struct WithPayload<const N: usize> {
     event: FileEvent,
     payload: [u8; N],
 }
 
-#[inline(never)]
+#[inline(always)]
 fn describe(event: &mut FileEvent, access: &Access, kind: u32, pid: u32) {
     stamp(&mut event.header, kind, pid);
     let inode: u64 = field!(access.file, file_inode);
@@ -89,7 +100,6 @@ fn describe(event: &mut FileEvent, access: &Access, kind: u32, pid: u32) {
     } else {
         access.source
     };
-    event.payload_bytes = 0;
 
     let dentry: u64 = field!(access.file, file_dentry);
     let name: u64 = field!(dentry, dentry_name);
@@ -98,93 +108,81 @@ fn describe(event: &mut FileEvent, access: &Access, kind: u32, pid: u32) {
     // SAFETY: `length` is at most the array's.
     unsafe { generated::bpf_probe_read_kernel(event.name.as_mut_ptr().cast(), length, name as _) };
     event.name_bytes = length;
-    log(event);
 }
 
+/// Called last: the verifier would check whatever follows once for each way through it. For the
+/// same reason it logs no name, whose length varies.
 #[inline(never)]
 fn log(event: &FileEvent) {
-    // aya-log's reader panics on text that is not UTF-8, so each byte loses its top bit.
-    let mut name = [0; MAX_FILE_NAME / 8];
-    for (word, bytes) in name.iter_mut().zip(event.name.as_chunks().0) {
-        *word = u64::from_ne_bytes(*bytes) & 0x7f7f_7f7f_7f7f_7f7f;
-    }
-    let length = at_most(event.name_bytes.into(), MAX_FILE_NAME) as usize;
-    // SAFETY: `length` is within the array, and ASCII is UTF-8.
-    let name = unsafe {
-        core::str::from_utf8_unchecked(core::slice::from_raw_parts(name.as_ptr().cast(), length))
-    };
-    let pid = event.header.task.pid;
+    let (pid, offset, length) = (event.header.task.pid, event.offset, event.length);
     if event.header.kind == kind::MARKER {
-        debug!(&(), "marker pid={} name={}", pid, name);
+        debug!(&(), "marker pid={}", pid);
+    } else if event.name[0] == b'j' {
+        debug!(
+            &(),
+            "write pid={} file=dump offset={} length={}", pid, offset, length
+        );
     } else {
         debug!(
             &(),
-            "write pid={} name={} offset={} length={}", pid, name, event.offset, event.length
+            "write pid={} file=map offset={} length={}", pid, offset, length
         );
     }
 }
 
-/// The current pid if it is profiled and `file` is a regular file, and otherwise zero.
+/// Reports an access by a profiled process to a regular file.
 #[inline(always)]
-fn writer_of(file: u64) -> u32 {
-    let inode: u64 = field!(file, file_inode);
+pub(crate) fn report(access: &Access) {
+    let inode: u64 = field!(access.file, file_inode);
     let mode: u16 = field!(inode, inode_mode);
-    if mode & FILE_TYPE == REGULAR_FILE {
-        profiled_pid()
-    } else {
-        0
-    }
-}
-
-#[inline(always)]
-pub(crate) fn report_marker(file: u64, descriptor: u64) {
-    let pid = writer_of(file);
-    if pid != 0 {
-        let access = Access {
-            file,
-            descriptor,
-            ..Access::default()
-        };
-        send(true, |event| describe(event, &access, kind::MARKER, pid));
-    }
-}
-
-/// Reports a write, with its bytes where they are few: then it matters not if the file is
-/// rewritten or deleted before the agent runs.
-#[inline(always)]
-pub(crate) fn report_write(access: &Access) {
-    let pid = writer_of(access.file);
-    if pid == 0 {
+    let pid = profiled_pid();
+    if pid == 0 || mode & FILE_TYPE != REGULAR_FILE {
         return;
     }
-    let inode: u64 = field!(access.file, file_inode);
-    let key = [pid.into(), field!(inode, inode_ino)];
+    // SAFETY: the struct holds only integers.
+    let mut event: FileEvent = unsafe { core::mem::zeroed() };
+    if access.length == 0 {
+        describe(&mut event, access, kind::MARKER, pid);
+        send(true, |entry| *entry = event);
+    } else {
+        describe(&mut event, access, kind::WRITE, pid);
+        send_write(&event, access);
+    }
+    log(&event);
+}
+
+/// A write takes its bytes along where they are few: then it matters not if the file is rewritten
+/// or deleted before the agent runs.
+#[inline(always)]
+fn send_write(event: &FileEvent, access: &Access) {
+    let pid = event.header.task.pid;
+    let key = [pid.into(), event.inode];
     let is_first = MET.get_ptr(key).is_none();
     if is_first {
         let _ = MET.insert(key, 0, 0);
     }
     let urgent = is_first || access.offset == 0;
     if access.vectored || access.length > 8192 || is_fuller_than(&EVENTS, 2) {
-        send(urgent, |event| describe(event, access, kind::WRITE, pid));
+        send(urgent, |entry| *entry = *event);
     } else if access.length <= 128 {
-        send_with_payload::<128>(access, pid, urgent);
+        send_with_payload::<128>(event, urgent);
     } else if access.length <= 1024 {
-        send_with_payload::<1024>(access, pid, urgent);
+        send_with_payload::<1024>(event, urgent);
     } else if access.length <= 4096 {
-        send_with_payload::<4096>(access, pid, urgent);
+        send_with_payload::<4096>(event, urgent);
     } else {
-        send_with_payload::<8192>(access, pid, urgent);
+        send_with_payload::<8192>(event, urgent);
     }
 }
 
 /// A ring entry's size is fixed when the program loads, hence the size classes.
 #[inline(always)]
-fn send_with_payload<const N: usize>(access: &Access, pid: u32, urgent: bool) {
+fn send_with_payload<const N: usize>(event: &FileEvent, urgent: bool) {
     send(urgent, |entry: &mut WithPayload<N>| {
-        describe(&mut entry.event, access, kind::WRITE, pid);
-        let length = at_most(access.length, N);
+        entry.event = *event;
+        let length = at_most(event.length, N);
         // SAFETY: `length` is at most the array's.
-        if unsafe { copy_user(entry.payload.as_mut_ptr(), length, access.source) } {
+        if unsafe { copy_user(entry.payload.as_mut_ptr(), length, event.buffer) } {
             entry.event.payload_bytes = length as u32;
         }
     });

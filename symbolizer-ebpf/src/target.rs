@@ -1,13 +1,15 @@
 //! Decides which tasks are profiled, and says who they are.
 
 use aya_ebpf::bindings::BPF_F_NO_PREALLOC;
-use aya_ebpf::macros::map;
+use aya_ebpf::macros::{map, raw_tracepoint};
 use aya_ebpf::maps::{CgroupArray, HashMap};
+use aya_ebpf::programs::RawTracePointContext;
 
 use crate::abi::{Header, Task, role, scope};
 use crate::kernel::{current_task, field, now, read, setting};
 
-const MAX_NAMESPACE_DEPTH: u32 = 32;
+/// How deep jitsym's pid namespace is nested. No file in /proc tells, so `find_level` does.
+static mut LEVEL: u32 = 0;
 
 /// The role of each listed pid.
 #[map]
@@ -24,27 +26,34 @@ fn number_at(pid: u64, level: u32) -> u64 {
     pid + u64::from(numbers + level * size)
 }
 
+/// Never attached: the agent runs it once, as itself, before the other programs.
+#[raw_tracepoint]
+fn find_level(_: RawTracePointContext) -> u32 {
+    let pid: u64 = field!(current_task(), task_thread_pid);
+    let level: u32 = field!(pid, pid_level);
+    // SAFETY: no other program is attached yet.
+    unsafe { (&raw mut LEVEL).write_volatile(level) };
+    0
+}
+
 /// A task's id in jitsym's pid namespace, or zero if it is not visible there.
 ///
 /// The kernel's own helper for this misses tasks in namespaces nested below the one asked for.
-#[inline(never)]
+#[inline(always)]
 pub(crate) fn visible_id(task: u64) -> u32 {
     let pid: u64 = field!(task, task_thread_pid);
-    let innermost: u32 = field!(pid, pid_level);
-    let mut level = 0;
-    while level <= MAX_NAMESPACE_DEPTH {
-        let number = number_at(pid, level);
+    // SAFETY: it is written once, before any program that reads it is attached.
+    let level = unsafe { (&raw const LEVEL).read_volatile() };
+    let number = number_at(pid, level);
+    if level > 0 {
+        let innermost: u32 = field!(pid, pid_level);
         let namespace: u64 = field!(number, upid_ns);
         let inode: u32 = field!(namespace, pid_namespace_inum);
-        if inode == setting!(pid_namespace) {
-            return read(number);
+        if innermost < level || inode != setting!(pid_namespace) {
+            return 0;
         }
-        if level >= innermost {
-            break;
-        }
-        level += 1;
     }
-    0
+    read(number)
 }
 
 #[inline(always)]

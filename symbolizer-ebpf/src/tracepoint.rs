@@ -4,7 +4,7 @@
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 
-use crate::files::{Access, Format, PROT_EXEC, format_of, report_marker, report_write};
+use crate::files::{Access, Format, PROT_EXEC, format_of, report};
 use crate::kernel::{Register, Registers, current_task, field, read};
 
 const WRITE: u64 = 1;
@@ -27,12 +27,17 @@ fn on_syscall_exit(context: RawTracePointContext) -> u32 {
         return 0;
     }
     let registers = Registers(context.arg(0));
-    match registers.get(Register::Syscall) {
+    let access = match registers.get(Register::Syscall) {
         MMAP => mapped(registers),
         call @ (WRITE | PWRITE | WRITEV | PWRITEV | PWRITEV2) => {
             written(registers, call, result as u64)
         }
-        _ => {}
+        _ => None,
+    };
+    if let Some(access) = access
+        && registers.get(Register::Cs) as u16 == USER_CS
+    {
+        report(&access);
     }
     0
 }
@@ -47,30 +52,23 @@ fn file_at(descriptor: u64) -> u64 {
 }
 
 #[inline(always)]
-fn is_64_bit(registers: Registers) -> bool {
-    registers.get(Register::Cs) as u16 == USER_CS
-}
-
-#[inline(always)]
-fn mapped(registers: Registers) {
+fn mapped(registers: Registers) -> Option<Access> {
     if registers.get(Register::Dx) & PROT_EXEC == 0
         || registers.get(Register::R10) & MAP_ANONYMOUS != 0
     {
-        return;
+        return None;
     }
     let descriptor = registers.get(Register::R8);
     let file = file_at(descriptor);
-    if format_of(file) == Format::Jitdump && is_64_bit(registers) {
-        report_marker(file, descriptor);
-    }
+    (format_of(file) == Format::Jitdump).then(|| Access::marker(file, descriptor))
 }
 
 #[inline(always)]
-fn written(registers: Registers, call: u64, length: u64) {
+fn written(registers: Registers, call: u64, length: u64) -> Option<Access> {
     let descriptor = registers.get(Register::Di);
     let file = file_at(descriptor);
-    if format_of(file) == Format::Other || !is_64_bit(registers) {
-        return;
+    if format_of(file) == Format::Other {
+        return None;
     }
     let position = registers.get(Register::R10);
     let file_flags: u32 = field!(file, file_flags);
@@ -85,12 +83,12 @@ fn written(registers: Registers, call: u64, length: u64) {
     } else {
         position + length
     };
-    report_write(&Access {
+    Some(Access {
         file,
         descriptor,
         offset: end.saturating_sub(length),
         length,
         source: registers.get(Register::Si),
         vectored: call != WRITE && call != PWRITE,
-    });
+    })
 }

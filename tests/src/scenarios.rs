@@ -133,11 +133,11 @@ pub fn check_watchers() {
     for (jit, method) in jits.iter().zip(methods) {
         let pid = &jit.pid;
         for event in [
-            format!("marker pid={pid} name=jit-{pid}.dump"),
-            format!("write pid={pid} name=jit-{pid}.dump offset=0 length=40"),
-            format!("write pid={pid} name=jit-{pid}.dump offset=40 length=319"),
-            format!("write pid={pid} name=perf-{pid}.map offset=0 length=24"),
-            format!("write pid={pid} name=perf-{pid}.map offset=24 length=24"),
+            format!("marker pid={pid}"),
+            format!("write pid={pid} file=dump offset=0 length=40"),
+            format!("write pid={pid} file=dump offset=40 length=319"),
+            format!("write pid={pid} file=map offset=0 length=24"),
+            format!("write pid={pid} file=map offset=24 length=24"),
         ] {
             let line = format!("jitsym: ebpf: {event}");
             let count = profile

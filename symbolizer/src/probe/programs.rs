@@ -9,7 +9,9 @@ use aya::maps::{CgroupArray, Map};
 use aya::programs::perf_event::{
     PerfEventConfig, PerfEventLink, PerfEventScope, SamplePolicy, SoftwareEvent,
 };
-use aya::programs::{FEntry, FExit, PerfEvent, Program, RawTracePoint};
+use aya::programs::{
+    FEntry, FExit, PerfEvent, Program, RawTracePoint, RawTracePointRunOptions, TestRun as _,
+};
 use aya::{Btf, Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 
@@ -66,7 +68,16 @@ impl Programs {
             .load(OBJECT)
             .to("create the eBPF maps")?;
         let logger = EbpfLogger::init_with_logger(&mut ebpf, KernelLog).to("open the eBPF log")?;
-        Ok((Self { ebpf }, logger))
+        let mut programs = Self { ebpf };
+        programs.find_level().to("run an eBPF program")?;
+        Ok((programs, logger))
+    }
+
+    fn find_level(&mut self) -> anyhow::Result<()> {
+        let program = self.program::<RawTracePoint>("find_level")?;
+        program.load()?;
+        program.test_run(RawTracePointRunOptions::default())?;
+        Ok(program.unload()?)
     }
 
     pub(super) fn take_map<M>(&mut self, name: &str) -> Result<M, ProbeError>
