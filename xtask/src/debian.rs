@@ -16,6 +16,7 @@ pub(crate) const TESTS: &[Package] = &[
     program("linux-perf", "perf"),
     program("musl-tools", "musl-gcc"),
     program("nodejs", "node"),
+    program("python3", "python3"),
     program("sudo", "sudo"),
     program("tmux", "tmux"),
     program("util-linux", "unshare"),
