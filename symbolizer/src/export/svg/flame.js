@@ -1,23 +1,24 @@
 // Search and zoom. Names are read from the boxes' titles, and only ever written back as text.
+/* global addEventListener, document, innerHeight, scrollTo, scrollY */
 "use strict";
 (() => {
   const svg = document.documentElement;
   const element = (id) => document.getElementById(id);
-  const [margin, padding, column] = ["margin", "padding", "column"].map((key) => +svg.dataset[key]);
-  const height = svg.height.baseVal.value;
+  const settings = ["margin", "padding", "column", "height", "narrow"];
+  const [margin, padding, column, height, narrow] = settings.map((key) => +svg.dataset[key]);
   const search = element("search");
   // Depth first, so a box is followed by all that stand on it.
   const bars = [...element("bars").children].map((group) => {
     const [title, rect, text] = group.children;
     const [name, facts] = title.textContent.split("\n");
-    const { depth, start, samples } = group.dataset;
-    return { group, rect, text, name, facts, depth: +depth, start: +start, end: +start + +samples };
+    const { depth, start, samples, short = name } = group.dataset;
+    const place = { depth: +depth, start: +start, end: +start + +samples };
+    return { group, rect, text, name, short, facts, ...place };
   });
   const byGroup = new Map(bars.map((bar) => [bar.group, bar]));
   let focus = bars[0];
 
-  function fit(name, pixels) {
-    let room = Math.floor(pixels / column);
+  function fit(name, room) {
     if (room < 1) return "";
     const kept = [];
     for (const character of name) {
@@ -40,9 +41,11 @@
       const x = margin + (start - focus.start) * scale;
       bar.group.classList.toggle("caller", bar.depth < focus.depth);
       bar.rect.setAttribute("x", x);
-      bar.rect.setAttribute("width", width);
+      bar.rect.setAttribute("width", width - Math.min(1, width / 4));
       bar.text.setAttribute("x", x + padding);
-      bar.text.textContent = fit(bar.name, width - 2 * padding);
+      const room = Math.floor((width - 2 * padding) / column);
+      const isCrowded = bar.name.length > room && room < narrow;
+      bar.text.textContent = fit(isCrowded ? bar.short : bar.name, room);
     }
     element("controls").setAttribute("transform", `translate(${right})`);
     element("reset").classList.toggle("hidden", focus === bars[0]);
@@ -119,6 +122,8 @@
 
   svg.removeAttribute("viewBox");
   svg.setAttribute("width", "100%");
+  svg.setAttribute("height", height);
+  element("bars").removeAttribute("transform");
   for (const part of svg.querySelectorAll(".live")) part.classList.remove("live");
   describe();
   draw();

@@ -55,3 +55,46 @@ pub(super) fn arrange<L: Ord>(flame: &Flame<L>, limit: usize) -> Layout {
     }
     Layout { bars, cutoff }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::profile::Filter;
+    use crate::profile::testing::{jit, profile_of, sample};
+
+    #[test]
+    fn the_narrowest_boxes_go_first_and_the_rest_keep_their_places() {
+        let stacks = [
+            &["c", "top"][..],
+            &["c", "top"],
+            &["b", "top"],
+            &["b", "top"],
+            &["a", "top"],
+            &["top"],
+        ];
+        let profile = profile_of(stacks.map(|names| {
+            sample(
+                1,
+                0,
+                &names.iter().map(|name| jit(name, 1)).collect::<Vec<_>>(),
+            )
+        }));
+        let flame = Flame::of(&profile.select(&Filter::default()), |name, _| {
+            name.to_owned()
+        });
+        let boxes = |limit| {
+            let bars = arrange(&flame, limit).bars.into_iter();
+            let boxes = bars.map(|bar| {
+                format!(
+                    "{} {} {}+{}",
+                    bar.depth, flame.labels[bar.label], bar.start, bar.samples
+                )
+            });
+            boxes.collect::<Vec<_>>().join(", ")
+        };
+        let trunk = "0 all 0+6, 1 main 0+6, 2 top 0+6";
+        assert_eq!(boxes(6), format!("{trunk}, 3 a 0+1, 3 b 1+2, 3 c 3+2"));
+        assert_eq!(boxes(5), format!("{trunk}, 3 b 1+2, 3 c 3+2"));
+        assert_eq!(boxes(4), trunk);
+    }
+}

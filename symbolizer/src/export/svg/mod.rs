@@ -11,6 +11,7 @@ use unicode_width::{UnicodeWidthChar as _, UnicodeWidthStr as _};
 use super::category::Category;
 use super::flame::Flame;
 use crate::profile::Selection;
+use crate::report::shorten;
 use crate::text::printable;
 use layout::{Bar, Layout};
 
@@ -18,6 +19,12 @@ use layout::{Bar, Layout};
 const MAX_BARS: usize = 30_000;
 /// A name is repeated in each of its boxes, so it is cut to this many columns.
 const MAX_NAME: usize = 1000;
+/// A native name that does not fit in fewer columns than this loses its scopes and parameters.
+const NARROW: usize = 60;
+/// Without the script, the picture ends a few rows above the highest box with this part of the
+/// samples. Hairline towers would otherwise leave most of it blank.
+const VISIBLE_PART: u64 = 200;
+const SPARE_ROWS: usize = 3;
 
 // In pixels. The script reads those that it needs from the root element.
 const WIDTH: f64 = 1200.0;
@@ -37,24 +44,25 @@ pub(crate) fn write(out: &mut impl Write, selection: &Selection) -> io::Result<(
         (fit(&printable(name), MAX_NAME), category)
     });
     let layout = layout::arrange(&flame, MAX_BARS);
-    let rows = layout
-        .bars
-        .iter()
-        .map(|bar| bar.depth + 1)
-        .max()
-        .unwrap_or(1);
-    let (floor, total) = (HEADER + rows * ROW, selection.total());
-    let height = floor + FOOTER;
+    let total = selection.total();
+    let rows_of = |least: u64| {
+        let wide = layout.bars.iter().filter(|bar| bar.samples >= least);
+        wide.map(|bar| bar.depth + 1).max().unwrap_or(1)
+    };
+    let floor = HEADER + rows_of(0) * ROW;
+    let cropped =
+        rows_of(0).saturating_sub(rows_of(total.div_ceil(VISIBLE_PART)) + SPARE_ROWS) * ROW;
+    let (full_height, height) = (floor + FOOTER, floor + FOOTER - cropped);
     let title = printable(&selection.profile.run().target);
     writeln!(
         out,
         r#"<?xml version="1.0" encoding="UTF-8"?>
-<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}" data-margin="{MARGIN}" data-padding="{PADDING}" data-column="{COLUMN}">
+<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}" data-height="{full_height}" data-narrow="{NARROW}" data-margin="{MARGIN}" data-padding="{PADDING}" data-column="{COLUMN}">
 <title>Flame graph of {}</title>
 <style>
 {}</style>
 <rect class="paper" width="100%" height="100%"/>
-<g id="bars">"#,
+<g id="bars" transform="translate(0 -{cropped})">"#,
         Xml(&title),
         include_str!("flame.css"),
     )?;
@@ -81,33 +89,40 @@ fn write_bar(
     floor: usize,
     total: u64,
 ) -> io::Result<()> {
-    let (
-        Bar {
-            depth,
-            start,
-            samples,
-            ..
-        },
-        (name, category),
-    ) = (bar, label);
+    let (name, category) = label;
+    let (depth, start, samples) = (bar.depth, bar.start, bar.samples);
     let share = |samples: u64| samples as f64 / total.max(1) as f64;
     let span = WIDTH - 2.0 * MARGIN;
-    let (x, width) = (MARGIN + share(*start) * span, share(*samples) * span);
+    let (x, width) = (MARGIN + share(start) * span, share(samples) * span);
     let y = floor - (depth + 1) * ROW;
     let columns = ((width - 2.0 * PADDING) / COLUMN) as usize;
+    let short = match category {
+        Some(Category::Native) => shorten(name, 0),
+        _ => name.into(),
+    };
+    let short = short.trim_start_matches("…::");
+    let shown = if name.width() > columns && columns < NARROW {
+        short
+    } else {
+        name
+    };
+    let short = (short != name).then(|| format!(r#" data-short="{}""#, Xml(short)));
     let kind = category.map(|category| format!(", {}", category.title()));
     writeln!(
         out,
-        r#"<g class="{}" data-depth="{depth}" data-start="{start}" data-samples="{samples}"><title>{}
-{}, {:.1}%{}</title><rect x="{x:.2}" y="{y}" width="{width:.2}" height="{ROW}"/><text x="{:.2}" y="{}">{}</text></g>"#,
+        r#"<g class="{}" data-depth="{depth}" data-start="{start}" data-samples="{samples}"{}><title>{}
+{}, {:.1}%{}</title><rect x="{x:.2}" y="{y}" width="{:.2}" height="{}"/><text x="{:.2}" y="{}">{}</text></g>"#,
         class(*category),
+        short.unwrap_or_default(),
         Xml(name),
-        count(*samples),
-        share(*samples) * 100.0,
+        count(samples),
+        share(samples) * 100.0,
         kind.unwrap_or_default(),
+        width - (width / 4.0).min(1.0),
+        ROW - 1,
         x + PADDING,
-        y + 12,
-        Xml(&fit(name, columns)),
+        y + 11,
+        Xml(&fit(shown, columns)),
     )
 }
 
@@ -193,7 +208,7 @@ fn fit(text: &str, columns: usize) -> String {
     fitting.chain(['…']).collect()
 }
 
-/// Printable text as an element's content.
+/// Printable text as an element's content or an attribute's value.
 struct Xml<'a>(&'a str);
 
 impl fmt::Display for Xml<'_> {
@@ -201,6 +216,7 @@ impl fmt::Display for Xml<'_> {
         self.0.chars().try_for_each(|c| match c {
             '&' => f.write_str("&amp;"),
             '<' => f.write_str("&lt;"),
+            '"' => f.write_str("&quot;"),
             '>' => f.write_str("&gt;"),
             _ => fmt::Write::write_char(f, c),
         })
