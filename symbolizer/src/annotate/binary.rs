@@ -1,14 +1,16 @@
 //! The binaries that a process ran, where this machine has the very same ones.
 
 use std::cell::OnceCell;
+use std::collections::BTreeMap;
 use std::fs::File;
+use std::ops::{Range, RangeInclusive};
 use std::os::unix::fs::FileExt as _;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, ensure};
 use blazesym::symbolize::source::{Elf, Source};
 use blazesym::symbolize::{Input, Sym, Symbolizer};
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use object::read::elf::ElfFile64;
 use object::{
     Object as _, ObjectSection as _, ObjectSegment as _, ObjectSymbol as _, ObjectSymbolTable as _,
@@ -28,8 +30,8 @@ pub(super) struct Binaries<'a>(Vec<Mapped<'a>>);
 
 struct Mapped<'a> {
     module: &'a Module,
-    /// An address in its code, and the file offset of that address.
-    landmark: (Address, u64),
+    /// The sampled addresses of each mapping, by the distance from a file offset to its address.
+    spans: BTreeMap<u64, RangeInclusive<u64>>,
     binary: OnceCell<anyhow::Result<Binary>>,
 }
 
@@ -39,25 +41,48 @@ impl Mapped<'_> {
             .get_or_init(|| Binary::open(self.module))
             .as_ref()
     }
+
+    fn at(&self, address: u64) -> Option<(&Binary, u64)> {
+        let binary = self.binary().ok()?;
+        // V8 maps a part of its binary a second time, with JIT code around it. So only the widest
+        // mapping is taken to reach beyond its samples.
+        let spans = self.spans.iter();
+        let within = spans.clone().find(|(_, span)| span.contains(&address));
+        let (bias, span) =
+            within.or_else(|| spans.max_by_key(|(_, span)| span.end() - span.start()))?;
+        let known = binary.link_address(span.start().wrapping_sub(*bias))?;
+        let link_address = known.wrapping_add(address.wrapping_sub(*span.start()));
+        binary
+            .file_offset(link_address)
+            .map(|_| (binary, link_address))
+    }
 }
 
 impl<'a> Binaries<'a> {
     pub(super) fn of(selection: &Selection<'a>, process: ProcessId) -> Self {
-        let mut seen = HashSet::default();
-        let visits = selection
-            .visits()
-            .iter()
-            .filter(|visit| selection.process(visit) == process);
-        let mapped = visits.filter_map(|visit| {
+        let (mut list, mut positions) = (Vec::new(), HashMap::default());
+        for visit in selection.visits() {
             let frame = selection.frame(visit);
-            let place = frame.placement.as_ref()?;
-            (frame.kind() == CodeKind::Native && seen.insert(&place.module)).then(|| Mapped {
-                module: &place.module,
-                landmark: (frame.address, place.file_offset),
-                binary: OnceCell::new(),
-            })
-        });
-        Self(mapped.collect())
+            let is_ours = selection.process(visit) == process && frame.kind() == CodeKind::Native;
+            let Some(place) = frame.placement.as_ref().filter(|_| is_ours) else {
+                continue;
+            };
+            let position = *positions.entry(&place.module).or_insert_with(|| {
+                list.push(Mapped {
+                    module: &place.module,
+                    spans: BTreeMap::new(),
+                    binary: OnceCell::new(),
+                });
+                list.len() - 1
+            });
+            let address = frame.address.0;
+            let span = list[position]
+                .spans
+                .entry(address.wrapping_sub(place.file_offset));
+            let span = span.or_insert(address..=address);
+            *span = address.min(*span.start())..=address.max(*span.end());
+        }
+        Self(list)
     }
 
     /// The file of `module`, or why there is none.
@@ -69,15 +94,7 @@ impl<'a> Binaries<'a> {
 
     /// The binary that lay at `address`, and that address as the binary counts it.
     pub(super) fn at(&self, address: Address) -> Option<(&Binary, u64)> {
-        self.0.iter().find_map(|mapped| {
-            let (binary, (known, offset)) = (mapped.binary().ok()?, mapped.landmark);
-            let link_address = binary
-                .link_address(offset)?
-                .wrapping_add(address.offset_from(known));
-            binary
-                .file_offset(link_address)
-                .map(|_| (binary, link_address))
-        })
+        self.0.iter().find_map(|mapped| mapped.at(address.0))
     }
 }
 
@@ -97,7 +114,7 @@ enum Import {
 pub(super) struct Binary {
     file: File,
     segments: Vec<Segment>,
-    stubs: Vec<std::ops::Range<u64>>,
+    stubs: Vec<Range<u64>>,
     symbolizer: Symbolizer,
     /// Where symbols and lines come from.
     source: Source<'static>,

@@ -2,8 +2,10 @@ use std::os::unix::fs::PermissionsExt as _;
 use std::sync::Arc;
 
 use super::*;
-use crate::model::{CodeKind, Frame, JitDetail, JitFormat, LineRow, Record, SourceLine, Symbol};
-use crate::profile::testing::{every_kind, profile_of, sample};
+use crate::model::{
+    CodeKind, Frame, JitDetail, JitFormat, LineRow, Module, Placement, Record, SourceLine, Symbol,
+};
+use crate::profile::testing::{every_kind, named, profile_of, sample};
 use crate::profile::{Filter, Tiers};
 use crate::units::{Address, Pid, Timestamp};
 
@@ -106,5 +108,35 @@ fn the_hottest_version_is_shown_and_what_has_no_bytes_says_why() {
     ] {
         let text = annotate(every_kind(), name, version, Syntax::Intel);
         assert!(text.contains(expected), "no `{expected}` in:\n{text}");
+    }
+}
+
+#[test]
+fn no_binary_is_read_unless_its_build_id_matches() {
+    let own = std::env::current_exe().unwrap();
+    for (path, build_id, expected) in [
+        (own.to_str().unwrap(), vec![1], "another build"),
+        (own.to_str().unwrap(), vec![], "no build id"),
+        ("/no/such/binary", vec![1], "not on this machine"),
+        ("/dev/null", vec![1], "not a regular file"),
+    ] {
+        let module = Arc::new(Module {
+            path: path.into(),
+            build_id,
+        });
+        let frame = Frame {
+            placement: Some(Placement {
+                module,
+                file_offset: 0x40,
+            }),
+            ..named(CodeKind::Native, "work", 0x40)
+        };
+        let text = annotate(
+            vec![sample(1, 0, &[frame.into()])],
+            "work",
+            None,
+            Syntax::Intel,
+        );
+        assert!(text.contains(expected) && text.contains(path), "{text}");
     }
 }

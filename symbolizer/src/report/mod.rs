@@ -11,6 +11,7 @@ mod text;
 use std::io::{self, Write};
 
 pub(crate) use json::write_json;
+pub(crate) use shorten::shorten;
 pub(crate) use text::write_text;
 
 use crate::profile::{Filter, FunctionId, Functions, Order, Profile, Selection, Tiers};
@@ -37,16 +38,18 @@ impl Options {
 
 /// The functions that `name` picks out, heaviest first. It may be a name as the table shortens it.
 pub(crate) fn find(functions: &Functions, name: &str) -> Vec<FunctionId> {
-    let mut shown_as = functions.ranked(Order::Total);
-    shown_as.retain(|&id| {
-        let function = &functions[id];
-        function.name.is_ok() && label::fitted(function) == name
-    });
-    if shown_as.is_empty() {
-        functions.find(name)
-    } else {
-        shown_as
+    let shown = |id: FunctionId| label::fitted(&functions[id]);
+    let mut found = functions.ranked(Order::Total);
+    found.retain(|&id| functions[id].name.is_ok() && shown(id) == name);
+    if found.is_empty() {
+        found = functions.find(name);
     }
+    // A match in a C++ function's parameters counts only where there is no other.
+    let is_visible = |id: &FunctionId| shown(*id).contains(name);
+    if found.iter().any(is_visible) {
+        found.retain(is_visible);
+    }
+    found
 }
 
 /// The default text report of all of `profile`, with at most `limit` functions.

@@ -9,7 +9,7 @@ const SHORT_ARGUMENTS: usize = 8;
 
 /// `name` if it fits. Otherwise it loses its return type, parameters and template arguments, and
 /// then as many outer scopes as it must. The function's own name is never cut.
-pub(super) fn shorten(name: &str, width: usize) -> Cow<'_, str> {
+pub(crate) fn shorten(name: &str, width: usize) -> Cow<'_, str> {
     if name.width() <= width {
         return name.into();
     }
