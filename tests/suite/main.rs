@@ -11,10 +11,12 @@ macro_rules! cases {
     )+};
 }
 
+mod annotate;
 mod bad_input;
 mod cgroup;
 mod clocks;
 mod containers;
+mod exports;
 mod lifetimes;
 mod memory;
 mod node;
