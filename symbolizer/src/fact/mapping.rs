@@ -28,6 +28,12 @@ pub(crate) struct BinaryFile {
 }
 
 impl BinaryFile {
+    pub(crate) fn new(open: OpenFile) -> Option<Self> {
+        let state = FileState::of(&open.file).ok()?;
+        let stamp = (state.size, state.version);
+        Some(Self { open, stamp })
+    }
+
     pub(crate) fn is_unchanged(&self) -> bool {
         FileState::of(&self.open.file).is_ok_and(|state| (state.size, state.version) == self.stamp)
     }

@@ -1,7 +1,7 @@
 //! .NET's CoreCLR.
 
 use super::name::{JitName, Tier, is_decimal};
-use super::runtime::Runtime;
+use super::runtime::{FramePointers, Runtime};
 
 pub(super) static DOTNET: Runtime = Runtime {
     is_program: |name| name == "dotnet",
@@ -12,6 +12,7 @@ pub(super) static DOTNET: Runtime = Runtime {
          without which .NET 10 stops writing its jitdump",
     ),
     split_unmistakable: |name| split_stub(name).or_else(|| split_method(name)),
+    frame_pointers: FramePointers::Kept,
     ..Runtime::new(".NET", "set DOTNET_PerfMapEnabled=1")
 };
 

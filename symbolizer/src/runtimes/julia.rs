@@ -1,12 +1,13 @@
 //! Julia.
 
 use super::name::{JitName, Tier, trailing_number};
-use super::runtime::{Runtime, is_one_of};
+use super::runtime::{FramePointers, Runtime, is_one_of};
 
 pub(super) static JULIA: Runtime = Runtime {
     is_program: |name| is_one_of(name, &["julia"]),
     libraries: &["libjulia"],
     split_ambiguous: split,
+    frame_pointers: FramePointers::Kept,
     ..Runtime::new("Julia", "set ENABLE_JITPROFILING=1")
 };
 

@@ -33,7 +33,7 @@ pub(crate) use cpython::is_salted;
 pub(crate) use hint::Shortfall;
 pub(crate) use jvm::is_jvm;
 pub(crate) use name::{JitName, Tier, TierClass};
-pub(crate) use qemu::{guest_address, is_user_mode_qemu};
+pub(crate) use qemu::{guest_address, guest_name, is_user_mode_qemu};
 pub(crate) use runtime::{FramePointers, Runtime};
 
 use crate::model::Process;

@@ -11,6 +11,7 @@ pub(super) static QEMU: Runtime = Runtime {
     whole_stacks: Some(
         "QEMU keeps the guest's calls off the host's stack, so guest callers cannot be found",
     ),
+    split_unmistakable: split_guest_name,
     split_ambiguous: split,
     respells: |map_name, dump_name| {
         symbol(map_name) == Some(symbol(dump_name).unwrap_or(dump_name))
@@ -49,6 +50,16 @@ pub(crate) fn guest_address(name: &str) -> Option<u64> {
         None => name.strip_prefix("guest-0x")?,
     };
     hexadecimal(digits)
+}
+
+/// The name for code that QEMU announced as `written`, and that lies in the guest's `function`.
+pub(crate) fn guest_name(function: &str, written: &str) -> String {
+    format!("{function} [{written}]")
+}
+
+fn split_guest_name(name: &str) -> Option<JitName<'_>> {
+    let (function, written) = name.strip_suffix(']')?.rsplit_once(" [")?;
+    guest_address(written).map(|_| JitName::new(function))
 }
 
 fn hexadecimal(digits: &str) -> Option<u64> {
@@ -102,6 +113,8 @@ fn names_are_split() {
         &[
             ("main", "main|||"),
             ("main+0x1c", "main|||"),
+            ("hot_a [guest-0x400128]", "hot_a|||"),
+            ("f(int [2]) [TB virt:0x10]", "f(int [2])|||"),
             ("operator+", "operator+|||"),
             ("guest-0x400128", "guest-0x400128|||"),
             ("tcg-prologue-buffer", "tcg-prologue-buffer|||stub"),

@@ -7,18 +7,20 @@ use crate::fact::{Code, DumpSpans};
 use crate::formats::jitdump::{Body, Record};
 use crate::formats::{lines, unwind};
 use crate::index::Entry;
-use crate::model::{CodeKind, Frame, JitDetail, Symbol};
+use crate::model::{CodeKind, Frame, JitDetail, LineRow, SourceLine, Symbol};
 use crate::runtimes;
 use crate::units::Address;
 
 /// Larger ranges are blocks of stubs or whole heaps, whose bytes are of no use.
 const MAX_CODE_COPY: u32 = 1 << 20;
 
-/// The symbol for announced code. `is_current` tells whether the process's memory still holds it.
+/// The symbol for announced code. `is_current` tells whether the process's memory still holds it,
+/// and `in_guest` gives the function and line at an address of an emulated program.
 pub(super) fn symbol<'a>(
     entry: &'a Entry,
     memory: &mut Memory,
     is_current: impl FnOnce() -> bool,
+    in_guest: impl FnOnce(u64, &mut Memory) -> Option<(Box<str>, Option<SourceLine>)>,
 ) -> &'a Arc<Symbol> {
     entry.symbol.get_or_init(|| {
         let code = &entry.code;
@@ -39,22 +41,31 @@ pub(super) fn symbol<'a>(
                 .then(|| memory.read(code.start, code.size as usize))?
         };
         let bytes = from_dump
-            .filter(|bytes| !bytes.is_empty() && !runtimes::is_salted(&code.name, bytes))
+            .filter(|bytes| !is_blank(bytes) && !runtimes::is_salted(&code.name, bytes))
             .or_else(from_memory);
+        let mut name = code.name.clone();
+        if let Some((function, source)) =
+            runtimes::guest_address(&name).and_then(|address| in_guest(address, memory))
+        {
+            name = runtimes::guest_name(&function, &name).into();
+            if source.is_some() && detail.lines.iter().all(|row| row.source.is_none()) {
+                detail.lines = vec![LineRow { offset: 0, source }];
+            }
+        }
         let symbol = Symbol {
             jit: Some(detail),
-            ..Symbol::new(
-                CodeKind::Jit,
-                code.name.clone(),
-                code.start.0,
-                code.size.into(),
-            )
+            ..Symbol::new(CodeKind::Jit, name, code.start.0, code.size.into())
         };
         if let Some(bytes) = bytes {
             let _ = symbol.code.set(bytes.into());
         }
         Arc::new(symbol)
     })
+}
+
+/// Julia announces a function before it copies the code to where it will run.
+fn is_blank(code: &[u8]) -> bool {
+    code.iter().all(|&byte| byte == 0)
 }
 
 /// Fills in lines and unwind data, and returns the code, if the dump still has this function.

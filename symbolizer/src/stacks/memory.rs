@@ -1,4 +1,5 @@
-//! Reads profiled processes' code for the namer, which serves them all and so cannot wait for one.
+//! Reads profiled processes' code and files for the namer, which serves them all and so cannot
+//! wait for one.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -38,15 +39,35 @@ impl Memory {
         address: Address,
         length: usize,
     ) -> Option<Vec<u8>> {
-        if !self.is_allowed
-            || self
-                .resting_until
-                .is_some_and(|until| Instant::now() < until)
+        if !self.is_allowed {
+            return None;
+        }
+        self.within(PATIENCE, move || process.memory(address.0, length))
+    }
+
+    /// Does other work that the process could make hang, such as opening its files.
+    pub(super) fn visit<T: Send + 'static>(
+        &mut self,
+        limit: Duration,
+        work: impl FnOnce(&ProcessHandle) -> Option<T> + Send + 'static,
+    ) -> Option<T> {
+        let process = Arc::clone(&self.process);
+        self.within(limit, move || work(&process))
+    }
+
+    fn within<T: Send + 'static>(
+        &mut self,
+        limit: Duration,
+        work: impl FnOnce() -> Option<T> + Send + 'static,
+    ) -> Option<T> {
+        if self
+            .resting_until
+            .is_some_and(|until| Instant::now() < until)
         {
             return None;
         }
-        let read = patience::within(PATIENCE, move || process.memory(address.0, length));
-        self.resting_until = read.is_none().then(|| Instant::now() + REST);
-        read?
+        let result = patience::within(limit, work);
+        self.resting_until = result.is_none().then(|| Instant::now() + REST);
+        result?
     }
 }

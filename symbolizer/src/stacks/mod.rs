@@ -65,7 +65,7 @@ impl Namer {
             index: Index::new(options.limits),
             subjects: HashMap::default(),
             handles: HashMap::default(),
-            native: NativeNames::default(),
+            native: NativeNames::new(options.native_lines),
             kernel: KernelNames::default(),
             unwinder: Unwinder::default(),
             status: Status::default(),
@@ -165,7 +165,7 @@ impl Namer {
                 subject.send(&mut self.records);
             }
             self.prune();
-            self.native.evict_unused();
+            self.native.tidy();
         }
         self.enforce_limits();
         let is_done = |subject: &Subject| {
@@ -292,11 +292,20 @@ impl Namer {
             }
             subject.send(&mut self.records);
         }
+        let frame_pointers = subject.recognise();
+        if let Some(guest) = subject
+            .guest
+            .as_mut()
+            .filter(|_| !subject.waiting.is_empty())
+        {
+            guest.prepare(&mut self.native, &mut subject.memory);
+        }
         let mut scene = Scene {
             process: id,
             index: &self.index,
             unannounced: subject.unannounced(self.index.has_code(id)),
-            frame_pointers: subject.frame_pointers(),
+            frame_pointers,
+            guest: subject.guest.as_mut(),
             native: &mut self.native,
             memory: &mut subject.memory,
             handles: &self.handles,
@@ -332,6 +341,7 @@ impl Namer {
                     Err(Reason::NoKernelSymbol),
                 )));
             }
+            let hot = scene.note_leaf(&frames[0], time);
             self.records.push(Record::Sample(Sample {
                 time,
                 process: id,
@@ -340,6 +350,7 @@ impl Namer {
                 frames: frames.into(),
                 cut: walk.is_some_and(|walk| walk.cut),
             }));
+            self.records.extend(hot.map(Record::Code));
         }
     }
 

@@ -11,7 +11,7 @@ pub(super) struct Recent<K, V> {
     half: usize,
 }
 
-impl<K: Hash + Eq, V: Clone> Recent<K, V> {
+impl<K: Copy + Hash + Eq, V: Clone> Recent<K, V> {
     pub(super) fn new(capacity: usize) -> Self {
         Self {
             young: HashMap::default(),
@@ -20,11 +20,19 @@ impl<K: Hash + Eq, V: Clone> Recent<K, V> {
         }
     }
 
-    pub(super) fn get_or_insert_with(&mut self, key: K, make: impl FnOnce() -> V) -> V {
+    pub(super) fn get(&mut self, key: K) -> Option<V> {
         if let Some(value) = self.young.get(&key) {
-            return value.clone();
+            return Some(value.clone());
         }
-        let value = self.old.remove(&key).unwrap_or_else(make);
+        let value = self.old.remove(&key)?;
+        Some(self.insert(key, value))
+    }
+
+    pub(super) fn get_or_insert_with(&mut self, key: K, make: impl FnOnce() -> V) -> V {
+        self.get(key).unwrap_or_else(|| self.insert(key, make()))
+    }
+
+    pub(super) fn insert(&mut self, key: K, value: V) -> V {
         if self.young.len() >= self.half {
             self.old = std::mem::take(&mut self.young);
         }

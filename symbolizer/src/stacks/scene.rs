@@ -7,28 +7,25 @@ use foldhash::HashMap;
 
 use super::jit;
 use super::memory::Memory;
-use super::native::NativeNames;
+use super::native::{Binary, Guest, NativeNames};
 use super::sites::{Answer, Naming};
 use crate::fact::Mapping;
-use crate::host::{ProcessHandle, proc};
+use crate::host::ProcessHandle;
 use crate::index::{Entry, Index, Resolution};
-use crate::model::{Frame, Reason, Symbol};
+use crate::model::{CodeKind, Frame, Reason, Symbol};
 use crate::runtimes::FramePointers;
 use crate::units::{Address, ProcessId, Timestamp};
 
 /// How much of a function is compared to tell whether a child has inherited it.
 const COMPARED_BYTES: u32 = 4096;
-/// How the file names of C libraries begin.
-const C_LIBRARIES: [&str; 4] = ["libc.so", "libc-", "libpthread", "ld-musl"];
-/// The outermost frame, and the two that glibc puts between it and `main`.
-const START_UP_FRAMES: usize = 3;
-const MAX_START_UP_CALLS: usize = 16;
 
 pub(super) struct Scene<'a> {
     pub process: ProcessId,
     pub index: &'a Index,
     pub native: &'a mut NativeNames,
     pub memory: &'a mut Memory,
+    /// The program that the process emulates, if it is a user-mode QEMU.
+    pub guest: Option<&'a mut Guest>,
     pub handles: &'a HashMap<ProcessId, Arc<ProcessHandle>>,
     pub wants_look: &'a AtomicBool,
     /// The process's files have been read up to this time.
@@ -46,58 +43,28 @@ impl Scene<'_> {
                 .resolve(self.process, entry.code.start, Timestamp::NEVER);
             matches!(now, Resolution::Jit(now) | Resolution::PerhapsInherited(now, _) if std::ptr::eq(&*now, entry))
         };
-        Arc::clone(jit::symbol(entry, self.memory, is_current))
+        let in_guest = |address, memory: &mut Memory| {
+            self.guest.as_mut()?.function(address, self.native, memory)
+        };
+        Arc::clone(jit::symbol(entry, self.memory, is_current, in_guest))
     }
 
-    /// Whether a walk got as far as the code that starts a program or a thread.
-    ///
-    /// That code keeps no frame pointers, so a stack deeper than the copy ends inside it. It is known
-    /// by its call to `main`, or from the walks that were whole.
-    pub(super) fn reaches_start(
-        &mut self,
-        stack: &[Address],
-        time: Timestamp,
-        is_whole: bool,
-    ) -> bool {
-        let mut outer = stack.iter().rev().map(|&address| {
-            match self.index.resolve(self.process, address, time) {
-                Resolution::Native(entry) => Some((entry.mapping.file_offset(address), entry)),
-                _ => None,
-            }
-        });
-        let in_c_library = |mapping: &Mapping| {
-            let name = proc::file_name(&mapping.region.path);
-            C_LIBRARIES
-                .iter()
-                .any(|start| name.starts_with(start.as_bytes()))
-        };
-        if is_whole {
-            // The leaf is no call.
-            let calls = outer
-                .take(START_UP_FRAMES.min(stack.len().saturating_sub(1)))
-                .skip(1);
-            for (offset, entry) in
-                calls.map_while(|call| call.filter(|(_, entry)| in_c_library(&entry.mapping)))
-            {
-                if let Some(binary) = self.native.binary(&entry.mapping)
-                    && binary.start_up_calls.len() < MAX_START_UP_CALLS
-                    && !binary.start_up_calls.contains(&offset)
-                {
-                    binary.start_up_calls.push(offset);
-                }
-            }
-            return true;
+    pub(super) fn binary(&mut self, mapping: &Mapping) -> Option<&mut Binary> {
+        self.native.binary(mapping, self.memory)
+    }
+
+    /// Counts a sample's leaf, and returns its symbol if that has just proved hot and got its code.
+    pub(super) fn note_leaf(&mut self, leaf: &Frame, time: Timestamp) -> Option<Arc<Symbol>> {
+        let symbol = leaf.symbol.as_ref().ok()?;
+        if symbol.kind != CodeKind::Native || symbol.code.get().is_some() {
+            return None;
         }
-        let (last, callee) = (outer.next().flatten(), outer.next().flatten());
-        let is_known = last.is_some_and(|(offset, entry)| {
-            let binary = self.native.binary(&entry.mapping);
-            binary.is_some_and(|binary| binary.start_up_calls.contains(&offset))
-        });
-        is_known
-            || callee.is_some_and(|(offset, entry)| {
-                let binary = self.native.binary(&entry.mapping);
-                entry.mapping.is_program && binary.is_some_and(|binary| binary.is_main(offset))
-            })
+        let Resolution::Native(entry) = self.index.resolve(self.process, leaf.address, time) else {
+            return None;
+        };
+        self.binary(&entry.mapping)?
+            .note_leaf(symbol)
+            .then(|| Arc::clone(symbol))
     }
 
     /// A map line has no time, so whether it came before a fork that jitsym did not see is not
@@ -150,7 +117,7 @@ impl Naming for Scene<'_> {
                 return Arc::new(jit::frame(address, &self.jit_symbol(entry)));
             }
             Some(Resolution::Native(entry)) => {
-                return Arc::new(self.native.frame(address, &entry.mapping));
+                return Arc::new(self.native.frame(address, &entry.mapping, self.memory));
             }
             Some(Resolution::Unannounced) => self.unannounced,
             Some(Resolution::Unmapped) => Reason::NoMapping,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use super::memory::Memory;
+use super::native::Guest;
 use super::sites::Sites;
 use crate::event::RawSample;
 use crate::fact::{Birth, Mapping, Reading, Scan};
@@ -32,6 +33,7 @@ pub(super) struct Subject {
     has_refused_file: bool,
     /// Worked out again when it maps another binary.
     frame_pointers: Option<FramePointers>,
+    pub guest: Option<Guest>,
     pub is_released: bool,
 }
 
@@ -60,6 +62,7 @@ impl Subject {
             caught_up: Timestamp::ORIGIN,
             has_refused_file: false,
             frame_pointers: None,
+            guest: None,
             is_released: false,
         }
     }
@@ -74,10 +77,13 @@ impl Subject {
         }
     }
 
-    pub(super) fn frame_pointers(&mut self) -> FramePointers {
-        *self
-            .frame_pointers
-            .get_or_insert_with(|| runtimes::frame_pointers(runtimes::recognise(&self.info)))
+    /// Works out which runtime it is, and returns what that means for unwinding.
+    pub(super) fn recognise(&mut self) -> FramePointers {
+        *self.frame_pointers.get_or_insert_with(|| {
+            let is_emulator = runtimes::is_user_mode_qemu(&self.info);
+            self.guest = is_emulator.then(|| self.guest.take().unwrap_or_default());
+            runtimes::frame_pointers(runtimes::recognise(&self.info))
+        })
     }
 
     pub(super) fn note_reading(&mut self, reading: Reading) {

@@ -13,7 +13,7 @@ use object::{Endianness, Pod, pod};
 use crate::fact::BinaryFile;
 use crate::text::until_nul;
 
-const MAX_HEADERS: u64 = 4096;
+const MAX_HEADERS: u64 = 1024;
 const MAX_SMALL_BYTES: u64 = 1 << 18;
 const MAX_NOTE_AREAS: usize = 16;
 const MAX_NAME_BYTES: usize = 64;
@@ -46,6 +46,7 @@ pub(super) struct Elf {
     pub is_64: bool,
     pub endian: Endianness,
     pub machine: u16,
+    pub kind: u16,
     pub segments: Vec<Segment>,
     pub sections: Vec<Section>,
     pub build_id: Vec<u8>,
@@ -73,9 +74,11 @@ impl Read for Part<'_> {
 }
 
 impl Elf {
-    pub(super) fn open(file: &Arc<BinaryFile>) -> Option<Self> {
+    /// A file that cannot be read has no machine, segments or sections.
+    pub(super) fn open(file: Arc<BinaryFile>) -> Self {
         let mut elf = Self {
-            file: Arc::clone(file),
+            file,
+            kind: elf::ET_NONE,
             is_64: true,
             endian: Endianness::Little,
             machine: elf::EM_NONE,
@@ -83,9 +86,10 @@ impl Elf {
             sections: Vec::new(),
             build_id: Vec::new(),
         };
-        elf.parse::<FileHeader64<Endianness>>()
-            .or_else(|| elf.parse::<FileHeader32<Endianness>>())?;
-        file.is_unchanged().then_some(elf)
+        if elf.file.is_unchanged() && elf.parse::<FileHeader64<Endianness>>().is_none() {
+            elf.parse::<FileHeader32<Endianness>>();
+        }
+        elf
     }
 
     fn parse<Header: FileHeader<Endian = Endianness>>(&mut self) -> Option<()> {
@@ -93,7 +97,7 @@ impl Elf {
         let header = Header::parse(&*bytes).ok()?;
         let endian = header.endian().ok()?;
         (self.is_64, self.endian) = (header.is_type_64(), endian);
-        self.machine = header.e_machine(endian);
+        (self.machine, self.kind) = (header.e_machine(endian), header.e_type(endian));
 
         let segments: Vec<Header::ProgramHeader> =
             self.table(header.e_phoff(endian).into(), header.e_phnum(endian));
@@ -181,6 +185,14 @@ impl Elf {
 
     pub(super) fn section_of_kind(&self, kind: u32) -> Option<&Section> {
         self.sections.iter().find(|section| section.kind == kind)
+    }
+
+    pub(super) fn has_symbols(&self) -> bool {
+        self.section_of_kind(elf::SHT_SYMTAB).is_some()
+    }
+
+    pub(super) fn has_lines(&self) -> bool {
+        self.section(".debug_info").is_some() && self.section(".debug_line").is_some()
     }
 
     pub(super) fn loads(&self) -> impl Iterator<Item = &Segment> {

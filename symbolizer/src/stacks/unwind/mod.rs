@@ -6,6 +6,7 @@ mod machine;
 mod plan;
 mod rule;
 mod stack;
+mod start_up;
 
 use std::time::Duration;
 
@@ -71,8 +72,11 @@ impl Unwinder {
         };
         let mut addresses = Vec::with_capacity(32);
         let is_whole = walker.walk(user, &mut addresses);
+        if is_whole {
+            start_up::learn(&addresses, time, scene);
+        }
         Walk {
-            cut: !walker.scene.reaches_start(&addresses, time, is_whole),
+            cut: !is_whole && !start_up::is_reached(&addresses, time, scene),
             addresses,
         }
     }
@@ -122,7 +126,11 @@ impl Walker<'_, '_> {
                 Plan::Known(rule) => self.follow(&frame, rule),
                 Plan::Likely(rule) => self
                     .follow(&frame, rule)
-                    .filter(|caller| self.follows_call(caller.registers.ip))
+                    .filter(|caller| {
+                        // Code that has built a frame was called. A JVM's interpreter calls by jumping.
+                        let has_frame = caller.registers.sp.wrapping_sub(frame.registers.sp) > 8;
+                        has_frame || self.follows_call(caller.registers.ip) == Some(true)
+                    })
                     .or_else(|| self.follow_chain(&frame)),
                 Plan::Unknown => self.follow_chain(&frame),
             };
@@ -145,7 +153,7 @@ impl Walker<'_, '_> {
     fn plan(&mut self, frame: &Frame, place: Place<'_>) -> Plan {
         let frame_pointers = self.scene.frame_pointers;
         match &frame.code {
-            Resolution::Native(entry) => match self.scene.native.binary(&entry.mapping) {
+            Resolution::Native(entry) => match self.scene.binary(&entry.mapping) {
                 Some(binary) => {
                     let file_offset = entry.mapping.file_offset(place.address());
                     self.planner.native(binary, file_offset, place)
@@ -215,30 +223,27 @@ impl Walker<'_, '_> {
         let end = bp.filter(|&bp| bp >= sp).unwrap_or(sp.saturating_add(8));
         (sp..end).step_by(8).take(words).any(|slot| {
             let word = self.stack.word(slot);
-            word.is_some_and(|word| self.follows_call(word))
+            word.is_some_and(|word| self.follows_call(word) != Some(false))
         })
     }
 
-    /// Whether `address` lies in code, and after a call as far as can be seen.
-    fn follows_call(&mut self, address: u64) -> bool {
-        let Some(call) = address.checked_sub(1) else {
-            return false;
-        };
-        match self.resolve(call) {
-            Resolution::Unmapped => false,
+    /// Whether `address` lies after a call, or `None` if it lies in code that is not at hand.
+    fn follows_call(&mut self, address: u64) -> Option<bool> {
+        match self.resolve(address.wrapping_sub(1)) {
+            Resolution::Unmapped => Some(false),
             Resolution::Native(entry) => {
                 let end = entry.mapping.file_offset(Address(address));
                 let before = end.saturating_sub(CALL_BYTES as u64)..end;
-                let binary = self.scene.native.binary(&entry.mapping);
-                binary.is_none_or(|binary| ends_in_call(&binary.code(before)))
+                Some(ends_in_call(
+                    &self.scene.binary(&entry.mapping)?.code(before),
+                ))
             }
             Resolution::Jit(entry) | Resolution::PerhapsInherited(entry, _) => {
                 let symbol = self.scene.jit_symbol(&entry);
                 let end = address.wrapping_sub(symbol.start) as usize;
-                let before = symbol.code.get().and_then(|code| code.get(..end));
-                before.is_none_or(ends_in_call)
+                symbol.code.get()?.get(..end).map(ends_in_call)
             }
-            _ => true,
+            _ => None,
         }
     }
 
