@@ -1,0 +1,128 @@
+//! Stacks through code that keeps no frame pointers.
+
+use jitsym_tests::{Lab, Profile, Recorder, Stack, eventually, require};
+
+/// Builds `program.c` with `compiler`, whose `arguments` are separated by spaces.
+pub(crate) fn build(
+    lab: &Lab,
+    compiler: impl AsRef<std::ffi::OsStr>,
+    source: &str,
+    arguments: &str,
+) {
+    lab.write("work.h", include_str!("../workloads/c/work.h"));
+    lab.write("program.c", source);
+    let mut command = lab.command(compiler);
+    command.arg("program.c").args(arguments.split(' '));
+    lab.spawn(&mut command).finish().success();
+}
+
+/// The program's own functions that each kind of sample has, outermost first.
+const CHAINS: &[&[&str]] = &[
+    &["main", "in_qsort", "compare"],
+    &["main", "in_signal", "handler", "spin"],
+    &["main", "in_kernel"],
+    &["main", "in_vdso"],
+    &["main", "in_realigned", "spin"],
+    &["in_thread", "spin"],
+    &[
+        "main",
+        "in_jit",
+        "jit_framed",
+        "jit_bare",
+        "jit_short",
+        "jit_leaf",
+    ],
+    &["main", "in_unannounced", UNNAMED, UNNAMED, UNNAMED, UNNAMED],
+];
+const UNNAMED: &str = "[unknown: not-announced]";
+const HUGE: &[&str] = &["main", "in_huge_frame", "spin"];
+
+fn own_frames(stack: &Stack) -> Vec<&str> {
+    let mut frames = stack.user_frames();
+    frames.retain(|frame| CHAINS.iter().chain([&HUGE]).any(|it| it.contains(frame)));
+    frames
+}
+
+fn record(flags: &str) -> Profile {
+    let lab = Lab::new();
+    let source = include_str!("../workloads/c/frames.c");
+    build(
+        &lab,
+        "gcc",
+        source,
+        &format!("-O2 -pthread -o frames {flags}"),
+    );
+    let mut recorder = Recorder::start(&lab, &["--", "./frames"]);
+    eventually("the last function to be sampled", || {
+        let folded = lab.jitsym(&["export", "--format", "folded", "-o", "-"]);
+        folded.stdout.contains("in_huge_frame").then_some(())
+    });
+    recorder.process.send("");
+    recorder.finish()
+}
+
+/// Asserts that every chain is seen whole, and that at most 1% of the samples stray from them.
+fn assert_chains(profile: &Profile, huge: &[&str]) {
+    let chains = || CHAINS.iter().copied().chain([huge]);
+    for chain in chains() {
+        let whole = profile.samples(|stack| own_frames(stack) == chain);
+        assert!(whole >= 10, "{chain:?} in {:#?}", profile.stacks);
+    }
+    let strays = |stack: &Stack| !chains().any(|chain| chain.starts_with(&own_frames(stack)));
+    let strayed: Vec<_> = profile.stacks.iter().filter(|it| strays(it)).collect();
+    let total = profile.number("/samples/total");
+    assert!(profile.samples(strays) * 100 <= total, "{strayed:#?}");
+    // A stack may be cut, but what it has is in order and has no gaps.
+    for stack in strayed {
+        let frames = own_frames(stack);
+        let is_part = |chain: &[&str]| chain.windows(frames.len()).any(|part| part == frames);
+        assert!(chains().any(is_part), "{stack:?}");
+    }
+}
+
+fn assert_whole_without_frame_pointers(flags: &str) {
+    let profile = record(flags);
+    assert_chains(&profile, &HUGE[1..]);
+    let has = |stack: &Stack, name| stack.frames.iter().any(|frame| frame == name);
+    let sorting = |stack: &Stack| has(stack, "in_qsort") || has(stack, "compare");
+    let to_main = profile.samples(|stack| sorting(stack) && has(stack, "main"));
+    assert!(to_main * 100 >= profile.samples(sorting) * 99);
+
+    let in_kernel = |stack: &Stack| has(stack, "in_kernel") && has(stack, "vfs_read_[k]");
+    assert!(profile.samples(in_kernel) >= 10);
+
+    let too_deep = profile.samples(|stack| stack.frames[0] == "in_huge_frame");
+    let slack = profile.number("/samples/total") / 100;
+    let cut = profile.number("/samples/cut");
+    assert!(
+        (too_deep..=too_deep + slack).contains(&cut),
+        "{cut} cut, {too_deep} too deep"
+    );
+}
+
+#[test]
+fn a_program_without_frame_pointers_has_whole_stacks() {
+    require!(root, "gcc");
+    assert_whole_without_frame_pointers("-fomit-frame-pointer");
+}
+
+#[test]
+fn so_has_a_static_one_with_no_table_of_its_unwind_data() {
+    require!(root, "gcc");
+    assert_whole_without_frame_pointers("-fomit-frame-pointer -static -Wl,--no-eh-frame-hdr");
+}
+
+#[test]
+fn frame_pointers_carry_a_walk_beyond_the_copy_of_the_stack() {
+    require!(root, "gcc");
+    let profile = record("-fno-omit-frame-pointer");
+    assert_chains(&profile, HUGE);
+    assert!(profile.number("/samples/cut") * 100 <= profile.number("/samples/total"));
+}
+
+#[test]
+fn code_with_no_unwind_data_at_all_is_read() {
+    require!(root, "gcc");
+    let profile = record("-fno-omit-frame-pointer -fno-asynchronous-unwind-tables");
+    assert_chains(&profile, HUGE);
+}
