@@ -12,7 +12,7 @@ use super::member::{Member, add_file};
 use super::shared::Outbox;
 use super::tail::Tail;
 use crate::event::{FileId, JitFileRef};
-use crate::fact::{Fact, Reading};
+use crate::fact::{Birth, Fact, Reading};
 use crate::host::open::{OpenError, OpenFile};
 use crate::host::{clock, proc};
 use crate::model::JitFormat;
@@ -46,18 +46,7 @@ impl Family {
             .collect();
         for job in jobs {
             match job {
-                Job::Join(birth, progress) => {
-                    let is_inherited = birth.handle.task().forked;
-                    self.began.get_or_insert(if is_inherited {
-                        Timestamp::ORIGIN
-                    } else {
-                        birth.began
-                    });
-                    if !(birth.witnessed && is_inherited) {
-                        birth.handle.refresh();
-                    }
-                    self.members.insert(birth.id, Member::new(birth, progress));
-                }
+                Job::Join(birth, progress) => self.join(Member::new(birth, progress), out),
                 Job::Mapped(id, mapping) => {
                     self.members
                         .get(&id)
@@ -103,6 +92,34 @@ impl Family {
                 Job::Leave(id, time) => self.leave(id, time, out),
             }
         }
+    }
+
+    fn join(&mut self, mut member: Member, out: &mut Outbox<'_>) {
+        let Birth {
+            id,
+            began,
+            witnessed,
+            parent,
+            ..
+        } = member.birth;
+        let is_forked = member.handle().task().forked;
+        self.began
+            .get_or_insert(if is_forked { Timestamp::ORIGIN } else { began });
+        if !(witnessed && is_forked) {
+            member.handle().refresh();
+        }
+        // A child may be gone by its first tick, so what it cannot inherit is looked up at once.
+        let parent = parent.and_then(|parent| self.members.get(&parent));
+        let unknown = parent.filter(|parent| witnessed && parent.mappings_known_from > began);
+        let unseen = unknown
+            .filter(|parent| !parent.was_looked_at())
+            .map(|parent| parent.birth.id);
+        if unknown.is_some() {
+            member.mappings_known_from = Timestamp::NEVER;
+            member.scan(out);
+        }
+        self.members.insert(id, member);
+        unseen.into_iter().for_each(|parent| self.look(parent, out));
     }
 
     /// The members that `id` was forked from, eldest first, each with the time of the next fork.

@@ -20,6 +20,8 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 /// A look at a process with very many descriptors is slow, and may take this share of the time.
 const PAUSE_PER_COST: u32 = 500;
 const MAX_CLOSED_FILES: usize = 8;
+/// The namer applies a scan only once it has the events that came before it.
+const SCAN_DELAY: Duration = Duration::from_millis(250);
 
 pub(super) struct Member {
     pub birth: Birth,
@@ -35,6 +37,8 @@ pub(super) struct Member {
     pub watched: [u64; 2],
     /// Since when its mapping events may have been lost.
     pub lost_since: Option<Timestamp>,
+    /// A child forked from this time on starts out with all of its mappings.
+    pub mappings_known_from: Timestamp,
     jvm: jvm::Asker,
     looks: u32,
     next_look: Timestamp,
@@ -43,6 +47,11 @@ pub(super) struct Member {
 impl Member {
     pub(super) fn new(birth: Birth, progress: Arc<Progress>) -> Self {
         Self {
+            mappings_known_from: if birth.witnessed {
+                Timestamp::ORIGIN
+            } else {
+                Timestamp::NEVER
+            },
             birth,
             progress,
             files: Vec::new(),
@@ -78,6 +87,7 @@ impl Member {
         process.refresh();
         let (maps, entry_point) = (process.maps(), entry_point(process));
         let read_at = clock::now();
+        self.mappings_known_from = self.mappings_known_from.min(read_at + SCAN_DELAY);
         let executable = maps.iter().filter(|entry| entry.executable);
         let mut mappings: Vec<_> = executable
             .map(|entry| Mapping::new(entry.region.clone(), false))
@@ -106,7 +116,8 @@ impl Member {
         ));
         // Reading an old file may take long, and native frames need not wait for that.
         out.send();
-        if out.shared.settings.ask_jvm {
+        // What a JVM forks has its mappings, but no thread to answer.
+        if out.shared.settings.ask_jvm && !process.task().forked {
             self.jvm.consider(&self.birth, &maps, out);
         }
         maps
