@@ -1,4 +1,6 @@
 // Search and zoom. Names are read from the boxes' titles, and only ever written back as text.
+/// <reference lib="dom" />
+/// <reference lib="dom.iterable" />
 /* global addEventListener, document, innerHeight, scrollTo, scrollY */
 "use strict";
 (() => {
@@ -6,9 +8,9 @@
   const element = (id) => document.getElementById(id);
   const settings = ["margin", "padding", "column", "height", "narrow"];
   const [margin, padding, column, height, narrow] = settings.map((key) => +svg.dataset[key]);
-  const search = element("search");
+  const search = /** @type {HTMLInputElement} */ (element("search"));
   // Depth first, so a box is followed by all that stand on it.
-  const bars = [...element("bars").children].map((group) => {
+  const bars = [...element("bars").querySelectorAll("g")].map((group) => {
     const [title, rect, text] = group.children;
     const [name, facts] = title.textContent.split("\n");
     const { depth, start, samples, short = name } = group.dataset;
@@ -40,9 +42,9 @@
       if (width <= 0) continue;
       const x = margin + (start - focus.start) * scale;
       bar.group.classList.toggle("caller", bar.depth < focus.depth);
-      bar.rect.setAttribute("x", x);
-      bar.rect.setAttribute("width", width - Math.min(1, width / 4));
-      bar.text.setAttribute("x", x + padding);
+      bar.rect.setAttribute("x", `${x}`);
+      bar.rect.setAttribute("width", `${width - Math.min(1, width / 4)}`);
+      bar.text.setAttribute("x", `${x + padding}`);
       const room = Math.floor((width - 2 * padding) / column);
       const isCrowded = bar.name.length > room && room < narrow;
       bar.text.textContent = fit(isCrowded ? bar.short : bar.name, room);
@@ -122,7 +124,7 @@
 
   svg.removeAttribute("viewBox");
   svg.setAttribute("width", "100%");
-  svg.setAttribute("height", height);
+  svg.setAttribute("height", `${height}`);
   element("bars").removeAttribute("transform");
   for (const part of svg.querySelectorAll(".live")) part.classList.remove("live");
   describe();
