@@ -7,8 +7,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 
-use foldhash::HashSet;
-use smallvec::{SmallVec, smallvec};
+use foldhash::HashMap;
 
 use crate::units::{Address, Timestamp, Window};
 
@@ -21,15 +20,18 @@ pub(super) trait Version {
 #[derive(Debug)]
 struct Segment<T> {
     end: Address,
-    /// Ordered by the latest time of birth, and then by arrival. Never empty.
-    versions: SmallVec<[Rc<T>; 2]>,
+    /// Its one version. Most have no more, and the tree stays small. `None` if it has several.
+    only: Option<Rc<T>>,
 }
 
 #[derive(Debug)]
 pub(super) struct Timeline<T> {
     segments: BTreeMap<Address, Segment<T>>,
-    /// The starts of the segments that have more than one version.
-    with_history: HashSet<Address>,
+    /// The versions of each segment that has several, by its start. They are ordered by the latest
+    /// time of birth, and then by arrival.
+    histories: HashMap<Address, Vec<Rc<T>>>,
+    /// No segment ends above this.
+    top: Address,
     bytes: usize,
 }
 
@@ -37,7 +39,8 @@ impl<T> Default for Timeline<T> {
     fn default() -> Self {
         Self {
             segments: BTreeMap::new(),
-            with_history: HashSet::default(),
+            histories: HashMap::default(),
+            top: Address(0),
             bytes: 0,
         }
     }
@@ -53,10 +56,17 @@ impl<T: Version> Timeline<T> {
         self.bytes
     }
 
+    fn versions<'a>(&'a self, start: Address, segment: &'a Segment<T>) -> &'a [Rc<T>] {
+        match &segment.only {
+            Some(only) => std::slice::from_ref(only),
+            None => self.histories.get(&start).map_or(&[], Vec::as_slice),
+        }
+    }
+
     /// Everything that has held `address`, oldest first.
     pub(super) fn history(&self, address: Address) -> &[Rc<T>] {
         match self.segments.range(..=address).next_back() {
-            Some((_, segment)) if address < segment.end => &segment.versions,
+            Some((&start, segment)) if address < segment.end => self.versions(start, segment),
             _ => &[],
         }
     }
@@ -86,7 +96,7 @@ impl<T: Version> Timeline<T> {
                 pieces.push((next..start, &[][..]));
             }
             next = segment.end.min(range.end);
-            pieces.push((start.max(range.start)..next, &segment.versions[..]));
+            pieces.push((start.max(range.start)..next, self.versions(start, segment)));
         }
         if next < range.end {
             pieces.push((next..range.end, &[][..]));
@@ -100,11 +110,12 @@ impl<T: Version> Timeline<T> {
             return false;
         }
         // New code most often goes to fresh memory, or takes the very place of old code.
-        match self.segments.range_mut(..range.end).next_back() {
+        let below =
+            (range.start < self.top).then(|| self.segments.range_mut(..range.end).next_back());
+        match below.flatten() {
             Some((&start, segment)) if start == range.start && segment.end == range.end => {
                 self.bytes += version.bytes();
-                self.with_history.insert(start);
-                segment.add(version);
+                segment.add(self.histories.entry(start).or_default(), version);
                 return true;
             }
             Some((_, segment)) if segment.end > range.start => {}
@@ -120,8 +131,10 @@ impl<T: Version> Timeline<T> {
             gaps.push(next..start);
             next = segment.end;
             self.bytes += version.bytes();
-            self.with_history.insert(start);
-            segment.add(Rc::clone(&version));
+            segment.add(
+                self.histories.entry(start).or_default(),
+                Rc::clone(&version),
+            );
         }
         for gap in gaps
             .into_iter()
@@ -135,61 +148,62 @@ impl<T: Version> Timeline<T> {
 
     fn fill(&mut self, gap: Range<Address>, version: Rc<T>) {
         self.bytes += version.bytes();
+        self.top = self.top.max(gap.end);
         self.segments.insert(
             gap.start,
             Segment {
                 end: gap.end,
-                versions: smallvec![version],
+                only: Some(version),
             },
         );
     }
 
     fn split_at(&mut self, address: Address) {
-        if let Some((_, segment)) = self.segments.range_mut(..address).next_back()
+        if let Some((start, segment)) = self.segments.range_mut(..address).next_back()
             && segment.end > address
         {
             let upper = Segment {
                 end: std::mem::replace(&mut segment.end, address),
-                versions: segment.versions.clone(),
+                only: segment.only.clone(),
             };
-            self.bytes += upper
-                .versions
+            if let Some(history) = self.histories.get(start).cloned() {
+                self.histories.insert(address, history);
+            }
+            self.bytes += self
+                .versions(address, &upper)
                 .iter()
                 .map(|version| version.bytes())
                 .sum::<usize>();
-            if upper.versions.len() > 1 {
-                self.with_history.insert(address);
-            }
             self.segments.insert(address, upper);
         }
     }
 
     /// Drops each replaced version for which `is_needed(version, time of its replacement)` is false.
     pub(super) fn prune(&mut self, is_needed: impl Fn(&T, Timestamp) -> bool) {
-        let mut settled = Vec::new();
-        for &start in &self.with_history {
-            let Some(segment) = self.segments.get_mut(&start) else {
-                continue;
-            };
-            let mut versions = std::mem::take(&mut segment.versions).into_iter().peekable();
-            while let Some(version) = versions.next() {
-                if versions
-                    .peek()
-                    .is_none_or(|next| is_needed(&version, next.born().latest))
+        let is_settled = |_: &Address, history: &mut Vec<Rc<T>>| {
+            let mut kept = 0;
+            for at in 0..history.len() {
+                if history
+                    .get(at + 1)
+                    .is_none_or(|next| is_needed(&history[at], next.born().latest))
                 {
-                    segment.versions.push(version);
-                } else {
-                    self.bytes -= version.bytes();
+                    history.swap(kept, at);
+                    kept += 1;
                 }
             }
-            if segment.versions.len() == 1 {
-                settled.push(start);
-            }
-        }
-        settled.sort_unstable();
-        for start in settled.into_iter().rev() {
-            self.with_history.remove(&start);
-            if let Some(end) = self.segments.get(&start).map(|segment| segment.end) {
+            self.bytes -= history
+                .drain(kept..)
+                .map(|version| version.bytes())
+                .sum::<usize>();
+            history.shrink_to(2 * kept);
+            kept == 1
+        };
+        let settled: Vec<_> = self.histories.extract_if(is_settled).collect();
+        self.histories.shrink_to(2 * self.histories.len());
+        for (start, mut history) in settled {
+            if let Some(segment) = self.segments.get_mut(&start) {
+                segment.only = history.pop();
+                let end = segment.end;
                 self.join_at(end);
                 self.join_at(start);
             }
@@ -201,7 +215,7 @@ impl<T: Version> Timeline<T> {
         let mut pair = self.segments.range_mut(..=address).rev();
         if let (Some((&start, upper)), Some((_, lower))) = (pair.next(), pair.next())
             && (start, lower.end) == (address, address)
-            && let ([one], [other]) = (&lower.versions[..], &upper.versions[..])
+            && let (Some(one), Some(other)) = (&lower.only, &upper.only)
             && Rc::ptr_eq(one, other)
         {
             self.bytes -= one.bytes();
@@ -212,15 +226,15 @@ impl<T: Version> Timeline<T> {
 }
 
 impl<T: Version> Segment<T> {
-    fn add(&mut self, version: Rc<T>) {
+    fn add(&mut self, history: &mut Vec<Rc<T>>, version: Rc<T>) {
+        history.extend(self.only.take());
         let time = version.born().latest;
-        let later = self
-            .versions
+        let later = history
             .iter()
             .rev()
             .take_while(|other| other.born().latest > time)
             .count();
-        self.versions.insert(self.versions.len() - later, version);
+        history.insert(history.len() - later, version);
     }
 }
 

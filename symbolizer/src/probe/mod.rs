@@ -303,7 +303,8 @@ impl Probe {
 
     fn follow_hotplug(&mut self) {
         let Ok(online) = online_cpus() else { return };
-        self.cpus.retain(|cpu, _| online.contains(cpu));
+        self.cpus
+            .retain(|number, cpu| online.contains(number) && cpu.side_band.is_alive());
         for cpu in online {
             if !self.cpus.contains_key(&cpu) && self.add_cpu(cpu).is_ok() {
                 // What was mapped on that CPU since it came online went unseen.

@@ -49,13 +49,14 @@ impl Attributes {
             comm_exec,
             use_clock,
         ] = [8, 9, 14, 18, 23, 24, 25].map(|bit| 1 << bit);
-        let (software, dummy, sample_time, format_lost) = (1, 9, 1 << 2, 1 << 4);
+        let (software, dummy, sample_time) = (1, 9, 1 << 2);
+        let (format_time_enabled, format_lost) = (1, 1 << 4);
         Self {
             kind: software,
             size: size_of::<Self>() as u32,
             config: dummy,
             sample_type: sample_time,
-            read_format: format_lost,
+            read_format: format_time_enabled | format_lost,
             flags: mmap | comm | watermark | sample_id_all | mmap2 | comm_exec | use_clock,
             wakeup_watermark: (ring_bytes / 4) as u32,
             clock: libc::CLOCK_MONOTONIC,
@@ -70,6 +71,7 @@ pub(super) struct SideBand {
     memory: NonNull<u8>,
     ring_bytes: usize,
     lost: u64,
+    time_enabled: u64,
 }
 
 impl SideBand {
@@ -111,6 +113,7 @@ impl SideBand {
             memory,
             ring_bytes,
             lost: 0,
+            time_enabled: 0,
         })
     }
 
@@ -140,13 +143,23 @@ impl SideBand {
         self.newly_lost()
     }
 
+    /// The event's count, the time for which it has run, and the records that it has lost.
+    fn totals(&self) -> Option<[u64; 3]> {
+        let mut totals = [0; 3];
+        rustix::io::read(&self.descriptor, bytemuck::bytes_of_mut(&mut totals)).ok()?;
+        Some(totals)
+    }
+
     /// The kernel's own notice of a loss waits for the next record, which may never come.
     fn newly_lost(&mut self) -> u64 {
-        let mut counts = [0_u64; 2];
-        if rustix::io::read(&self.descriptor, bytemuck::bytes_of_mut(&mut counts)).is_err() {
-            return 0;
-        }
-        counts[1].saturating_sub(std::mem::replace(&mut self.lost, counts[1]))
+        let lost = self.totals().map_or(self.lost, |[.., lost]| lost);
+        lost.saturating_sub(std::mem::replace(&mut self.lost, lost))
+    }
+
+    /// Whether it has run since the last call. An event dies for good when its CPU goes offline.
+    pub(super) fn is_alive(&mut self) -> bool {
+        let time = self.totals().map_or(0, |[_, time, _]| time);
+        time > std::mem::replace(&mut self.time_enabled, time)
     }
 }
 

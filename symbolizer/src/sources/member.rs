@@ -1,5 +1,6 @@
 //! What the sources keep for one process.
 
+use std::io::ErrorKind;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -84,7 +85,24 @@ impl Member {
     /// Passes on the process's executable mappings, and returns all of them.
     pub(super) fn scan(&mut self, out: &mut Outbox<'_>) -> Vec<MapsEntry> {
         let process = &self.birth.handle;
-        process.refresh();
+        if !process.refresh()
+            && process
+                .read("auxv")
+                .is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
+        {
+            self.has_refused_file = true;
+            if !out
+                .shared
+                .has_met_closed_process
+                .swap(true, Ordering::Relaxed)
+            {
+                let text = "is closed to jitsym, so its existing files and mappings go unread, as may other processes'; run jitsym with sudo, or with CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH";
+                out.warn(
+                    self.birth.id,
+                    format!("/proc/{} {text}", process.task().pid),
+                );
+            }
+        }
         let (maps, entry_point) = (process.maps(), entry_point(process));
         let read_at = clock::now();
         self.mappings_known_from = self.mappings_known_from.min(read_at + SCAN_DELAY);

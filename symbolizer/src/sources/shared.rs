@@ -39,6 +39,8 @@ pub(super) struct Shared {
     pub backlog_bytes: AtomicU64,
     /// Nobody waits for the rest.
     pub is_abandoned: AtomicBool,
+    /// The user has been told that jitsym may not look at some process.
+    pub has_met_closed_process: AtomicBool,
     parcels: mpsc::Sender<Parcel>,
     room: Arc<Semaphore>,
 }
@@ -50,6 +52,7 @@ impl Shared {
             binaries: Binaries::default(),
             backlog_bytes: AtomicU64::new(0),
             is_abandoned: AtomicBool::new(false),
+            has_met_closed_process: AtomicBool::new(false),
             parcels,
             room: Arc::new(Semaphore::new(LARGE_IN_FLIGHT)),
         }

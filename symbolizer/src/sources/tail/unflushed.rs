@@ -27,7 +27,7 @@ impl Tail {
     fn find_buffer(&mut self, writer: &ProcessHandle, out: &mut Outbox<'_>) {
         self.pending.is_forbidden |= !out.shared.settings.read_memory;
         if let Err(error) = self.pending.search(writer) {
-            self.warn(format_args!("the writer's memory cannot be read ({error}), so buffered records name their samples only once flushed; give jitsym CAP_SYS_PTRACE"), out);
+            self.warn(format_args!("the writer's memory cannot be read ({error}), so buffered records name their samples only once flushed; give jitsym CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH"), out);
         }
     }
 
