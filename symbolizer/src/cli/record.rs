@@ -1,8 +1,15 @@
 //! `jitsym record`.
 
+mod archive;
 mod output;
+mod policy;
+mod progress;
+mod series;
+#[cfg(test)]
+mod tests;
 
-use std::io::IsTerminal as _;
+use std::fs::File;
+use std::io;
 use std::os::fd::AsFd as _;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -10,13 +17,15 @@ use std::sync::mpsc::RecvTimeoutError;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, bail};
-use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 
 use self::output::Output;
+use self::policy::{Policy, RotationArgs};
+use self::progress::Progress;
+use self::series::Series;
 use super::live::{self, LiveArgs};
 use super::{say, warn};
 use crate::agent::{Ending, Session, Target};
-use crate::model::Record;
+use crate::model::{Record, Run};
 use crate::profile::{Filter, Profile, Tally};
 use crate::recording::Writer;
 use crate::report;
@@ -31,7 +40,8 @@ Examples:
   sudo jitsym record -- node --perf-basic-prof app.js   A command, from start to end
   sudo jitsym record --pid 4242 --duration 30           A running process, for 30 s
   sudo jitsym record --cgroup /sys/fs/cgroup/app.slice  A service or container, until Ctrl-C
-  sudo jitsym record -a -F 499 -o host.jitsym           Everything, at a higher rate")]
+  sudo jitsym record -a -F 499 -o host.jitsym           Everything, at a higher rate
+  sudo jitsym record -a --switch-output 10m --max-total-size 1G   Left on, in a ring of files")]
 pub(super) struct Args {
     /// Where to write, or - for standard output
     #[arg(short, long, value_name = "FILE", default_value = super::report::input::DEFAULT_FILE)]
@@ -41,6 +51,8 @@ pub(super) struct Args {
     duration: Option<Duration>,
     #[command(flatten)]
     live: LiveArgs,
+    #[command(flatten)]
+    rotation: RotationArgs,
 }
 
 pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
@@ -48,116 +60,103 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
         bail!("record needs a target: give --pid PID, --cgroup PATH, --all, or -- COMMAND");
     }
     let mut config = args.live.into_config(args.duration);
+    let policy = args.rotation.policy()?;
     let output = Output::prepare(&args.output)?;
+    if policy.is_some() && !matches!(output, Output::File(..)) {
+        bail!(
+            "{} cannot be split into files: give -o a file's name",
+            output.name()
+        );
+    }
     let mut shares_terminal = false;
     if let Target::Command(launch) = &mut config.target {
         shares_terminal = true;
         if output.is_stdout() {
-            launch.stdout = Some(std::io::stderr().as_fd().try_clone_to_owned()?.into());
+            launch.stdout = Some(io::stderr().as_fd().try_clone_to_owned()?.into());
         }
     }
     let session = Session::start(config)?;
     say(format_args!("recording {}", live::describe(&session.run)));
 
     let (name, mut tally) = (output.name(), Tally::default());
-    let progress = Progress::new(shares_terminal);
-    let written = write(&session, output, &mut tally, &progress);
-    progress.bar.finish_and_clear();
+    let mut progress = Progress::new(shares_terminal);
+    let written = Sink::begin(output, policy, &session.run)
+        .and_then(|sink| write(&session, sink, &mut tally, &mut progress));
+    drop(progress);
     let run = session.run.clone();
     let ending = session.finish()?;
-    written.with_context(|| format!("cannot write {name}, so the run was stopped; what came before opens: free some space, or give another -o"))?;
-    conclude(run, &tally, &name, ending)
+    let files = written.with_context(|| format!("cannot write {name}, so the run was stopped; what came before opens: free some space, or give another -o"))?;
+    conclude(run, &tally, &files.unwrap_or(name), ending)
+}
+
+enum Sink {
+    One(Box<Writer<File>>),
+    Series(Box<Series>),
+}
+
+impl Sink {
+    fn begin(output: Output, policy: Option<Policy>, run: &Run) -> io::Result<Self> {
+        if let (Output::File(path, _), Some(policy)) = (&output, policy) {
+            return Ok(Self::Series(Box::new(Series::begin(path, policy, run)?)));
+        }
+        let mut writer = Writer::new(output.begin()?)?;
+        writer.write(&Record::Run(run.clone()))?;
+        Ok(Self::One(Box::new(writer)))
+    }
+
+    fn write(&mut self, record: &Record) -> io::Result<()> {
+        match self {
+            Self::One(writer) => writer.write(record),
+            Self::Series(series) => series.write(record),
+        }
+    }
+
+    /// Returns the bytes on disk.
+    fn flush(&mut self) -> io::Result<u64> {
+        match self {
+            Self::One(writer) => writer.flush().map(|()| writer.bytes_written()),
+            Self::Series(series) => series.flush(),
+        }
+    }
+
+    /// Returns a series's files, in words.
+    fn finish(self) -> io::Result<Option<String>> {
+        match self {
+            Self::One(writer) => writer.finish().map(|_| None),
+            Self::Series(series) => series.finish().map(Some),
+        }
+    }
 }
 
 fn write(
     session: &Session,
-    output: Output,
+    mut sink: Sink,
     tally: &mut Tally,
-    progress: &Progress,
-) -> anyhow::Result<()> {
-    let mut writer = Writer::new(output.begin()?)?;
-    writer.write(&Record::Run(session.run.clone()))?;
+    progress: &mut Progress,
+) -> io::Result<Option<String>> {
     let mut next_flush = Instant::now();
     loop {
         let records = match session.records.recv_timeout(FLUSH_EVERY) {
             Ok(records) => records,
             Err(RecvTimeoutError::Timeout) => Vec::new(),
-            Err(RecvTimeoutError::Disconnected) => break,
+            Err(RecvTimeoutError::Disconnected) => return sink.finish(),
         };
         for record in &records {
-            writer.write(record)?;
+            sink.write(record)?;
             tally.apply(record);
             if let Record::Notice(notice) = record {
-                progress.bar.suspend(|| warn(&notice.text));
+                progress.warn(&notice.text);
             }
         }
         if Instant::now() >= next_flush {
             next_flush = Instant::now() + FLUSH_EVERY;
-            writer.flush()?;
-            progress.show(tally, writer.bytes_written());
-        }
-    }
-    writer.finish()?;
-    Ok(())
-}
-
-struct Progress {
-    bar: ProgressBar,
-    /// The line must be left for a launched command's output to overwrite.
-    shares_terminal: bool,
-}
-
-impl Progress {
-    fn new(shares_terminal: bool) -> Self {
-        let is_shown = std::io::stderr().is_terminal() && !log::log_enabled!(log::Level::Debug);
-        let bar = if is_shown {
-            ProgressBar::no_length()
-        } else {
-            ProgressBar::hidden()
-        };
-        Self {
-            bar: bar.with_style(
-                ProgressStyle::with_template("{wide_msg}")
-                    .unwrap_or_else(|_| ProgressStyle::default_spinner()),
-            ),
-            shares_terminal,
-        }
-    }
-
-    fn show(&self, tally: &Tally, bytes: u64) {
-        let (counts, status) = (tally.counts(), tally.status());
-        let mut line = format!(
-            "jitsym: {} s, {} samples, {} named, {} lost, {}",
-            self.bar.elapsed().as_secs(),
-            counts.total,
-            counts.named,
-            status.lost.samples,
-            HumanBytes(bytes)
-        );
-        if status.backlog_bytes > 0 {
-            line += &format!(
-                "; {} of JIT files left to read",
-                HumanBytes(status.backlog_bytes)
-            );
-        }
-        if !self.shares_terminal {
-            self.bar.set_message(line);
-        } else if !self.bar.is_hidden() {
-            let _ = std::io::Write::write_all(
-                &mut std::io::stderr(),
-                format!("\x1b7{line}\x1b[K\x1b8").as_bytes(),
-            );
+            progress.show(tally, sink.flush()?);
         }
     }
 }
 
 /// Prints the closing lines, and picks the exit status.
-fn conclude(
-    run: crate::model::Run,
-    tally: &Tally,
-    name: &str,
-    ending: Ending,
-) -> anyhow::Result<ExitCode> {
+fn conclude(run: Run, tally: &Tally, name: &str, ending: Ending) -> anyhow::Result<ExitCode> {
     let (counts, status) = (tally.counts(), tally.status());
     tally.hints().iter().for_each(warn);
     if status.lost.events + status.lost.side_band > 0 {

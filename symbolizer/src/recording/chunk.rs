@@ -1,6 +1,6 @@
 //! The file header, and the checksummed chunks that carry one zstd stream.
 
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, Read, Write};
 
 use zstd::stream::raw::{self, DParameter, InBuffer, Operation as _, OutBuffer};
 
@@ -32,24 +32,33 @@ pub(super) struct ChunkWriter<W> {
 
 impl<W: Write> ChunkWriter<W> {
     pub(super) fn new(mut out: W) -> io::Result<Self> {
-        let mut encoder = zstd::Encoder::new(Vec::new(), LEVEL)?;
-        encoder.window_log(WINDOW_LOG)?;
         out.write_all(&[&MAGIC[..], &VERSION.to_le_bytes()].concat())?;
         out.flush()?;
+        Self::after(out, FILE_HEADER_SIZE as u64)
+    }
+
+    /// Starts a zstd frame in a file that has `written` bytes.
+    pub(super) fn after(out: W, written: u64) -> io::Result<Self> {
+        let mut encoder = zstd::Encoder::new(Vec::new(), LEVEL)?;
+        encoder.window_log(WINDOW_LOG)?;
         Ok(Self {
             out,
-            written: FILE_HEADER_SIZE as u64,
+            written,
             encoder,
         })
     }
 
-    pub(super) fn write(&mut self, unpacked: &[u8]) -> io::Result<()> {
+    /// The last chunk ends the frame.
+    pub(super) fn write(&mut self, unpacked: &[u8], is_last: bool) -> io::Result<()> {
         if unpacked.len() > MAX_UNPACKED {
             return Err(io::Error::other("a record is too large for a recording"));
         }
         self.encoder.get_mut().resize(CHUNK_HEADER_SIZE, 0);
         self.encoder.write_all(unpacked)?;
-        self.encoder.flush()?;
+        match is_last {
+            true => self.encoder.do_finish()?,
+            false => self.encoder.flush()?,
+        }
         let mut chunk = std::mem::take(self.encoder.get_mut());
         let (header, packed) = chunk.split_at_mut(CHUNK_HEADER_SIZE);
         header[..4].copy_from_slice(&(packed.len() as u32).to_le_bytes());
@@ -83,7 +92,7 @@ fn read_up_to(input: &mut impl Read, length: usize) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-impl<R: Read> ChunkReader<R> {
+impl<R: BufRead> ChunkReader<R> {
     pub(super) fn new(mut input: R) -> Result<Self, ReadError> {
         let header = read_up_to(&mut input, FILE_HEADER_SIZE)?;
         if header.is_empty() {
@@ -107,7 +116,7 @@ impl<R: Read> ChunkReader<R> {
     }
 
     pub(super) fn at_end(&mut self) -> io::Result<bool> {
-        Ok(read_up_to(&mut self.input, 1)?.is_empty())
+        Ok(self.input.fill_buf()?.is_empty())
     }
 
     pub(super) fn next(&mut self) -> io::Result<Chunk> {

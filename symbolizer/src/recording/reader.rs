@@ -30,6 +30,11 @@ pub(crate) fn read(input: impl Read) -> Result<Profile, ReadError> {
         let offset = chunks.offset;
         let outcome = match chunks.next()? {
             Chunk::Whole(bytes) => loader.load(&bytes, chunks.offset),
+            _ if loader.ended => {
+                break Some(format!(
+                    "the recording ends at byte {offset}, and what follows in the file is ignored"
+                ));
+            }
             Chunk::Damaged(cause) => Err(cause),
             Chunk::Missing => {
                 break Some(format!(
@@ -43,14 +48,8 @@ pub(crate) fn read(input: impl Read) -> Result<Profile, ReadError> {
                     "the recording is damaged at byte {offset} ({cause}); only what comes before is used"
                 ));
             }
-            Ok(()) if !loader.ended => {}
-            Ok(()) if chunks.at_end()? => break None,
-            Ok(()) => {
-                break Some(format!(
-                    "the recording ends at byte {}, and what follows in the file is ignored",
-                    chunks.offset
-                ));
-            }
+            Ok(()) if loader.ended && chunks.at_end()? => break None,
+            Ok(()) => {}
         }
     };
     if let Some(text) = warning {
@@ -101,6 +100,8 @@ impl Loader {
     /// Loads a chunk that ends `file_size` bytes into the file.
     fn load(&mut self, mut bytes: &[u8], file_size: u64) -> Result<(), &'static str> {
         let allowed = ALLOWANCE.saturating_add(file_size.saturating_mul(ALLOWANCE_PER_BYTE));
+        // Late names may follow an end mark, and have one of their own.
+        self.ended = false;
         while !bytes.is_empty() && !self.ended {
             let (entry, rest) =
                 postcard::take_from_bytes(bytes).or(Err("an entry does not decode"))?;

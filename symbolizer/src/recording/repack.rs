@@ -18,7 +18,7 @@ pub(crate) fn entries(file: &[u8]) -> Vec<u8> {
 pub(crate) fn file_of<'a>(chunks: impl IntoIterator<Item = &'a [u8]>) -> Vec<u8> {
     let mut writer = ChunkWriter::new(Vec::new()).expect("memory takes all");
     for chunk in chunks {
-        writer.write(chunk).expect("the chunk fits");
+        writer.write(chunk, false).expect("the chunk fits");
     }
     writer.out
 }

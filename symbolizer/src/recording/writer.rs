@@ -52,15 +52,28 @@ pub(crate) struct Writer<W: Write> {
 impl<W: Write> Writer<W> {
     /// Writes the file header.
     pub(crate) fn new(out: W) -> io::Result<Self> {
-        Ok(Self {
-            chunks: ChunkWriter::new(out)?,
+        ChunkWriter::new(out).map(Self::over)
+    }
+
+    /// Goes on with a finished recording of `size` bytes, which defines that many `symbols`. It can
+    /// take corrections, but no samples.
+    pub(crate) fn append(out: W, size: u64, symbols: usize) -> io::Result<Self> {
+        let mut writer = Self::over(ChunkWriter::after(out, size)?);
+        writer.symbols_written = symbols;
+        writer.push(&Entry::Reset)?;
+        Ok(writer)
+    }
+
+    fn over(chunks: ChunkWriter<W>) -> Self {
+        Self {
+            chunks,
             buffer: Vec::new(),
             failure: None,
             tables: Tables::default(),
             symbols: HashMap::default(),
             symbols_written: 0,
             last_time: Timestamp::ORIGIN,
-        })
+        }
     }
 
     /// Buffers `record`, with whatever it refers to that the file lacks.
@@ -98,10 +111,14 @@ impl<W: Write> Writer<W> {
 
     /// Writes what is buffered as one chunk.
     pub(crate) fn flush(&mut self) -> io::Result<()> {
+        self.write_chunk(false)
+    }
+
+    fn write_chunk(&mut self, is_last: bool) -> io::Result<()> {
         let outcome = match self.failure {
             Some(kind) => Err(kind.into()),
             None if self.buffer.is_empty() => Ok(()),
-            None => self.chunks.write(&self.buffer),
+            None => self.chunks.write(&self.buffer, is_last),
         };
         self.failure = outcome.as_ref().err().map(io::Error::kind);
         self.buffer.clear();
@@ -111,14 +128,18 @@ impl<W: Write> Writer<W> {
 
     /// Marks the recording as complete.
     pub(crate) fn finish(mut self) -> io::Result<W> {
-        self.push(&Entry::End)?;
-        self.flush()?;
+        postcard::to_io(&Entry::End, &mut self.buffer).map_err(io::Error::other)?;
+        self.write_chunk(true)?;
         Ok(self.chunks.out)
     }
 
     /// The size of the file, without what is buffered.
     pub(crate) fn bytes_written(&self) -> u64 {
         self.chunks.written
+    }
+
+    pub(crate) fn symbols_written(&self) -> usize {
+        self.symbols_written
     }
 
     fn push(&mut self, entry: &Entry) -> io::Result<()> {

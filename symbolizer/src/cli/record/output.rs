@@ -3,6 +3,7 @@
 use std::fs::{File, OpenOptions};
 use std::io::{self, IsTerminal as _};
 use std::os::fd::AsFd as _;
+use std::os::unix::fs::OpenOptionsExt as _;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, bail};
@@ -61,10 +62,7 @@ impl Output {
             .prefix(".jitsym")
             .tempfile_in(directory)
             .map_err(|error| io::Error::from(error.kind()))?;
-        if let Some(user) = InvokingUser::find() {
-            // Some filesystems have no owners, and the recording is still of use.
-            let _ = std::os::unix::fs::fchown(&file, Some(user.uid), Some(user.gid));
-        }
+        hand_over(file.as_file());
         Ok(Self::File(path, file))
     }
 
@@ -84,5 +82,25 @@ impl Output {
             Self::Stdout(file) | Self::Stream(_, file) => Ok(file),
             Self::File(path, file) => Ok(file.persist(path)?),
         }
+    }
+}
+
+/// A new file with mode 0600. It fails if the path is taken, even by a link.
+pub(super) fn create(path: &Path) -> io::Result<File> {
+    let mut options = OpenOptions::new();
+    let file = options
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(path)?;
+    hand_over(&file);
+    Ok(file)
+}
+
+/// Gives a file to whoever ran sudo.
+fn hand_over(file: &File) {
+    if let Some(user) = InvokingUser::find() {
+        // Some filesystems have no owners, and the recording is still of use.
+        let _ = std::os::unix::fs::fchown(file, Some(user.uid), Some(user.gid));
     }
 }
