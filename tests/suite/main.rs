@@ -13,10 +13,12 @@ macro_rules! cases {
 
 mod annotate;
 mod bad_input;
+mod capabilities;
 mod cgroup;
 mod clocks;
 mod containers;
 mod exports;
+mod faults;
 mod lifetimes;
 mod memory;
 mod native;
@@ -24,6 +26,8 @@ mod node;
 mod quirks;
 mod record;
 mod recovery;
+mod rotation;
+mod soak;
 mod stacks;
 mod targets;
 mod time;

@@ -2,6 +2,9 @@
 //!
 //! Emulation makes each start of jitsym slow, so many scenarios share one recording.
 
+mod container;
+mod costs;
+mod cpus;
 mod host;
 mod scenarios;
 

@@ -29,6 +29,15 @@ pub(crate) fn optimised(arguments: &str) -> Command {
     command
 }
 
+/// Builds jitsym for a test: optimised, unless `debug` is set.
+pub(crate) fn jitsym(debug: bool) -> Result<PathBuf> {
+    let mut build = match debug {
+        true => cargo("build --locked --workspace --bin=jitsym"),
+        false => optimised("build --release --locked --package=jitsym"),
+    };
+    Built::by(&mut build)?.program("jitsym")
+}
+
 pub(crate) fn optimised_directory() -> PathBuf {
     host::root().join("target/optimised")
 }

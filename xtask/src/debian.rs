@@ -45,6 +45,12 @@ pub(crate) const LLVM_HEADERS: &[Package] = &[
     files("zlib1g-dev"),
 ];
 
+/// For the benchmarks.
+pub(crate) const BENCH: &[Package] = &[program("linux-perf", "perf"), program("nodejs", "node")];
+
+/// For the static binary.
+pub(crate) const DIST: &[Package] = &[program("binutils", "readelf"), files("libc6-dev")];
+
 /// For building libFuzzer.
 pub(crate) const FUZZ: &[Package] = &[program("g++", "c++")];
 

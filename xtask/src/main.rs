@@ -1,15 +1,18 @@
 //! Build, test and demo tasks, run as `cargo xtask TASK`.
 
+mod bench;
 mod cargo;
 mod child;
 mod debian;
 mod demo;
+mod dist;
 mod ebpf;
 mod fuzz;
 mod host;
 mod libtest;
 mod process;
 mod skips;
+mod soak;
 mod test;
 mod tree;
 mod vm;
@@ -31,7 +34,10 @@ enum Task {
     Test(test::Args),
     Ebpf(ebpf::Args),
     Vm(vm::Args),
+    Bench(bench::Args),
     Fuzz(fuzz::Args),
+    Soak(soak::Args),
+    Dist(dist::Args),
 }
 
 fn main() -> ExitCode {
@@ -40,6 +46,9 @@ fn main() -> ExitCode {
         Task::Test(args) => test::run(&args),
         Task::Ebpf(args) => report(ebpf::run(&args)),
         Task::Vm(args) => vm::run(&args, &mut Skips::default()),
+        Task::Bench(args) => report(bench::run(&args)),
+        Task::Soak(args) => report(soak::run(&args)),
+        Task::Dist(args) => report(dist::run(&args)),
         Task::Fuzz(args) => report(fuzz::run(&args)),
     }
 }

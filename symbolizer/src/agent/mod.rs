@@ -2,7 +2,7 @@
 
 mod launch;
 mod live;
-mod pipeline;
+pub(crate) mod pipeline;
 #[cfg(test)]
 mod replay_tests;
 mod routes;

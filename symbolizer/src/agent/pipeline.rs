@@ -16,8 +16,8 @@ use crate::stacks::{self, Namer};
 /// How many samples may wait for the namer. More than that are counted as lost.
 const MAX_WAITING_SAMPLES: usize = 16 * 1024;
 
-pub(super) struct Pipeline {
-    pub table: Table,
+pub(crate) struct Pipeline {
+    pub(super) table: Table,
     sources: Sources,
     parcels: mpsc::Sender<Parcel>,
     namer: JoinHandle<()>,
@@ -27,7 +27,7 @@ pub(super) struct Pipeline {
 }
 
 impl Pipeline {
-    pub(super) fn new(
+    pub(crate) fn new(
         sources: sources::Settings,
         naming: stacks::Options,
         records: mpsc::Sender<Vec<Record>>,
@@ -67,7 +67,7 @@ impl Pipeline {
     }
 
     /// Passes events on. On a tick, it also has the waiting samples named.
-    pub(super) fn apply(&mut self, mut batch: Batch, is_tick: bool) {
+    pub(crate) fn apply(&mut self, mut batch: Batch, is_tick: bool) {
         let is_sample = |kind: &EventKind| matches!(kind, EventKind::Sample(..));
         let samples = batch
             .events
@@ -120,7 +120,7 @@ impl Pipeline {
     }
 
     /// Has the sources read what is left. No events follow.
-    pub(super) fn wind_down(&mut self) {
+    pub(crate) fn wind_down(&mut self) {
         self.table.finish();
         self.send(None);
     }
@@ -133,12 +133,12 @@ impl Pipeline {
     }
 
     /// Waits until the sources have done all their jobs.
-    pub(super) async fn settle(&mut self) {
+    pub(crate) async fn settle(&mut self) {
         self.sources.settle().await;
     }
 
     /// Names the samples that are left with what is known, and ends the stream of records.
-    pub(super) fn finish(mut self) -> std::thread::Result<()> {
+    pub(crate) fn finish(mut self) -> std::thread::Result<()> {
         self.report_backlog();
         drop(self.sources);
         let _ = self.parcels.send(Parcel {

@@ -2,4 +2,12 @@
 //! `internals` feature, and any release may change or remove it.
 
 pub mod fuzz;
+mod measure;
+mod replay;
 mod space;
+mod symbols;
+
+pub use measure::measure;
+
+/// Numbers, by name.
+type Figures = Vec<(&'static str, f64)>;

@@ -17,7 +17,7 @@ use self::verdict::Evidence;
 use crate::cargo::{self, Built, cargo};
 use crate::process::echo;
 use crate::skips::Skips;
-use crate::{debian, host};
+use crate::{debian, dist, host};
 
 const HOOK_SETS: [&str; 2] = ["fentry", "tracepoint"];
 const TIMEOUT_SECONDS: u64 = 900;
@@ -36,6 +36,9 @@ pub(crate) struct Args {
     /// Test the dev build of jitsym, which is quicker to build and slower to run
     #[arg(long)]
     debug: bool,
+    /// Test the static binary of `cargo xtask dist`, also in a root with no libraries
+    #[arg(long, conflicts_with = "debug")]
+    dist: bool,
     /// Fail a boot that lasts longer than this [default: 900]
     #[arg(long, value_name = "SECONDS")]
     timeout: Option<u64>,
@@ -83,7 +86,12 @@ fn boot_all(args: &Args, skips: &mut Skips) -> Result<String> {
             let name = format!("{kernel} with {hooks}");
             echo(&format!("xtask: booting {name} hooks, under {accelerator}"));
             let ci = if host::is_ci() { "CI=true" } else { "" };
-            let variables = format!("JITSYM_TEST_HOOKS={hooks} {ci}");
+            let dist = if args.dist {
+                "JITSYM_TEST_STATIC=1"
+            } else {
+                ""
+            };
+            let variables = format!("JITSYM_TEST_HOOKS={hooks} {ci} {dist}");
             let mut evidence = Evidence::default();
             let skipped_before = skips.list().len();
             let end = accelerator.boot(image, &initramfs, &variables, limit, |line| {
@@ -122,12 +130,10 @@ fn kernels<'a>(args: &'a Args, skips: &mut Skips) -> Result<Vec<(&'a str, PathBu
 
 fn initramfs(args: &Args) -> Result<File> {
     let mut build = cargo("build --locked --workspace --bin=test-jit --test=vm");
-    let built = Built::by(build.args(args.debug.then_some("--bin=jitsym")))?;
-    let jitsym = if args.debug {
-        built.program("jitsym")?
-    } else {
-        let mut build = cargo::optimised("build --release --locked --package=jitsym");
-        Built::by(&mut build)?.program("jitsym")?
+    let built = Built::by(&mut build)?;
+    let jitsym = match args.dist {
+        true => dist::binary()?,
+        false => cargo::jitsym(args.debug)?,
     };
     let programs = [
         ("jitsym", jitsym),

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Sets the guest up and runs the tests. Any other exit panics the kernel, which the host sees.
-# JITSYM_TEST_HOOKS and CI come from the kernel's command line.
+# JITSYM_TEST_HOOKS, JITSYM_TEST_STATIC and CI come from the kernel's command line.
 set -eu
 /bin/busybox --install -s /bin
 export PATH=/usr/local/bin:/bin HOME=/root RUST_BACKTRACE=0

@@ -1,0 +1,212 @@
+//! Feeds the agent, in real time, the events of a host with 2,000 JIT processes.
+
+use std::hash::BuildHasher as _;
+use std::io;
+use std::sync::mpsc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow};
+use rustix::time::{ClockId, clock_gettime};
+
+use super::Figures;
+use super::space::task;
+use crate::agent::pipeline::Pipeline;
+use crate::event::{
+    Batch, Event, EventKind, FileId, FileWrite, JitFileRef, RawSample, Region, UserState,
+};
+use crate::host::clock;
+use crate::index::Limits;
+use crate::model::{JitFormat, Record};
+use crate::profile::Tally;
+use crate::recording::Writer;
+use crate::units::{Address, Timestamp};
+use crate::{sources, stacks};
+
+const PROCESSES: u32 = 2000;
+const FUNCTIONS: u64 = 100;
+/// How many different stacks each process has.
+const STACKS: u64 = 20;
+const DEPTH: usize = 16;
+const CODE: u64 = 0x1000_0000;
+const CODE_BYTES: u64 = 256;
+const STACK: u64 = 0x7ffe_0000_0000;
+const STACK_WORDS: usize = 512;
+const TICKS_PER_SECOND: u32 = 10;
+const TICK: Duration = Duration::from_millis(1000 / TICKS_PER_SECOND as u64);
+
+fn random(seed: impl std::hash::Hash) -> u64 {
+    foldhash::quality::FixedState::default().hash_one(seed)
+}
+
+/// A sample with a chain of frame pointers, all in JIT code.
+fn sample(process: u32, stack: u64) -> EventKind {
+    let address = |depth: usize| CODE + random((stack, depth)) % FUNCTIONS * CODE_BYTES + 64;
+    let mut words = vec![0_u64; STACK_WORDS];
+    for depth in 1..DEPTH {
+        words[depth * 8] = STACK + (depth as u64 + 1) * 64;
+        words[depth * 8 + 1] = address(depth);
+    }
+    let user = UserState {
+        ip: Address(address(0)),
+        sp: STACK,
+        bp: STACK + 64,
+        stack_start: STACK,
+        stack: bytemuck::cast_slice(&words).to_vec(),
+        ..UserState::default()
+    };
+    let raw = RawSample {
+        tid: task(process).pid,
+        thread_name: "jit".into(),
+        user: Some(user),
+        ..RawSample::default()
+    };
+    EventKind::Sample(task(process), Box::new(raw))
+}
+
+struct Host {
+    pipeline: Pipeline,
+    /// The size of each process's map.
+    written: Vec<u64>,
+    time: Timestamp,
+    taken: u64,
+}
+
+impl Host {
+    fn announce(&mut self, process: u32, functions: std::ops::Range<u64>) -> EventKind {
+        let line = |n| format!("{:x} {CODE_BYTES:x} f{n}\n", CODE + n * CODE_BYTES);
+        let lines: String = functions.map(line).collect();
+        let file = JitFileRef {
+            id: FileId {
+                inode: 1 + u64::from(process),
+                ..FileId::default()
+            },
+            format: JitFormat::PerfMap,
+            descriptor: 3,
+            name: format!("perf-{}.map", task(process).pid).into(),
+        };
+        let write = FileWrite {
+            offset: self.written[process as usize],
+            length: lines.len() as u64,
+            payload: Some(lines.into()),
+            ..FileWrite::default()
+        };
+        self.written[process as usize] = write.end();
+        EventKind::Write(task(process), file, write)
+    }
+
+    fn start(&mut self, process: u32) -> [EventKind; 4] {
+        let (pid, comm) = (task(process).pid, "jit".into());
+        let region = Region {
+            range: Address(CODE).span(FUNCTIONS * CODE_BYTES),
+            file_offset: 0,
+            file: FileId::default(),
+            shared: false,
+            path: "//anon".into(),
+        };
+        [
+            EventKind::ExecBegun { pid, comm },
+            EventKind::ExecDone(task(process)),
+            EventKind::Mapped { pid, region },
+            self.announce(process, 0..FUNCTIONS),
+        ]
+    }
+
+    /// Each process compiles one function a second.
+    fn tick(&mut self, number: u32, samples: u64) {
+        let writers = (number % TICKS_PER_SECOND..PROCESSES).step_by(TICKS_PER_SECOND as usize);
+        let function = u64::from(number) % FUNCTIONS;
+        let compile = |process| self.announce(process, function..function + 1);
+        let mut kinds: Vec<_> = writers.map(compile).collect();
+        kinds.extend(
+            (self.taken..self.taken + samples)
+                .map(random)
+                .map(|pick| sample((pick % u64::from(PROCESSES)) as u32, (pick >> 32) % STACKS)),
+        );
+        self.taken += samples;
+        self.deliver(kinds);
+    }
+
+    /// Spreads events over the time since the last batch.
+    fn deliver(&mut self, kinds: Vec<EventKind>) {
+        let until = clock::now();
+        let from = std::mem::replace(&mut self.time, until);
+        let step = until.since(from) / (kinds.len() as u32 + 1);
+        let event = |(kind, number)| Event {
+            time: from + step * number,
+            kind,
+        };
+        let batch = Batch {
+            events: kinds.into_iter().zip(1..).map(event).collect(),
+            until,
+            ..Batch::default()
+        };
+        self.pipeline.apply(batch, true);
+    }
+}
+
+/// Does with the records what `record` does.
+fn consume(records: &mpsc::Receiver<Vec<Record>>) -> io::Result<(Tally, usize)> {
+    let (mut writer, mut tally, mut frames) = (Writer::new(io::sink())?, Tally::default(), 0);
+    for record in records.iter().flatten() {
+        writer.write(&record)?;
+        tally.apply(&record);
+        if let Record::Sample(sample) = record {
+            frames += sample.frames.len();
+        }
+    }
+    writer.finish().map(|_| (tally, frames))
+}
+
+fn cpu_seconds() -> f64 {
+    let time = clock_gettime(ClockId::ProcessCPUTime);
+    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
+}
+
+pub(super) fn measure(rate: u64, seconds: u32) -> Result<Figures> {
+    let runtime = tokio::runtime::Builder::new_current_thread().build()?;
+    let (_entered, time) = (runtime.enter(), clock::now());
+    let settings = sources::Settings {
+        started: time,
+        read_memory: true,
+        ask_jvm: false,
+        watch_pointers: Box::new(|_, _| {}),
+    };
+    let options = stacks::Options {
+        limits: Limits::DEFAULT,
+        read_memory: true,
+        native_lines: false,
+    };
+    let (sender, records) = mpsc::channel();
+    let consumer = thread::spawn(move || consume(&records));
+    let mut host = Host {
+        pipeline: Pipeline::new(settings, options, sender)?,
+        written: vec![0; PROCESSES as usize],
+        time,
+        taken: 0,
+    };
+    let starts = (0..PROCESSES).flat_map(|it| host.start(it)).collect();
+    host.deliver(starts);
+    runtime.block_on(host.pipeline.settle());
+    thread::sleep(5 * TICK);
+
+    let (start, cpu) = (Instant::now(), cpu_seconds());
+    for number in 1..=seconds * TICKS_PER_SECOND {
+        thread::sleep((TICK * number).saturating_sub(start.elapsed()));
+        host.tick(number, rate / u64::from(TICKS_PER_SECOND));
+    }
+    let cores = (cpu_seconds() - cpu) / start.elapsed().as_secs_f64();
+    host.pipeline.wind_down();
+    runtime.block_on(host.pipeline.settle());
+    let panicked = |_| anyhow!("a thread panicked");
+    host.pipeline.finish().map_err(panicked)?;
+    let (tally, frames) = consumer.join().map_err(panicked)??;
+    let counts = tally.counts();
+    Ok(vec![
+        ("lost", 1.0 - counts.total as f64 / host.taken as f64),
+        ("named", counts.named as f64 / counts.total as f64),
+        ("depth", frames as f64 / counts.total as f64),
+        ("behind", start.elapsed().as_secs_f64() - f64::from(seconds)),
+        ("cores", cores),
+    ])
+}

@@ -1,0 +1,96 @@
+//! Runs programs, and sees what they cost.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use anyhow::{Context as _, Result, ensure};
+use jitsym_tests::{Lab, jitsym_path};
+
+/// A command with the space-separated `arguments`. perf's caches go into the lab.
+pub(crate) fn command(lab: &Lab, program: impl AsRef<OsStr>, arguments: &str) -> Command {
+    let mut command = lab.command(program);
+    command.args(arguments.split_whitespace());
+    command.env("HOME", lab.path("."));
+    command
+}
+
+pub(crate) fn jitsym(lab: &Lab, arguments: &str) -> Command {
+    command(lab, jitsym_path(), arguments)
+}
+
+pub(crate) fn perf(lab: &Lab, arguments: &str) -> Command {
+    command(lab, "perf", arguments)
+}
+
+pub(crate) struct Cost {
+    pub seconds: f64,
+    /// The most that it, or any of its children, had resident.
+    pub resident_mb: f64,
+    /// The most anonymous memory that it was seen to have.
+    pub heap_mb: f64,
+    pub stdout: String,
+}
+
+pub(crate) fn heap_mb(pid: u32) -> Option<f64> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let kib = status.split_once("RssAnon:")?.1.split_whitespace().next()?;
+    Some(kib.parse::<f64>().ok()? * 1024.0 / 1e6)
+}
+
+/// Runs a command to its end, which must be a success.
+pub(crate) fn run(lab: &Lab, command: &mut Command) -> Result<Cost> {
+    let (stdout, stderr) = (lab.path("stdout"), lab.path("stderr"));
+    command.stdin(Stdio::null()).stdout(File::create(&stdout)?);
+    command.stderr(File::create(&stderr)?);
+    let start = Instant::now();
+    let child = command.spawn();
+    let pid = child
+        .with_context(|| format!("cannot start {command:?}"))?
+        .id();
+    let has_ended = AtomicBool::new(false);
+    let watch = || {
+        let mut most = 0.0_f64;
+        while !has_ended.load(Ordering::Relaxed) {
+            most = most.max(heap_mb(pid).unwrap_or_default());
+            thread::sleep(Duration::from_millis(20));
+        }
+        most
+    };
+    let (status, usage, seconds, heap_mb) = thread::scope(|scope| {
+        let watcher = scope.spawn(watch);
+        // SAFETY: zeros are a valid `rusage`, and both results are writable.
+        let (status, usage) = unsafe {
+            let (mut status, mut usage) = (-1, std::mem::zeroed::<libc::rusage>());
+            libc::wait4(pid.cast_signed(), &mut status, 0, &mut usage);
+            (status, usage)
+        };
+        let seconds = start.elapsed().as_secs_f64();
+        has_ended.store(true, Ordering::Relaxed);
+        (status, usage, seconds, watcher.join().unwrap_or(f64::NAN))
+    });
+    let text = |path| fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    ensure!(status == 0, "{command:?} failed:\n{}", text(stderr)?);
+    Ok(Cost {
+        seconds,
+        resident_mb: usage.ru_maxrss as f64 * 1024.0 / 1e6,
+        heap_mb,
+        stdout: text(stdout)?,
+    })
+}
+
+/// The CPU time of all the threads that a process has had.
+pub(crate) fn cpu_seconds(pid: u32) -> Result<f64> {
+    let (mut clock, tv_sec, tv_nsec) = (0, 0, 0);
+    let mut time = libc::timespec { tv_sec, tv_nsec };
+    // SAFETY: both results are writable.
+    let is_read = unsafe {
+        libc::clock_getcpuclockid(pid.cast_signed(), &mut clock) == 0
+            && libc::clock_gettime(clock, &mut time) == 0
+    };
+    ensure!(is_read, io::Error::last_os_error());
+    Ok(time.tv_sec as f64 + time.tv_nsec as f64 / 1e9)
+}

@@ -1,0 +1,72 @@
+//! The programs that are profiled. Each prints one number.
+
+use std::fs::File;
+use std::hint::black_box;
+use std::io::Write as _;
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use anyhow::Result;
+
+const WARM_UP: Duration = Duration::from_millis(700);
+const SPIN: Duration = Duration::from_secs(2);
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Work {
+    /// The seconds since 1970
+    Now,
+    /// The percentage by which interruptions lengthen a loop
+    Spin,
+}
+
+impl Work {
+    pub(crate) fn run(self) -> Result<()> {
+        let number = match self {
+            Self::Now => now()?,
+            Self::Spin => {
+                interruptions(WARM_UP);
+                interruptions(SPIN)
+            }
+        };
+        println!("{number}");
+        Ok(())
+    }
+}
+
+pub(crate) fn now() -> Result<f64> {
+    Ok(SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs_f64())
+}
+
+/// A turn of the loop only reads the clock, so one that takes over a microsecond was interrupted.
+/// Unlike the time for a fixed task, this does not drift with the speed of the processor.
+fn interruptions(length: Duration) -> f64 {
+    let (start, mut last, mut lost) = (Instant::now(), Duration::ZERO, Duration::ZERO);
+    while last < length {
+        let now = start.elapsed();
+        let turn = now - std::mem::replace(&mut last, now);
+        if turn > Duration::from_micros(1) {
+            lost += turn;
+        }
+    }
+    100.0 * lost.div_duration_f64(last - lost)
+}
+
+/// The nanoseconds that `call` takes, in the median batch.
+fn nanoseconds(mut call: impl FnMut()) -> f64 {
+    const CALLS: u32 = 2000;
+    let mut batches: [_; 201] = std::array::from_fn(|_| {
+        let start = Instant::now();
+        (0..CALLS).for_each(|_| call());
+        start.elapsed()
+    });
+    batches.sort_unstable();
+    batches[batches.len() / 2].as_nanos() as f64 / f64::from(CALLS)
+}
+
+/// The nanoseconds for a getppid, and for a write to /dev/null.
+pub(crate) fn syscalls() -> Result<[f64; 2]> {
+    let mut null = File::options().write(true).open("/dev/null")?;
+    Ok([
+        nanoseconds(|| _ = black_box(std::os::unix::process::parent_id())),
+        nanoseconds(|| _ = black_box(null.write(b"x"))),
+    ])
+}

@@ -1,0 +1,113 @@
+//! Runs `top --batch` and `record` at once over churning JITs, then judges every name and whether
+//! memory and descriptors levelled off. `cargo xtask soak` builds and runs it, as root.
+
+mod names;
+mod usage;
+
+use std::process::ExitCode;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use clap::Parser;
+use jitsym_tests::{Jit, Lab, Recorder};
+
+use crate::usage::{History, Usage};
+
+const ADDRESSES: u32 = 10_000;
+const LIVES_PER_ROUND: u32 = 10;
+/// How many lines of usage are printed, and how many files are recorded.
+const STAGES: u32 = 20;
+
+/// Each round rewrites 10,000 addresses, and runs ten short-lived processes.
+#[derive(Parser)]
+struct Args {
+    /// How many rounds to run
+    #[arg(long, value_parser = clap::value_parser!(u32).range(8..))]
+    rounds: u32,
+    /// The time to spread them over
+    #[arg(long)]
+    seconds: u32,
+}
+
+/// Ten generations take turns among the addresses that the flood covers.
+fn churn(round: u32) -> String {
+    let (first, offset) = (round % 9 * 10, 0x8_0000 + round % 64 * 0x100);
+    let (last, dumped) = (first + 10, ADDRESSES / 10);
+    format!(
+        "flood {ADDRESSES} to=map; flood {dumped} to=dump
+        for g {first} {last} {{ load $g at={offset}; spin $g 15 }}"
+    )
+}
+
+/// By fork alone and by exec, and with each kind of file.
+fn lives(round: u32) -> String {
+    let life = |number| {
+        let generation = (round + number) % 100;
+        let file = ["map", "dump path=/tmp/jit-$pid.dump"][number as usize % 2];
+        let steps = format!("open {file}; load {generation}; spin {generation} 8");
+        match number % 4 < 2 {
+            true => format!("fork {{ {steps} }}; join;"),
+            false => format!("fork {{ exec {{ {steps} }} }}; join;"),
+        }
+    };
+    (0..LIVES_PER_ROUND).map(life).collect()
+}
+
+fn main() -> ExitCode {
+    let Args { rounds, seconds } = Args::parse();
+    let (lab, length) = (Lab::isolated(), Duration::from_secs(seconds.into()));
+    let mut churner = Jit::start(&lab, "open map; open dump");
+    let mut parent = Jit::start(&lab, "");
+    for jit in [&churner, &parent] {
+        // SAFETY: the call has no preconditions.
+        unsafe { libc::setpriority(libc::PRIO_PROCESS, jit.process.pid(), 10) };
+    }
+    let pids = format!("{},{}", churner.pid, parent.pid);
+    let (switch, delay) = ((seconds / STAGES).max(4), (seconds / STAGES).clamp(1, 5));
+    let (switch, delay) = (format!("--switch-output={switch}s"), delay.to_string());
+    let target = ["--pid", &pids, "-F", "499"];
+    let top = [&["top", "--batch", "--json", "-d", &delay], &target[..]].concat();
+    let mut top = lab.spawn(&mut lab.jitsym_command(&top));
+    let mut record = Recorder::start(&lab, &[&target[..], &[&switch]].concat()).process;
+    top.await_stderr("jitsym: profiling ");
+
+    println!("seconds     lines  processes   top: MB  files   record: MB  files");
+    let (start, mut histories) = (Instant::now(), [History::default(), History::default()]);
+    for round in 1..=rounds {
+        churner.run(&churn(round));
+        parent.run(&lives(round));
+        sleep((length * round / rounds).saturating_sub(start.elapsed()));
+        let now = [&top, &record].map(|jitsym| Usage::of(jitsym.pid()));
+        for (history, usage) in histories.iter_mut().zip(now) {
+            history.push(usage);
+        }
+        if round * STAGES / rounds > (round - 1) * STAGES / rounds {
+            let (seconds, [top, record]) = (start.elapsed().as_secs(), now);
+            let (lines, lives) = (round * ADDRESSES, round * LIVES_PER_ROUND);
+            println!("{seconds:7} {lines:9} {lives:10} {top}    {record}");
+        }
+    }
+    churner.finish();
+    parent.finish();
+    let (top, record) = (top.finish().success(), record.finish().success());
+    println!("{}", record.stderr.lines().last().unwrap_or_default());
+
+    let checks = [
+        ("top's names", names::in_refreshes(&top.stdout)),
+        ("record's names", names::in_recordings(&lab)),
+        ("top's use", histories[0].verdict()),
+        ("record's use", histories[1].verdict()),
+    ];
+    for (subject, Ok(text) | Err(text)) in &checks {
+        println!("{subject}: {text}");
+    }
+    let failed = checks.iter().filter(|(_, check)| check.is_err());
+    let failed: Vec<_> = failed.map(|(subject, _)| *subject).collect();
+    if failed.is_empty() {
+        println!("soak: PASS");
+        ExitCode::SUCCESS
+    } else {
+        println!("soak: FAIL: {}", failed.join(", "));
+        ExitCode::FAILURE
+    }
+}

@@ -1,0 +1,52 @@
+//! Which calls of other processes run jitsym's programs.
+
+use std::fs::{self, File};
+use std::io::{Read as _, Write as _};
+
+use jitsym_tests::{Session, hooks};
+
+use crate::lab;
+
+const CALLS: u32 = 20_000;
+
+/// How often the programs that a process holds have run, the sampler aside.
+fn runs(pid: u32) -> u64 {
+    const SAMPLER: &str = "prog_type:\t7\n";
+    let descriptors = fs::read_dir(format!("/proc/{pid}/fdinfo")).expect("it is running");
+    let infos = descriptors.filter_map(|entry| fs::read_to_string(entry.ok()?.path()).ok());
+    let count = |info: String| {
+        let mut lines = info.lines();
+        lines.find_map(|line| line.strip_prefix("run_cnt:")?.trim().parse::<u64>().ok())
+    };
+    infos
+        .filter(|it| !it.contains(SAMPLER))
+        .filter_map(count)
+        .sum()
+}
+
+/// `cargo xtask bench` shows the line that this prints.
+#[test]
+fn with_fentry_a_bystander_pays_only_for_writes() {
+    let lab = lab();
+    let switch = |value| fs::write("/proc/sys/kernel/bpf_stats_enabled", value).unwrap();
+    let session = Session::start(&lab, "open map", &[]);
+    let pid = session.recorder.process.pid();
+    let device = File::options().read(true).write(true).open("/dev/zero");
+    let device = device.unwrap();
+    let per_call = |call: &dyn Fn()| {
+        let before = runs(pid);
+        switch("1");
+        (0..CALLS).for_each(|_| call());
+        switch("0");
+        (runs(pid) - before) as f64 / f64::from(CALLS)
+    };
+    let getppid = per_call(&|| _ = std::os::unix::process::parent_id());
+    let read = per_call(&|| (&device).read_exact(&mut [0]).unwrap());
+    let write = per_call(&|| (&device).write_all(&[0]).unwrap());
+
+    let hooks = hooks().expect("the VM picks a hook set");
+    let counts = format!("`getppid` {getppid:.2}, `read` {read:.2}, `write` {write:.2}");
+    writeln!(std::io::stderr(), "runs with {hooks} hooks: {counts}").unwrap();
+    assert!(write >= 1.0, "{counts}");
+    assert_eq!(getppid.max(read) < 0.1, hooks == "fentry", "{counts}");
+}
