@@ -10,6 +10,7 @@ use anyhow::{Context as _, bail};
 
 use crate::profile::{FunctionId, Functions, Order, Tiers};
 use crate::report::{self, Options};
+use crate::top::screen;
 
 const DEFAULT_ROWS: usize = 40;
 
@@ -18,6 +19,7 @@ const DEFAULT_ROWS: usize = 40;
 #[command(after_help = "\
 Examples:
   jitsym report                        The hottest functions in profile.jitsym
+  jitsym report --tui app.jitsym       Browse a recording as in `jitsym top`
   jitsym report --sort total           Count what each function calls, too
   jitsym report --lines --pid 4242     The hottest source lines of one process
   jitsym report --callers parse        Who calls parse
@@ -32,23 +34,34 @@ pub(super) struct Args {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
-    /// Give each compilation tier of a function its own row
-    #[arg(long)]
-    split_tiers: bool,
+    /// Browse it on the screen of `jitsym top`
+    #[arg(long, conflicts_with_all = ["json", "lines", "callers", "callees", "limit"])]
+    tui: bool,
     /// List what calls FUNCTION: a whole name, or else part of one
     #[arg(long, value_name = "FUNCTION")]
     callers: Option<String>,
     /// List what FUNCTION calls
     #[arg(long, value_name = "FUNCTION")]
     callees: Option<String>,
-    /// What to rank by
-    #[arg(short, long, value_name = "KEY", default_value = "self")]
-    sort: Sort,
+    #[command(flatten)]
+    rank: RankArgs,
     /// Show at most N rows, or all for 0 [default: 40, and all with --json]
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
     #[command(flatten)]
     filter: input::FilterArgs,
+}
+
+/// How functions are grouped and ranked, here and in `top`.
+#[derive(clap::Args)]
+#[group(skip)]
+pub(super) struct RankArgs {
+    /// What to rank by
+    #[arg(short, long, value_name = "KEY", default_value = "self")]
+    sort: Sort,
+    /// Give each compilation tier of a function its own row
+    #[arg(long)]
+    split_tiers: bool,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -58,24 +71,43 @@ enum Sort {
     Total,
 }
 
+impl RankArgs {
+    pub(super) fn order(&self) -> Order {
+        match self.sort {
+            Sort::Own => Order::Own,
+            Sort::Total => Order::Total,
+        }
+    }
+
+    pub(super) fn tiers(&self) -> Tiers {
+        if self.split_tiers {
+            Tiers::Split
+        } else {
+            Tiers::Merged
+        }
+    }
+}
+
 pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
+    if args.tui && !screen::is_available() {
+        bail!("--tui needs a terminal; leave it out for plain text");
+    }
     let profile = input::open(&args.file)?;
     let selection = args.filter.select(&profile)?;
-    let tiers = if args.split_tiers {
-        Tiers::Split
-    } else {
-        Tiers::Merged
-    };
+    let (order, tiers) = (args.rank.order(), args.rank.tiers());
+    if args.tui {
+        let filter = selection.filter;
+        let said = screen::browse(profile, filter, order, tiers)?;
+        said.into_iter().for_each(super::say);
+        return Ok(ExitCode::SUCCESS);
+    }
     let functions = Functions::new(&selection, tiers);
     let limit = args
         .limit
         .or((!args.json).then_some(DEFAULT_ROWS))
         .filter(|&limit| limit > 0);
     let options = Options {
-        order: match args.sort {
-            Sort::Own => Order::Own,
-            Sort::Total => Order::Total,
-        },
+        order,
         limit,
         lines: args.lines,
         callers: find(&functions, args.callers.as_deref())?,

@@ -19,7 +19,7 @@ struct Span {
 
 /// The latest correction for each moment at one address, by first moment. A later correction
 /// reaches every sample that an earlier one does, so it can simply overwrite it.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Timeline(BTreeMap<Timestamp, Span>);
 
 impl Timeline {
@@ -45,7 +45,7 @@ impl Timeline {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Corrections(HashMap<(ProcessId, Address), Timeline>);
 
 impl Corrections {

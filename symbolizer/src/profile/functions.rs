@@ -42,6 +42,13 @@ impl Order {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct FunctionId(u32);
 
+impl FunctionId {
+    /// Its position in [`Functions::iter`].
+    pub(crate) fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
 /// What tells a function from others of its name in its process.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Identity<'a> {
@@ -64,6 +71,8 @@ pub(crate) struct Function<'a> {
     pub module: Option<&'a Module>,
     /// Those that were sampled, least optimised first.
     pub tiers: Vec<Tier>,
+    /// How many symbols of its own were sampled: for JIT code, its compilations.
+    pub symbols: u32,
     pub inlined: bool,
     /// Where it starts, if only that tells it from others of its name.
     pub address: Option<u64>,
@@ -137,6 +146,11 @@ impl<'a> Functions<'a> {
             spans,
             chains,
         }
+    }
+
+    /// In order of first appearance.
+    pub(crate) fn iter(&self) -> impl ExactSizeIterator<Item = (FunctionId, &Function<'a>)> {
+        (0..self.list.len() as u32).map(FunctionId).zip(&self.list)
     }
 
     /// A selected frame's function, then those inlined there, outermost first.
@@ -253,6 +267,7 @@ impl<'a> Builder<'a> {
             line: None,
             module,
             tiers: Vec::new(),
+            symbols: 0,
             inlined: false,
             address: None,
             weight: Weight::default(),
@@ -270,6 +285,7 @@ impl<'a> Builder<'a> {
                         self.describe_jit(symbol, &mut function);
                     }
                     let id = self.intern(function);
+                    self.list[id.index()].symbols += 1;
                     self.symbols.insert((process, symbol.id), id);
                     id
                 }

@@ -51,6 +51,19 @@ pub(crate) struct Profile {
     settled: OnceLock<Store>,
 }
 
+impl Clone for Profile {
+    fn clone(&self) -> Self {
+        Self {
+            run: self.run.clone(),
+            status: self.status,
+            processes: self.processes.clone(),
+            notices: self.notices.clone(),
+            open: Mutex::default(),
+            settled: self.store().clone().into(),
+        }
+    }
+}
+
 impl Profile {
     pub(crate) fn apply(&mut self, record: Record) {
         match record {

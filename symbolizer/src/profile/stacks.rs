@@ -51,7 +51,7 @@ impl Hash for OwnedFrame {
 type Node = (Option<StackId>, FrameId);
 
 /// No two processes share a frame, so each stack belongs to one process.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Stacks {
     frames: Vec<OwnedFrame>,
     frame_ids: HashMap<OwnedFrame, FrameId>,

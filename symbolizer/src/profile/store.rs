@@ -41,7 +41,7 @@ impl ThreadId {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Threads {
     list: Vec<Thread>,
     ids: HashMap<Thread, ThreadId>,
@@ -96,7 +96,7 @@ impl From<Tick> for Bundle {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Store {
     pub stacks: Stacks,
     pub threads: Threads,

@@ -116,8 +116,6 @@ proptest! {
         let selection = profile.select(&Filter::default());
         let functions = Functions::new(&selection, Tiers::Merged);
         let name = |id| functions[id].name.clone().map(String::from);
-        let tree = functions.call_tree();
-        prop_assert_eq!(tree.roots.iter().map(|&root| tree.nodes[root].weight.total).sum::<u64>(), samples.len() as u64);
         for id in functions.ranked(Order::Own) {
             let count = |test: &dyn Fn(&[Name]) -> bool| {
                 let own = samples.iter().filter(|sample| sample.process == functions[id].process);
@@ -125,8 +123,6 @@ proptest! {
             };
             let weight = Weight { own: count(&|stack| stack[0] == name(id)), total: count(&|stack| stack.contains(&name(id))) };
             prop_assert_eq!(functions[id].weight, weight);
-            let nodes = tree.nodes.iter().filter(|node| node.function == id);
-            prop_assert_eq!(nodes.map(|node| node.weight.own).sum::<u64>(), weight.own);
             for (caller, samples) in functions.callers(id) {
                 let pair = [name(id), name(caller)];
                 prop_assert_eq!(samples, count(&|stack| stack.windows(2).any(|calls| calls == pair)));

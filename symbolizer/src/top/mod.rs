@@ -1,1 +1,40 @@
-//! The live views.
+//! The live view.
+//!
+//! `data` keeps the samples and sums them into snapshots. `plain` prints those, and `pages` and
+//! `screen` make them interactive. Whoever takes in records never writes to a terminal.
+
+#[cfg(feature = "internals")]
+pub mod bench;
+mod data;
+mod grid;
+mod pages;
+pub(crate) mod plain;
+pub(crate) mod screen;
+#[cfg(test)]
+mod tests;
+mod words;
+
+use std::time::Duration;
+
+pub(crate) use data::Pace;
+
+use crate::agent::Ending;
+use crate::profile::{Order, Tiers};
+
+/// How a live run is shown.
+#[derive(Clone, Copy)]
+pub(crate) struct Options {
+    pub pace: Pace,
+    pub refreshes: Option<u64>,
+    /// How much of the recent past a refresh covers.
+    pub window: Duration,
+    pub order: Order,
+    pub tiers: Tiers,
+}
+
+/// How a live run went.
+pub(crate) struct Outcome {
+    pub ending: Ending,
+    /// Why there were no samples, if there were none.
+    pub emptiness: Option<String>,
+}

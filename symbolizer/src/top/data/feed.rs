@@ -1,0 +1,118 @@
+//! Collects a session's records, and says when they are due to be shown.
+
+use std::sync::mpsc::{Receiver, TryRecvError};
+use std::time::{Duration, Instant};
+
+use crate::model::{Reason, Record};
+
+/// How often records are collected, at first and later. This bounds how late the end is noticed.
+const EARLY_POLL: Duration = Duration::from_millis(50);
+const POLL: Duration = Duration::from_millis(250);
+/// How long a run counts as having just begun.
+const BEGINNING: Duration = Duration::from_secs(2);
+/// How long the first refresh may be held back for want of names.
+const PATIENCE: Duration = Duration::from_millis(1500);
+/// The least time and samples that make a first refresh worth showing ahead of its time.
+const EAGER_TIME: Duration = Duration::from_millis(600);
+const EAGER_SAMPLES: usize = 30;
+const MAX_PENDING: usize = 8192;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Pace {
+    /// The time between refreshes.
+    pub delay: Duration,
+    /// Whether the first may come early.
+    pub eager: bool,
+}
+
+/// Why the pending records should be taken.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::top) enum Wake {
+    Refresh,
+    /// The run has just begun, and there is more to see than there was.
+    Preview,
+    /// There are many.
+    Full,
+    /// They are the last.
+    Over,
+}
+
+pub(in crate::top) struct Feed {
+    pace: Pace,
+    began: Instant,
+    /// When the last refresh was due. `None` before the first.
+    refreshed: Option<Instant>,
+    pending: Vec<Record>,
+    /// Those whose files had been read.
+    samples: usize,
+}
+
+impl Feed {
+    pub(in crate::top) fn new(pace: Pace) -> Self {
+        Self {
+            pace,
+            began: Instant::now(),
+            refreshed: None,
+            pending: Vec::new(),
+            samples: 0,
+        }
+    }
+
+    /// How long to wait before the next [`Self::poll`].
+    pub(in crate::top) fn pause(&self) -> Duration {
+        match self.refreshed {
+            None if self.began.elapsed() < BEGINNING => EARLY_POLL,
+            None => POLL,
+            Some(last) => POLL.min(self.pace.delay.saturating_sub(last.elapsed())),
+        }
+    }
+
+    pub(in crate::top) fn poll(&mut self, records: &Receiver<Vec<Record>>) -> Option<Wake> {
+        let before = self.samples;
+        loop {
+            match records.try_recv() {
+                Ok(batch) => {
+                    self.samples += batch.iter().filter(|record| is_ready(record)).count();
+                    self.pending.extend(batch);
+                }
+                Err(TryRecvError::Empty) => break,
+                Err(TryRecvError::Disconnected) => return Some(Wake::Over),
+            }
+        }
+        let (now, delay) = (Instant::now(), self.pace.delay);
+        let age = now - self.began;
+        let due = match self.refreshed {
+            // A refresh that is far behind is not made up for.
+            Some(last) if now - last >= delay.saturating_mul(2) => Some(now),
+            Some(last) => (now - last >= delay).then(|| last + delay),
+            None => self.is_first_due(age).then_some(now),
+        };
+        if due.is_some() {
+            self.refreshed = due;
+            Some(Wake::Refresh)
+        } else if self.refreshed.is_none() && age < BEGINNING && self.samples > before {
+            Some(Wake::Preview)
+        } else {
+            (self.pending.len() > MAX_PENDING).then_some(Wake::Full)
+        }
+    }
+
+    fn is_first_due(&self, age: Duration) -> bool {
+        let Pace { delay, eager } = self.pace;
+        age >= delay.max(PATIENCE)
+            || (age >= delay && self.samples > 0)
+            || (eager && age >= EAGER_TIME && self.samples >= EAGER_SAMPLES)
+    }
+
+    pub(in crate::top) fn take(&mut self) -> Vec<Record> {
+        std::mem::take(&mut self.pending)
+    }
+}
+
+fn is_ready(record: &Record) -> bool {
+    let Record::Sample(sample) = record else {
+        return false;
+    };
+    let mut frames = sample.frames.iter();
+    frames.all(|frame| frame.symbol != Err(Reason::NotReadYet))
+}

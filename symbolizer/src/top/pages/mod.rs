@@ -1,0 +1,12 @@
+//! What each page shows of a snapshot. Nothing here touches a terminal.
+
+pub(super) mod code;
+pub(super) mod detail;
+pub(super) mod flame;
+pub(super) mod functions;
+pub(super) mod header;
+pub(super) mod help;
+pub(super) mod log;
+pub(super) mod processes;
+pub(super) mod sheet;
+pub(super) mod theme;
