@@ -30,6 +30,7 @@ mod rotation;
 mod soak;
 mod stacks;
 mod targets;
+mod terminal;
 mod time;
 mod top;
 mod trust;
