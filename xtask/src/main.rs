@@ -10,6 +10,7 @@ mod ebpf;
 mod fuzz;
 mod host;
 mod libtest;
+mod picture;
 mod process;
 mod skips;
 mod soak;
@@ -35,6 +36,7 @@ enum Task {
     Ebpf(ebpf::Args),
     Vm(vm::Args),
     Bench(bench::Args),
+    Picture(picture::Args),
     Fuzz(fuzz::Args),
     Soak(soak::Args),
     Dist(dist::Args),
@@ -45,6 +47,7 @@ fn main() -> ExitCode {
         Task::Demo(args) => report(demo::run(&args)),
         Task::Test(args) => test::run(&args),
         Task::Ebpf(args) => report(ebpf::run(&args)),
+        Task::Picture(args) => report(picture::run(&args)),
         Task::Vm(args) => vm::run(&args, &mut Skips::default()),
         Task::Bench(args) => report(bench::run(&args)),
         Task::Soak(args) => report(soak::run(&args)),
