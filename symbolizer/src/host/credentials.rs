@@ -2,7 +2,7 @@
 
 use std::io;
 
-use rustix::fs::{Gid, Stat};
+use rustix::fs::{Gid, Stat, Uid};
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
 use super::proc;
@@ -69,12 +69,7 @@ impl Credentials {
             return Err(io::ErrorKind::PermissionDenied.into());
         }
         let groups = rustix::process::getgroups()?;
-        let theirs: Vec<_> = self
-            .groups
-            .iter()
-            .map(|&group| Gid::from_raw(group))
-            .collect();
-        rustix::thread::set_thread_groups(&theirs)?;
+        self.take_groups()?;
         let (uid, gid) = set_file_ids(self.uid(), self.gid);
         let guard = Assumed {
             uid,
@@ -82,16 +77,41 @@ impl Credentials {
             groups,
             capabilities,
         };
-        let effective =
-            capabilities.effective - OVERRIDES | capabilities.effective & self.overrides;
-        rustix::thread::set_capabilities(
-            None,
-            CapabilitySets {
-                effective,
-                ..capabilities
-            },
-        )?;
+        self.limit_overrides(capabilities)?;
         Ok(guard)
+    }
+
+    /// Runs `work` as this user and group, which the far end of a socket then sees too.
+    ///
+    /// It gets a thread that ends with it, so no right has to be taken back. The thread's real and
+    /// saved ids stay, which keeps the user from signalling or tracing it.
+    pub(super) fn act<T: Send>(&self, work: impl FnOnce() -> T + Send) -> io::Result<T> {
+        let (uid, gid) = (Uid::from_raw(self.uid()), Gid::from_raw(self.gid));
+        let as_user = || {
+            if (rustix::process::geteuid(), rustix::process::getegid()) != (uid, gid) {
+                self.take_groups()?;
+                rustix::thread::set_thread_res_gid(None, gid, None)?;
+                rustix::thread::set_thread_res_uid(None, uid, None)?;
+            }
+            self.limit_overrides(rustix::thread::capabilities(None)?)?;
+            Ok(work())
+        };
+        std::thread::scope(|scope| {
+            let thread = std::thread::Builder::new().spawn_scoped(scope, as_user)?;
+            let result = thread.join();
+            result.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
+    }
+
+    fn take_groups(&self) -> rustix::io::Result<()> {
+        let groups: Vec<_> = self.groups.iter().copied().map(Gid::from_raw).collect();
+        rustix::thread::set_thread_groups(&groups)
+    }
+
+    /// Gives this thread `own`, less the rights to files that the process lacks.
+    fn limit_overrides(&self, own: CapabilitySets) -> rustix::io::Result<()> {
+        let effective = own.effective - OVERRIDES | own.effective & self.overrides;
+        rustix::thread::set_capabilities(None, CapabilitySets { effective, ..own })
     }
 }
 

@@ -6,5 +6,6 @@ pub(crate) mod open;
 pub(crate) mod patience;
 pub(crate) mod proc;
 mod process;
+pub(crate) mod socket;
 
 pub(crate) use process::ProcessHandle;

@@ -88,6 +88,16 @@ fn maps_entry(line: &[u8]) -> Option<MapsEntry> {
     })
 }
 
+/// The file names of the program, and then of the libraries, that are mapped.
+pub(crate) fn binary_names(maps: &[MapsEntry], program: Option<&Path>) -> Vec<String> {
+    let is_code = |entry: &&MapsEntry| entry.executable && entry.region.file.inode != 0;
+    let libraries = maps.iter().filter(is_code).map(|entry| &*entry.region.path);
+    let name = |path| String::from_utf8_lossy(file_name(path)).into_owned();
+    let mut names: Vec<_> = program.into_iter().chain(libraries).map(name).collect();
+    names.dedup();
+    names
+}
+
 /// A path from the kernel, without the mark of an unlinked file.
 pub(crate) fn undeleted(path: &Path) -> &Path {
     let bytes = path.as_os_str().as_bytes();

@@ -8,7 +8,8 @@ use std::os::unix::fs::FileExt as _;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError};
 
-use rustix::fs::{AtFlags, Dir, Mode, OFlags};
+use rustix::fs::{AtFlags, Dir, Mode, OFlags, ResolveFlags};
+use rustix::process::{PidfdFlags, Signal};
 
 use super::clock;
 use super::credentials::Credentials;
@@ -342,6 +343,40 @@ impl ProcessHandle {
         let by_path =
             Reference::in_root(&view.root, proc::undeleted(&region.path), Links::Follow).ok();
         self.open_as_owner(&by_path.filter(is_it).ok_or(OpenError::Missing)?)
+    }
+
+    /// Runs `work` as the process's user, with the directory that `path` is inside its root.
+    pub(crate) fn act_in<T: Send>(
+        &self,
+        path: &str,
+        work: impl FnOnce(&OwnedFd) -> io::Result<T> + Send,
+    ) -> io::Result<T> {
+        let view = self.view().ok_or(io::ErrorKind::NotFound)?;
+        view.credentials.act(|| {
+            let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+            let directory =
+                rustix::fs::openat2(&view.root, path, DIRECTORY, Mode::empty(), resolve);
+            work(&directory?)
+        })?
+    }
+
+    /// The names of its threads. Empty once it has exited.
+    pub(crate) fn thread_names(&self) -> impl Iterator<Item = String> {
+        self.directory().into_iter().flat_map(|directory| {
+            let name = move |tid| text_at(directory, &format!("task/{tid}/comm"));
+            let tids = numbers_at(directory, "task").into_iter();
+            tids.map(move |tid| name(tid).trim_end().to_owned())
+        })
+    }
+
+    /// Signals this process, and never another that has taken its pid.
+    pub(crate) fn signal(&self, signal: Signal) -> io::Result<()> {
+        let pid = rustix::process::Pid::from_raw(self.task.pid.0.cast_signed());
+        let pid = pid.ok_or(io::ErrorKind::NotFound)?;
+        let pidfd = rustix::process::pidfd_open(pid, PidfdFlags::empty())?;
+        // If the process is still there now, the pid was its own a moment ago.
+        self.read("stat")?;
+        Ok(rustix::process::pidfd_send_signal(pidfd, signal)?)
     }
 
     /// Checks that a file is its user's or root's.

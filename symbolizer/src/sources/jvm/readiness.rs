@@ -1,0 +1,108 @@
+//! Whether SIGQUIT would make a JVM listen, and do nothing worse.
+//!
+//! With no handler the signal kills it. With attaching disabled, it prints all its threads' stacks.
+
+use std::io::Read as _;
+
+use crate::host::ProcessHandle;
+use crate::host::proc::{self, MapsEntry};
+
+/// The thread that acts on the signal, as the kernel cuts its name. A newer JVM catches the signal
+/// before this thread is up, but only to ignore it.
+const DISPATCHER: &str = "Signal Dispatch";
+/// It is up once a JVM listens. Under -Xrs that is from the start, and there is no dispatcher.
+const LISTENER: &str = "Attach Listener";
+const MAX_COUNTERS_BYTES: u64 = 2 << 20;
+
+pub(super) enum Readiness {
+    Ready,
+    /// Its handler may yet come.
+    Starting,
+    /// It runs under -Xrs.
+    NoHandler,
+    AttachDisabled,
+    /// Another program has loaded the JVM, and may have taken the signal for itself since.
+    Embedded,
+}
+
+/// Whether it is far enough to be asked at once.
+pub(super) fn has_started(process: &ProcessHandle) -> bool {
+    let mut names = process.thread_names();
+    names.any(|name| name == DISPATCHER || name == LISTENER)
+}
+
+pub(super) fn of(process: &ProcessHandle) -> Readiness {
+    let maps = process.maps();
+    let names = proc::binary_names(&maps, process.link("exe").as_deref());
+    let has_launcher = |name: &String| name == "java" || name == "libjli.so";
+    let status = process.read("status").unwrap_or_default();
+    let threads: Vec<_> = process.thread_names().collect();
+    let has_thread = |wanted| threads.iter().any(|name| name == wanted);
+    if is_attach_disabled(process, &maps) {
+        Readiness::AttachDisabled
+    } else if has_thread(LISTENER) && !has_thread(DISPATCHER) {
+        Readiness::NoHandler
+    } else if !has_thread(DISPATCHER) || !catches_quit(&String::from_utf8_lossy(&status)) {
+        Readiness::Starting
+    } else if !names.iter().any(has_launcher) {
+        Readiness::Embedded
+    } else {
+        Readiness::Ready
+    }
+}
+
+fn catches_quit(status: &str) -> bool {
+    let caught = proc::values(status, "SigCgt").next();
+    let caught = caught.and_then(|mask| u64::from_str_radix(mask, 16).ok());
+    caught.is_some_and(|mask| mask & (1 << (libc::SIGQUIT - 1)) != 0)
+}
+
+/// The JVM's counters know, wherever the option was given. Without them, its arguments have to do.
+fn is_attach_disabled(process: &ProcessHandle, maps: &[MapsEntry]) -> bool {
+    let from_counters = || {
+        let is_counters = |entry: &&MapsEntry| {
+            let folder = entry.region.path.parent().map(proc::file_name);
+            folder.is_some_and(|name| name.starts_with(b"hsperfdata_"))
+        };
+        let open = process.open_mapped(&maps.iter().find(is_counters)?.region);
+        let (mut file, mut bytes) = (open.ok()?.file.take(MAX_COUNTERS_BYTES), Vec::new());
+        file.read_to_end(&mut bytes).ok()?;
+        Some(first_capability(&bytes)? == b'0')
+    };
+    from_counters().unwrap_or_else(|| {
+        let arguments = process.read("cmdline").unwrap_or_default();
+        let mut arguments = arguments.split(|&byte| byte == 0);
+        arguments.any(|argument| argument == b"-XX:+DisableAttachMechanism")
+    })
+}
+
+/// A counter's name follows a header of 20 bytes, which ends with the offset of its value.
+fn first_capability(counters: &[u8]) -> Option<u8> {
+    let name = memchr::memmem::find(counters, b"sun.rt.jvmCapabilities\0")?;
+    let entry = counters.get(name.checked_sub(20)?..)?;
+    let value = u32::from_le_bytes(*entry.get(16..)?.first_chunk()?);
+    entry.get(value as usize).copied()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_caught_quit_counts() {
+        assert!(catches_quit("SigIgn:\t0\nSigCgt:\t2000000101005ccf\n"));
+        assert!(!catches_quit("SigIgn:\t4\nSigCgt:\t2000000101001cc8\n"));
+        assert!(!catches_quit(""));
+    }
+
+    #[test]
+    fn counters_that_point_outside_the_file_say_nothing() {
+        let counters = |offset: u32| {
+            let name = b"sun.rt.jvmCapabilities\0";
+            [&[0; 16][..], &offset.to_le_bytes(), name, b"10"].concat()
+        };
+        assert_eq!(first_capability(&counters(43)), Some(b'1'));
+        assert_eq!(first_capability(&counters(u32::MAX)), None);
+        assert_eq!(first_capability(&counters(43)[1..]), None);
+    }
+}
