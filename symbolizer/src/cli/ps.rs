@@ -1,8 +1,42 @@
 //! `jitsym ps`.
 
-#[derive(clap::Args)]
-pub(super) struct Args {}
+use std::io::{self, BufWriter, Write as _};
+use std::path::Path;
+use std::process::ExitCode;
 
-pub(super) fn run(_: Args) -> anyhow::Result<std::process::ExitCode> {
-    anyhow::bail!("ps is not built yet")
+use anyhow::Context as _;
+
+use crate::probe::preflight;
+use crate::survey::{self, Survey};
+
+/// List the processes that have a JIT, and how to turn on those that name no code
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  sudo jitsym ps          Every JIT process, with its perf map or jitdump
+  jitsym ps               Only your own, which needs no privileges
+  sudo jitsym ps --json   The same, for a script")]
+pub(super) struct Args {
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
+    preflight::pid_namespace()?;
+    let survey = Survey::take().context("cannot list the processes in /proc")?;
+    let mut out = BufWriter::new(io::stdout().lock());
+    if args.json {
+        survey::write_json(&mut out, &survey)?;
+    } else {
+        survey::write_text(&mut out, &survey)?;
+    }
+    out.flush()?;
+    survey::unseen_summaries(&survey)
+        .iter()
+        .for_each(super::warn);
+    if !Path::new("/proc/1").exists() {
+        super::warn("/proc hides other users' processes: run jitsym with sudo");
+    }
+    Ok(ExitCode::SUCCESS)
 }
