@@ -8,7 +8,8 @@ pub(super) static CPYTHON: Runtime = Runtime {
     libraries: &["libpython3"],
     only_interprets: true,
     whole_stacks: Some(
-        "run python with -X perf_jit (3.13 or later), or use a Python built with frame pointers",
+        "deep stacks need a Python built with frame pointers, \
+         and with --no-read-memory, -X perf_jit (3.13 or later)",
     ),
     split_unmistakable: split,
     ..Runtime::new(

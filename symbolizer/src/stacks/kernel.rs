@@ -18,7 +18,7 @@ const MAX_FUNCTION_BYTES: u64 = 64 << 10;
 /// Modules and eBPF programs come and go, so a new address in one has an older list read again.
 const LIST_LIFE: Duration = Duration::from_secs(30);
 
-/// The kernel's functions, in about 35 bytes each.
+/// The kernel's functions, in about 40 bytes each.
 #[derive(Default)]
 struct List {
     /// Each address, and where its name lies. An empty name marks the end of some code.

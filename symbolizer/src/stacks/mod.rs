@@ -1,5 +1,6 @@
 //! Turns raw samples into named stacks, and corrects them when records come late.
 
+mod frame_entries;
 mod jit;
 mod kernel;
 mod memory;

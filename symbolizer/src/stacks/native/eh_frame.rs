@@ -3,9 +3,10 @@
 
 use std::ops::Range;
 
-use gimli::{BaseAddresses, CieOrFde, EhFrame, LittleEndian, UnwindSection as _};
+use gimli::{BaseAddresses, EhFrame, LittleEndian};
 use object::elf::PT_GNU_EH_FRAME;
 
+use super::super::frame_entries::entries;
 use super::elf::Elf;
 
 /// A pointer, a count, and a sorted table of offsets from the header, all in 32 bits.
@@ -21,7 +22,7 @@ pub(in crate::stacks) struct FrameEntry {
     pub eh_frame: Vec<u8>,
     /// The address that its relative pointers count from.
     pub base: u64,
-    pub(super) function: Range<u64>,
+    pub function: Range<u64>,
 }
 
 pub(super) enum FrameIndex {
@@ -39,13 +40,8 @@ fn word(bytes: &[u8], at: usize) -> Option<u32> {
 fn functions(eh_frame: &[u8], base: u64, mut found: impl FnMut(Range<u64>, usize)) {
     let section = EhFrame::new(eh_frame, LittleEndian);
     let bases = BaseAddresses::default().set_eh_frame(base);
-    let mut entries = section.entries(&bases);
-    while let Ok(Some(entry)) = entries.next() {
-        if let CieOrFde::Fde(partial) = entry
-            && let Ok(entry) = partial.parse(EhFrame::cie_from_offset)
-        {
-            found(entry.initial_address()..entry.end_address(), entry.offset());
-        }
+    for entry in entries(&section, &bases) {
+        found(entry.initial_address()..entry.end_address(), entry.offset());
     }
 }
 

@@ -1,16 +1,22 @@
 //! Makes rules from `.eh_frame` data.
 
+use std::borrow::Cow;
+
 use gimli::{
     BaseAddresses, CfaRule, EhFrame, Encoding, EndianSlice, LittleEndian, Operation, Register,
-    RegisterRule, UnwindContext, UnwindExpression, UnwindSection as _, X86_64,
+    RegisterRule, UnwindContext, UnwindExpression, X86_64,
 };
 
+use super::super::frame_entries::{Section, entries};
 use super::rule::{Base, Rule, Value};
-
-type Section<'a> = EhFrame<EndianSlice<'a, LittleEndian>>;
+use crate::model::UnwindData;
 
 /// Real expressions have about ten operations.
 const MAX_OPERATIONS: usize = 32;
+const MAX_JIT_BYTES: usize = 1 << 20;
+/// V8 declares a pointer to exception data, and then gives it the encoding for none.
+const V8_AUGMENTATION: &[u8] = b"zLR\0\x01\x78\x10\x02\xff";
+const AUGMENTATION_OFFSET: usize = 9;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Described {
@@ -18,18 +24,38 @@ pub(super) enum Described {
     Outermost,
 }
 
-/// What `eh_frame`, which lies at `base`, says of the instruction at `address`.
+/// What a jitdump's record for the function at `start` says of the instruction at `address`.
+pub(super) fn describe_jit(
+    unwind: &UnwindData,
+    start: u64,
+    address: u64,
+    context: &mut UnwindContext<usize>,
+) -> Option<Described> {
+    let mut eh_frame = Cow::from(&unwind.eh_frame[..unwind.eh_frame.len().min(MAX_JIT_BYTES)]);
+    if eh_frame
+        .get(AUGMENTATION_OFFSET..)?
+        .starts_with(V8_AUGMENTATION)
+    {
+        // gimli refuses that. As an `R`, the byte is an encoding that the next one replaces.
+        eh_frame.to_mut()[AUGMENTATION_OFFSET + 1] = b'R';
+    }
+    let base = start.wrapping_add_signed(unwind.eh_frame_offset);
+    describe(&eh_frame, base, start, address, context)
+}
+
+/// What `eh_frame`, which lies at `base`, says of the instruction at `address`. An entry counts only
+/// if it begins at `start`: one that is out of place would give wrong rules throughout.
 pub(super) fn describe(
     eh_frame: &[u8],
     base: u64,
+    start: u64,
     address: u64,
     context: &mut UnwindContext<usize>,
 ) -> Option<Described> {
     let section = EhFrame::new(eh_frame, LittleEndian);
     let bases = BaseAddresses::default().set_eh_frame(base);
-    let entry = section
-        .fde_for_address(&bases, address, EhFrame::cie_from_offset)
-        .ok()?;
+    let entry = entries(&section, &bases)
+        .find(|entry| entry.initial_address() == start && entry.contains(address))?;
     let row = entry
         .unwind_info_for_address(&section, &bases, context, address)
         .ok()?;

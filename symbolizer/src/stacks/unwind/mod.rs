@@ -7,6 +7,8 @@ mod plan;
 mod rule;
 mod stack;
 mod start_up;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 

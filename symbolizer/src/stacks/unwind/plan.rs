@@ -116,7 +116,13 @@ impl Planner {
             let described = binary
                 .frame_entry(file_offset)
                 .and_then(|(entry, address)| {
-                    cfi::describe(&entry.eh_frame, entry.base, address, &mut self.context)
+                    cfi::describe(
+                        &entry.eh_frame,
+                        entry.base,
+                        entry.function.start,
+                        address,
+                        &mut self.context,
+                    )
                 });
             if let Some(described) = described {
                 return described.into();
@@ -142,11 +148,11 @@ impl Planner {
             };
             let unwind = symbol.jit.as_ref().and_then(|jit| jit.unwind.as_ref());
             let described = unwind.and_then(|unwind| {
-                let base = symbol.start.wrapping_add_signed(unwind.eh_frame_offset);
-                cfi::describe(&unwind.eh_frame, base, at.address().0, &mut self.context)
+                cfi::describe_jit(unwind, symbol.start, at.address().0, &mut self.context)
             });
             match described {
-                // CPython writes one fixed description, whichever trampoline it was built with.
+                // The data is written by hand, and need not fit the code: CPython has several
+                // trampolines, with and without a frame pointer.
                 Some(described) => match site.exit() {
                     Some(exit) if exit.is_certain => Plan::Known(exit.rule),
                     _ => described.into(),

@@ -55,9 +55,9 @@ pub(super) fn learn(stack: &[Address], time: Timestamp, scene: &mut Scene<'_>) {
     }
 }
 
-/// Whether the last frame of `stack` is start-up code.
+/// Whether the last frame of `stack` is start-up code or `main`.
 pub(super) fn is_reached(stack: &[Address], time: Timestamp, scene: &mut Scene<'_>) -> bool {
-    let [.., callee, last] = *stack else {
+    let Some(&last) = stack.last() else {
         return false;
     };
     let is_known = |(binary, offset): (&mut Binary, u64)| binary.start_up_calls.contains(&offset);
@@ -67,5 +67,7 @@ pub(super) fn is_reached(stack: &[Address], time: Timestamp, scene: &mut Scene<'
             .is_ok_and(|symbol| &*symbol.name == "main")
     };
     locate(scene, last, time, is_c_library).is_some_and(is_known)
-        || locate(scene, callee, time, |mapping| mapping.is_program).is_some_and(is_main)
+        || stack.iter().rev().take(2).any(|&address| {
+            locate(scene, address, time, |mapping| mapping.is_program).is_some_and(is_main)
+        })
 }

@@ -107,7 +107,7 @@ impl DebugInfo {
         let dwarf = self.sections.dwarf();
         let table = self.tables.entry(offset).or_insert_with(|| {
             let unit = unit::open(&dwarf, offset);
-            let table = unit.map(|unit| UnitTable::new(unit.unit_ref(&dwarf)));
+            let table = unit.map(|unit| UnitTable::new(unit.unit_ref(&dwarf), deadline));
             self.table_bytes += table.as_ref().map_or(0, UnitTable::bytes);
             table.unwrap_or_default()
         });

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Instant;
 
 use gimli::{
     AttributeValue, DebugInfoOffset, DebuggingInformationEntry, Dwarf, Reader as _, Section as _,
@@ -112,21 +113,22 @@ fn number(value: Option<u64>) -> u32 {
 }
 
 impl UnitTable {
-    pub(super) fn new(unit: UnitRef<'_, Slice<'_>>) -> Self {
+    pub(super) fn new(unit: UnitRef<'_, Slice<'_>>, deadline: Instant) -> Self {
         let mut table = Self::default();
         // What was read before any damage is kept.
-        table.read_lines(unit);
+        table.read_lines(unit, deadline);
         // Where one sequence ends and another begins, the beginning counts.
         table
             .rows
             .sort_by_key(|(address, at)| (*address, at.line != 0));
-        table.read_inlined(unit);
+        table.read_inlined(unit, deadline);
         table
     }
 
-    fn read_lines(&mut self, unit: UnitRef<'_, Slice<'_>>) -> Option<()> {
+    fn read_lines(&mut self, unit: UnitRef<'_, Slice<'_>>, deadline: Instant) -> Option<()> {
         let program = unit.line_program.clone()?;
         let files = 0..=MAX_FILES.min(program.header().file_names().len() as u64);
+        let files = files.take_while(|_| Instant::now() < deadline);
         self.files = files.map(|index| path(unit, index)).collect();
         let (mut rows, mut sequence) = (program.rows(), Vec::<(u64, Position)>::new());
         while self.rows.len() + sequence.len() < MAX_ROWS {
@@ -148,13 +150,16 @@ impl UnitTable {
         None
     }
 
-    fn read_inlined(&mut self, unit: UnitRef<'_, Slice<'_>>) -> Option<()> {
+    fn read_inlined(&mut self, unit: UnitRef<'_, Slice<'_>>, deadline: Instant) -> Option<()> {
         let (mut entries, mut fuel) = (unit.entries(), 0..FUEL);
         while self.inlined.len() < MAX_INLINED_RANGES {
             let entry = entries.next_dfs().ok()??;
             fuel.nth(entry.attrs().len() / 8)?;
             if entry.tag() != gimli::DW_TAG_inlined_subroutine {
                 continue;
+            }
+            if Instant::now() > deadline {
+                break;
             }
             let origin = entry.attr_value(gimli::DW_AT_abstract_origin);
             let function = origin.and_then(|origin| referent(&unit, origin));
