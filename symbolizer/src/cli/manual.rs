@@ -98,6 +98,22 @@ mod tests {
     use crate::cli::Cli;
 
     #[test]
+    fn every_help_ends_with_examples_of_its_command() {
+        let root = Cli::command();
+        let mut lacking = Vec::new();
+        for mut command in root.get_subcommands().cloned().chain([root.clone()]) {
+            let name = command.get_name().to_owned();
+            let has_examples = [command.render_help(), command.render_long_help()].map(|help| {
+                let help = help.to_string();
+                let last = help.trim_end().rsplit("\n\n").next().unwrap().to_owned();
+                last.starts_with(EXAMPLES) && last.contains(&format!(" {name}"))
+            });
+            lacking.extend((has_examples != [true; 2]).then_some(name));
+        }
+        assert_eq!(lacking, [""; 0]);
+    }
+
+    #[test]
     fn the_page_has_a_section_for_each_command_with_its_flags_and_examples() {
         let page = page(Cli::command()).unwrap();
         assert_eq!(page.matches("\n.TH ").count(), 1);
