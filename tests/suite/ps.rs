@@ -14,8 +14,8 @@ pub(crate) fn unprivileged(lab: &Lab, program: &Path, arguments: &[&str]) -> Pro
 }
 
 fn entry<'a>(list: &'a Value, pid: &str) -> &'a Value {
-    let mut entries = list.as_array().unwrap().iter();
-    let found = entries.find(|entry| entry["pid"] == pid.parse::<u32>().unwrap());
+    let mut entries = list.as_array().into_iter().flatten();
+    let found = entries.find(|entry| entry["pid"].as_u64() == pid.parse().ok());
     found.unwrap_or_else(|| panic!("no pid {pid} in {list:#}"))
 }
 

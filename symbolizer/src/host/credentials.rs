@@ -110,7 +110,7 @@ impl Credentials {
 
     /// Gives this thread `own`, less the rights to files that the process lacks.
     fn limit_overrides(&self, own: CapabilitySets) -> rustix::io::Result<()> {
-        let effective = own.effective - OVERRIDES | own.effective & self.overrides;
+        let effective = (own.effective - OVERRIDES) | (own.effective & self.overrides);
         rustix::thread::set_capabilities(None, CapabilitySets { effective, ..own })
     }
 }
