@@ -47,6 +47,10 @@ pub enum Tool {
     Ruby,
     /// A `python` that can import `wasmtime`.
     Wasmtime,
+    /// `luajit`, built to write a perf map.
+    LuaJit,
+    /// Mesa's llvmpipe driver, built to write a perf map.
+    Mesa,
 }
 
 /// Where a tool comes from.
@@ -56,6 +60,8 @@ pub enum Origin {
     CondaForge,
     /// A package of PyPI, in a virtual environment.
     PyPi,
+    /// A source package of Debian 12, built here.
+    DebianSource,
 }
 
 /// What is fetched for a tool.
@@ -89,9 +95,12 @@ impl Tool {
         Self::Wasmtime,
     ];
 
+    /// The tools that take minutes to build, and are fetched only on request.
+    pub const REBUILT: &[Self] = &[Self::LuaJit, Self::Mesa];
+
     /// What is fetched for this tool.
     pub fn pin(self) -> Pin {
-        use Origin::{CondaForge, PyPi};
+        use Origin::{CondaForge, DebianSource, PyPi};
         let (origin, package, version, program) = match self {
             Self::Go => (CondaForge, "go-nocgo", "1.26.3", "bin/go"),
             Self::Samply => (CondaForge, "samply", "0.13.1", "bin/samply"),
@@ -117,6 +126,13 @@ impl Tool {
             Self::Julia => (CondaForge, "julia", "1.12.5", "bin/julia"),
             Self::Ruby => (CondaForge, "ruby", "4.0.6", "bin/ruby"),
             Self::Wasmtime => (PyPi, "wasmtime", "51.0.0", "bin/python"),
+            Self::LuaJit => (
+                DebianSource,
+                "luajit",
+                "2.1.0~beta3+git20220320+dfsg",
+                "luajit",
+            ),
+            Self::Mesa => (DebianSource, "mesa", "22.3.6", "swrast_dri.so"),
         };
         Pin {
             origin,
@@ -151,6 +167,7 @@ impl Tool {
             let needs = match self.pin().origin {
                 Origin::CondaForge => ", with micromamba on PATH",
                 Origin::PyPi => "",
+                Origin::DebianSource => ", with `-- --rebuilt`",
             };
             let name = self.name();
             skip(&format!(

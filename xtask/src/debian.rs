@@ -16,10 +16,29 @@ pub(crate) const TESTS: &[Package] = &[
     program("linux-perf", "perf"),
     program("musl-tools", "musl-gcc"),
     program("nodejs", "node"),
+    files("openjdk-17-jdk-headless"),
+    files("php-cli"),
     program("python3", "python3"),
     program("sudo", "sudo"),
     program("tmux", "tmux"),
     program("util-linux", "unshare"),
+];
+
+/// For building LuaJIT and Mesa, and running Mesa's workload.
+pub(crate) const REBUILDS: &[Package] = &[
+    program("bison", "bison"),
+    program("flex", "flex"),
+    program("g++", "g++"),
+    files("libdrm-dev"),
+    files("libegl-dev"),
+    files("libelf-dev"),
+    files("libexpat1-dev"),
+    files("llvm-15-dev"),
+    program("make", "make"),
+    files("meson"),
+    program("pkgconf", "pkg-config"),
+    files("python3-mako"),
+    files("zlib1g-dev"),
 ];
 
 /// For the test VM.
@@ -58,7 +77,12 @@ pub(crate) const FUZZ: &[Package] = &[program("g++", "c++")];
 pub(crate) const GIT: &[Package] = &[program("git", "git")];
 
 pub(crate) const SHELL_LINTERS: &[Package] = &[program("shellcheck", "shellcheck")];
-pub(crate) const C_LINTERS: &[Package] = &[program("cppcheck", "cppcheck"), program("gcc", "gcc")];
+pub(crate) const C_LINTERS: &[Package] = &[
+    program("cppcheck", "cppcheck"),
+    program("gcc", "gcc"),
+    files("libegl-dev"),
+];
+pub(crate) const LUA_LINTERS: &[Package] = &[program("lua-check", "luacheck")];
 pub(crate) const NPM: &[Package] = &[program("nodejs", "node"), program("npm", "npm")];
 pub(crate) const PIP: &[Package] = &[program("python3", "python3"), files("python3-venv")];
 

@@ -23,7 +23,7 @@ const PIP_PACKAGES: &[&str] = &["ruff==0.17.8", "mypy==2.5.0"];
 
 pub(super) fn rust() -> Result<()> {
     // `--all-targets` leaves out the VM's tests, which plain `cargo test` must not run.
-    for targets in ["--all-targets", "--test=vm"] {
+    for targets in ["--all-targets --features=jitsym-tests/rebuilt", "--test=vm"] {
         cargo(&format!(
             "clippy --locked --workspace --features=jitsym/internals {targets} -- -D warnings"
         ))
@@ -36,13 +36,16 @@ pub(super) fn rust() -> Result<()> {
 }
 
 /// Checks each language that has files, and fetches tools for no other.
+///
+/// The other workloads are checked in the suite, by their own runtimes with warnings denied.
 pub(super) fn other_languages() -> Result<()> {
     type Check = fn(&[&str]) -> Result<()>;
-    let languages: [(&str, &[&str], Check); 4] = [
+    let languages: [(&str, &[&str], Check); 5] = [
         ("shell", &["sh"], shell),
         ("JavaScript", &["js", "cjs", "mjs"], javascript),
         ("C", &["c"], c),
         ("Python", &["py"], python),
+        ("Lua", &["lua"], lua),
     ];
     let files = tree::files()?;
     let mut faulty = Vec::new();
@@ -145,6 +148,13 @@ fn c(files: &[&str]) -> Result<()> {
     }
     let options = "--enable=warning,portability --error-exitcode=1 --inline-suppr --quiet";
     tool("cppcheck", options).args(files).run()
+}
+
+fn lua(files: &[&str]) -> Result<()> {
+    debian::install(debian::LUA_LINTERS)?;
+    tool("luacheck", "--std=luajit --no-color")
+        .args(files)
+        .run()
 }
 
 fn python(files: &[&str]) -> Result<()> {

@@ -24,6 +24,9 @@ pub(crate) struct Args {
     /// Put the dev build of jitsym in the VM
     #[arg(long)]
     debug: bool,
+    /// Also build LuaJIT and Mesa, which takes minutes, and test them in the suite
+    #[arg(long)]
+    rebuilt: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -32,7 +35,7 @@ enum Step {
     Format,
     /// clippy, cargo check and rustdoc
     Lint,
-    /// The linters and type checkers of shell, JavaScript, C and Python
+    /// The linters and type checkers of shell, JavaScript, C, Python and Lua
     Scripts,
     /// clippy on the kernel programs, and whether their committed object is stale
     Ebpf,
@@ -56,7 +59,7 @@ impl Step {
             Self::Scripts => lint::other_languages(),
             Self::Ebpf => ebpf::clippy().and_then(|()| ebpf::check(skips)),
             Self::Unit => native::unit(skips),
-            Self::Suite => native::suite(skips),
+            Self::Suite => native::suite(args.rebuilt, skips),
             Self::Install => install::check(),
             Self::Vm => {
                 let verdict = vm::run(&vm::Args::everything(args.debug), skips);

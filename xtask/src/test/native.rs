@@ -33,12 +33,19 @@ pub(super) fn unit(skips: &mut Skips) -> Result<()> {
 }
 
 /// The end-to-end tests. Only their binary runs as root, so cargo's files stay the user's.
-pub(super) fn suite(skips: &mut Skips) -> Result<()> {
+pub(super) fn suite(rebuilt: bool, skips: &mut Skips) -> Result<()> {
     debian::install(debian::TESTS)?;
     debian::install(debian::PIP)?;
-    cargo("run --locked --package=jitsym-tests --bin=fetch-tools").run()?;
     let mut build = cargo("build --locked --workspace --bin=jitsym --bin=test-jit --test=suite");
+    build.arg("--bin=fetch-tools");
+    if rebuilt {
+        debian::install(debian::REBUILDS)?;
+        build.arg("--features=jitsym-tests/rebuilt");
+    }
     let built = Built::by(&mut build)?;
+    // The tests that have their tools still run if another tool cannot be fetched.
+    let mut fetch = Command::new(built.program("fetch-tools")?);
+    let fetched = fetch.args(rebuilt.then_some("--rebuilt")).run();
 
     let mut variables = vec![
         ("JITSYM_BIN", built.program("jitsym")?.into_os_string()),
@@ -60,7 +67,7 @@ pub(super) fn suite(skips: &mut Skips) -> Result<()> {
         .args(["--test-threads=2", "--color=never"])
         .current_dir(&scratch);
     ensure!(count(suite, skips)? > 0, "no test ran");
-    Ok(())
+    fetched
 }
 
 /// Runs tests and returns how many passed. The error names those that failed.

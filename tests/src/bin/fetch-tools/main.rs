@@ -1,10 +1,14 @@
 //! Puts the pinned tools that the end-to-end tests need in the user's cache.
 
 mod install;
+mod rebuild;
+mod shell;
 
 use std::fs::{self, File};
+use std::num::NonZeroUsize;
 use std::path::Path;
 use std::process::ExitCode;
+use std::thread;
 
 use anyhow::{Context as _, Result, ensure};
 use clap::Parser;
@@ -13,11 +17,23 @@ use jitsym_tests::tools::{self, Origin, Tool};
 
 /// Fetch the tools of jitsym's tests into ${XDG_CACHE_HOME:-~/.cache}/jitsym
 #[derive(Parser)]
-struct Args {}
+struct Args {
+    /// Also build LuaJIT and Mesa, which takes minutes
+    #[arg(long)]
+    rebuilt: bool,
+    /// Run this many compilers at once [default: one for each CPU]
+    #[arg(short, long, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+}
 
 fn main() -> ExitCode {
-    let Args {} = Args::parse();
-    match fetch_missing(Tool::USUAL) {
+    let args = Args::parse();
+    let rebuilt = if args.rebuilt { Tool::REBUILT } else { &[] };
+    let jobs = args.jobs.or(thread::available_parallelism().ok());
+    match fetch_missing(
+        &[Tool::USUAL, rebuilt].concat(),
+        jobs.map_or(1, usize::from),
+    ) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("fetch-tools: {error:#}");
@@ -27,7 +43,7 @@ fn main() -> ExitCode {
 }
 
 /// Goes on after a failure, so that one tool does not hold back the tests of the others.
-fn fetch_missing(wanted: &[Tool]) -> Result<()> {
+fn fetch_missing(wanted: &[Tool], jobs: usize) -> Result<()> {
     let cache = tools::cache().context("there is no home directory: set XDG_CACHE_HOME")?;
     let missing = wanted.iter().filter(|it| it.find_in(&cache).is_none());
     let (possible, impossible): (Vec<Tool>, _) = missing.partition(|tool| {
@@ -43,11 +59,12 @@ fn fetch_missing(wanted: &[Tool]) -> Result<()> {
     eprintln!("fetch-tools: fetching into {}:", cache.display());
     for tool in &possible {
         let origin = install::describe(tool.pin().origin);
-        eprintln!("  {:<32}{origin}", tool.name());
+        eprintln!("  {:<36} {origin}", tool.name());
     }
     let mut failed = Vec::new();
     for tool in possible {
-        if let Err(error) = fetch(tool, &cache, |folder| install::run(tool, folder, &cache)) {
+        let fill = |folder: &Path| install::run(tool, folder, &cache, jobs);
+        if let Err(error) = fetch(tool, &cache, fill) {
             eprintln!("fetch-tools: {}: {error:#}", tool.name());
             failed.push(tool);
         }
@@ -68,8 +85,12 @@ fn names(tools: &[Tool]) -> String {
 fn fetch(tool: Tool, cache: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
     let unwritable = || format!("cannot write to {}: set XDG_CACHE_HOME", cache.display());
     fs::create_dir_all(cache).with_context(unwritable)?;
-    // One lock for all tools, since they share micromamba's store of packages.
-    let lock = File::create(cache.join("fetch-tools.lock")).with_context(unwritable)?;
+    let lock = match tool.pin().origin {
+        // These share micromamba's store of packages.
+        Origin::CondaForge => "micromamba".to_owned(),
+        Origin::PyPi | Origin::DebianSource => tool.name(),
+    };
+    let lock = File::create(cache.join(format!("{lock}.lock"))).with_context(unwritable)?;
     lock.lock()?;
     if tool.find_in(cache).is_some() {
         return Ok(());
@@ -92,7 +113,6 @@ fn fetch(tool: Tool, cache: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Re
 #[cfg(test)]
 mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering};
-    use std::thread;
 
     use anyhow::bail;
 
