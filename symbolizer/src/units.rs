@@ -102,6 +102,8 @@ pub(crate) struct FamilyId(pub u64);
 pub(crate) struct Address(pub u64);
 
 impl Address {
+    pub(crate) const EVERYWHERE: Range<Self> = Self(0)..Self(u64::MAX);
+
     /// The `size` bytes that start here, cut at the end of the address space.
     pub(crate) fn span(self, size: u64) -> Range<Self> {
         self..Self(self.0.saturating_add(size))

@@ -113,6 +113,43 @@ fn a_child_outlives_its_parent() {
 }
 
 #[test]
+fn an_orphan_does_not_get_what_its_parent_compiled_after_the_fork() {
+    require!(root);
+    for format in ["map", "dump"] {
+        let steps = format!("open {format}; load 0; fork {{ sleep 400; spin 0 300 }}; load 1");
+        Session::profile(&steps).judge().assert_right([0]);
+    }
+}
+
+#[test]
+fn a_child_s_own_buffered_map_is_found_though_its_address_has_a_name() {
+    require!(root);
+    let child = "spin 0 300; open map write=stdio; load 1; spin 1 600; kill";
+    let profile = Session::profile(&format!("open map; load 0; fork {{ {child} }}; join"));
+    profile.judge().verdict().assert_seen(0..2);
+}
+
+#[test]
+fn the_lines_of_a_worker_outside_the_target_are_not_its_parent_s() {
+    require!(root);
+    let lab = Lab::new();
+    let mut jit = Jit::start(&lab, "open map; load 0");
+    jit.send("fork { say child ready; wait; load 1 }; join; spin 0 500");
+    jit.said("child");
+    let recorder = Recorder::start(&lab, &["--pid", &jit.pid]);
+    eventually("the map to be read", || {
+        let files = open_files(recorder.process.pid());
+        files
+            .iter()
+            .any(|file| file.ends_with(".map"))
+            .then_some(())
+    });
+    std::thread::sleep(std::time::Duration::from_millis(500));
+    jit.finish();
+    recorder.finish().judge().assert_right([0]);
+}
+
+#[test]
 fn a_map_that_is_turned_on_late_is_found() {
     require!(root);
     let steps = "load 0; spin 0 1500; open map; announce 0; load 1 at=0x100; spin 1 200";

@@ -7,11 +7,11 @@ use std::time::Duration;
 use anyhow::{Context as _, anyhow};
 use rustix::process::{Resource, Rlimit, Signal};
 use tokio::process::Child;
-use tokio::signal::unix::{self, SignalKind};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, MissedTickBehavior, sleep, timeout};
 
 use super::pipeline::Pipeline;
+use super::stops::Stops;
 use super::{Config, Ending, Target};
 use crate::event::Task;
 use crate::host::{ProcessHandle, clock};
@@ -27,43 +27,6 @@ const TICKS_BETWEEN_REAPS: u32 = 10;
 const COMMAND_GRACE: Duration = Duration::from_secs(2);
 /// How long the end of a run waits for a filesystem that makes no progress.
 const STALL_LIMIT: Duration = Duration::from_secs(10);
-
-/// The ways to ask for a stop.
-struct Stops {
-    interrupt: unix::Signal,
-    terminate: unix::Signal,
-    hang_up: Option<unix::Signal>,
-    requests: UnboundedReceiver<()>,
-}
-
-impl Stops {
-    fn new(requests: UnboundedReceiver<()>) -> std::io::Result<Self> {
-        let mut action = std::mem::MaybeUninit::<libc::sigaction>::zeroed();
-        // SAFETY: this only reads the current action, and zeros are a valid one.
-        let is_under_nohup = unsafe {
-            libc::sigaction(libc::SIGHUP, std::ptr::null(), action.as_mut_ptr());
-            action.assume_init().sa_sigaction == libc::SIG_IGN
-        };
-        Ok(Self {
-            interrupt: unix::signal(SignalKind::interrupt())?,
-            terminate: unix::signal(SignalKind::terminate())?,
-            hang_up: (!is_under_nohup)
-                .then(|| unix::signal(SignalKind::hangup()))
-                .transpose()?,
-            requests,
-        })
-    }
-
-    /// Waits for one, and returns the signal if it was one.
-    async fn next(&mut self) -> Option<Signal> {
-        tokio::select! {
-            _ = self.interrupt.recv() => Some(Signal::INT),
-            _ = self.terminate.recv() => Some(Signal::TERM),
-            Some(()) = async { self.hang_up.as_mut()?.recv().await } => Some(Signal::HUP),
-            _ = self.requests.recv() => None,
-        }
-    }
-}
 
 pub(super) struct Live {
     probe: Probe,
@@ -101,7 +64,7 @@ impl Live {
     /// Starts sampling, and sends [`Record::Run`].
     pub(super) fn start(
         config: Config,
-        records: mpsc::Sender<Vec<Record>>,
+        records: mpsc::SyncSender<Vec<Record>>,
         stops: UnboundedReceiver<()>,
     ) -> anyhow::Result<Self> {
         let open_files = raise_open_files_limit();

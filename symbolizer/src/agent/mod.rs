@@ -6,6 +6,7 @@ pub(crate) mod pipeline;
 #[cfg(test)]
 mod replay_tests;
 mod routes;
+mod stops;
 mod table;
 
 use std::path::PathBuf;
@@ -78,7 +79,7 @@ pub(crate) struct Session {
 impl Session {
     /// Returns once sampling has begun, or has failed to.
     pub(crate) fn start(config: Config) -> anyhow::Result<Self> {
-        let (sender, records) = mpsc::channel();
+        let (sender, records) = mpsc::sync_channel(pipeline::MAX_WAITING_BATCHES);
         let (stopper, stops) = unbounded_channel();
         let drive = move || {
             let runtime = tokio::runtime::Builder::new_current_thread()

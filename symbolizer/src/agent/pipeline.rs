@@ -13,6 +13,8 @@ use crate::model::{Record, Status};
 use crate::sources::{self, Parcel, Sources};
 use crate::stacks::{self, Namer};
 
+/// How many batches of records may wait for a stalled output. The namer then waits too.
+pub(crate) const MAX_WAITING_BATCHES: usize = 4096;
 /// How many samples may wait for the namer. More than that are counted as lost.
 const MAX_WAITING_SAMPLES: usize = 16 * 1024;
 
@@ -30,7 +32,7 @@ impl Pipeline {
     pub(crate) fn new(
         sources: sources::Settings,
         naming: stacks::Options,
-        records: mpsc::Sender<Vec<Record>>,
+        records: mpsc::SyncSender<Vec<Record>>,
     ) -> std::io::Result<Self> {
         let (parcels, incoming) = mpsc::channel::<Parcel>();
         let namer = std::thread::Builder::new()

@@ -44,7 +44,7 @@ impl Replay {
             read_memory: true,
             native_lines: false,
         };
-        let (sender, records) = mpsc::channel();
+        let (sender, records) = mpsc::sync_channel(super::pipeline::MAX_WAITING_BATCHES);
         let mut replay = Self {
             runtime: tokio::runtime::Builder::new_current_thread()
                 .build()

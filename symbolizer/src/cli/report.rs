@@ -131,7 +131,7 @@ fn find(functions: &Functions, name: Option<&str>) -> anyhow::Result<Vec<Functio
     let Some(name) = name else {
         return Ok(Vec::new());
     };
-    let mut found = functions.find(name);
+    let mut found = report::find(functions, name);
     if found.is_empty() {
         bail!("no sampled function has `{name}` in its name; `jitsym report --limit 0` lists them");
     }

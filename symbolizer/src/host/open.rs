@@ -126,6 +126,16 @@ impl Reference {
         Err(OpenError::NotRegular(kind))
     }
 
+    pub(super) fn mount_id(&self) -> rustix::io::Result<u64> {
+        Ok(rustix::fs::statx(
+            &self.descriptor,
+            "",
+            AtFlags::EMPTY_PATH,
+            StatxFlags::MNT_ID,
+        )?
+        .stx_mnt_id)
+    }
+
     /// Opens it with this thread's current rights.
     pub(super) fn open(&self) -> rustix::io::Result<OpenFile> {
         let link = own_link(&self.descriptor);

@@ -18,7 +18,7 @@ use super::proc::{self, MapsEntry, Stat, TimeOffsets};
 use crate::event::{FileId, Region, Task};
 use crate::units::Pid;
 
-const FORKED_WITHOUT_EXEC: u32 = 0x40;
+const FORKED_WITHOUT_EXEC: u32 = libc::PF_FORKNOEXEC.cast_unsigned();
 const DIRECTORY: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 /// On btrfs and overlayfs, `stat` gives another device than the kernel's own.
 const OWN_DEVICE_FILESYSTEMS: [i64; 2] = [0x9123_683e, 0x794c_7630];
@@ -45,6 +45,8 @@ struct View {
 pub(crate) struct ProcessHandle {
     task: Task,
     directory: OnceLock<OwnedFd>,
+    /// Once the main thread has exited, only another's directory shows the maps and descriptors.
+    other_thread: OnceLock<OwnedFd>,
     view: Mutex<Option<Arc<View>>>,
     memory: OnceLock<File>,
 }
@@ -98,6 +100,7 @@ impl ProcessHandle {
         Self {
             task,
             directory: OnceLock::new(),
+            other_thread: OnceLock::new(),
             view,
             memory: OnceLock::new(),
         }
@@ -133,10 +136,10 @@ impl ProcessHandle {
     }
 
     fn directory(&self) -> Option<&OwnedFd> {
-        if let Some(directory) = self.directory.get() {
+        if let Some(directory) = self.other_thread.get().or(self.directory.get()) {
             return Some(directory);
         }
-        let mut directory = proc_directory(self.task.pid.0)?;
+        let directory = proc_directory(self.task.pid.0)?;
         let stat = Stat::parse(&read_at(&directory, "stat").ok()?)?;
         let found = Task {
             start_boottime: start_boottime(&stat),
@@ -145,13 +148,6 @@ impl ProcessHandle {
         };
         if !found.is_same_process(&self.task) {
             return None;
-        }
-        if stat.is_zombie {
-            // The main thread has exited, and only the others still show the maps and descriptors.
-            let other = numbers_at(&directory, "task")
-                .into_iter()
-                .find(|&tid| tid != self.task.pid.0)?;
-            directory = proc_directory(other)?;
         }
         Some(self.directory.get_or_init(|| directory))
     }
@@ -165,7 +161,15 @@ impl ProcessHandle {
 
     /// Notes the process's root, user and namespaces as they are now. It says whether that worked.
     pub(crate) fn refresh(&self) -> bool {
-        let Some(view) = self.read_view() else {
+        let through_other_thread = || {
+            let directory = self.directory.get()?;
+            let other = numbers_at(directory, "task")
+                .into_iter()
+                .find(|&tid| tid != self.task.pid.0)?;
+            self.other_thread.set(proc_directory(other)?).ok()?;
+            self.read_view()
+        };
+        let Some(view) = self.read_view().or_else(through_other_thread) else {
             return false;
         };
         *self.view.lock().unwrap_or_else(PoisonError::into_inner) = Some(Arc::new(view));
@@ -308,14 +312,16 @@ impl ProcessHandle {
         let directory = self.directory().ok_or(OpenError::Missing)?;
         let reference = Reference::through_proc(directory, &format!("fd/{descriptor}"))?;
         self.open_as_owner(&reference).or_else(|refusal| {
-            // It may have opened the file for reading before it gave up its rights. The flags and
-            // the inode come from one read, so swapping the descriptor gains nothing.
+            // It may have opened the file for reading before it gave up its rights. The flags, the
+            // mount and the inode come from one read, so swapping the descriptor gains nothing.
             let info = text_at(directory, &format!("fdinfo/{descriptor}"));
             let number =
                 |key, radix| u64::from_str_radix(proc::values(&info, key).next()?, radix).ok();
             let flags = number("flags", 8).map(|flags| OFlags::from_bits_retain(flags as u32));
             let reads = flags.is_some_and(|flags| !flags.intersects(OFlags::WRONLY | OFlags::PATH));
-            if reads && number("ino", 10) == Some(reference.stat.st_ino) {
+            let is_it = number("mnt_id", 10).zip(number("ino", 10))
+                == Some((reference.mount_id()?, reference.stat.st_ino));
+            if reads && is_it {
                 Ok(reference.open()?)
             } else {
                 Err(refusal)

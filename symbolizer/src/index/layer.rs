@@ -189,6 +189,13 @@ impl Layer {
         }
     }
 
+    pub(super) fn has_code_in(&self, range: Range<Address>) -> bool {
+        self.timeline
+            .pieces(range)
+            .iter()
+            .any(|(_, history)| !history.is_empty())
+    }
+
     /// Each window in which what holds `address` changed.
     pub(super) fn changes(&self, address: Address) -> impl Iterator<Item = Window> {
         self.timeline

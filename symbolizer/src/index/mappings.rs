@@ -8,8 +8,6 @@ use super::timeline::{Timeline, Version, split};
 use crate::fact::{Mapping, Scan};
 use crate::units::{Address, Timestamp, Window};
 
-const EVERYWHERE: Range<Address> = Address(0)..Address(u64::MAX);
-
 #[derive(Debug)]
 pub(crate) struct MappingEntry {
     pub mapping: Mapping,
@@ -57,12 +55,18 @@ impl Mappings {
             has_shared: self.has_shared,
             ..Self::default()
         };
-        for (range, history) in self.timeline.pieces(EVERYWHERE) {
+        for (range, history) in self.timeline.pieces(Address::EVERYWHERE) {
             if let Some(current) = history.last() {
                 child.timeline.insert(range, Rc::clone(current));
             }
         }
         child
+    }
+
+    /// The ranges that are now mapped shared.
+    pub(super) fn shared_ranges(&self) -> impl Iterator<Item = Range<Address>> {
+        let pieces = self.timeline.pieces(Address::EVERYWHERE).into_iter();
+        pieces.filter_map(|(range, history)| history.last()?.mapping.region.shared.then_some(range))
     }
 
     pub(super) fn map(&mut self, time: Timestamp, mapping: &Mapping) {
@@ -81,7 +85,7 @@ impl Mappings {
 
     /// `born` is told whether there is an older mapping beneath.
     fn add(&mut self, mapping: &Mapping, seen: Timestamp, born: impl Fn(bool) -> Window) {
-        self.has_shared |= mapping.region.shared;
+        self.has_shared |= mapping.region.shared && mapping.may_be_binary();
         let mut added = Vec::new();
         for (range, history) in self.timeline.pieces(mapping.region.range.clone()) {
             let (below, later) = split(history, seen);

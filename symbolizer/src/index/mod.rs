@@ -356,8 +356,7 @@ impl Index {
     fn remove_if_unneeded(&mut self, id: ProcessId) -> Option<ProcessId> {
         let space = self.spaces.get(&id)?;
         let has_code = space.code.len() > 0 || !space.missed.is_empty();
-        if !space.is_released
-            || has_code && (space.mappings.has_shared || !space.children.is_empty())
+        if !space.is_released || has_code && (!space.children.is_empty() || space.has_shared_code())
         {
             return None;
         }

@@ -80,6 +80,13 @@ pub(super) struct Space {
 }
 
 impl Space {
+    pub(super) fn has_shared_code(&self) -> bool {
+        let layers = [&self.code.dump, &self.code.map];
+        self.mappings
+            .shared_ranges()
+            .any(|range| layers.iter().any(|layer| layer.has_code_in(range.clone())))
+    }
+
     pub(super) fn miss(&mut self, window: Window) {
         if self.missed.len() == MAX_MISSED {
             let oldest = self.missed.remove(0);

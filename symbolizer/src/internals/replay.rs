@@ -177,7 +177,7 @@ pub(super) fn measure(rate: u64, seconds: u32) -> Result<Figures> {
         read_memory: true,
         native_lines: false,
     };
-    let (sender, records) = mpsc::channel();
+    let (sender, records) = mpsc::sync_channel(crate::agent::pipeline::MAX_WAITING_BATCHES);
     let consumer = thread::spawn(move || consume(&records));
     let mut host = Host {
         pipeline: Pipeline::new(settings, options, sender)?,

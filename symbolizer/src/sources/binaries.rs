@@ -36,26 +36,19 @@ static VDSO: LazyLock<Option<Arc<BinaryFile>>> = LazyLock::new(|| {
     };
     let mut file = memory_file()?;
     file.write_all(image).ok()?;
-    binary(OpenFile {
+    BinaryFile::new(OpenFile {
         file,
         path: "[vdso]".into(),
         owner: 0,
         is_remote: false,
     })
+    .map(Arc::new)
 });
 
 fn memory_file() -> Option<File> {
     rustix::fs::memfd_create("jitsym", MemfdFlags::CLOEXEC)
         .ok()
         .map(File::from)
-}
-
-fn binary(open: OpenFile) -> Option<Arc<BinaryFile>> {
-    let state = FileState::of(&open.file).ok()?;
-    Some(Arc::new(BinaryFile {
-        open,
-        stamp: (state.size, state.version),
-    }))
 }
 
 /// The namer serves every process, so it gets a local copy of what is on a remote filesystem.
@@ -126,7 +119,7 @@ impl Binaries {
         if open.file.read_exact_at(&mut magic, 0).is_err() || magic != object::elf::ELFMAG {
             return Some(None);
         }
-        let binary = binary(made_local(open)?)?;
+        let binary = Arc::new(BinaryFile::new(made_local(open)?)?);
         let mut known = self.open.lock().unwrap_or_else(PoisonError::into_inner);
         if known.len() == known.capacity() {
             known.retain(|_, binary| binary.strong_count() > 0);

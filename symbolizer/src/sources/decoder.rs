@@ -26,6 +26,10 @@ pub(super) struct Owner {
     pub began: Timestamp,
     /// Events cover its whole life.
     pub witnessed: bool,
+    /// When it was forked, unless it has exec'd since.
+    pub forked_at: Option<Timestamp>,
+    /// It has workers from before the run, whose writes may cause no events.
+    pub has_unseen_workers: bool,
     pub clock_offset: i64,
 }
 
@@ -192,7 +196,12 @@ fn map_item(
         spans: None,
     };
     *lines += 1;
-    let writer = Writer::Process(from.writer.unwrap_or(owner.id));
+    let writer = match from.writer {
+        None if owner.has_unseen_workers && code.born.earliest > Timestamp::ORIGIN => {
+            Writer::Relative(owner.family, Pid(0))
+        }
+        writer => Writer::Process(writer.unwrap_or(owner.id)),
+    };
     found(Finding::Announcement(
         Announcement {
             writer,
@@ -238,6 +247,8 @@ impl DumpState {
                 return;
             }
         }
+        self.clock
+            .check_running(record.timestamp, written.earliest, ceiling);
         let when = self
             .clock
             .date(record.timestamp, owner.began, ceiling)
@@ -283,7 +294,7 @@ impl DumpState {
             ),
             _ => return,
         };
-        let writer = self.writer(Pid(pid), owner, from);
+        let writer = self.writer(Pid(pid), when, owner, from);
         found(Finding::Announcement(
             Announcement { writer, change },
             record.span.end,
@@ -291,11 +302,16 @@ impl DumpState {
     }
 
     /// Forked workers may share a dump. Where no event says who wrote a record, its pid does.
-    fn writer(&mut self, pid: Pid, owner: &Owner, from: &Provenance<'_>) -> Writer {
+    fn writer(&mut self, pid: Pid, when: Window, owner: &Owner, from: &Provenance<'_>) -> Writer {
         let creator = *self.creator.get_or_insert(pid);
+        // A child whose parent has gone inherits only what came before the fork.
+        let is_inherited =
+            pid == creator && owner.forked_at.is_none_or(|forked| when.earliest <= forked);
         match from.writer {
             Some(writer) => Writer::Process(writer),
-            None if [creator, owner.inner_pid, Pid(0)].contains(&pid) => Writer::Process(owner.id),
+            None if is_inherited || [owner.inner_pid, Pid(0)].contains(&pid) => {
+                Writer::Process(owner.id)
+            }
             None => Writer::Relative(owner.family, pid),
         }
     }

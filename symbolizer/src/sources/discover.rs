@@ -11,6 +11,7 @@ use crate::host::ProcessHandle;
 use crate::host::open::{Links, OpenError, OpenFile};
 use crate::host::proc::{self, MapsEntry};
 use crate::model::JitFormat;
+use crate::units::Pid;
 
 /// Whether a file with this name can be the process's own, as opposed to one that it copies or
 /// writes for another. A forked child may go on writing to its parent's.
@@ -23,6 +24,18 @@ pub(super) fn has_pid(name: &[u8], task: &Task) -> bool {
         .split(|byte| !byte.is_ascii_digit())
         .filter_map(|digits| str::from_utf8(digits).ok()?.parse().ok());
     numbers.any(|number: u32| number == task.inner_pid.0 || number == task.pid.0)
+}
+
+/// Whether a process has children that still run its program, and so may write to its files.
+pub(super) fn has_forked_children(process: &ProcessHandle) -> bool {
+    let children = process
+        .read(&format!("task/{}/children", process.task().pid))
+        .unwrap_or_default();
+    let children = String::from_utf8_lossy(&children);
+    let mut tasks = children
+        .split_whitespace()
+        .filter_map(|pid| ProcessHandle::identify(Pid(pid.parse().ok()?)));
+    tasks.any(|(task, _)| task.forked)
 }
 
 fn format_of(name: &[u8]) -> Option<JitFormat> {

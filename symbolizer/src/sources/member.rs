@@ -33,6 +33,8 @@ pub(super) struct Member {
     pub closed_files: Vec<JitFile>,
     /// What was last at its map's usual path, and when that was.
     pub at_usual_path: (Option<(u64, u64)>, Timestamp),
+    /// The last file there that prompted a look, whether or not it was accepted.
+    pub newest_at_usual_path: Option<(u64, u64)>,
     pub has_refused_file: bool,
     /// The write pointers that its samples carry.
     pub watched: [u64; 2],
@@ -58,6 +60,7 @@ impl Member {
             files: Vec::new(),
             closed_files: Vec::new(),
             at_usual_path: (None, Timestamp::ORIGIN),
+            newest_at_usual_path: None,
             has_refused_file: false,
             watched: [0; 2],
             lost_since: None,

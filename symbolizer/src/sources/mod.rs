@@ -19,6 +19,7 @@ mod shared;
 mod stdio;
 mod tail;
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 
@@ -91,7 +92,10 @@ impl Mailbox {
             let jobs = std::mem::take(&mut inbox.jobs);
             inbox.payload_bytes = 0;
             drop(inbox);
-            family.run(jobs, &mut Outbox::new(shared));
+            let out = &mut Outbox::new(shared);
+            if catch_unwind(AssertUnwindSafe(|| family.run(jobs, out))).is_err() {
+                family.give_up(out);
+            }
         }
     }
 }

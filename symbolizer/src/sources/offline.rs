@@ -16,6 +16,8 @@ const OWNER: Owner = Owner {
     inner_pid: Pid(1),
     began: Timestamp::ORIGIN,
     witnessed: true,
+    forked_at: None,
+    has_unseen_workers: false,
     clock_offset: 0,
 };
 

@@ -21,6 +21,8 @@ pub(super) struct RecordClock {
     /// Chosen at the first record.
     clock: Option<Clock>,
     scale: Option<(TscScale, Timestamp)>,
+    /// The last stamp, and a time by which the first record with it had been made.
+    last: Option<(u64, Timestamp)>,
     pub declares_tsc: bool,
     /// How far the writer's monotonic clock is ahead of the kernel's, in nanoseconds.
     pub offset: i64,
@@ -63,6 +65,17 @@ impl RecordClock {
     /// A record's time by the declared clock, whether or not that makes sense.
     pub(super) fn as_declared(&mut self, raw: u64, near: Timestamp) -> Option<Timestamp> {
         self.convert(self.declared(), raw, near)
+    }
+
+    /// Stops believing a clock that stands still, given a record made from `earliest` to `latest`.
+    pub(super) fn check_running(&mut self, raw: u64, earliest: Timestamp, latest: Timestamp) {
+        match self.last {
+            Some((last, made)) if last == raw && earliest > made + TOLERANCE => {
+                self.clock = Some(Clock::None)
+            }
+            Some((last, _)) if last == raw => {}
+            _ => self.last = Some((raw, latest)),
+        }
     }
 
     /// The time of a record that was made between `floor` and `ceiling`, or `None` if its stamp
@@ -126,6 +139,17 @@ mod tests {
         );
         assert_eq!(clock.date(time.0, Timestamp::ORIGIN, time), Some(time));
         assert!(clock.is_misdeclared());
+    }
+
+    #[test]
+    fn a_clock_that_stands_still_is_not_believed() {
+        let (mut clock, stamp) = (RecordClock::default(), Timestamp(SECOND));
+        let dates = [1, 2, 500].map(|later| {
+            let written = stamp + Duration::from_millis(later);
+            clock.check_running(stamp.0, written, written);
+            clock.date(stamp.0, stamp, written)
+        });
+        assert_eq!(dates, [Some(stamp), Some(stamp), None]);
     }
 
     #[test]

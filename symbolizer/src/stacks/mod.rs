@@ -34,7 +34,6 @@ const STRAGGLE: Duration = Duration::from_millis(200);
 const TIDY_EVERY: Duration = Duration::from_secs(1);
 /// A flood is pruned after this many announcements, or a quarter of what is kept if that is more.
 const PRUNE_EVERY: usize = 16 * 1024;
-const EVERYWHERE: std::ops::Range<Address> = Address(0)..Address(u64::MAX);
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Options {
@@ -112,7 +111,7 @@ impl Namer {
                 self.index.miss(id, window);
                 for id in self.index.audience(crate::fact::Writer::Process(id)) {
                     self.with(id, |subject| {
-                        subject.sites.doubt(EVERYWHERE, window.earliest)
+                        subject.sites.doubt(Address::EVERYWHERE, window.earliest)
                     });
                 }
             }
@@ -269,7 +268,7 @@ impl Namer {
                 {
                     subject
                         .sites
-                        .doubt(EVERYWHERE, scan.lost_since.unwrap_or_default());
+                        .doubt(Address::EVERYWHERE, scan.lost_since.unwrap_or_default());
                 }
             }
         }

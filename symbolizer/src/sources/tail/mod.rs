@@ -123,6 +123,8 @@ impl Tail {
 
     pub(super) fn note_loss(&mut self, until: Timestamp) {
         self.lost_until = until;
+        // Bytes with no event may now be the owner's own.
+        self.owner.has_unseen_workers = false;
     }
 
     /// The file was not there at `time`, so none of it is older.

@@ -19,6 +19,7 @@ impl Tail {
     ) {
         if std::mem::replace(&mut self.writer, id) != id {
             self.pending.change_writer();
+            self.announced = self.offset;
         }
         self.pending.note_descriptor(descriptor, buffer);
         self.find_buffer(process, out);

@@ -43,6 +43,14 @@ impl Tail {
                 .any(|other| other.write.tid != write.tid);
         if self.is_fresh() && self.waiting.is_empty() && write.offset > 0 {
             self.read_prefix(write.offset, time, is_overwritten, out);
+        } else if self.is_fresh() && write.offset == 0 && !self.owner.witnessed {
+            if self
+                .created
+                .is_some_and(|created| created < out.shared.settings.started)
+            {
+                // What the file said before this rewrite was never read.
+                self.miss(self.writer, Window::between(Timestamp::ORIGIN, time), out);
+            }
         } else if write.offset < self.offset {
             let (read, read_at) = &self.unwitnessed;
             let is_rewrite = write.offset == 0 && time > *read_at;
