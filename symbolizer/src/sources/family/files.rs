@@ -149,7 +149,7 @@ impl Family {
         let summary = if *users > 0 {
             Some(tail.summary.clone())
         } else {
-            tail.catch_up(None, Timestamp::NEVER, out);
+            tail.read_the_rest(out);
             self.tails.remove(&file).map(|(tail, _)| tail.close(out))
         };
         if let (Some(member), Some(summary)) = (self.members.get_mut(&id), summary) {

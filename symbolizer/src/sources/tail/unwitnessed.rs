@@ -162,6 +162,16 @@ impl Tail {
         Some(state)
     }
 
+    /// The file's last user has gone. If events brought all that it wrote, anything else is from
+    /// whoever has the pid now, such as the program that it has exec'd.
+    pub(in crate::sources) fn read_the_rest(&mut self, out: &mut Outbox<'_>) {
+        if self.last_write.is_some() && !self.is_lossy() {
+            self.take_waiting(Timestamp::NEVER, out);
+        } else {
+            self.read_file(Timestamp::NEVER, out);
+        }
+    }
+
     fn read_change(&mut self, state: &FileState, seen_at: Timestamp, out: &mut Outbox<'_>) {
         let was_renamed_in = self.is_fresh() && self.is_successor;
         let (earliest, happened) = if was_renamed_in {
