@@ -5,12 +5,12 @@ use std::process::Command;
 
 use anyhow::{Context as _, Result};
 
-use crate::cargo::{Built, cargo};
+use crate::cargo::{Built, cargo, optimised};
 use crate::process::{Run as _, echo};
 use crate::{debian, host};
 
-const ROWS: [&str; 9] = [
-    "node", "cpu", "slowdown", "syscall", "start", "symbols", "attach", "replay", "fentry",
+const ROWS: [&str; 10] = [
+    "node", "cpu", "slowdown", "syscall", "start", "symbols", "attach", "replay", "keys", "fentry",
 ];
 
 /// Measure jitsym beside perf, and print a Markdown table
@@ -35,13 +35,12 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let tools = Built::by(&mut cargo(
         "build --locked --workspace --bin=test-jit --bin=bench",
     ))?;
-    let mut build =
-        cargo("build --locked --features=jitsym/internals --bin=jitsym --bin=jitsym-internals");
-    let product = Built::by(build.arg(if args.debug {
-        "--workspace"
+    let build = "build --locked --features=jitsym/internals --bin=jitsym --bin=jitsym-internals";
+    let product = Built::by(&mut if args.debug {
+        cargo(&format!("{build} --workspace"))
     } else {
-        "--release"
-    }))?;
+        optimised(&format!("{build} --release"))
+    })?;
     let variables = [
         ("JITSYM_BIN", product.program("jitsym")?.into()),
         ("JITSYM_TEST_JIT", tools.program("test-jit")?.into()),

@@ -24,8 +24,7 @@ pub(crate) fn cargo(arguments: &str) -> Command {
 pub(crate) fn optimised(arguments: &str) -> Command {
     let mut command = cargo(arguments);
     command.arg("--target-dir").arg(optimised_directory());
-    // A package leaves the workspace's profiles behind, and builds that differ share nothing.
-    command.env("CARGO_PROFILE_RELEASE_LTO", "false");
+
     command
 }
 

@@ -1,9 +1,12 @@
 //! The measurements that need the inside of jitsym. Each prints lines of `KEY VALUE`.
 
+use std::time::Duration;
+
 use clap::Parser;
 
 use super::{replay, symbols};
 use crate::model::JitFormat;
+use crate::top::bench::KeyTime;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {
@@ -17,6 +20,26 @@ enum Measurement {
     Symbols { format: Format, count: u64 },
     /// Replay a large host that takes this many samples a second
     Replay { rate: u64, seconds: u32 },
+    /// Press each key of the live view, with this many functions in it
+    Keys { functions: u64 },
+}
+
+/// The slowest key of each kind, in milliseconds.
+fn keys(functions: u64) -> super::Figures {
+    let times = crate::top::bench::press_keys(functions);
+    for time in &times {
+        eprintln!(
+            "{}: {:?}, settled in {:?}",
+            time.action, time.answered, time.settled
+        );
+    }
+    let slowest = |of: fn(&KeyTime) -> Duration| {
+        times.iter().map(of).max().unwrap_or_default().as_secs_f64() * 1e3
+    };
+    vec![
+        ("answered", slowest(|time| time.answered)),
+        ("settled", slowest(|time| time.settled)),
+    ]
 }
 
 /// Takes the measurement that the command line names.
@@ -27,6 +50,7 @@ pub fn measure() -> anyhow::Result<()> {
             Format::Dump => symbols::measure(JitFormat::Jitdump, count)?,
         },
         Measurement::Replay { rate, seconds } => replay::measure(rate, seconds)?,
+        Measurement::Keys { functions } => keys(functions),
     };
     for (key, value) in figures {
         println!("{key} {value}");

@@ -53,6 +53,7 @@ pub(crate) fn find(functions: &Functions, name: &str) -> Vec<FunctionId> {
 }
 
 /// The default text report of all of `profile`, with at most `limit` functions.
+#[cfg(any(test, feature = "internals"))]
 pub(crate) fn write_table(out: &mut impl Write, profile: &Profile, limit: usize) -> io::Result<()> {
     let selection = profile.select(&Filter::default());
     let options = Options {

@@ -17,7 +17,7 @@ const FAN_OUT: u64 = 8;
 
 /// How long one key took.
 #[derive(Clone, Debug)]
-pub struct KeyTime {
+pub(crate) struct KeyTime {
     /// What the key did.
     pub action: &'static str,
     /// Until the screen had been drawn again.
@@ -27,7 +27,7 @@ pub struct KeyTime {
 }
 
 /// Presses every kind of key on a 200x50 screen, with `functions` distinct functions in the window.
-pub fn press_keys(functions: u64) -> Vec<KeyTime> {
+pub(crate) fn press_keys(functions: u64) -> Vec<KeyTime> {
     use KeyCode::{Char, Down, End, Enter, Esc, Home, PageDown, Right};
     let keys = [
         ("down", Down),

@@ -4,7 +4,7 @@
 //! `screen` make them interactive. Whoever takes in records never writes to a terminal.
 
 #[cfg(feature = "internals")]
-pub mod bench;
+pub(crate) mod bench;
 mod data;
 mod grid;
 mod pages;

@@ -12,7 +12,7 @@ use crate::sources::decoder::Owner;
 use crate::sources::discover;
 use crate::sources::shared::Outbox;
 use crate::sources::tail::Tail;
-use crate::units::{ProcessId, Timestamp};
+use crate::units::ProcessId;
 
 /// A process with more files than this loses the oldest. Real ones have two.
 const MAX_FILES: usize = 16;

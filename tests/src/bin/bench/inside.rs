@@ -47,6 +47,19 @@ pub(crate) fn symbols(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
+pub(crate) fn keys(bench: &Bench) -> Result<()> {
+    let figures = measure(bench, 3, "keys 100000")?;
+    let [answered, settled] = ["answered", "settled"].map(|name| figures.show(name, " ms"));
+    let times = format!("{answered} to redraw; {settled} until new sums show");
+    row(
+        "The slowest key of `top`, with 100,000 functions",
+        &times,
+        "",
+        "under 50 ms",
+    );
+    Ok(())
+}
+
 pub(crate) fn replay(bench: &Bench) -> Result<()> {
     let at = |rate| measure(bench, 1, &format!("replay {rate} {REPLAY_SECONDS}"));
     let keeps_up = |figures: &Figures| {

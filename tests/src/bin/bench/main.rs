@@ -33,6 +33,7 @@ enum Row {
     Symbols,
     Attach,
     Replay,
+    Keys,
 }
 
 #[derive(clap::Args)]
@@ -74,6 +75,7 @@ fn main() -> Result<()> {
         Row::Symbols => inside::symbols,
         Row::Attach => attach::rows,
         Row::Replay => inside::replay,
+        Row::Keys => inside::keys,
     };
     row(&bench).context("the benchmark failed")
 }
