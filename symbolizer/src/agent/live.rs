@@ -144,6 +144,12 @@ impl Live {
             pipeline.table.expect(task);
         }
         let _ = records.send(vec![Record::Run(run)]);
+        // Parsing the kernel's BTF has left tens of megabytes with the allocator.
+        #[cfg(target_env = "gnu")]
+        // SAFETY: it only returns free memory to the kernel.
+        unsafe {
+            libc::malloc_trim(0);
+        }
         Ok(Self {
             probe,
             pipeline,

@@ -11,7 +11,7 @@ use crate::model::Symbol;
 use crate::units::{Address, Timestamp, Window};
 
 /// The entry, its share of the tree, and what the allocator adds.
-const ENTRY_BYTES: usize = 224;
+const ENTRY_BYTES: usize = 176;
 
 /// Announced code, as the index holds it.
 #[derive(Debug)]

@@ -3,6 +3,7 @@
 mod layer;
 mod mappings;
 mod resolve;
+mod sorted;
 mod space;
 #[cfg(test)]
 mod tests;

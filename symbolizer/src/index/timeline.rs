@@ -3,12 +3,12 @@
 //! The tree's nodes are disjoint segments. Adding a range splits the segments at its two ends, so
 //! a look-up is one descent and one binary search, and versions may be added in any time order.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 use std::rc::Rc;
 
 use foldhash::HashMap;
 
+use super::sorted::Sorted;
 use crate::units::{Address, Timestamp, Window};
 
 pub(super) trait Version {
@@ -26,21 +26,20 @@ struct Segment<T> {
 
 #[derive(Debug)]
 pub(super) struct Timeline<T> {
-    segments: BTreeMap<Address, Segment<T>>,
+    segments: Sorted<Segment<T>>,
     /// The versions of each segment that has several, by its start. They are ordered by the latest
     /// time of birth, and then by arrival.
     histories: HashMap<Address, Vec<Rc<T>>>,
-    /// No segment ends above this.
-    top: Address,
+
     bytes: usize,
 }
 
 impl<T> Default for Timeline<T> {
     fn default() -> Self {
         Self {
-            segments: BTreeMap::new(),
+            segments: Sorted::default(),
             histories: HashMap::default(),
-            top: Address(0),
+
             bytes: 0,
         }
     }
@@ -65,8 +64,8 @@ impl<T: Version> Timeline<T> {
 
     /// Everything that has held `address`, oldest first.
     pub(super) fn history(&self, address: Address) -> &[Rc<T>] {
-        match self.segments.range(..=address).next_back() {
-            Some((&start, segment)) if address < segment.end => self.versions(start, segment),
+        match self.segments.floor(address) {
+            Some((start, segment)) if address < segment.end => self.versions(start, segment),
             _ => &[],
         }
     }
@@ -82,16 +81,11 @@ impl<T: Version> Timeline<T> {
         if range.is_empty() {
             return pieces;
         }
-        let first = self
+        let nearby = self
             .segments
-            .range(..=range.start)
-            .next_back()
-            .map_or(range.start, |(&start, _)| start);
-        for (&start, segment) in self
-            .segments
-            .range(first..range.end)
-            .filter(|(_, segment)| segment.end > range.start)
-        {
+            .iter_from(range.start)
+            .take_while(|&(start, _)| start < range.end);
+        for (start, segment) in nearby.filter(|(_, segment)| segment.end > range.start) {
             if next < start {
                 pieces.push((next..start, &[][..]));
             }
@@ -110,10 +104,8 @@ impl<T: Version> Timeline<T> {
             return false;
         }
         // New code most often goes to fresh memory, or takes the very place of old code.
-        let below =
-            (range.start < self.top).then(|| self.segments.range_mut(..range.end).next_back());
-        match below.flatten() {
-            Some((&start, segment)) if start == range.start && segment.end == range.end => {
+        match self.segments.floor_mut(Address(range.end.0 - 1)) {
+            Some((start, segment)) if start == range.start && segment.end == range.end => {
                 self.bytes += version.bytes();
                 segment.add(self.histories.entry(start).or_default(), version);
                 return true;
@@ -126,29 +118,28 @@ impl<T: Version> Timeline<T> {
         }
         self.split_at(range.start);
         self.split_at(range.end);
-        let (mut gaps, mut next) = (Vec::new(), range.start);
-        for (&start, segment) in self.segments.range_mut(range.clone()) {
-            gaps.push(next..start);
-            next = segment.end;
-            self.bytes += version.bytes();
-            segment.add(
-                self.histories.entry(start).or_default(),
-                Rc::clone(&version),
-            );
-        }
-        for gap in gaps
+        let pieces = self
+            .pieces(range)
             .into_iter()
-            .chain(Some(next..range.end))
-            .filter(|gap| !gap.is_empty())
-        {
-            self.fill(gap, Rc::clone(&version));
+            .map(|(piece, history)| (piece, history.is_empty()));
+        for (piece, is_gap) in pieces.collect::<Vec<_>>() {
+            match self.segments.floor_mut(piece.start).filter(|_| !is_gap) {
+                Some((start, segment)) => {
+                    self.bytes += version.bytes();
+                    segment.add(
+                        self.histories.entry(start).or_default(),
+                        Rc::clone(&version),
+                    );
+                }
+                None => self.fill(piece, Rc::clone(&version)),
+            }
         }
         true
     }
 
     fn fill(&mut self, gap: Range<Address>, version: Rc<T>) {
         self.bytes += version.bytes();
-        self.top = self.top.max(gap.end);
+
         self.segments.insert(
             gap.start,
             Segment {
@@ -159,14 +150,15 @@ impl<T: Version> Timeline<T> {
     }
 
     fn split_at(&mut self, address: Address) {
-        if let Some((start, segment)) = self.segments.range_mut(..address).next_back()
-            && segment.end > address
+        if let Some((start, segment)) = self.segments.floor_mut(address)
+            && start < address
+            && address < segment.end
         {
             let upper = Segment {
                 end: std::mem::replace(&mut segment.end, address),
                 only: segment.only.clone(),
             };
-            if let Some(history) = self.histories.get(start).cloned() {
+            if let Some(history) = self.histories.get(&start).cloned() {
                 self.histories.insert(address, history);
             }
             self.bytes += self
@@ -201,7 +193,7 @@ impl<T: Version> Timeline<T> {
         let settled: Vec<_> = self.histories.extract_if(is_settled).collect();
         self.histories.shrink_to(2 * self.histories.len());
         for (start, mut history) in settled {
-            if let Some(segment) = self.segments.get_mut(&start) {
+            if let Some((_, segment)) = self.segments.floor_mut(start) {
                 segment.only = history.pop();
                 let end = segment.end;
                 self.join_at(end);
@@ -212,15 +204,21 @@ impl<T: Version> Timeline<T> {
 
     /// Undoes a split that no longer separates anything.
     fn join_at(&mut self, address: Address) {
-        let mut pair = self.segments.range_mut(..=address).rev();
-        if let (Some((&start, upper)), Some((_, lower))) = (pair.next(), pair.next())
+        if let Some((start, upper)) = self.segments.floor(address)
+            && let (Some(one), end) = (upper.only.clone(), upper.end)
+            && let Some((_, lower)) = address
+                .0
+                .checked_sub(1)
+                .and_then(|below| self.segments.floor_mut(Address(below)))
             && (start, lower.end) == (address, address)
-            && let (Some(one), Some(other)) = (&lower.only, &upper.only)
-            && Rc::ptr_eq(one, other)
+            && lower
+                .only
+                .as_ref()
+                .is_some_and(|other| Rc::ptr_eq(&one, other))
         {
             self.bytes -= one.bytes();
-            lower.end = upper.end;
-            self.segments.remove(&address);
+            lower.end = end;
+            self.segments.remove(address);
         }
     }
 }

@@ -26,7 +26,7 @@ use tokio::task::JoinSet;
 
 use self::error::Attempt as _;
 pub(crate) use self::error::ProbeError;
-use self::programs::{KernelLog, Programs};
+use self::programs::{KernelLog, KernelTypes, Programs};
 use self::side_band::SideBand;
 use crate::event::{Batch, Event};
 use crate::host::clock;
@@ -160,6 +160,7 @@ impl Probe {
         };
         preflight::check_privileges()?;
         preflight::check_frequency(config.frequency)?;
+        let kernel_types = KernelTypes::if_needed(config.hooks);
         let cpus = online_cpus()?;
         let (mut programs, log) = Programs::load(&abi::Settings {
             scope,
@@ -172,7 +173,7 @@ impl Probe {
             programs.set_cgroup(&cgroup)?;
         }
         programs.load_sampler()?;
-        let hooks = programs.attach_watchers(config.hooks)?;
+        let hooks = programs.attach_watchers(config.hooks, kernel_types)?;
         let mut targets: HashMap<_, u32, u32> = programs.take_map("TARGETS")?;
         for pid in listed {
             targets.insert(pid.0, role, 0).to("select the processes")?;

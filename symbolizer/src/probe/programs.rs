@@ -3,6 +3,7 @@
 
 use std::fs::File;
 use std::os::fd::{AsFd as _, AsRawFd as _};
+use std::thread::JoinHandle;
 
 use anyhow::Context as _;
 use aya::maps::{CgroupArray, Map};
@@ -45,6 +46,25 @@ impl log::Log for KernelLog {
     }
 
     fn flush(&self) {}
+}
+
+/// The kernel's BTF, which fentry needs. Parsing it takes as long as the rest of start-up, so it is
+/// done alongside.
+pub(super) struct KernelTypes(std::io::Result<JoinHandle<Result<Btf, aya::BtfError>>>);
+
+impl KernelTypes {
+    pub(super) fn if_needed(wanted: Option<HookSet>) -> Option<Self> {
+        (wanted != Some(HookSet::Tracepoint))
+            .then(|| Self(std::thread::Builder::new().spawn(Btf::from_sys_fs)))
+    }
+
+    fn wait(self) -> anyhow::Result<Btf> {
+        Ok(self
+            .0?
+            .join()
+            .ok()
+            .context("the kernel's BTF could not be parsed")??)
+    }
 }
 
 pub(super) struct Programs {
@@ -116,8 +136,8 @@ impl Programs {
         Ok(())
     }
 
-    fn attach_fentry(&mut self) -> anyhow::Result<()> {
-        let btf = Btf::from_sys_fs()?;
+    fn attach_fentry(&mut self, btf: KernelTypes) -> anyhow::Result<()> {
+        let btf = btf.wait()?;
         let program = self.program::<FEntry>(MMAP_PROGRAM.0)?;
         program.load(MMAP_PROGRAM.1, &btf)?;
         program.attach()?;
@@ -141,13 +161,14 @@ impl Programs {
     pub(super) fn attach_watchers(
         &mut self,
         wanted: Option<HookSet>,
+        btf: Option<KernelTypes>,
     ) -> Result<HookSet, ProbeError> {
         for program in LIFETIME_PROGRAMS {
             self.attach_tracepoint(program)
                 .to("attach to the process tracepoints")?;
         }
-        if wanted != Some(HookSet::Tracepoint) {
-            match self.attach_fentry().map_err(|error| root_cause(&error)) {
+        if let Some(btf) = btf {
+            match self.attach_fentry(btf).map_err(|error| root_cause(&error)) {
                 Ok(()) => return Ok(HookSet::Fentry),
                 Err(cause) if wanted.is_some() => return Err(ProbeError::FentryRefused(cause)),
                 Err(cause) => log::debug!("using tracepoints, as fentry is refused: {cause}"),

@@ -59,7 +59,7 @@ enum Parser {
         parser: perf_map::Parser,
         lines: u64,
     },
-    Dump(jitdump::Parser, Box<DumpState>),
+    Dump(Box<jitdump::Parser>, Box<DumpState>),
 }
 
 #[derive(Clone, Debug)]
@@ -100,7 +100,7 @@ impl Decoder {
                     creator: None,
                     may_be_stale,
                 };
-                Parser::Dump(jitdump::Parser::new(), Box::new(state))
+                Parser::Dump(Box::default(), Box::new(state))
             }
         };
         Self { parser }
@@ -110,7 +110,7 @@ impl Decoder {
     pub(super) fn seek(&mut self, offset: u64) {
         match &mut self.parser {
             Parser::Map { parser, .. } => *parser = perf_map::Parser::at(offset),
-            Parser::Dump(parser, _) => *parser = jitdump::Parser::at(offset),
+            Parser::Dump(parser, _) => **parser = jitdump::Parser::at(offset),
         }
     }
 
@@ -168,7 +168,8 @@ fn code_size(size: u64) -> Option<u32> {
 }
 
 fn text(name: &[u8]) -> Box<str> {
-    String::from_utf8_lossy(name).into()
+    // The strict check is several times faster.
+    str::from_utf8(name).map_or_else(|_| String::from_utf8_lossy(name).into(), Box::from)
 }
 
 fn map_item(
