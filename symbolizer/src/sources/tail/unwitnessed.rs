@@ -188,7 +188,9 @@ impl Tail {
             (self.known_until, state.modified)
         };
         let is_remote = self.file.as_ref().is_some_and(|open| open.is_remote);
-        let latest = if is_remote {
+        // A file's time lags by more than a tick when the tick is late. Where events are the rule,
+        // this is a rare gap among fast changes, and only what was seen can be relied on.
+        let latest = if is_remote || self.last_write.is_some() {
             seen_at
         } else {
             (happened + clock::file_time_lag()).min(seen_at)
