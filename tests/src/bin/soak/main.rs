@@ -58,10 +58,6 @@ fn main() -> ExitCode {
     let (lab, length) = (Lab::isolated(), Duration::from_secs(seconds.into()));
     let mut churner = Jit::start(&lab, "open map; open dump");
     let mut parent = Jit::start(&lab, "");
-    for jit in [&churner, &parent] {
-        // SAFETY: the call has no preconditions.
-        unsafe { libc::setpriority(libc::PRIO_PROCESS, jit.process.pid(), 10) };
-    }
     let pids = format!("{},{}", churner.pid, parent.pid);
     let (switch, delay) = ((seconds / STAGES).max(4), (seconds / STAGES).clamp(1, 5));
     let (switch, delay) = (format!("--switch-output={switch}s"), delay.to_string());
