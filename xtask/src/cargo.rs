@@ -28,12 +28,8 @@ pub(crate) fn optimised(arguments: &str) -> Command {
     command
 }
 
-/// Builds jitsym for a test: optimised, unless `debug` is set.
-pub(crate) fn jitsym(debug: bool) -> Result<PathBuf> {
-    let mut build = match debug {
-        true => cargo("build --locked --workspace --bin=jitsym"),
-        false => optimised("build --release --locked --package=jitsym"),
-    };
+pub(crate) fn optimised_jitsym() -> Result<PathBuf> {
+    let mut build = optimised("build --release --locked --package=jitsym");
     Built::by(&mut build)?.program("jitsym")
 }
 

@@ -21,11 +21,14 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
-    let built = Built::by(&mut cargo(
-        "build --locked --workspace --bin=test-jit --bin=soak",
-    ))?;
+    let mut build = cargo("build --locked --workspace --bin=test-jit --bin=soak");
+    let built = Built::by(build.args(args.debug.then_some("--bin=jitsym")))?;
+    let jitsym = match args.debug {
+        true => built.program("jitsym")?,
+        false => cargo::optimised_jitsym()?,
+    };
     let variables = [
-        ("JITSYM_BIN", cargo::jitsym(args.debug)?.into()),
+        ("JITSYM_BIN", jitsym.into()),
         ("JITSYM_TEST_JIT", built.program("test-jit")?.into()),
     ];
     host::as_root(built.program("soak")?, &variables)?

@@ -145,14 +145,19 @@ impl Host {
     }
 }
 
-/// Does with the records what `record` does.
-fn consume(records: &mpsc::Receiver<Vec<Record>>) -> io::Result<(Tally, usize)> {
+/// Does with the records what `record` does, and tells `reached` how far it has come.
+fn consume(
+    records: &mpsc::Receiver<Vec<Record>>,
+    reached: &mpsc::Sender<Timestamp>,
+) -> io::Result<(Tally, usize)> {
     let (mut writer, mut tally, mut frames) = (Writer::new(io::sink())?, Tally::default(), 0);
     for record in records.iter().flatten() {
         writer.write(&record)?;
         tally.apply(&record);
-        if let Record::Sample(sample) = record {
-            frames += sample.frames.len();
+        match record {
+            Record::Sample(sample) => frames += sample.frames.len(),
+            Record::Status(status) => _ = reached.send(status.time),
+            _ => {}
         }
     }
     writer.finish().map(|_| (tally, frames))
@@ -178,7 +183,8 @@ pub(super) fn measure(rate: u64, seconds: u32) -> Result<Figures> {
         native_lines: false,
     };
     let (sender, records) = mpsc::sync_channel(crate::agent::pipeline::MAX_WAITING_BATCHES);
-    let consumer = thread::spawn(move || consume(&records));
+    let (reached, times) = mpsc::channel();
+    let consumer = thread::spawn(move || consume(&records, &reached));
     let mut host = Host {
         pipeline: Pipeline::new(settings, options, sender)?,
         written: vec![0; PROCESSES as usize],
@@ -188,7 +194,9 @@ pub(super) fn measure(rate: u64, seconds: u32) -> Result<Figures> {
     let starts = (0..PROCESSES).flat_map(|it| host.start(it)).collect();
     host.deliver(starts);
     runtime.block_on(host.pipeline.settle());
-    thread::sleep(5 * TICK);
+    // The clock starts once the namer has taken all that in.
+    host.deliver(Vec::new());
+    while times.recv()? < host.time {}
 
     let (start, cpu) = (Instant::now(), cpu_seconds());
     for number in 1..=seconds * TICKS_PER_SECOND {

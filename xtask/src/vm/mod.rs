@@ -130,10 +130,11 @@ fn kernels<'a>(args: &'a Args, skips: &mut Skips) -> Result<Vec<(&'a str, PathBu
 
 fn initramfs(args: &Args) -> Result<File> {
     let mut build = cargo("build --locked --workspace --bin=test-jit --test=vm");
-    let built = Built::by(&mut build)?;
-    let jitsym = match args.dist {
-        true => dist::binary()?,
-        false => cargo::jitsym(args.debug)?,
+    let built = Built::by(build.args(args.debug.then_some("--bin=jitsym")))?;
+    let jitsym = match (args.dist, args.debug) {
+        (true, _) => dist::binary()?,
+        (_, true) => built.program("jitsym")?,
+        _ => cargo::optimised_jitsym()?,
     };
     let programs = [
         ("jitsym", jitsym),
