@@ -4,16 +4,19 @@
 //! A runtime may give the frames of a whole object, placed anywhere, and any kind of header. So the
 //! function's own entries are copied and pointed at the code's new place, and the header is new.
 
+use std::ops::Range;
+
 use gimli::{BaseAddresses, CieOrFde, EhFrame, EndianSlice, LittleEndian, UnwindSection as _};
 
+use crate::formats::limits::MAX_RECORD;
 use crate::model::UnwindData;
 
 /// Version 1, a pointer relative to itself, a count, and a table relative to the header.
 const HEADER_START: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
-/// Where the code is taken to be while the frames are parsed. Any address far from zero would do.
-const CODE: u64 = 1 << 62;
+/// Where an entry has its code's address, after its length and the distance back to its CIE.
+const ADDRESS: usize = 8;
 
-type Fde<'a> = gimli::FrameDescriptionEntry<EndianSlice<'a, LittleEndian>>;
+type Cie<'a> = gimli::CommonInformationEntry<EndianSlice<'a, LittleEndian>>;
 
 pub(super) struct Tables {
     pub frames: Vec<u8>,
@@ -26,9 +29,13 @@ impl Tables {
         // Positions are counted from the start of the code.
         let frames_at = i64::try_from(size.checked_next_multiple_of(8)?).ok()?;
         let (mut frames, mut table) = (Vec::new(), Vec::new());
-        for fde in entries_within(data, size) {
-            let start = fde.initial_address().wrapping_sub(CODE).cast_signed();
-            table.push((start, append(&mut frames, frames_at, &data.eh_frame, &fde)?));
+        for entry in
+            entries(data).filter(|entry| entry.code.start < size as i64 && entry.code.end > 0)
+        {
+            table.push((entry.code.start, entry.append_to(&mut frames, frames_at)));
+            if frames.len() > MAX_RECORD {
+                return None;
+            }
         }
         if table.is_empty() {
             return None;
@@ -55,45 +62,73 @@ impl Tables {
     }
 }
 
-fn entries_within(data: &UnwindData, size: u64) -> Vec<Fde<'_>> {
-    let section = EhFrame::new(&data.eh_frame, LittleEndian);
-    let bases =
-        BaseAddresses::default().set_eh_frame(CODE.wrapping_add_signed(data.eh_frame_offset));
-    let (mut entries, mut found) = (section.entries(&bases), Vec::new());
-    while let Ok(Some(entry)) = entries.next() {
-        if let CieOrFde::Fde(partial) = entry
-            && let Ok(fde) = partial.parse(EhFrame::cie_from_offset)
-            && fde.initial_address() < CODE + size
-            && fde.initial_address().saturating_add(fde.len()) > CODE
-        {
-            found.push(fde);
-        }
-    }
-    found
+/// A frame description entry, and the common entry that it refers to.
+struct Entry<'a> {
+    cie: &'a [u8],
+    fde: &'a [u8],
+    /// The size of an address in it.
+    width: usize,
+    /// The code that it describes.
+    code: Range<i64>,
 }
 
-/// Copies an entry and its CIE to `frames`, and returns the entry's position.
-fn append(frames: &mut Vec<u8>, frames_at: i64, source: &[u8], fde: &Fde<'_>) -> Option<i64> {
-    let encoding = fde.cie().fde_address_encoding();
-    let width = match encoding
-        .filter(|it| it.application() == gimli::DW_EH_PE_pcrel)?
-        .format()
-    {
-        gimli::DW_EH_PE_sdata4 => 4,
-        gimli::DW_EH_PE_absptr | gimli::DW_EH_PE_sdata8 | gimli::DW_EH_PE_udata8 => 8,
-        _ => return None,
-    };
-    let whole = |offset: usize, length: usize| source.get(offset..)?.get(..length.checked_add(4)?);
-    let cie = whole(fde.cie().offset(), fde.cie().entry_len())?;
-    frames.extend(cie);
-    let (entry, position) = (frames.len(), frames_at + frames.len() as i64);
-    frames.extend(whole(fde.offset(), fde.entry_len())?);
-    // After its length, an entry has the distance back to its CIE, and then that to its code.
-    let to_code = fde.initial_address().wrapping_sub(CODE).cast_signed() - (position + 8);
-    let (back, code) = frames
-        .get_mut(entry + 4..entry + 8 + width)?
-        .split_at_mut(4);
-    back.copy_from_slice(&(cie.len() as u32 + 4).to_le_bytes());
-    code.copy_from_slice(&to_code.to_le_bytes()[..width]);
-    Some(position)
+fn entries(data: &UnwindData) -> impl Iterator<Item = Entry<'_>> {
+    let section = EhFrame::new(&data.eh_frame, LittleEndian);
+    let bases = BaseAddresses::default().set_eh_frame(0);
+    let (mut entries, mut found) = (section.entries(&bases), Vec::new());
+    while let Ok(Some(entry)) = entries.next() {
+        // gimli will not parse the rest of V8's entries, whose CIE has an omitted LSDA pointer.
+        if let CieOrFde::Fde(fde) = entry
+            && let Ok(cie) = section.cie_from_offset(&bases, fde.cie_offset())
+        {
+            found.extend(Entry::new(data, &cie, fde.offset(), fde.entry_len()));
+        }
+    }
+    found.into_iter()
+}
+
+impl<'a> Entry<'a> {
+    fn new(data: &'a UnwindData, cie: &Cie<'_>, offset: usize, length: usize) -> Option<Self> {
+        let encoding = cie.fde_address_encoding();
+        let width = match encoding
+            .filter(|it| it.application() == gimli::DW_EH_PE_pcrel)?
+            .format()
+        {
+            gimli::DW_EH_PE_sdata4 => 4,
+            gimli::DW_EH_PE_absptr | gimli::DW_EH_PE_sdata8 | gimli::DW_EH_PE_udata8 => 8,
+            _ => return None,
+        };
+        let whole = |offset: usize, length: usize| {
+            data.eh_frame.get(offset..)?.get(..length.checked_add(4)?)
+        };
+        let fde = whole(offset, length)?;
+        let number = |at: usize| match fde.get(at..at + width)? {
+            &[a, b, c, d] => Some(i32::from_le_bytes([a, b, c, d]).into()),
+            wide => wide.try_into().ok().map(i64::from_le_bytes),
+        };
+        let field = data
+            .eh_frame_offset
+            .checked_add((offset + ADDRESS) as i64)?;
+        let start = field
+            .checked_add(number(ADDRESS)?)
+            .filter(|&start| i32::try_from(start).is_ok())?;
+        Some(Self {
+            cie: whole(cie.offset(), cie.entry_len())?,
+            fde,
+            width,
+            code: start..start.checked_add(number(ADDRESS + width)?)?,
+        })
+    }
+
+    /// Returns its new position.
+    fn append_to(&self, frames: &mut Vec<u8>, frames_at: i64) -> i64 {
+        frames.extend(self.cie);
+        let position = frames_at + frames.len() as i64;
+        let to_code = self.code.start - (position + ADDRESS as i64);
+        frames.extend(&self.fde[..4]);
+        frames.extend((self.cie.len() as u32 + 4).to_le_bytes());
+        frames.extend(&to_code.to_le_bytes()[..self.width]);
+        frames.extend(&self.fde[ADDRESS + self.width..]);
+        position
+    }
 }
