@@ -13,7 +13,7 @@ use super::history::{Change, History, Mapped};
 use super::records::PerfData;
 use crate::event::FileId;
 use crate::fact::{BinaryFile, Mapping};
-use crate::host::open::{FileState, OpenFile};
+use crate::host::open::OpenFile;
 use crate::host::proc;
 
 type Slot = Arc<OnceLock<Option<Arc<BinaryFile>>>>;
@@ -97,12 +97,7 @@ impl<'a> Binaries<'a> {
 }
 
 fn binary(open: OpenFile, path: &Path) -> Option<Arc<BinaryFile>> {
-    let state = FileState::of(&open.file).ok()?;
-    Some(Arc::new(BinaryFile {
-        open: OpenFile {
-            path: path.to_owned(),
-            ..open
-        },
-        stamp: (state.size, state.version),
-    }))
+    // It may have been found in a cache.
+    let path = path.to_owned();
+    BinaryFile::new(OpenFile { path, ..open }).map(Arc::new)
 }

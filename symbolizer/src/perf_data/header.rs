@@ -7,7 +7,8 @@ use std::os::unix::fs::FileExt as _;
 
 use anyhow::{Context as _, bail, ensure};
 
-use super::layout::{self, Fields, MAX_BUILD_ID, feature, field, misc, record, u64_at};
+use super::attr::Attr;
+use super::layout::{self, Fields, MAX_BUILD_ID, feature, misc, record, u64_at};
 use crate::text::until_nul;
 
 /// How a little-endian and a big-endian file start.
@@ -16,101 +17,6 @@ pub(crate) const MAGICS: [&[u8; 8]; 2] = [b"PERFILE2", b"2ELIFREP"];
 const PIPE_HEADER_SIZE: u64 = 16;
 /// The most that is kept of everything but records.
 const MAX_METADATA: u64 = 256 << 20;
-const MIN_ATTR_SIZE: usize = 64;
-
-const SOFTWARE: u32 = 1;
-const DUMMY: u64 = 9;
-const USES_FREQUENCY: u64 = 1 << 10;
-const SAMPLE_ID_ALL: u64 = 1 << 18;
-const USES_CLOCK: u64 = 1 << 25;
-const SECOND: u64 = 1_000_000_000;
-
-/// One event that was recorded: a `perf_event_attr`, and the ids that its records carry.
-#[derive(Clone, Debug)]
-pub(crate) struct Attr {
-    pub(super) bytes: Vec<u8>,
-    pub(super) ids: Vec<u64>,
-}
-
-impl Attr {
-    /// `cpu-clock` on `CLOCK_MONOTONIC`, whose samples have a call chain.
-    pub(crate) fn cpu_clock(frequency: u32) -> Self {
-        let mut words = [0; 14];
-        words[0] = u64::from(SOFTWARE) | (size_of_val(&words) as u64) << 32;
-        words[2] = frequency.max(1).into();
-        words[3] = field::IP | field::TID | field::TIME | field::PERIOD | field::CALLCHAIN;
-        words[5] = USES_FREQUENCY | SAMPLE_ID_ALL | USES_CLOCK;
-        words[11] = (libc::CLOCK_MONOTONIC as u64) << 32;
-        Self {
-            bytes: words.map(u64::to_le_bytes).concat(),
-            ids: Vec::new(),
-        }
-    }
-
-    fn new(bytes: &[u8], ids: &[u8]) -> Option<Self> {
-        let ids = ids.as_chunks().0.iter().copied().map(u64::from_le_bytes);
-        (bytes.len() >= MIN_ATTR_SIZE).then(|| Self {
-            bytes: bytes.to_vec(),
-            ids: ids.collect(),
-        })
-    }
-
-    /// Zero for a field that this version of the struct lacks.
-    fn word(&self, position: usize) -> u64 {
-        u64_at(&self.bytes, position * 8).unwrap_or(0)
-    }
-
-    /// What is counted. On a CPU with two kinds of core, two events count each thing.
-    pub(super) fn subject(&self) -> (u32, u32) {
-        (self.word(0) as u32, self.word(1) as u32)
-    }
-
-    pub(super) fn is_dummy(&self) -> bool {
-        self.subject() == (SOFTWARE, DUMMY as u32)
-    }
-
-    pub(crate) fn has(&self, fields: u64) -> bool {
-        self.word(3) & fields != 0
-    }
-
-    /// How many of these fields a sample has.
-    pub(super) fn count(&self, fields: u64) -> usize {
-        (self.word(3) & fields).count_ones() as usize
-    }
-
-    /// Whether records other than samples end in some of a sample's fields.
-    pub(super) fn has_trailer(&self) -> bool {
-        self.word(5) & SAMPLE_ID_ALL != 0
-    }
-
-    pub(super) fn read_format(&self) -> u64 {
-        self.word(4)
-    }
-
-    pub(super) fn branch_format(&self) -> u64 {
-        self.word(9)
-    }
-
-    pub(super) fn user_registers(&self) -> u64 {
-        self.word(10)
-    }
-
-    /// `None` for perf's own clock.
-    pub(super) fn clock(&self) -> Option<i32> {
-        (self.word(5) & USES_CLOCK != 0).then(|| (self.word(11) >> 32) as i32)
-    }
-
-    /// Samples a second, or 0 for an event that is sampled by count.
-    pub(super) fn frequency(&self) -> u32 {
-        let frequency = match self.subject() {
-            _ if self.word(5) & USES_FREQUENCY != 0 => self.word(2),
-            // The two clocks count nanoseconds.
-            (SOFTWARE, 0 | 1) => SECOND.checked_div(self.word(2)).unwrap_or(0),
-            _ => 0,
-        };
-        frequency.try_into().unwrap_or(0)
-    }
-}
 
 /// An entry of the table in which perf notes what was at each path.
 pub(crate) struct BuildId<'a> {

@@ -264,7 +264,9 @@ impl<'a> JitFiles<'a> {
     }
 
     fn lifetime(&self, life: &Life) -> RangeInclusive<Timestamp> {
-        life.began - CLOCK_TOLERANCE..=life.ended.unwrap_or(self.history.end) + CLOCK_TOLERANCE
+        // Before an exec, and after the end, the records with its pid are another program's.
+        let tolerance = life.parent.map_or(Duration::ZERO, |_| CLOCK_TOLERANCE);
+        life.began - tolerance..=life.ended.unwrap_or(self.any_time().latest)
     }
 
     /// Whose record this is, and when they ran. Forked workers may share the dump of `owner`.

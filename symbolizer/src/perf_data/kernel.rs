@@ -6,13 +6,11 @@ use std::io::{BufRead as _, BufReader};
 use std::ops::Range;
 use std::sync::Arc;
 
-use foldhash::HashMap;
-
 use super::event::Mmap;
 use super::files::as_perf_has_it;
 use super::header::Header;
 use super::layout::{Fields, KERNEL_NAME, feature};
-use crate::model::{Frame, Symbol};
+use crate::model::{CodeKind, Frame, Reason, Symbol};
 use crate::units::Address;
 
 #[derive(Default)]
@@ -26,7 +24,8 @@ pub(crate) struct Kernel {
     landmark: (String, u64),
     /// After the comparison, only those that are still in their place.
     modules: Vec<(Range<Address>, String)>,
-    generated: HashMap<Address, (Address, String)>,
+    /// Code that the file names itself, such as eBPF programs.
+    generated: Vec<Arc<Symbol>>,
 }
 
 impl Kernel {
@@ -45,8 +44,12 @@ impl Kernel {
     }
 
     pub(super) fn note_code(&mut self, range: Range<Address>, name: &[u8]) {
-        let name = String::from_utf8_lossy(name).into_owned();
-        self.generated.insert(range.start, (range.end, name));
+        let (name, size) = (
+            String::from_utf8_lossy(name),
+            range.end.offset_from(range.start),
+        );
+        let symbol = Symbol::new(CodeKind::Kernel, name, range.start.0, size);
+        self.generated.push(Arc::new(symbol));
     }
 
     pub(super) fn compare_with_running(&mut self, header: &Header) {
@@ -82,15 +85,23 @@ impl Kernel {
         found.map(|(_, name)| name.as_str())
     }
 
-    /// Whether what the running kernel says of this frame was true when it was recorded.
-    pub(super) fn vouches_for(&self, frame: &Frame) -> bool {
-        let was_generated = |symbol: &Arc<Symbol>| {
-            let recorded = self.generated.get(&Address(symbol.start));
-            recorded.is_some_and(|(end, name)| frame.address < *end && **name == *symbol.name)
-        };
-        self.text.contains(&frame.address)
-            || self.module_at(frame.address).is_some()
-            || frame.symbol.as_ref().is_ok_and(was_generated)
+    /// Whether the running kernel's name for an address was also true when it was recorded.
+    pub(super) fn vouches_for(&self, address: Address) -> bool {
+        self.text.contains(&address) || self.module_at(address).is_some()
+    }
+
+    /// A frame with only the name that the file itself gives, if it gives just one.
+    pub(super) fn recorded_frame(&self, address: Address) -> Arc<Frame> {
+        let holds =
+            |symbol: &&Arc<Symbol>| Address(symbol.start).span(symbol.size).contains(&address);
+        let mut holders = self.generated.iter().filter(holds);
+        let only = holders
+            .next()
+            .filter(|first| holders.all(|other| other.name == first.name));
+        Arc::new(Frame::new(
+            address,
+            only.cloned().ok_or(Reason::OtherKernel),
+        ))
     }
 
     /// These symbols in the form of /proc/kallsyms, with the one by which perf places the rest.

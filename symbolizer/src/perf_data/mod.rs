@@ -3,6 +3,7 @@
 //! A first pass over the records finds each process's life and files. A second gives the namer
 //! that history, the code in those files and the samples, as the live agent would have.
 
+mod attr;
 mod binaries;
 pub(crate) mod dump;
 mod event;
@@ -19,9 +20,10 @@ mod sample;
 mod tests;
 mod writer;
 
+pub(crate) use attr::Attr;
 pub(crate) use event::{Event, Mmap};
 pub(crate) use files::Files;
-pub(crate) use header::{Attr, BuildId, Header, MAGICS};
+pub(crate) use header::{BuildId, Header, MAGICS};
 pub(crate) use kernel::Kernel;
 pub(crate) use records::PerfData;
 pub(crate) use replay::{Events, read};

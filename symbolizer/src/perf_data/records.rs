@@ -11,7 +11,8 @@ use foldhash::HashMap;
 use indicatif::ProgressBar;
 use zstd::stream::raw::{Decoder, Operation as _};
 
-use super::header::{Attr, Extent, Header};
+use super::attr::Attr;
+use super::header::{Extent, Header};
 use super::layout::{Fields, RECORD_HEADER_SIZE, field, record, u64_at};
 use crate::units::Timestamp;
 

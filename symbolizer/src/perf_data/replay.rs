@@ -7,10 +7,10 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use indicatif::ProgressBar;
 
+use super::attr::Attr;
 use super::binaries::Binaries;
 use super::event::Event;
 use super::files::Files;
-use super::header::Attr;
 use super::history::{Change, History, Life, Step};
 use super::jit_files::JitFiles;
 use super::kernel::Kernel;
@@ -21,7 +21,7 @@ use crate::event::{RawSample, Task};
 use crate::fact::{Announcement, Birth, Fact, Writer};
 use crate::host::ProcessHandle;
 use crate::index::Limits;
-use crate::model::{CodeKind, Frame, Losses, Reason, Record, Run, Status};
+use crate::model::{CodeKind, Frame, Losses, Record, Run, Status};
 use crate::profile::Profile;
 use crate::stacks::{Namer, Options};
 use crate::units::{Address, Pid, ProcessId, Timestamp};
@@ -274,9 +274,9 @@ fn with_safe_kernel_frames(
     let Record::Sample(sample) = &mut record else {
         return record;
     };
-    let unnamed = |address| Arc::new(Frame::new(address, Err(Reason::OtherKernel)));
+    let recorded = |address| kernel.recorded_frame(address);
     let is_kernel = |frame: &Frame| frame.kind() == CodeKind::Kernel;
-    let is_unsafe = |frame: &Frame| is_kernel(frame) && !kernel.vouches_for(frame);
+    let is_unsafe = |frame: &Frame| is_kernel(frame) && !kernel.vouches_for(frame.address);
     let stack = withheld
         .get_mut(&sample.process)
         .and_then(VecDeque::pop_front);
@@ -286,10 +286,10 @@ fn with_safe_kernel_frames(
             .iter()
             .filter(|frame| !is_kernel(frame))
             .cloned();
-        sample.frames = stack.into_iter().map(unnamed).chain(user).collect();
+        sample.frames = stack.into_iter().map(recorded).chain(user).collect();
     } else if sample.frames.iter().any(|frame| is_unsafe(frame)) {
         let checked = |frame: &Arc<Frame>| match is_unsafe(frame) {
-            true => unnamed(frame.address),
+            true => recorded(frame.address),
             false => Arc::clone(frame),
         };
         sample.frames = sample.frames.iter().map(checked).collect();

@@ -1,6 +1,6 @@
 //! A sample record, whose fields depend on its event.
 
-use super::header::Attr;
+use super::attr::Attr;
 use super::layout::{Fields, context, field, misc, u64_at};
 use super::records::RawRecord;
 use super::writer::Stamp;

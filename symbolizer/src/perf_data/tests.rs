@@ -1,1 +1,211 @@
+use std::fs::{self, File};
+use std::path::Path;
 
+use indicatif::ProgressBar;
+use linux_perf_data::linux_perf_event_reader::EventRecord;
+use linux_perf_data::{PerfFileReader, PerfFileRecord};
+
+use super::layout::{feature, record};
+use super::*;
+use crate::formats::build::Dump;
+use crate::model::Reason;
+use crate::profile::{Filter, Profile};
+use crate::units::{Address, Pid, Timestamp};
+
+const CODE: u64 = 0x7000_0000;
+const KERNEL: u64 = 0xffff_ffff_8100_0000;
+const SECOND: u64 = 1_000_000_000;
+const PID: Pid = Pid(u32::MAX - 1);
+
+fn at(seconds: u64) -> Stamp {
+    Stamp {
+        pid: PID,
+        tid: PID,
+        time: Timestamp(seconds * SECOND),
+        ..Stamp::default()
+    }
+}
+
+/// A process that runs `old` and then `new` at one address, under a kernel that is not this one.
+/// The samples are out of order, as those of two CPUs are.
+fn write_files(directory: &Path) -> Vec<u8> {
+    let mut dump = Dump::new(PID.0);
+    dump.load(2 * SECOND, CODE, "old", &[0x90; 16])
+        .load(4 * SECOND, CODE, "new", &[0xc3; 16]);
+    fs::write(directory.join("jit-1.dump"), dump.bytes).unwrap();
+
+    let (attr, mut header) = (Attr::cpu_clock(99), Header::default());
+    header.attrs.push(attr.clone());
+    header.set_text(feature::OSRELEASE, "0.1");
+    header.add_build_id(&BuildId {
+        path: b"/bin/app",
+        id: &[7; 8],
+        is_kernel: false,
+    });
+    let path = directory.join("perf.data");
+    let mut out = Writer::new(File::create(&path).unwrap(), header).unwrap();
+    out.comm("app", &attr, &at(1)).unwrap();
+    for (start, path) in [(CODE, &b"//anon"[..]), (0x1000, b"/gone/jit-1.dump")] {
+        let range = Address(start).span(0x1000);
+        let mmap = Mmap {
+            pid: PID,
+            range,
+            path,
+            is_executable: true,
+            ..Mmap::default()
+        };
+        out.mmap(&mmap, &attr, &at(1)).unwrap();
+    }
+    out.sample(&at(5), 1, &[Address(KERNEL)], &[Address(CODE)])
+        .unwrap();
+    out.sample(&at(3), 1, &[], &[Address(CODE), Address(CODE + 16)])
+        .unwrap();
+    out.finish().unwrap();
+    fs::read(path).unwrap()
+}
+
+fn read_bytes(directory: &Path, bytes: &[u8]) -> anyhow::Result<Profile> {
+    let path = directory.join("input.data");
+    fs::write(&path, bytes)?;
+    let data = PerfData::open(File::open(path)?, Some(directory))?;
+    Ok(read(&data, Events::First, &ProgressBar::hidden())?.0)
+}
+
+fn stacks(profile: &Profile) -> Vec<Vec<Result<&str, Reason>>> {
+    let frames = profile
+        .ticks(&Filter::default())
+        .map(|tick| profile.stacks().frames_of(tick.stack));
+    let names = frames.map(|frames| {
+        frames
+            .map(|it| it.symbol.as_ref().map(|it| &*it.name).map_err(|it| *it))
+            .collect()
+    });
+    names.collect()
+}
+
+#[test]
+fn samples_are_named_in_time_order_and_another_kernels_frames_are_not() {
+    let directory = tempfile::tempdir().unwrap();
+    let profile = read_bytes(directory.path(), &write_files(directory.path())).unwrap();
+    assert_eq!(
+        stacks(&profile),
+        [
+            [Ok("old"), Ok("old")],
+            [Err(Reason::OtherKernel), Ok("new")]
+        ]
+    );
+    assert_eq!((profile.notices(), profile.run().frequency), (&[][..], 99));
+}
+
+#[test]
+fn another_reader_finds_what_was_written() {
+    let directory = tempfile::tempdir().unwrap();
+    let bytes = std::io::Cursor::new(write_files(directory.path()));
+    let PerfFileReader {
+        mut perf_file,
+        mut record_iter,
+    } = PerfFileReader::parse_file(bytes).unwrap();
+    assert_eq!(perf_file.os_release().unwrap(), Some("0.1"));
+    let build_ids = perf_file.build_ids().unwrap();
+    let build_ids: Vec<_> = build_ids
+        .values()
+        .map(|it| (&it.path[..], &it.build_id[..]))
+        .collect();
+    assert_eq!(build_ids, [(&b"/bin/app"[..], &[7; 8][..])]);
+    let mut found = Vec::new();
+    while let Some(PerfFileRecord::EventRecord { record, .. }) =
+        record_iter.next_record(&mut perf_file).unwrap()
+    {
+        let address = match record.parse().unwrap() {
+            EventRecord::Mmap2(mmap) => mmap.address,
+            EventRecord::Sample(sample) => sample.ip.unwrap(),
+            _ => 0,
+        };
+        found.push((record.timestamp().unwrap() / SECOND, address));
+    }
+    assert_eq!(
+        found,
+        [(1, 0), (1, CODE), (1, 0x1000), (3, CODE), (5, KERNEL)]
+    );
+}
+
+#[test]
+fn a_file_cut_anywhere_is_refused_or_gives_a_warning_and_no_wrong_name() {
+    let directory = tempfile::tempdir().unwrap();
+    let bytes = write_files(directory.path());
+    let whole = read_bytes(directory.path(), &bytes).unwrap();
+    let mut most = 0;
+    for length in (0..bytes.len()).step_by(7) {
+        if let Ok(profile) = read_bytes(directory.path(), &bytes[..length]) {
+            assert!(
+                profile
+                    .notices()
+                    .iter()
+                    .any(|it| it.text.contains("cut short")),
+                "{length}"
+            );
+            assert!(
+                stacks(&profile)
+                    .iter()
+                    .all(|it| stacks(&whole).contains(it)),
+                "{length}"
+            );
+            most = most.max(stacks(&profile).len());
+        }
+    }
+    assert_eq!(most, 2);
+}
+
+#[test]
+fn no_absurd_number_makes_a_sample_out_of_nothing() {
+    let directory = tempfile::tempdir().unwrap();
+    let bytes = write_files(directory.path());
+    for (position, fill) in (0..bytes.len() - 8)
+        .step_by(4)
+        .flat_map(|at| [(at, 0), (at, 0xff)])
+    {
+        let mut damaged = bytes.clone();
+        damaged[position..position + 8].fill(fill);
+        if let Ok(profile) = read_bytes(directory.path(), &damaged) {
+            assert!(stacks(&profile).len() <= 2, "{position}");
+        }
+    }
+}
+
+#[test]
+fn counters_before_the_call_chain_are_skipped() {
+    // A group of two, each value with an id, after the time for which they were enabled.
+    let mut attr = Attr::cpu_clock(1);
+    attr.bytes[24] |= layout::field::READ as u8;
+    attr.bytes[32] = 0b1101;
+    let header = u64::from(record::SAMPLE) | u64::from(layout::misc::USER) << 32;
+    let words = [
+        header,
+        CODE,
+        1,
+        2,
+        3,
+        2,
+        0,
+        0,
+        0,
+        0,
+        0,
+        3,
+        layout::context::USER,
+        CODE,
+        0x42,
+    ];
+    let record = records::RawRecord {
+        kind: record::SAMPLE,
+        misc: layout::misc::USER,
+        time: Timestamp(2),
+        attr: &attr,
+        bytes: words.map(u64::to_le_bytes).concat(),
+    };
+    let user = Sample::parse(&record).unwrap().user_state().unwrap();
+    assert_eq!(
+        (user.ip, user.walked),
+        (Address(CODE), Some(vec![Address(0x42)]))
+    );
+}

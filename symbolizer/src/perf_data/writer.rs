@@ -3,8 +3,9 @@
 use std::fs::File;
 use std::io::{self, BufWriter, Seek as _, Write as _};
 
+use super::attr::Attr;
 use super::event::Mmap;
-use super::header::{Attr, Header, MAGICS};
+use super::header::{Header, MAGICS};
 use super::layout::{FILE_HEADER_SIZE, RECORD_HEADER_SIZE, context, field, misc, record};
 use crate::units::{Address, Pid, Timestamp};
 

@@ -12,7 +12,7 @@ use object::elf;
 
 use super::directory::Directory;
 use super::jitted::{Function, Jitted};
-use super::targets::Sampled;
+use super::sampled::Sampled;
 use crate::formats::jitdump::{Body, Header, Load, Record};
 use crate::formats::pairing::Pairing;
 use crate::formats::{lines, unwind};
@@ -150,7 +150,7 @@ pub(super) fn write_all(
             match found {
                 Some((_, identity)) if !done.insert(identity) => {}
                 // Whoever read the dump for the profile has warned of its damage.
-                Some((dump, _)) => drop(write(directory, jitted, &dump, progress)?),
+                Some((dump, _)) => _ = write(directory, jitted, &dump, progress)?,
                 None => warnings.push(format!(
                     "{} is gone or is another process's, so only the sampled code of {} (pid {}) was written; put that dump beside the recording",
                     listed.path, process.comm, process.pid

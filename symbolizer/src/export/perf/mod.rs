@@ -9,6 +9,7 @@ mod jitted;
 mod mappings;
 mod native;
 mod rewrite;
+mod sampled;
 mod samples;
 mod targets;
 #[cfg(test)]
@@ -23,7 +24,8 @@ use indicatif::ProgressBar;
 
 pub(crate) use self::directory::Directory;
 use self::jitted::Jitted;
-use self::targets::{Sampled, Targets};
+use self::sampled::Sampled;
+use self::targets::Targets;
 use crate::perf_data::layout::feature;
 use crate::perf_data::{Attr, Files, Header, Kernel, PerfData, Writer};
 use crate::profile::Selection;

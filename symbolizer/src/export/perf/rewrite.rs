@@ -6,7 +6,7 @@ use indicatif::ProgressBar;
 
 use super::interrupt;
 use super::mappings::{Mappings, Places};
-use super::targets::Sampled;
+use super::sampled::Sampled;
 use crate::model::CodeKind;
 use crate::perf_data::{Event, PerfData, Sample, Writer};
 use crate::profile::Tick;

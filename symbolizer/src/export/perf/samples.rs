@@ -7,7 +7,7 @@ use indicatif::ProgressBar;
 
 use super::interrupt;
 use super::mappings::{Mappings, Places};
-use super::targets::Sampled;
+use super::sampled::Sampled;
 use crate::model::CodeKind;
 use crate::perf_data::layout::KERNEL_NAME;
 use crate::perf_data::{Attr, Mmap, Stamp, Writer};

@@ -1,6 +1,5 @@
 //! Gives each sampled frame a place in a file of the directory.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
 use std::path::Path;
@@ -13,88 +12,12 @@ use super::elf::TEXT;
 use super::jitted::{Function, Jitted};
 use super::mappings::{FileIndex, Places, Target};
 use super::native::{self, Functions};
-use crate::model::{CodeKind, Frame, JitDetail, Module, Symbol};
+use super::sampled::{NativeFrame, Sampled};
+use crate::model::{CodeKind, Module};
 use crate::perf_data::layout::{KERNEL_NAME, field};
 use crate::perf_data::{BuildId, Files, Header, Kernel};
-use crate::profile::{FrameId, Selection, Stacks, Tick, file_name};
+use crate::profile::file_name;
 use crate::units::Address;
-
-/// The samples to export, and their frames.
-pub(super) struct Sampled<'a> {
-    pub selection: &'a Selection<'a>,
-    pub stacks: &'a Stacks,
-    /// In time order.
-    pub ticks: Vec<Tick>,
-    frames: Vec<(FrameId, &'a Frame)>,
-}
-
-impl<'a> Sampled<'a> {
-    pub(super) fn of(selection: &'a Selection<'a>) -> Self {
-        let stacks = selection.profile.stacks();
-        let mut ticks: Vec<_> = selection.profile.ticks(&selection.filter).collect();
-        ticks.sort_by_key(|tick| tick.time);
-        let mut is_seen = vec![false; stacks.ids().len()];
-        let mut is_used = vec![false; stacks.frame_ids().len()];
-        for tick in &ticks {
-            let ancestry = stacks.ancestry(tick.stack);
-            for id in ancestry.take_while(|id| !std::mem::replace(&mut is_seen[id.index()], true)) {
-                is_used[stacks.leaf(id).index()] = true;
-            }
-        }
-        let used = stacks.frame_ids().filter(|id| is_used[id.index()]);
-        let frames = used.map(|id| (id, &**stacks.frame(id))).collect();
-        Self {
-            selection,
-            stacks,
-            ticks,
-            frames,
-        }
-    }
-
-    fn frames_of(&self, kind: CodeKind) -> impl Iterator<Item = (FrameId, &'a Frame)> {
-        self.frames
-            .iter()
-            .copied()
-            .filter(move |(_, frame)| frame.kind() == kind)
-    }
-
-    /// Each once, in the order in which they were announced.
-    pub(super) fn jit_symbols(&self) -> impl ExactSizeIterator<Item = (&'a Symbol, &'a JitDetail)> {
-        let symbols = self.frames_of(CodeKind::Jit).filter_map(|(_, frame)| {
-            let symbol = &**frame.symbol.as_ref().ok()?;
-            let detail = symbol.jit.as_ref()?;
-            Some(((detail.loaded, symbol.id), (symbol, detail)))
-        });
-        symbols.collect::<BTreeMap<_, _>>().into_values()
-    }
-
-    /// The native frames of each binary, with their file offsets.
-    fn binaries(&self) -> impl Iterator<Item = (&'a Module, Vec<NativeFrame<'a>>)> {
-        let mut binaries = BTreeMap::new();
-        for (id, frame) in self.frames_of(CodeKind::Native) {
-            if let Some(placement) = &frame.placement {
-                let module = &*placement.module;
-                let entry = binaries.entry((&module.path, &module.build_id));
-                let (_, frames) = entry.or_insert((module, Vec::new()));
-                frames.push((id, frame, placement.file_offset));
-            }
-        }
-        binaries.into_values()
-    }
-
-    fn kernel_functions(&self) -> Functions<'a> {
-        let mut functions = Functions::default();
-        for (_, frame) in self.frames_of(CodeKind::Kernel) {
-            frame
-                .symbol
-                .iter()
-                .for_each(|symbol| functions.note(symbol, frame.address.0));
-        }
-        functions
-    }
-}
-
-type NativeFrame<'a> = (FrameId, &'a Frame, u64);
 
 pub(super) struct Targets<'a> {
     directory: &'a mut Directory,
