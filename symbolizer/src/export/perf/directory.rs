@@ -103,11 +103,12 @@ impl Directory {
         let Some(entry) = Files::cache_entry(build_id) else {
             return Ok(());
         };
-        let (file, link) = (self.staging.path().join(name), self.prepare(&entry)?);
-        match fs::hard_link(&file, link) {
-            Ok(()) => self.list(fs::metadata(file)?.len(), &entry),
+        // perf annotate passes over an entry that is not a symbolic link.
+        let relative = "../".repeat(entry.matches('/').count()) + name;
+        match std::os::unix::fs::symlink(&relative, self.prepare(&entry)?) {
+            Ok(()) => self.list(relative.len(), &entry),
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
-            Err(_) => self.copy(&entry, &File::open(file)?)?,
+            Err(_) => self.copy(&entry, &File::open(self.staging.path().join(name))?)?,
         }
         Ok(())
     }
