@@ -25,6 +25,8 @@ mod lifetimes;
 mod memory;
 mod native;
 mod node;
+mod perf_export;
+mod perf_input;
 mod ps;
 mod quirks;
 mod record;
