@@ -12,6 +12,8 @@ use jitsym_tests::{
 pub(crate) fn tool(lab: &Lab, program: &str, arguments: &[&str]) -> Outcome {
     let mut command = lab.command(program);
     command.args(arguments).env("HOME", lab.path("home"));
+    // In a UTF-8 locale, readelf prints only the first byte of a wide character.
+    command.env("LC_ALL", "C");
     lab.spawn(&mut command).finish().success()
 }
 
