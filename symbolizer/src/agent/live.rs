@@ -55,11 +55,6 @@ fn raise_open_files_limit() -> Rlimit {
     limit
 }
 
-fn is_gone(task: &Task) -> bool {
-    let pid = rustix::process::Pid::from_raw(task.pid.0.cast_signed());
-    pid.is_none_or(|pid| rustix::process::test_kill_process(pid) == Err(rustix::io::Errno::SRCH))
-}
-
 impl Live {
     /// Starts sampling, and sends [`Record::Run`].
     pub(super) fn start(
@@ -214,7 +209,9 @@ impl Live {
             until_reap -= 1;
             if until_reap == 0 {
                 until_reap = TICKS_BETWEEN_REAPS;
-                self.pipeline.table.reap(clock::now(), is_gone);
+                self.pipeline
+                    .table
+                    .reap(clock::now(), ProcessHandle::is_gone);
             }
         }
     }

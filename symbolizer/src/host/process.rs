@@ -131,6 +131,14 @@ impl ProcessHandle {
         Some((task, stat))
     }
 
+    /// Whether no process has this task's pid now. It never waits.
+    pub(crate) fn is_gone(task: &Task) -> bool {
+        let pid = rustix::process::Pid::from_raw(task.pid.0.cast_signed());
+        pid.is_none_or(|pid| {
+            rustix::process::test_kill_process(pid) == Err(rustix::io::Errno::SRCH)
+        })
+    }
+
     pub(crate) fn task(&self) -> &Task {
         &self.task
     }

@@ -39,7 +39,8 @@ impl Memory {
         address: Address,
         length: usize,
     ) -> Option<Vec<u8>> {
-        if !self.is_allowed {
+        // A read costs two thread switches, even one that is bound to fail.
+        if !self.is_allowed || ProcessHandle::is_gone(process.task()) {
             return None;
         }
         self.within(PATIENCE, move || process.memory(address.0, length))
