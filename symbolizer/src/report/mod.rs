@@ -8,13 +8,11 @@ pub(crate) mod table;
 mod tests;
 mod text;
 
-use std::io::{self, Write};
-
 pub(crate) use json::write_json;
 pub(crate) use shorten::shorten;
 pub(crate) use text::write_text;
 
-use crate::profile::{Filter, FunctionId, Functions, Order, Profile, Selection, Tiers};
+use crate::profile::{Filter, FunctionId, Functions, Order, Selection};
 
 /// What a report lists.
 #[derive(Default)]
@@ -54,13 +52,21 @@ pub(crate) fn find(functions: &Functions, name: &str) -> Vec<FunctionId> {
 
 /// The default text report of all of `profile`, with at most `limit` functions.
 #[cfg(any(test, feature = "internals"))]
-pub(crate) fn write_table(out: &mut impl Write, profile: &Profile, limit: usize) -> io::Result<()> {
+pub(crate) fn write_table(
+    out: &mut impl std::io::Write,
+    profile: &crate::profile::Profile,
+    limit: usize,
+) -> std::io::Result<()> {
     let selection = profile.select(&Filter::default());
     let options = Options {
         limit: Some(limit),
         ..Options::default()
     };
-    write_text(out, &Functions::new(&selection, Tiers::Merged), &options)
+    write_text(
+        out,
+        &Functions::new(&selection, crate::profile::Tiers::Merged),
+        &options,
+    )
 }
 
 /// Why `selection` has no samples, and what to do about it. `None` if it has some.
