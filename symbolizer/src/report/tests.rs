@@ -2,6 +2,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::model::CodeKind;
+use crate::profile::Tiers;
 use crate::profile::testing::{every_kind, named, profile_of, sample};
 use crate::units::Pid;
 
