@@ -112,9 +112,15 @@ fn seed(corpus: &Path) -> Result<()> {
     let jit = Built::by(&mut build)?.program("test-jit")?;
     for (number, (target, file)) in SEEDS.iter().enumerate() {
         let name = format!("seed-{number}");
+        // A perf map cannot say that code has moved.
+        let moved = if *target == "jitdump" {
+            "move 1 at=0x100;"
+        } else {
+            ""
+        };
         let script = format!(
             r"open {file} path={target}/{name}; load 0 size=32; load 1 size=48 name=JS:*f\s/a.js:1:2
-            move 1 at=0x100; flood 3 addresses=2"
+            {moved} flood 3 addresses=2"
         );
         Command::new(&jit)
             .args(["run", &script])
