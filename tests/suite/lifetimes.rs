@@ -39,7 +39,10 @@ fn stale_map(before: &str, steps: &str) {
     let dated = fs::File::open(jit.map_path()).and_then(|map| map.set_modified(an_hour_ago));
     dated.expect("the map is ours");
     jit.run(before);
-    let profile = Session::attach(&lab, jit, &[]).finish(steps);
+    let session = Session::attach(&lab, jit, &["-v"]);
+    // Once the process has appended, nothing tells where the stale lines end.
+    session.recorder.process.await_stderr("jitsym: /tmp/perf-");
+    let profile = session.finish(steps);
     profile.judge().verdict().assert_unnamed(0, &NOT_ITS_OWN);
     if steps.contains("spin 1") {
         profile.judge().verdict().assert_seen([1]);

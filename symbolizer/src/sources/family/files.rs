@@ -173,6 +173,9 @@ impl Family {
         let file = member.handle().file_id(&open.file).ok()?;
         if !self.tails.contains_key(&file) {
             self.follow(id, file, &open.path.clone(), format, Some(open));
+            self.tails
+                .entry(file)
+                .and_modify(|(tail, _)| tail.skip_if_stale());
         }
         self.add_user(id, file, out);
         Some(file)

@@ -43,6 +43,27 @@ impl Tail {
         self.fill_gap(end, when, is_overwritten, out);
     }
 
+    /// Passes over what an earlier owner of the pid left. It must be told now: one more write
+    /// would make the file seem new.
+    pub(in crate::sources) fn skip_if_stale(&mut self) {
+        let is_remote = self.file.as_ref().is_some_and(|open| open.is_remote);
+        let doubt = if self.owner.witnessed {
+            Duration::ZERO
+        } else {
+            START_DOUBT
+        };
+        let state = self.state().filter(|_| !is_remote && !self.is_successor);
+        if let Some(state) = state.filter(|state| state.modified + doubt < self.owner.began) {
+            log::debug!(
+                "{} is older than pid {}, and is not used",
+                self.summary.path,
+                self.owner.pid
+            );
+            self.seek(state.size);
+            self.accounted = Some(state.version);
+        }
+    }
+
     /// Reads up to `end`, all of which was written in `when`.
     pub(super) fn fill_gap(
         &mut self,
@@ -201,25 +222,11 @@ impl Tail {
         } else {
             Window::between(earliest, latest.max(earliest))
         };
-        let doubt = if self.owner.witnessed {
-            Duration::ZERO
-        } else {
-            START_DOUBT
-        };
-        if self.is_fresh() && !is_remote && happened + doubt < self.owner.began {
-            log::debug!(
-                "{} is older than pid {}, and is not used",
-                self.summary.path,
-                self.owner.pid
-            );
-            self.seek(state.size);
-        } else {
-            if state.size <= self.offset {
-                self.start_over(when, out);
-            }
-            self.fill_gap(state.size, when, false, out);
-            self.summary.written = Some(happened);
+        if state.size <= self.offset {
+            self.start_over(when, out);
         }
+        self.fill_gap(state.size, when, false, out);
+        self.summary.written = Some(happened);
         self.accounted = Some(state.version);
     }
 }
