@@ -23,6 +23,9 @@ pub struct Verdict {
     right: BTreeMap<u32, u64>,
     /// By generation, where the caller is known, and reason.
     unnamed: BTreeMap<(Option<u32>, String), u64>,
+    /// Samples whose stack was cut at the leaf. Nothing shows their name to be right or wrong, so
+    /// they count as not named.
+    callerless: u64,
     wrong: Vec<Stack>,
 }
 
@@ -79,6 +82,9 @@ impl Judge {
                 // An unnamed leaf that lost its caller still counts. A reason for native code goes
                 // on to name a file, and inside exec the user registers mean nothing.
                 match frames.last().and_then(|leaf| reason_of(leaf)) {
+                    _ if matches!(frames[..], [leaf] if self.is_jit_name(leaf)) => {
+                        verdict.callerless += stack.count
+                    }
                     _ if frames.iter().any(|frame| self.is_jit_name(frame)) => {
                         verdict.wrong.push(stack.clone());
                     }
@@ -136,7 +142,7 @@ impl Verdict {
     #[track_caller]
     pub fn assert_named(&self, share: f64) {
         let right = self.right.values().sum::<u64>() as f64;
-        let all = right + self.unnamed.values().sum::<u64>() as f64;
+        let all = right + (self.unnamed.values().sum::<u64>() + self.callerless) as f64;
         let enough = right > 0.0 && right >= share * all;
         assert!(enough, "under {share} of the samples are named\n{self}");
     }
@@ -170,6 +176,7 @@ impl Verdict {
 impl fmt::Display for Verdict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "right: {:?}\nunnamed: {:?}", self.right, self.unnamed)?;
+        writeln!(f, "with no caller: {}", self.callerless)?;
         self.wrong.iter().take(20).try_for_each(|stack| {
             let innermost = stack.frames[stack.frames.len().saturating_sub(5)..].join(";");
             writeln!(f, "wrong: {} in {innermost:.300}", stack.count)
@@ -208,6 +215,12 @@ mod tests {
         ] {
             assert_eq!(mark(line).wrong.len(), 1, "{line}");
         }
+    }
+
+    #[test]
+    #[should_panic = "under 0.99"]
+    fn a_name_that_cannot_be_judged_does_not_count_as_named() {
+        mark("j;caller_01;gen_01 98\nj;gen_01 2").assert_named(0.99);
     }
 
     #[test]

@@ -207,7 +207,9 @@ fn the_screen_survives_resizing_and_suspension_and_goes_on_a_signal() {
     terminal.tmux(&["resize-window", "-x", "5", "-y", "2"]);
     terminal.press(&["1"]).shows("%");
     terminal.tmux(&["resize-window", "-x", "100", "-y", "30"]);
-    terminal.until("a wider rule", |screen| screen.contains(&"─".repeat(100)));
+    // The rule may say how many rows are out of sight.
+    let is_wide_rule = |line: &str| line.ends_with('─') && line.chars().count() == 100;
+    terminal.until("a wider rule", |screen| screen.lines().any(is_wide_rule));
 
     terminal.press(&["C-z"]);
     terminal.is_restored_with(128 + libc::SIGTSTP as u8);
