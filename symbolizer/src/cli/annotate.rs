@@ -24,7 +24,7 @@ Examples:
 pub(super) struct Args {
     /// A whole name, or else part of one
     function: String,
-    /// The recording, or - for standard input
+    /// The recording or perf.data, or - for standard input
     #[arg(short, long, value_name = "FILE", default_value = input::DEFAULT_FILE)]
     input: PathBuf,
     /// How to spell instructions

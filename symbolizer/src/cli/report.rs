@@ -25,7 +25,7 @@ Examples:
   jitsym report --callers parse        Who calls parse
   jitsym report --time 10..20 --json   Ten seconds of the run, for a script")]
 pub(super) struct Args {
-    /// The recording, or - for standard input
+    /// The recording or perf.data, or - for standard input
     #[arg(default_value = input::DEFAULT_FILE)]
     file: PathBuf,
     /// Rank source lines
