@@ -44,9 +44,10 @@ impl Tail {
         if self.is_fresh() && self.waiting.is_empty() && write.offset > 0 {
             self.read_prefix(write.offset, time, is_overwritten, out);
         } else if self.is_fresh() && write.offset == 0 && !self.owner.witnessed {
-            if self
-                .created
-                .is_some_and(|created| created < out.shared.settings.started)
+            // A file's time lags, so one made just after the start can seem to predate it.
+            let old = out.shared.settings.started - Duration::from_secs(1);
+            if self.summary.format == JitFormat::PerfMap
+                && self.created.is_some_and(|created| created < old)
             {
                 // What the file said before this rewrite was never read.
                 self.miss(self.writer, Window::between(Timestamp::ORIGIN, time), out);
