@@ -59,6 +59,7 @@ pub fn map_change(change: &str) -> Scenario {
 /// As the JVM does, each snapshot of the map replaces the last: shorter, longer, the same size,
 /// and by rename.
 pub fn snapshots() -> Scenario {
+    // A rename leaves two timer ticks uncertain, which must be under 1% of the run.
     Scenario::new(
         5,
         "open map; flood 20; load 0; close map; spin 0 200
@@ -66,7 +67,7 @@ pub fn snapshots() -> Scenario {
          open map; load 2; flood 40; close map; spin 2 200
          open map; load 3; flood 40; close map; spin 3 200
          open map path=/tmp/perf-$pid.map.new; load 4; rename map /tmp/perf-$pid.map; close map
-         spin 4 200",
+         spin 4 800",
     )
 }
 

@@ -44,7 +44,8 @@ pub(crate) fn from_unix(seconds: i64, nanoseconds: u32) -> Timestamp {
 
 /// How much earlier than the truth a file's times can be: they come from the timer tick.
 pub(crate) fn file_time_lag() -> Duration {
-    Duration::try_from(clock_getres(ClockId::RealtimeCoarse)).unwrap_or_default()
+    // Each tick adds only whole intervals to that clock, so it can be behind by two.
+    2 * Duration::try_from(clock_getres(ClockId::RealtimeCoarse)).unwrap_or_default()
         + Duration::from_millis(1)
 }
 
