@@ -281,7 +281,15 @@ impl Namer {
         } else {
             subject.caught_up
         };
-        let is_due = |time: Timestamp| time <= ready_until || time + MAX_WAIT <= events_until;
+        // A stack that is walked with no mappings stays cut, whatever is corrected later.
+        let is_patient = !subject.has_mappings
+            && !subject.waiting.is_empty()
+            && events_until
+                < *subject
+                    .awaits_mappings_until
+                    .get_or_insert(events_until + MAX_WAIT);
+        let is_due =
+            |time: Timestamp| time <= ready_until || !is_patient && time + MAX_WAIT <= events_until;
         if let Some((_, first)) = subject
             .waiting
             .front()

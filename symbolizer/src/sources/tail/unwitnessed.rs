@@ -47,7 +47,8 @@ impl Tail {
     /// would make the file seem new.
     pub(in crate::sources) fn skip_if_stale(&mut self) {
         let is_remote = self.file.as_ref().is_some_and(|open| open.is_remote);
-        let doubt = if self.owner.witnessed {
+        // Without its write events, a process's own new file can seem older than its exec.
+        let doubt = if self.owner.witnessed && self.lost_until < self.owner.began {
             Duration::ZERO
         } else {
             START_DOUBT
