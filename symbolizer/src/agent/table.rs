@@ -53,6 +53,8 @@ pub(super) struct Table {
     routes: Routes,
     next_id: u64,
     lost: Losses,
+    /// When the batch at hand lost events, if it did.
+    loss: Option<Window>,
     until: Timestamp,
     pub markers_seen: u64,
     pub writes_seen: u64,
@@ -77,8 +79,9 @@ impl Table {
     }
 
     pub(super) fn apply(&mut self, batch: Batch) {
+        self.loss = None;
         if (batch.lost.events, batch.lost.side_band) != (self.lost.events, self.lost.side_band) {
-            let window = Window::between(self.until, batch.until);
+            let window = *self.loss.insert(Window::between(self.until, batch.until));
             self.orders.jobs.extend(
                 self.families
                     .keys()
@@ -297,6 +300,10 @@ impl Table {
         self.orders
             .jobs
             .push((family, Job::Join(birth.clone(), Arc::clone(&progress))));
+        // Its own events may be among those lost.
+        self.orders
+            .jobs
+            .extend(self.loss.map(|window| (family, Job::Lost(window))));
         let entry = Entry {
             birth,
             task,
