@@ -111,7 +111,10 @@ pub(crate) fn run(args: &Args) -> ExitCode {
             result,
             skips,
         };
-        echo(&format!("=== {}", outcome.line()));
+        echo(&format!(
+            "=== {}",
+            outcome.line().lines().next().unwrap_or_default()
+        ));
         outcomes.push(outcome);
     }
     summarise(&outcomes)

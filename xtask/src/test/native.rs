@@ -3,7 +3,7 @@
 use std::env;
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use crate::cargo::{Built, cargo};
 use crate::process::Run as _;
@@ -73,12 +73,14 @@ pub(super) fn suite(rebuilt: bool, skips: &mut Skips) -> Result<()> {
 /// Runs tests and returns how many passed. The error names those that failed.
 fn count(mut tests: Command, skips: &mut Skips) -> Result<usize> {
     let mut passed = 0;
-    let mut failed = Vec::new();
+    let mut failures = libtest::Failures::default();
     let outcome = tests.watch(|line| {
         skips.see(line);
         passed += libtest::passed(line).unwrap_or(0);
-        failed.extend(libtest::failed(line).map(str::to_owned));
+        failures.see(line);
     });
-    ensure!(failed.is_empty(), "{}", failed.join(", "));
+    if let Some(report) = failures.report() {
+        bail!(report);
+    }
     outcome.map(|()| passed)
 }
