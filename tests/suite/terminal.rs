@@ -53,7 +53,10 @@ impl<'a> Terminal<'a> {
         let program = jitsym_path().display().to_string();
         let script = format!("echo $$ >pid; {variables} exec '{program}' {arguments}");
         self.lab.write("run", script);
-        self.press(&["clear; stty -g >before; sh run", "Enter"])
+        // What an earlier run left on the screen must not pass for this one's.
+        self.press(&["clear", "Enter"]);
+        self.until("an empty screen", |screen| screen.trim() == PROMPT);
+        self.press(&["stty -g >before; sh run", "Enter"])
     }
 
     fn signal(&self, signal: i32) {
@@ -62,6 +65,7 @@ impl<'a> Terminal<'a> {
         unsafe { libc::kill(pid.trim().parse().expect("a pid"), signal) };
     }
 
+    /// A screen may be caught half drawn, so `test` must ask for all that is expected of it.
     #[track_caller]
     fn until(&self, what: &str, test: impl Fn(&str) -> bool) -> String {
         let mut last = LastScreen(String::new());
@@ -150,17 +154,15 @@ fn node_is_filtered_opened_annotated_graphed_and_written() {
     node.pause();
 
     terminal.press(&["/", "hot_b", "Enter"]);
-    let screen = terminal.until("only hot_b", |it| {
-        it.contains("[/hot_b]") && !it.contains("hot_a")
+    terminal.until("only hot_b", |it| {
+        it.contains("[/hot_b]") && !it.contains("hot_a") && it.contains("hot.js:6")
     });
-    assert!(screen.contains("hot.js:6"), "{screen}");
-    let screen = terminal.press(&["Enter"]).shows("Callers (");
-    assert!(
-        !screen.contains("Callers (none") && screen.contains("Versions"),
-        "{screen}"
-    );
-    let screen = terminal.press(&["a"]).shows("imul    ");
-    assert!(screen.contains("hot.js:7  for (let i"), "{screen}");
+    terminal.press(&["Enter"]).until("its details", |it| {
+        it.contains("Callers (") && !it.contains("Callers (none") && it.contains("Versions")
+    });
+    terminal.press(&["a"]).until("its code and source", |it| {
+        it.contains("imul    ") && it.contains("hot.js:7  for (let i")
+    });
 
     terminal.press(&["3"]).shows("▏all");
     terminal.press(&["/", "hot_a", "Enter", "Enter"]);
@@ -182,7 +184,7 @@ fn node_is_filtered_opened_annotated_graphed_and_written() {
         .jitsym("", "report --tui top-2.jitsym")
         .shows("j hot_a");
     terminal
-        .press(&["/", "hot_a", "Enter", "a"])
+        .press(&["/", "hot_a", "C-j", "a"])
         .shows("imul    ");
     terminal.press(&["C-c"]);
     terminal.is_restored_with(0);

@@ -137,6 +137,8 @@ fn forward_input(events: &Sender<Event>) {
             Ok(Input::Key(key)) if key.modifiers == KeyModifiers::CONTROL => match key.code {
                 KeyCode::Char('z') => Event::Suspend { whole_job: true },
                 KeyCode::Char('l') => Event::Resume,
+                // The terminal makes this of an Enter that was typed before jitsym took it over.
+                KeyCode::Char('j') => Event::Input(Input::Key(KeyCode::Enter.into())),
                 _ => Event::Input(Input::Key(key)),
             },
             Ok(input) => Event::Input(input),
