@@ -26,7 +26,16 @@ macro_rules! field {
     }};
 }
 
-pub(crate) use {field, setting};
+/// The same for a pointer that the verifier knows the type of, which needs no helper: the current
+/// task from [`typed_task`], and what its fields point to.
+macro_rules! typed_field {
+    ($base:expr, $offset:ident) => {{
+        let offset = $crate::kernel::setting!(offsets.$offset);
+        $crate::kernel::load($base + u64::from(offset))
+    }};
+}
+
+pub(crate) use {field, setting, typed_field};
 
 /// Positions in x86-64's `pt_regs`, which is part of the kernel's ABI.
 #[derive(Clone, Copy)]
@@ -40,26 +49,43 @@ pub(crate) enum Register {
     Di = 14,
     Syscall = 15,
     Ip = 16,
-    Cs = 17,
     Sp = 19,
 }
 
-/// The address of a `pt_regs`.
+/// A typed pointer to a `pt_regs`.
 #[derive(Clone, Copy)]
-pub(crate) struct Registers(pub u64);
+pub(crate) struct Registers(u64);
 
 impl Registers {
     /// What the current task's registers were when it last entered the kernel.
     #[inline(always)]
     pub(crate) fn of_user() -> Self {
-        // SAFETY: the first helper gives the pointer that the second wants.
-        Self(unsafe { helpers::bpf_task_pt_regs(helpers::bpf_get_current_task_btf()) } as u64)
+        // SAFETY: the helper wants such a pointer.
+        Self(unsafe { helpers::bpf_task_pt_regs(typed_task() as _) } as u64)
     }
 
     #[inline(always)]
     pub(crate) fn get(self, register: Register) -> u64 {
-        read(self.0 + 8 * register as u64)
+        load(self.0 + 8 * register as u64)
     }
+
+    #[inline(always)]
+    pub(crate) fn code_segment(self) -> u16 {
+        read(self.0 + 8 * (Register::Ip as u64 + 1))
+    }
+}
+
+/// The integer that a typed pointer points to.
+#[inline(always)]
+pub(crate) fn load<T>(address: u64) -> T {
+    // SAFETY: the verifier refuses the program unless there is such a field there.
+    unsafe { (address as *const T).read_volatile() }
+}
+
+#[inline(always)]
+pub(crate) fn typed_task() -> u64 {
+    // SAFETY: the helper has no preconditions.
+    unsafe { helpers::bpf_get_current_task_btf() as u64 }
 }
 
 /// The integer at a kernel address, or zero if it cannot be read.

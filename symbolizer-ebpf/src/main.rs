@@ -1,7 +1,7 @@
 //! The kernel programs of jitsym.
 //!
-//! Rust has no CO-RE, so kernel structs are never dereferenced: every field is read with
-//! `bpf_probe_read_kernel`, at an offset that the agent took from the running kernel's BTF.
+//! Rust has no CO-RE, so every field of a kernel struct is read at an offset that the agent took
+//! from the running kernel's BTF.
 #![no_std]
 #![no_main]
 

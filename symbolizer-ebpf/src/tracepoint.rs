@@ -5,7 +5,7 @@ use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 
 use crate::files::{Access, Format, PROT_EXEC, format_of, report};
-use crate::kernel::{Register, Registers, current_task, field, read};
+use crate::kernel::{Register, Registers, field, read, typed_field, typed_task};
 
 const WRITE: u64 = 1;
 const MMAP: u64 = 9;
@@ -26,7 +26,7 @@ fn on_syscall_exit(context: RawTracePointContext) -> u32 {
     if result <= 0 {
         return 0;
     }
-    let registers = Registers(context.arg(0));
+    let registers = Registers::of_user();
     let access = match registers.get(Register::Syscall) {
         MMAP => mapped(registers),
         call @ (WRITE | PWRITE | WRITEV | PWRITEV | PWRITEV2) => {
@@ -35,7 +35,7 @@ fn on_syscall_exit(context: RawTracePointContext) -> u32 {
         _ => None,
     };
     if let Some(access) = access
-        && registers.get(Register::Cs) as u16 == USER_CS
+        && registers.code_segment() == USER_CS
     {
         report(&access);
     }
@@ -45,9 +45,9 @@ fn on_syscall_exit(context: RawTracePointContext) -> u32 {
 /// The file behind a descriptor that the system call has just used, and so is in range.
 #[inline(always)]
 fn file_at(descriptor: u64) -> u64 {
-    let files: u64 = field!(current_task(), task_files);
-    let table: u64 = field!(files, files_fdt);
-    let array: u64 = field!(table, fdtable_fd);
+    let files: u64 = typed_field!(typed_task(), task_files);
+    let table: u64 = typed_field!(files, files_fdt);
+    let array: u64 = typed_field!(table, fdtable_fd);
     read(array + 8 * u64::from(descriptor as u32))
 }
 
