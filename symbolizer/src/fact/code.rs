@@ -47,7 +47,7 @@ pub(crate) struct Code {
     pub format: JitFormat,
     pub writer_pid: Pid,
     pub index: u64,
-    pub spans: Option<Box<DumpSpans>>,
+    pub spans: Option<DumpSpans>,
 }
 
 impl Code {

@@ -2,6 +2,8 @@
 
 mod code;
 mod dump_store;
+pub(crate) mod elf;
+mod guest;
 mod mapping;
 
 use std::sync::Arc;
@@ -9,6 +11,7 @@ use std::sync::atomic::AtomicBool;
 
 pub(crate) use code::{Announcement, Change, Code, DumpSpans, Writer};
 pub(crate) use dump_store::DumpStore;
+pub(crate) use guest::Guest;
 pub(crate) use mapping::{BinaryFile, Mapping};
 
 use crate::event::RawSample;
@@ -30,6 +33,8 @@ pub(crate) enum Fact {
     Tick(Status),
 
     Scanned(ProcessId, Scan),
+    /// What a user-mode QEMU is running, in place of what was known of that.
+    Emulates(ProcessId, Arc<Guest>),
     Announced(Vec<Announcement>),
     /// Code may have been announced in this window, and what it was will never be known.
     Missed(ProcessId, Window),

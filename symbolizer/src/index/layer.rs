@@ -1,62 +1,19 @@
 //! The code that one process has announced in one format.
 
-use std::cell::{Cell, OnceCell};
 use std::ops::Range;
-use std::rc::Rc;
-use std::sync::Arc;
 
-use super::timeline::{Timeline, Version};
+use super::store::{Entry, Slot, Store};
+use super::timeline::{Keeper as _, Timeline};
 use crate::fact::Code;
-use crate::model::Symbol;
 use crate::units::{Address, Timestamp, Window};
 
-/// The entry, its share of the tree, and what the allocator adds.
-const ENTRY_BYTES: usize = 176;
-
-/// Announced code, as the index holds it.
-#[derive(Debug)]
-pub(crate) struct Entry {
-    pub code: Code,
-    /// Made when the code is first sampled.
-    pub symbol: OnceCell<Arc<Symbol>>,
-    /// The time of the last sample whose name depended on it.
-    last_needed: Cell<Timestamp>,
-    /// Other code has been announced where it is.
-    pub(super) is_reuse: Cell<bool>,
-}
-
-impl Version for Entry {
-    fn born(&self) -> Window {
-        self.code.born
-    }
-
-    fn bytes(&self) -> usize {
-        ENTRY_BYTES + self.code.name.len() + self.code.spans.as_deref().map_or(0, size_of_val)
-    }
-}
-
-impl Entry {
-    fn new(code: Code) -> Rc<Self> {
-        Rc::new(Self {
-            code,
-            symbol: OnceCell::new(),
-            last_needed: Cell::default(),
-            is_reuse: Cell::default(),
-        })
-    }
-
-    fn needed_at(&self, time: Timestamp) {
-        self.last_needed.set(self.last_needed.get().max(time));
-    }
-}
-
 /// What a layer knows of one address at one time.
-#[derive(Clone, Debug)]
-pub(super) enum Found {
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Found<'a> {
     /// This code was there.
-    Held(Rc<Entry>),
+    Held(Entry<'a>),
     /// Nothing had been announced there yet, and this is the first code that was.
-    Upcoming(Rc<Entry>),
+    Upcoming(Entry<'a>),
     /// The code there changed, perhaps before that time and perhaps after it.
     Uncertain,
     Nothing,
@@ -74,7 +31,7 @@ pub(super) struct Needs<'a> {
 
 #[derive(Debug, Default)]
 pub(super) struct Layer {
-    timeline: Timeline<Entry>,
+    timeline: Timeline<Store>,
 }
 
 impl Layer {
@@ -83,16 +40,27 @@ impl Layer {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        self.timeline.bytes()
+        self.timeline.keeper.bytes()
+    }
+
+    fn entry(&self, slot: &Slot) -> Entry<'_> {
+        self.timeline.keeper.get(*slot)
     }
 
     /// New code ends whatever it overlaps. The rest of the older code keeps its name, as runtimes
     /// patch the ends of blocks that go on running.
-    pub(super) fn load(&mut self, code: Code) {
-        let entry = Entry::new(code);
-        entry
-            .is_reuse
-            .set(self.timeline.insert(entry.code.range(), Rc::clone(&entry)));
+    pub(super) fn load(&mut self, code: &Code) {
+        self.put(code, [code.range()]);
+    }
+
+    fn put(&mut self, code: &Code, ranges: impl IntoIterator<Item = Range<Address>>) {
+        let slot = self.timeline.keeper.add(code);
+        for range in ranges {
+            if self.timeline.insert(range, &slot) {
+                self.timeline.keeper.note_reuse(slot);
+            }
+        }
+        self.timeline.keeper.release(slot);
     }
 
     /// Ends what `code` overlaps, and remembers nothing more of it.
@@ -101,28 +69,25 @@ impl Layer {
     }
 
     /// From `marker.born` on, leaves empty those parts of its range whose holder is `chosen`.
-    fn vacate(&mut self, marker: Code, chosen: impl Fn(&Rc<Entry>) -> bool) {
-        let time = marker.born.latest;
+    fn vacate(&mut self, marker: Code, chosen: impl Fn(Entry<'_>) -> bool) {
         let pieces = self.timeline.pieces(marker.range()).into_iter();
         let held = pieces.filter(|(_, history)| {
-            super::timeline::split(history, time)
-                .0
-                .is_some_and(|holder| !holder.code.name.is_empty() && chosen(holder))
+            let (holder, _) = self.timeline.split(history, marker.born.latest);
+            let holder = holder.map(|slot| self.entry(slot));
+            holder.is_some_and(|holder| holder.has_name() && chosen(holder))
         });
         let ranges: Vec<_> = held.map(|(range, _)| range).collect();
-        let marker = Entry::new(Code {
+        let marker = Code {
             name: Box::default(),
             spans: None,
             ..marker
-        });
-        for range in ranges {
-            self.timeline.insert(range, Rc::clone(&marker));
-        }
+        };
+        self.put(&marker, ranges);
     }
 
-    fn starting_at(&self, start: Address, time: Timestamp) -> Option<Rc<Entry>> {
-        let holder = self.timeline.at(start, time).0?;
-        (holder.code.start == start && !holder.code.name.is_empty()).then(|| Rc::clone(holder))
+    fn starting_at(&self, start: Address, time: Timestamp) -> Option<Entry<'_>> {
+        let holder = self.entry(self.timeline.at(start, time).0?);
+        (holder.start() == start && holder.has_name()).then_some(holder)
     }
 
     /// Moves the function that starts at `from`, and returns its old and new ranges.
@@ -132,21 +97,16 @@ impl Layer {
         to: Address,
         when: Window,
     ) -> Option<[Range<Address>; 2]> {
-        let old = self.starting_at(from, when.latest)?;
+        let entry = self.starting_at(from, when.latest)?;
+        let (id, mut old) = (entry.id(), entry.code());
+        old.born = when;
         let moved = Code {
             start: to,
-            born: when,
-            ..old.code.clone()
+            ..old.clone()
         };
-        let ranges = [old.code.range(), moved.range()];
-        self.vacate(
-            Code {
-                born: when,
-                ..old.code.clone()
-            },
-            |holder| Rc::ptr_eq(holder, &old),
-        );
-        self.load(moved);
+        let ranges = [old.range(), moved.range()];
+        self.vacate(old, |holder| holder.id() == id);
+        self.load(&moved);
         Some(ranges)
     }
 
@@ -157,36 +117,42 @@ impl Layer {
         when: Window,
         span: Range<u64>,
     ) -> Option<Range<Address>> {
-        let mut code = self.starting_at(start, when.latest)?.code.clone();
+        let mut code = self.starting_at(start, when.latest)?.code();
         code.spans.as_mut()?.debug = span;
-        let range = code.range();
-        self.load(code);
-        Some(range)
+        self.load(&code);
+        Some(code.range())
     }
 
-    pub(super) fn find(&self, address: Address, time: Timestamp) -> Found {
+    pub(super) fn find(&self, address: Address, time: Timestamp) -> Found<'_> {
         let (holder, later) = self.timeline.at(address, time);
-        let Some(candidate) = holder.or(later.first()) else {
+        let Some(candidate) = holder.or(later.first()).map(|slot| self.entry(slot)) else {
             return Found::Nothing;
         };
-        candidate.needed_at(time.max(candidate.code.born.latest));
+        candidate.note_need(time.max(candidate.born().latest));
         // Lines that came in one late write have one time, so their order tells nothing.
-        let is_rival = |other: &Entry| {
-            other.code.born.may_precede(time)
-                || holder.is_none() && other.code.born == candidate.code.born
+        let is_rival = |other: &Entry<'_>| {
+            (other.born().may_precede(time) || holder.is_none() && other.born() == candidate.born())
+                && other.name() != candidate.name()
         };
-        if let Some(rival) = later
-            .iter()
-            .find(|other| is_rival(other) && other.code.name != candidate.code.name)
-        {
-            rival.needed_at(time);
+        if let Some(rival) = later.iter().map(|slot| self.entry(slot)).find(is_rival) {
+            rival.note_need(time);
             return Found::Uncertain;
         }
         match holder {
-            _ if candidate.code.name.is_empty() => Found::Nothing,
-            Some(_) => Found::Held(Rc::clone(candidate)),
-            None => Found::Upcoming(Rc::clone(candidate)),
+            _ if !candidate.has_name() => Found::Nothing,
+            Some(_) => Found::Held(candidate),
+            None => Found::Upcoming(candidate),
         }
+    }
+
+    /// The last code that was surely at `address` by `time`, and all that came after it.
+    pub(super) fn since(
+        &self,
+        address: Address,
+        time: Timestamp,
+    ) -> impl Iterator<Item = Entry<'_>> {
+        let (holder, later) = self.timeline.at(address, time);
+        holder.into_iter().chain(later).map(|slot| self.entry(slot))
     }
 
     pub(super) fn has_code_in(&self, range: Range<Address>) -> bool {
@@ -198,19 +164,17 @@ impl Layer {
 
     /// Each window in which what holds `address` changed.
     pub(super) fn changes(&self, address: Address) -> impl Iterator<Item = Window> {
-        self.timeline
-            .history(address)
-            .iter()
-            .map(|entry| entry.code.born)
+        self.timeline.changes(address)
     }
 
     pub(super) fn prune(&mut self, needs: &Needs<'_>) {
-        self.timeline.prune(|entry, replaced| {
+        self.timeline.prune(|store, &slot, replaced| {
+            let entry = store.get(slot);
             let next_fork = needs
                 .forks
-                .partition_point(|&fork| fork < entry.code.born.earliest);
+                .partition_point(|&fork| fork < entry.born().earliest);
             replaced > needs.unnamed_from
-                || entry.last_needed.get() > needs.open_from
+                || entry.last_needed() > needs.open_from
                 || needs
                     .forks
                     .get(next_fork)

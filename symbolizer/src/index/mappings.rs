@@ -4,7 +4,7 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::timeline::{Timeline, Version, split};
+use super::timeline::{Keeper, Timeline};
 use crate::fact::{Mapping, Scan};
 use crate::units::{Address, Timestamp, Window};
 
@@ -29,14 +29,26 @@ impl MappingEntry {
     }
 }
 
-impl Version for MappingEntry {
-    fn born(&self) -> Window {
-        self.born
+/// A forked child shares its parent's entries.
+#[derive(Debug, Default)]
+struct Shared;
+
+impl Keeper for Shared {
+    type Version = Rc<MappingEntry>;
+
+    fn born(&self, entry: &Rc<MappingEntry>) -> Window {
+        entry.born
     }
 
-    fn bytes(&self) -> usize {
-        size_of::<Self>() + self.mapping.region.path.as_os_str().len()
+    fn is_same(one: &Rc<MappingEntry>, other: &Rc<MappingEntry>) -> bool {
+        Rc::ptr_eq(one, other)
     }
+
+    fn hold(&mut self, entry: &Rc<MappingEntry>) -> Rc<MappingEntry> {
+        Rc::clone(entry)
+    }
+
+    fn release(&mut self, _: Rc<MappingEntry>) {}
 }
 
 /// Two different mappings may each have been there.
@@ -44,7 +56,7 @@ pub(super) struct Uncertain;
 
 #[derive(Debug, Default)]
 pub(super) struct Mappings {
-    timeline: Timeline<MappingEntry>,
+    timeline: Timeline<Shared>,
     pub has_shared: bool,
 }
 
@@ -57,7 +69,7 @@ impl Mappings {
         };
         for (range, history) in self.timeline.pieces(Address::EVERYWHERE) {
             if let Some(current) = history.last() {
-                child.timeline.insert(range, Rc::clone(current));
+                child.timeline.insert(range, current);
             }
         }
         child
@@ -88,7 +100,7 @@ impl Mappings {
         self.has_shared |= mapping.region.shared && mapping.may_be_binary();
         let mut added = Vec::new();
         for (range, history) in self.timeline.pieces(mapping.region.range.clone()) {
-            let (below, later) = split(history, seen);
+            let (below, later) = self.timeline.split(history, seen);
             let ends_code_before = match below {
                 Some(below) if below.mapping.has_same_backing(mapping) => continue,
                 // A JIT may announce code before it makes the memory executable, so only code from
@@ -116,7 +128,7 @@ impl Mappings {
             }
         }
         for (range, entry) in added {
-            self.timeline.insert(range, Rc::new(entry));
+            self.timeline.insert(range, &Rc::new(entry));
         }
     }
 
@@ -134,13 +146,10 @@ impl Mappings {
     }
 
     pub(super) fn changes(&self, address: Address) -> impl Iterator<Item = Window> {
-        self.timeline
-            .history(address)
-            .iter()
-            .map(|entry| entry.born)
+        self.timeline.changes(address)
     }
 
     pub(super) fn prune(&mut self, needed_from: Timestamp) {
-        self.timeline.prune(|_, replaced| replaced > needed_from);
+        self.timeline.prune(|_, _, replaced| replaced > needed_from);
     }
 }

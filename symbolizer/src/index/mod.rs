@@ -5,6 +5,7 @@ mod mappings;
 mod resolve;
 mod sorted;
 mod space;
+mod store;
 #[cfg(test)]
 mod tests;
 mod timeline;
@@ -14,10 +15,10 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 
-pub(crate) use self::layer::Entry;
 use self::layer::Needs;
-pub(crate) use self::resolve::Resolution;
+pub(crate) use self::resolve::{Identity, Resolution};
 use self::space::{Inheritance, JitCode, Space};
+pub(crate) use self::store::Entry;
 use crate::fact::{Birth, Change, Mapping, Scan, Writer};
 use crate::units::{Address, FamilyId, Pid, ProcessId, Timestamp, Window};
 
@@ -172,7 +173,7 @@ impl Index {
                     if is_over_limit {
                         layer.displace(load)
                     } else {
-                        layer.load(load)
+                        layer.load(&load)
                     }
                 }
                 Change::Move { from, to, when } => {

@@ -3,17 +3,18 @@
 use std::rc::Rc;
 
 use super::Index;
-use super::layer::{Entry, Found};
+use super::layer::Found;
 use super::mappings::MappingEntry;
 use super::space::Space;
+use super::store::{Entry, EntryId};
 use crate::units::{Address, ProcessId, Timestamp, Window};
 
-#[derive(Clone, Debug)]
-pub(crate) enum Resolution {
-    Jit(Rc<Entry>),
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Resolution<'a> {
+    Jit(Entry<'a>),
     /// This parent has the code, but whether it had it at the fork is not known.
-    PerhapsInherited(Rc<Entry>, ProcessId),
-    Native(Rc<MappingEntry>),
+    PerhapsInherited(Entry<'a>, ProcessId),
+    Native(&'a Rc<MappingEntry>),
     /// Executable memory that nothing names.
     Unannounced,
     Unmapped,
@@ -21,13 +22,37 @@ pub(crate) enum Resolution {
     OverLimit,
 }
 
-impl PartialEq for Resolution {
+/// Tells a [`Resolution`] from every other, however the index changes.
+#[derive(Clone, Debug)]
+pub(crate) enum Identity {
+    Jit(EntryId),
+    PerhapsInherited(EntryId),
+    Native(Rc<MappingEntry>),
+    Unannounced,
+    Unmapped,
+    Uncertain,
+    OverLimit,
+}
+
+impl Resolution<'_> {
+    pub(crate) fn identity(self) -> Identity {
+        match self {
+            Self::Jit(entry) => Identity::Jit(entry.id()),
+            Self::PerhapsInherited(entry, _) => Identity::PerhapsInherited(entry.id()),
+            Self::Native(entry) => Identity::Native(Rc::clone(entry)),
+            Self::Unannounced => Identity::Unannounced,
+            Self::Unmapped => Identity::Unmapped,
+            Self::Uncertain => Identity::Uncertain,
+            Self::OverLimit => Identity::OverLimit,
+        }
+    }
+}
+
+impl PartialEq for Identity {
     fn eq(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Jit(one), Self::Jit(other))
-            | (Self::PerhapsInherited(one, _), Self::PerhapsInherited(other, _)) => {
-                Rc::ptr_eq(one, other)
-            }
+            | (Self::PerhapsInherited(one), Self::PerhapsInherited(other)) => one == other,
             (Self::Native(one), Self::Native(other)) => Rc::ptr_eq(one, other),
             _ => std::mem::discriminant(self) == std::mem::discriminant(other),
         }
@@ -35,18 +60,18 @@ impl PartialEq for Resolution {
 }
 
 /// Of two answers for the same memory, the one that speaks of the later code.
-fn newer(one: Found, other: Found) -> Found {
+fn newer<'a>(one: Found<'a>, other: Found<'a>) -> Found<'a> {
     match (one, other) {
         (Found::Uncertain, _) | (_, Found::Uncertain) => Found::Uncertain,
         (Found::Held(one), Found::Held(other)) => {
-            Found::Held(if other.code.born.latest > one.code.born.latest {
+            Found::Held(if other.born().latest > one.born().latest {
                 other
             } else {
                 one
             })
         }
         (Found::Upcoming(one), Found::Upcoming(other)) => {
-            Found::Upcoming(if other.code.born.latest < one.code.born.latest {
+            Found::Upcoming(if other.born().latest < one.born().latest {
                 other
             } else {
                 one
@@ -63,7 +88,7 @@ impl Index {
         process: ProcessId,
         address: Address,
         time: Timestamp,
-    ) -> Resolution {
+    ) -> Resolution<'_> {
         let Some(space) = self.spaces.get(&process) else {
             return Resolution::Unmapped;
         };
@@ -77,12 +102,12 @@ impl Index {
         };
         let entry = match (found, native) {
             (Found::Held(entry), _)
-                if mapping.is_none_or(|mapping| mapping.can_hold(entry.code.born)) =>
+                if mapping.is_none_or(|mapping| mapping.can_hold(entry.born())) =>
             {
                 entry
             }
-            (_, Some(native)) => return Resolution::Native(Rc::clone(native)),
-            (Found::Upcoming(entry), _) if stays_mapped(space, address, time, entry.code.born) => {
+            (_, Some(native)) => return Resolution::Native(native),
+            (Found::Upcoming(entry), _) if stays_mapped(space, address, time, entry.born()) => {
                 entry
             }
             (Found::Uncertain, _) => return Resolution::Uncertain,
@@ -97,12 +122,12 @@ impl Index {
     }
 
     /// The process's own code, or else what it inherited, with the parent if that is in doubt.
-    fn find_private(
-        &self,
-        space: &Space,
+    fn find_private<'a>(
+        &'a self,
+        space: &'a Space,
         address: Address,
         time: Timestamp,
-    ) -> (Found, Option<ProcessId>) {
+    ) -> (Found<'a>, Option<ProcessId>) {
         let own = space.find(address, time);
         if matches!(own, Found::Held(_) | Found::Uncertain)
             || space.code.changes(address).any(|born| born.latest <= time)
@@ -116,19 +141,19 @@ impl Index {
             in_doubt |= !inheritance.witnessed;
             let entry = match parent.find(address, inheritance.at) {
                 Found::Held(entry) => entry,
-                Found::Upcoming(entry) if entry.code.born.may_precede(inheritance.at) => entry,
+                Found::Upcoming(entry) if entry.born().may_precede(inheritance.at) => entry,
                 Found::Uncertain => return (Found::Uncertain, None),
                 _ => {
                     heir = parent;
                     continue;
                 }
             };
-            let is_contested = matches!(&own, Found::Upcoming(own) if own.code.born.may_precede(time) && own.code.name != entry.code.name);
-            let is_doubted = in_doubt && entry.code.born == Window::UNDATED;
+            let is_contested = matches!(&own, Found::Upcoming(own) if own.born().may_precede(time) && own.name() != entry.name());
+            let is_doubted = in_doubt && entry.born() == Window::UNDATED;
             // The child may have forked before the parent reused the address.
             if is_contested
-                || is_doubted && entry.is_reuse.get()
-                || space.may_have_replaced(entry.code.born, time)
+                || is_doubted && entry.is_reuse()
+                || space.may_have_replaced(entry.born(), time)
             {
                 return (Found::Uncertain, None);
             }
@@ -144,7 +169,7 @@ impl Index {
         shared: &MappingEntry,
         address: Address,
         time: Timestamp,
-    ) -> Found {
+    ) -> Found<'_> {
         let Some(family) = self.families.get(&space.family) else {
             return Found::Nothing;
         };

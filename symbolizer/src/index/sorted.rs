@@ -6,20 +6,16 @@
 use crate::units::Address;
 
 /// Small in tests, so that they split chunks.
-const CHUNK: usize = if cfg!(test) { 4 } else { 256 };
-
-#[derive(Debug)]
-struct Chunk<V> {
-    /// Never empty.
-    keys: Vec<Address>,
-    values: Vec<V>,
-}
+const CHUNK: usize = if cfg!(test) { 4 } else { 128 };
+/// A search of a chunk first reads one key in this many.
+const STRIDE: usize = if cfg!(test) { 2 } else { 8 };
 
 #[derive(Debug)]
 pub(super) struct Sorted<V> {
     /// The first key of each chunk.
     firsts: Vec<Address>,
-    chunks: Vec<Chunk<V>>,
+    /// None is empty.
+    chunks: Vec<Vec<(Address, V)>>,
     len: usize,
 }
 
@@ -33,6 +29,15 @@ impl<V> Default for Sorted<V> {
     }
 }
 
+/// How many of a chunk's keys are at most `key`. A binary search would wait for one cache miss
+/// after another, whereas these reads do not depend on each other.
+fn rank<V>(chunk: &[(Address, V)], key: Address) -> usize {
+    let is_passed = |stride: &&[(Address, V)]| stride[STRIDE - 1].0 <= key;
+    let passed = STRIDE * chunk.chunks_exact(STRIDE).filter(is_passed).count();
+    let rest = chunk[passed..].iter().take(STRIDE - 1);
+    passed + rest.filter(|(other, _)| *other <= key).count()
+}
+
 impl<V> Sorted<V> {
     pub(super) fn len(&self) -> usize {
         self.len
@@ -41,43 +46,34 @@ impl<V> Sorted<V> {
     /// The chunk and the place in it of the last key that is at most `key`.
     fn place(&self, key: Address) -> Option<(usize, usize)> {
         let last = self.chunks.last()?;
-        if last.keys.last().is_some_and(|&highest| highest <= key) {
-            return Some((self.chunks.len() - 1, last.keys.len() - 1));
+        if last.last().is_some_and(|(highest, _)| *highest <= key) {
+            return Some((self.chunks.len() - 1, last.len() - 1));
         }
         let chunk = self
             .firsts
             .partition_point(|&first| first <= key)
             .checked_sub(1)?;
-        Some((
-            chunk,
-            self.chunks[chunk]
-                .keys
-                .partition_point(|&other| other <= key)
-                - 1,
-        ))
+        Some((chunk, rank(&self.chunks[chunk], key) - 1))
     }
 
     /// The entry with the last key that is at most `key`.
     pub(super) fn floor(&self, key: Address) -> Option<(Address, &V)> {
         let (chunk, at) = self.place(key)?;
-        Some((self.chunks[chunk].keys[at], &self.chunks[chunk].values[at]))
+        let (key, value) = &self.chunks[chunk][at];
+        Some((*key, value))
     }
 
     pub(super) fn floor_mut(&mut self, key: Address) -> Option<(Address, &mut V)> {
         let (chunk, at) = self.place(key)?;
-        Some((
-            self.chunks[chunk].keys[at],
-            &mut self.chunks[chunk].values[at],
-        ))
+        let (key, value) = &mut self.chunks[chunk][at];
+        Some((*key, value))
     }
 
     /// The entries from the floor of `key` on, or all of them if it has none.
     pub(super) fn iter_from(&self, key: Address) -> impl Iterator<Item = (Address, &V)> {
         let (chunk, at) = self.place(key).unwrap_or_default();
-        let chunks = self.chunks[chunk..]
-            .iter()
-            .zip([at].into_iter().chain(std::iter::repeat(0)));
-        chunks.flat_map(|(chunk, at)| chunk.keys[at..].iter().copied().zip(&chunk.values[at..]))
+        let entries = self.chunks[chunk..].iter().flatten().skip(at);
+        entries.map(|(key, value)| (*key, value))
     }
 
     /// Adds a key that is not there.
@@ -86,57 +82,44 @@ impl<V> Sorted<V> {
         let (mut number, mut at) = self
             .place(key)
             .map_or((0, 0), |(chunk, at)| (chunk, at + 1));
-        let has_room = |chunk: &Chunk<V>| chunk.keys.len() < CHUNK;
+        let has_room = |chunk: &Vec<_>| chunk.len() < CHUNK;
         if at == CHUNK && self.chunks.get(number + 1).is_some_and(has_room) {
             (number, at) = (number + 1, 0);
         }
         if self.chunks.is_empty() || at == CHUNK {
             // Keys that go up leave each chunk full.
-            return self.add_chunk(
-                number + at / CHUNK,
-                Chunk {
-                    keys: vec![key],
-                    values: vec![value],
-                },
-            );
+            let mut chunk = Vec::with_capacity(at);
+            chunk.push((key, value));
+            return self.add_chunk(number + at / CHUNK, chunk);
         }
-        let chunk = &mut self.chunks[number];
-        if !has_room(chunk) {
-            let upper = Chunk {
-                keys: chunk.keys.split_off(CHUNK / 2),
-                values: chunk.values.split_off(CHUNK / 2),
-            };
+        if !has_room(&self.chunks[number]) {
+            let upper = self.chunks[number].split_off(CHUNK / 2);
             self.add_chunk(number + 1, upper);
             if at > CHUNK / 2 {
                 (number, at) = (number + 1, at - CHUNK / 2);
             }
         }
-        let chunk = &mut self.chunks[number];
-        chunk.keys.insert(at, key);
-        chunk.values.insert(at, value);
-        self.firsts[number] = chunk.keys[0];
+        self.chunks[number].insert(at, (key, value));
+        self.firsts[number] = self.chunks[number][0].0;
     }
 
-    fn add_chunk(&mut self, number: usize, chunk: Chunk<V>) {
-        self.firsts.insert(number, chunk.keys[0]);
+    fn add_chunk(&mut self, number: usize, chunk: Vec<(Address, V)>) {
+        self.firsts.insert(number, chunk[0].0);
         self.chunks.insert(number, chunk);
     }
 
-    /// Removes a key that is there.
-    pub(super) fn remove(&mut self, key: Address) {
-        let Some((number, at)) = self.place(key) else {
-            return;
-        };
-        let chunk = &mut self.chunks[number];
-        chunk.keys.remove(at);
-        chunk.values.remove(at);
+    /// Removes the entry with the last key that is at most `key`.
+    pub(super) fn remove(&mut self, key: Address) -> Option<V> {
+        let (number, at) = self.place(key)?;
+        let (_, value) = self.chunks[number].remove(at);
         self.len -= 1;
-        if let Some(&first) = chunk.keys.first() {
-            self.firsts[number] = first;
+        if let Some((first, _)) = self.chunks[number].first() {
+            self.firsts[number] = *first;
         } else {
             self.firsts.remove(number);
             self.chunks.remove(number);
         }
+        Some(value)
     }
 }
 

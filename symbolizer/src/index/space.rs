@@ -2,6 +2,7 @@
 
 use super::layer::{Found, Layer};
 use super::mappings::Mappings;
+use super::store::Entry;
 use crate::model::JitFormat;
 use crate::runtimes;
 use crate::units::{Address, FamilyId, Pid, ProcessId, Timestamp, Window};
@@ -40,17 +41,16 @@ impl JitCode {
     }
 
     /// The dump's answer, which has more detail, unless the map knows of newer code.
-    pub(super) fn find(&self, address: Address, time: Timestamp) -> Found {
+    pub(super) fn find(&self, address: Address, time: Timestamp) -> Found<'_> {
         match (self.dump.find(address, time), self.map.find(address, time)) {
             (Found::Held(dump), Found::Held(map)) => {
-                let (old, new) = (&dump.code, &map.code);
-                let is_same =
-                    old.start == new.start && runtimes::same_function(&new.name, &old.name);
-                Found::Held(if is_same || new.born.earliest <= old.born.latest {
-                    dump
-                } else {
-                    map
-                })
+                let is_newer = map.born().earliest > dump.born().latest && !is_same(map, dump);
+                Found::Held(if is_newer { map } else { dump })
+            }
+            (Found::Held(dump), Found::Uncertain | Found::Upcoming(_))
+                if self.may_be_outdated(dump, address, time) =>
+            {
+                Found::Uncertain
             }
             (found @ (Found::Held(_) | Found::Uncertain), _) => found,
             (_, found @ (Found::Held(_) | Found::Uncertain))
@@ -59,9 +59,23 @@ impl JitCode {
         }
     }
 
+    /// Whether the map has a line that may have replaced `load` by `time`, and that the dump, which
+    /// would date it, lacks.
+    fn may_be_outdated(&self, load: Entry<'_>, address: Address, time: Timestamp) -> bool {
+        self.map.since(address, time).any(|line| {
+            line.born().earliest >= load.born().latest
+                && line.born().may_precede(time)
+                && !self.dump.since(address, time).any(|it| is_same(line, it))
+        })
+    }
+
     pub(super) fn changes(&self, address: Address) -> impl Iterator<Item = Window> {
         self.dump.changes(address).chain(self.map.changes(address))
     }
+}
+
+fn is_same(line: Entry<'_>, load: Entry<'_>) -> bool {
+    line.start() == load.start() && runtimes::same_function(line.name(), load.name())
 }
 
 #[derive(Debug)]
@@ -100,9 +114,9 @@ impl Space {
     }
 
     /// What this process itself has announced at `address`.
-    pub(super) fn find(&self, address: Address, time: Timestamp) -> Found {
+    pub(super) fn find(&self, address: Address, time: Timestamp) -> Found<'_> {
         match self.code.find(address, time) {
-            Found::Held(entry) if self.may_have_replaced(entry.code.born, time) => Found::Uncertain,
+            Found::Held(entry) if self.may_have_replaced(entry.born(), time) => Found::Uncertain,
             Found::Upcoming(_) if self.may_have_replaced(Window::UNDATED, time) => Found::Uncertain,
             found => found,
         }

@@ -1,4 +1,3 @@
-use std::rc::Rc;
 use std::sync::Arc;
 
 use proptest::prelude::*;
@@ -7,9 +6,9 @@ use proptest::test_runner::RngSeed;
 use super::layer::{Found, Layer};
 use super::*;
 use crate::event::{FileId, Region, Task};
-use crate::fact::Code;
+use crate::fact::{Code, DumpSpans, DumpStore};
 use crate::host::ProcessHandle;
-use crate::model::JitFormat;
+use crate::model::{CodeKind, JitFormat, Symbol};
 
 const PARENT: ProcessId = ProcessId(1);
 const CHILD: ProcessId = ProcessId(2);
@@ -61,10 +60,10 @@ fn naive(loads: &[Code], address: Address, time: Timestamp) -> String {
     )
 }
 
-fn describe(found: Found) -> String {
+fn describe(found: Found<'_>) -> String {
     match found {
-        Found::Held(entry) => format!("held {}", entry.code.name),
-        Found::Upcoming(entry) => format!("upcoming {}", entry.code.name),
+        Found::Held(entry) => format!("held {}", entry.name()),
+        Found::Upcoming(entry) => format!("upcoming {}", entry.name()),
         Found::Uncertain => "uncertain".into(),
         Found::Nothing => "nothing".into(),
     }
@@ -94,7 +93,7 @@ proptest! {
     #[test]
     fn loads_in_any_order_answer_as_a_list_does(loads in prop::collection::vec(any_load(), 0..24)) {
         let mut layer = Layer::default();
-        loads.iter().for_each(|load| layer.load(load.clone()));
+        loads.iter().for_each(|load| layer.load(load));
         for (address, time) in (0..58).flat_map(|address| (0..40).map(move |time| (Address(address), Timestamp(time)))) {
             prop_assert_eq!(describe(layer.find(address, time)), naive(&loads, address, time));
         }
@@ -106,7 +105,7 @@ proptest! {
         (horizon, fork, sampled) in (0..40_u64, 0..40_u64, 1..40_u64),
     ) {
         let mut layer = Layer::default();
-        loads.iter().for_each(|load| layer.load(load.clone()));
+        loads.iter().for_each(|load| layer.load(load));
         let before: Vec<_> = (0..58).map(|address| describe(layer.find(Address(address), Timestamp(sampled)))).collect();
         layer.prune(&Needs { unnamed_from: Timestamp(horizon), open_from: Timestamp(sampled - 1), forks: &[Timestamp(fork)] });
         for (address, before) in (0..58).map(Address).zip(before) {
@@ -125,29 +124,78 @@ proptest! {
 #[test]
 fn memory_follows_live_code() {
     let mut layer = Layer::default();
-    (0..1000).for_each(|time| layer.load(code("old", time % 97, 1 + time as u32 % 13, at(time))));
-    layer.load(code("new", 0, 200, at(1000)));
+    (0..1000).for_each(|time| layer.load(&code("old", time % 97, 1 + time as u32 % 13, at(time))));
+    layer.load(&code("new", 0, 200, at(1000)));
     layer.prune(&Needs {
         unnamed_from: Timestamp(1000),
         open_from: Timestamp(1000),
         forks: &[],
     });
     let mut fresh = Layer::default();
-    fresh.load(code("new", 0, 200, at(1000)));
+    fresh.load(&code("new", 0, 200, at(1000)));
     assert_eq!((layer.len(), layer.bytes()), (1, fresh.bytes()));
 }
 
 #[test]
 fn moved_code_leaves_its_old_place() {
     let mut layer = Layer::default();
-    layer.load(code("f", 0, 10, at(1)));
-    layer.load(code("g", 8, 10, at(2)));
+    layer.load(&code("f", 0, 10, at(1)));
+    layer.load(&code("g", 8, 10, at(2)));
     layer.relocate(Address(0), Address(100), at(5)).unwrap();
     let find = |address, time| describe(layer.find(Address(address), Timestamp(time)));
     assert_eq!(
         [find(0, 4), find(0, 5), find(9, 5), find(109, 5)],
         ["held f", "nothing", "held g", "held f"]
     );
+}
+
+#[test]
+fn code_comes_back_as_it_was_announced_and_lets_go_of_its_dump() {
+    let (mut layer, dump) = (Layer::default(), Arc::<DumpStore>::default());
+    let dumped = |number: u64| Code {
+        format: JitFormat::Jitdump,
+        writer_pid: Pid(u32::MAX - number as u32),
+        index: number << 58,
+        spans: Some(DumpSpans {
+            store: Arc::clone(&dump),
+            load: (number << 40) + 90..(number << 40) + 200,
+            debug: [0..0, 10..90, 1 << 62..u64::MAX][number as usize % 3].clone(),
+            unwind: 1..2,
+        }),
+        ..code(
+            &"é".repeat(1 + number as usize),
+            number % 7 * 10,
+            10,
+            at(number),
+        )
+    };
+    let prune = |layer: &mut Layer| {
+        layer.prune(&Needs {
+            unnamed_from: Timestamp::NEVER,
+            open_from: Timestamp::NEVER,
+            forks: &[],
+        })
+    };
+    let mut ids = Vec::new();
+    for number in 0..60 {
+        layer.load(&dumped(number));
+        prune(&mut layer);
+        for live in (number.saturating_sub(6)..=number).map(dumped) {
+            let Found::Held(entry) = layer.find(live.start, Timestamp(number)) else {
+                panic!("{live:?} has gone");
+            };
+            assert_eq!(format!("{entry:?}"), format!("{live:?}"));
+            if live.born == at(number) {
+                assert!(!ids.contains(&entry.id()) && entry.symbol().is_none());
+                ids.push(entry.id());
+                entry.set_symbol(Arc::new(Symbol::new(CodeKind::Jit, "f", 0, 1)));
+            }
+        }
+    }
+    assert_eq!(Arc::strong_count(&dump), 2);
+    layer.load(&code("mapped", 0, 70, at(60)));
+    prune(&mut layer);
+    assert_eq!(Arc::strong_count(&dump), 1);
 }
 
 struct Fixture(Index);
@@ -206,10 +254,8 @@ impl Fixture {
 
     fn name(&self, process: ProcessId, address: u64, time: u64) -> String {
         match self.0.resolve(process, Address(address), Timestamp(time)) {
-            Resolution::Jit(entry) => entry.code.name.to_string(),
-            Resolution::Native(entry) => {
-                Rc::clone(&entry).mapping.region.path.display().to_string()
-            }
+            Resolution::Jit(entry) => entry.name().to_string(),
+            Resolution::Native(entry) => entry.mapping.region.path.display().to_string(),
             other => format!("{other:?}"),
         }
     }
@@ -285,6 +331,22 @@ fn a_map_fills_in_for_a_dump_that_has_stopped() {
 }
 
 #[test]
+fn a_buffered_line_casts_doubt_on_a_dump_that_lacks_it() {
+    let dumped = |name, time| Code {
+        format: JitFormat::Jitdump,
+        ..code(name, 0, 10, at(time))
+    };
+    let mut index = Fixture::new(Limits::DEFAULT);
+    let names = |index: &Fixture| [2, 4, 6, 8].map(|time| index.name(PARENT, 0, time));
+    index.load(PARENT, dumped("f", 1));
+    let buffered = Window::between(Timestamp(3), Timestamp(7));
+    index.load(PARENT, code("g", 0, 10, buffered));
+    assert_eq!(names(&index), ["f", "Uncertain", "Uncertain", "g"]);
+    index.load(PARENT, dumped("g", 5));
+    assert_eq!(names(&index), ["f", "f", "g", "g"]);
+}
+
+#[test]
 fn lost_announcements_cast_doubt_on_older_code_only() {
     let mut index = Fixture::new(Limits::DEFAULT);
     index.load(PARENT, code("old", 0, 10, at(1)));
@@ -317,7 +379,7 @@ fn past_the_symbol_limit_no_stale_name_remains() {
 #[test]
 fn the_memory_limit_falls_on_whoever_has_the_most() {
     let mut index = Fixture::new(Limits {
-        total_bytes: 10_000,
+        total_bytes: 5_000,
         ..Limits::DEFAULT
     });
     index.start(CHILD, None, 0);

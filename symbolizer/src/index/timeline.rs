@@ -3,59 +3,57 @@
 //! The tree's nodes are disjoint segments. Adding a range splits the segments at its two ends, so
 //! a look-up is one descent and one binary search, and versions may be added in any time order.
 
+use std::fmt::Debug;
 use std::ops::Range;
-use std::rc::Rc;
 
 use foldhash::HashMap;
 
 use super::sorted::Sorted;
 use crate::units::{Address, Timestamp, Window};
 
-pub(super) trait Version {
-    fn born(&self) -> Window;
-    /// About how much memory it takes.
-    fn bytes(&self) -> usize;
+/// Keeps what the tree's versions stand for, for as long as a segment holds them.
+pub(super) trait Keeper {
+    type Version: Debug;
+
+    fn born(&self, version: &Self::Version) -> Window;
+    fn is_same(one: &Self::Version, other: &Self::Version) -> bool;
+    fn hold(&mut self, version: &Self::Version) -> Self::Version;
+    fn release(&mut self, version: Self::Version);
 }
 
 #[derive(Debug)]
-struct Segment<T> {
+struct Segment<V> {
     end: Address,
     /// Its one version. Most have no more, and the tree stays small. `None` if it has several.
-    only: Option<Rc<T>>,
+    only: Option<V>,
 }
 
 #[derive(Debug)]
-pub(super) struct Timeline<T> {
-    segments: Sorted<Segment<T>>,
+pub(super) struct Timeline<K: Keeper> {
+    pub keeper: K,
+    segments: Sorted<Segment<K::Version>>,
     /// The versions of each segment that has several, by its start. They are ordered by the latest
     /// time of birth, and then by arrival.
-    histories: HashMap<Address, Vec<Rc<T>>>,
-
-    bytes: usize,
+    histories: HashMap<Address, Vec<K::Version>>,
 }
 
-impl<T> Default for Timeline<T> {
+impl<K: Keeper + Default> Default for Timeline<K> {
     fn default() -> Self {
         Self {
+            keeper: K::default(),
             segments: Sorted::default(),
             histories: HashMap::default(),
-
-            bytes: 0,
         }
     }
 }
 
-impl<T: Version> Timeline<T> {
+impl<V: Debug, K: Keeper<Version = V>> Timeline<K> {
     /// The number of distinct ranges.
     pub(super) fn len(&self) -> usize {
         self.segments.len()
     }
 
-    pub(super) fn bytes(&self) -> usize {
-        self.bytes
-    }
-
-    fn versions<'a>(&'a self, start: Address, segment: &'a Segment<T>) -> &'a [Rc<T>] {
+    fn versions<'a>(&'a self, start: Address, segment: &'a Segment<V>) -> &'a [V] {
         match &segment.only {
             Some(only) => std::slice::from_ref(only),
             None => self.histories.get(&start).map_or(&[], Vec::as_slice),
@@ -63,20 +61,33 @@ impl<T: Version> Timeline<T> {
     }
 
     /// Everything that has held `address`, oldest first.
-    pub(super) fn history(&self, address: Address) -> &[Rc<T>] {
+    fn history(&self, address: Address) -> &[V] {
         match self.segments.floor(address) {
             Some((start, segment)) if address < segment.end => self.versions(start, segment),
             _ => &[],
         }
     }
 
-    /// The last version that was surely born by `time`, and all those after it.
-    pub(super) fn at(&self, address: Address, time: Timestamp) -> (Option<&Rc<T>>, &[Rc<T>]) {
-        split(self.history(address), time)
+    /// Each window in which what holds `address` changed.
+    pub(super) fn changes<'a>(&'a self, address: Address) -> impl Iterator<Item = Window> where V: 'a {
+        let history = self.history(address).iter();
+        history.map(|version| self.keeper.born(version))
+    }
+
+    /// The last version at `address` that was surely born by `time`, and all those after it.
+    pub(super) fn at(&self, address: Address, time: Timestamp) -> (Option<&V>, &[V]) {
+        self.split(self.history(address), time)
+    }
+
+    /// The same, in a history that is at hand.
+    pub(super) fn split<'a>(&self, history: &'a [V], time: Timestamp) -> (Option<&'a V>, &'a [V]) {
+        let is_past = |version: &V| self.keeper.born(version).latest <= time;
+        let (past, future) = history.split_at(history.partition_point(is_past));
+        (past.last(), future)
     }
 
     /// `range` cut into consecutive pieces, each with one history. Gaps have an empty one.
-    pub(super) fn pieces(&self, range: Range<Address>) -> Vec<(Range<Address>, &[Rc<T>])> {
+    pub(super) fn pieces(&self, range: Range<Address>) -> Vec<(Range<Address>, &[V])> {
         let (mut pieces, mut next) = (Vec::new(), range.start);
         if range.is_empty() {
             return pieces;
@@ -99,15 +110,14 @@ impl<T: Version> Timeline<T> {
     }
 
     /// Adds a version, and says whether it overlaps another.
-    pub(super) fn insert(&mut self, range: Range<Address>, version: Rc<T>) -> bool {
+    pub(super) fn insert(&mut self, range: Range<Address>, version: &V) -> bool {
         if range.is_empty() {
             return false;
         }
         // New code most often goes to fresh memory, or takes the very place of old code.
-        match self.segments.floor_mut(Address(range.end.0 - 1)) {
+        match self.segments.floor(Address(range.end.0 - 1)) {
             Some((start, segment)) if start == range.start && segment.end == range.end => {
-                self.bytes += version.bytes();
-                segment.add(self.histories.entry(start).or_default(), version);
+                self.stack(start, version);
                 return true;
             }
             Some((_, segment)) if segment.end > range.start => {}
@@ -123,30 +133,28 @@ impl<T: Version> Timeline<T> {
             .into_iter()
             .map(|(piece, history)| (piece, history.is_empty()));
         for (piece, is_gap) in pieces.collect::<Vec<_>>() {
-            match self.segments.floor_mut(piece.start).filter(|_| !is_gap) {
-                Some((start, segment)) => {
-                    self.bytes += version.bytes();
-                    segment.add(
-                        self.histories.entry(start).or_default(),
-                        Rc::clone(&version),
-                    );
-                }
-                None => self.fill(piece, Rc::clone(&version)),
+            match is_gap {
+                true => self.fill(piece, version),
+                false => self.stack(piece.start, version),
             }
         }
         true
     }
 
-    fn fill(&mut self, gap: Range<Address>, version: Rc<T>) {
-        self.bytes += version.bytes();
+    fn fill(&mut self, gap: Range<Address>, version: &V) {
+        let (end, only) = (gap.end, Some(self.keeper.hold(version)));
+        self.segments.insert(gap.start, Segment { end, only });
+    }
 
-        self.segments.insert(
-            gap.start,
-            Segment {
-                end: gap.end,
-                only: Some(version),
-            },
-        );
+    /// Adds a version to the segment that begins at `start`.
+    fn stack(&mut self, start: Address, version: &V) {
+        let segment = self.segments.floor_mut(start);
+        let history = self.histories.entry(start).or_default();
+        history.extend(segment.and_then(|(_, segment)| segment.only.take()));
+        let time = self.keeper.born(version).latest;
+        let is_later = |other: &&V| self.keeper.born(other).latest > time;
+        let later = history.iter().rev().take_while(is_later).count();
+        history.insert(history.len() - later, self.keeper.hold(version));
     }
 
     fn split_at(&mut self, address: Address) {
@@ -154,39 +162,34 @@ impl<T: Version> Timeline<T> {
             && start < address
             && address < segment.end
         {
+            let mut hold = |version| self.keeper.hold(version);
             let upper = Segment {
                 end: std::mem::replace(&mut segment.end, address),
-                only: segment.only.clone(),
+                only: segment.only.as_ref().map(&mut hold),
             };
-            if let Some(history) = self.histories.get(&start).cloned() {
+            if let Some(history) = self.histories.get(&start) {
+                let history = history.iter().map(hold).collect();
                 self.histories.insert(address, history);
             }
-            self.bytes += self
-                .versions(address, &upper)
-                .iter()
-                .map(|version| version.bytes())
-                .sum::<usize>();
             self.segments.insert(address, upper);
         }
     }
 
-    /// Drops each replaced version for which `is_needed(version, time of its replacement)` is false.
-    pub(super) fn prune(&mut self, is_needed: impl Fn(&T, Timestamp) -> bool) {
-        let is_settled = |_: &Address, history: &mut Vec<Rc<T>>| {
+    /// Drops each replaced version for which `is_needed(.., the time of its replacement)` is false.
+    pub(super) fn prune(&mut self, is_needed: impl Fn(&K, &V, Timestamp) -> bool) {
+        let keeper = &mut self.keeper;
+        let is_settled = |_: &Address, history: &mut Vec<V>| {
             let mut kept = 0;
             for at in 0..history.len() {
-                if history
-                    .get(at + 1)
-                    .is_none_or(|next| is_needed(&history[at], next.born().latest))
-                {
+                let replaced = history.get(at + 1).map(|next| keeper.born(next).latest);
+                if replaced.is_none_or(|time| is_needed(keeper, &history[at], time)) {
                     history.swap(kept, at);
                     kept += 1;
                 }
             }
-            self.bytes -= history
+            history
                 .drain(kept..)
-                .map(|version| version.bytes())
-                .sum::<usize>();
+                .for_each(|version| keeper.release(version));
             history.shrink_to(2 * kept);
             kept == 1
         };
@@ -204,41 +207,17 @@ impl<T: Version> Timeline<T> {
 
     /// Undoes a split that no longer separates anything.
     fn join_at(&mut self, address: Address) {
-        if let Some((start, upper)) = self.segments.floor(address)
-            && let (Some(one), end) = (upper.only.clone(), upper.end)
-            && let Some((_, lower)) = address
-                .0
-                .checked_sub(1)
-                .and_then(|below| self.segments.floor_mut(Address(below)))
+        let below = Address(address.0.wrapping_sub(1));
+        if let (Some((_, lower)), Some((start, upper))) =
+            (self.segments.floor(below), self.segments.floor(address))
             && (start, lower.end) == (address, address)
-            && lower
-                .only
-                .as_ref()
-                .is_some_and(|other| Rc::ptr_eq(&one, other))
+            && let (Some(one), Some(other)) = (&lower.only, &upper.only)
+            && K::is_same(one, other)
+            && let Some(Segment { end, only }) = self.segments.remove(address)
+            && let Some((_, lower)) = self.segments.floor_mut(below)
         {
-            self.bytes -= one.bytes();
             lower.end = end;
-            self.segments.remove(address);
+            only.into_iter().for_each(|it| self.keeper.release(it));
         }
     }
-}
-
-impl<T: Version> Segment<T> {
-    fn add(&mut self, history: &mut Vec<Rc<T>>, version: Rc<T>) {
-        history.extend(self.only.take());
-        let time = version.born().latest;
-        let later = history
-            .iter()
-            .rev()
-            .take_while(|other| other.born().latest > time)
-            .count();
-        history.insert(history.len() - later, version);
-    }
-}
-
-/// The last version in `history` that was surely born by `time`, and all those after it.
-pub(super) fn split<T: Version>(history: &[Rc<T>], time: Timestamp) -> (Option<&Rc<T>>, &[Rc<T>]) {
-    let (past, future) =
-        history.split_at(history.partition_point(|version| version.born().latest <= time));
-    (past.last(), future)
 }

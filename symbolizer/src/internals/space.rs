@@ -44,7 +44,7 @@ impl Space {
         self.0.apply(Writer::Process(PROCESS), changes, |_, _| {});
     }
 
-    pub(super) fn resolve(&self, address: Address, time: Timestamp) -> Resolution {
+    pub(super) fn resolve(&self, address: Address, time: Timestamp) -> Resolution<'_> {
         self.0.resolve(PROCESS, address, time)
     }
 

@@ -347,12 +347,12 @@ fn change(
                 format: JitFormat::Jitdump,
                 writer_pid: Pid(load.pid),
                 index: load.code_index,
-                spans: Some(Box::new(DumpSpans {
+                spans: Some(DumpSpans {
                     store: Arc::clone(store),
                     load: record.span.clone(),
                     debug: debug.unwrap_or_default(),
                     unwind: unwind.unwrap_or_default(),
-                })),
+                }),
             })
         }
         (Body::Move(moved), _) => Change::Move {

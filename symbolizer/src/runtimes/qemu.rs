@@ -1,11 +1,10 @@
 //! QEMU's translator, TCG.
 
 use super::name::{JitName, Tier};
-use super::runtime::{FramePointers, Runtime, program};
-use crate::model::Process;
+use super::runtime::{FramePointers, Runtime};
 
 pub(super) static QEMU: Runtime = Runtime {
-    is_program: |name| is_system_mode(name) || is_user_mode(name),
+    is_program: |name| is_system_mode(name) || is_user_mode_qemu(name),
     // rbp points to the guest CPU's state.
     frame_pointers: FramePointers::Absent,
     whole_stacks: Some(
@@ -31,16 +30,12 @@ fn is_system_mode(program: &str) -> bool {
     program.starts_with("qemu-system-") || program == "qemu-kvm"
 }
 
-fn is_user_mode(program: &str) -> bool {
+/// Whether `program` emulates one other, whose ELF file can name guest addresses.
+pub(crate) fn is_user_mode_qemu(program: &str) -> bool {
     let word = program
         .strip_prefix("qemu-")
         .and_then(|rest| rest.split('-').next());
     word.is_some_and(|word| !TOOLS.contains(&word)) && !is_system_mode(program)
-}
-
-/// Whether `process` emulates one program, whose ELF file can name guest addresses.
-pub(crate) fn is_user_mode_qemu(process: &Process) -> bool {
-    is_user_mode(program(process))
 }
 
 /// The address in `guest-0xADDRESS`, or in the older `TB virt:0xADDRESS`.

@@ -57,8 +57,8 @@ fn the_thread_name_counts_only_when_no_binary_is_known() {
 fn quirks_follow_the_runtime() {
     assert!(is_jvm(&process("node,libjvm.so")));
     assert!(!is_jvm(&process("java,libjvm.so,libj9vm29.so")));
-    assert!(is_user_mode_qemu(&process("qemu-execve-aarch64")));
-    assert!(!is_user_mode_qemu(&process("qemu-system-aarch64")));
+    assert!(is_user_mode_qemu("qemu-execve-aarch64"));
+    assert!(!is_user_mode_qemu("qemu-system-aarch64"));
     for (program, expected) in [
         ("qemu-arm", FramePointers::Absent),
         ("luajit", FramePointers::Absent),

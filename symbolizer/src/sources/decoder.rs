@@ -268,12 +268,12 @@ impl DumpState {
                     format: JitFormat::Jitdump,
                     writer_pid: Pid(load.pid),
                     index: load.code_index,
-                    spans: Some(Box::new(DumpSpans {
+                    spans: Some(DumpSpans {
                         store: Arc::clone(&self.store),
                         load: record.span.clone(),
                         debug,
                         unwind,
-                    })),
+                    }),
                 };
                 (load.pid, Change::Load(code))
             }

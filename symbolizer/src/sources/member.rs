@@ -6,14 +6,15 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::job::Progress;
-use super::jvm;
 use super::shared::Outbox;
+use super::{guest, jvm};
 use crate::event::FileId;
 use crate::fact::{Birth, Fact, Mapping, Scan};
 use crate::host::open::OpenError;
-use crate::host::proc::MapsEntry;
+use crate::host::proc::{self, MapsEntry};
 use crate::host::{ProcessHandle, clock};
 use crate::model::JitFile;
+use crate::runtimes;
 use crate::units::{Address, Timestamp};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
@@ -43,6 +44,8 @@ pub(super) struct Member {
     /// A child forked from this time on starts out with all of its mappings.
     pub mappings_known_from: Timestamp,
     jvm: jvm::Asker,
+    /// Only for a user-mode QEMU.
+    guest: Option<guest::Watcher>,
     looks: u32,
     next_look: Timestamp,
 }
@@ -65,6 +68,7 @@ impl Member {
             watched: [0; 2],
             lost_since: None,
             jvm: jvm::Asker::default(),
+            guest: None,
             looks: 0,
             next_look: Timestamp::ORIGIN,
         }
@@ -118,6 +122,13 @@ impl Member {
             .iter()
             .find(|mapping| !mapping.is_anonymous() && mapping.region.range.contains(&entry_point))
             .cloned();
+        if let Some(program) = &program
+            && runtimes::is_user_mode_qemu(&String::from_utf8_lossy(proc::file_name(
+                &program.region.path,
+            )))
+        {
+            self.guest.get_or_insert_default();
+        }
         for mapping in &mut mappings {
             mapping.is_program = program
                 .as_ref()
@@ -142,6 +153,12 @@ impl Member {
             self.jvm.consider(&self.birth, &maps, out);
         }
         maps
+    }
+
+    pub(super) fn look_for_guest(&mut self, out: &mut Outbox<'_>) {
+        if let Some(guest) = &mut self.guest {
+            guest.look(&self.birth, out);
+        }
     }
 
     pub(super) fn note_look(&mut self, cost: Duration) {

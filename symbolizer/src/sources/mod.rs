@@ -7,6 +7,7 @@ mod binaries;
 mod decoder;
 pub(crate) mod discover;
 mod family;
+mod guest;
 mod job;
 mod jvm;
 mod marks;

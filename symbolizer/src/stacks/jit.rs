@@ -6,7 +6,6 @@ use super::memory::Memory;
 use crate::fact::{Code, DumpSpans};
 use crate::formats::jitdump::{Body, Record};
 use crate::formats::{lines, unwind};
-use crate::index::Entry;
 use crate::model::{CodeKind, Frame, JitDetail, LineRow, SourceLine, Symbol};
 use crate::runtimes;
 use crate::units::Address;
@@ -16,51 +15,48 @@ const MAX_CODE_COPY: u32 = 1 << 20;
 
 /// The symbol for announced code. `is_current` tells whether the process's memory still holds it,
 /// and `in_guest` gives the function and line at an address of an emulated program.
-pub(super) fn symbol<'a>(
-    entry: &'a Entry,
+pub(super) fn symbol(
+    code: Code,
     memory: &mut Memory,
     is_current: impl FnOnce() -> bool,
     in_guest: impl FnOnce(u64, &mut Memory) -> Option<(Box<str>, Option<SourceLine>)>,
-) -> &'a Arc<Symbol> {
-    entry.symbol.get_or_init(|| {
-        let code = &entry.code;
-        let mut detail = JitDetail {
-            format: code.format,
-            writer_pid: code.writer_pid,
-            index: code.index,
-            loaded: code.born.latest,
-            lines: Vec::new(),
-            unwind: None,
-        };
-        let from_dump = code
-            .spans
-            .as_ref()
-            .and_then(|spans| read_records(code, spans, &mut detail));
-        let from_memory = || {
-            (code.size <= MAX_CODE_COPY && is_current())
-                .then(|| memory.read(code.start, code.size as usize))?
-        };
-        let bytes = from_dump
-            .filter(|bytes| !is_blank(bytes) && !runtimes::is_salted(&code.name, bytes))
-            .or_else(from_memory);
-        let mut name = code.name.clone();
-        if let Some((function, source)) =
-            runtimes::guest_address(&name).and_then(|address| in_guest(address, memory))
-        {
-            name = runtimes::guest_name(&function, &name).into();
-            if source.is_some() && detail.lines.iter().all(|row| row.source.is_none()) {
-                detail.lines = vec![LineRow { offset: 0, source }];
-            }
+) -> Symbol {
+    let mut detail = JitDetail {
+        format: code.format,
+        writer_pid: code.writer_pid,
+        index: code.index,
+        loaded: code.born.latest,
+        lines: Vec::new(),
+        unwind: None,
+    };
+    let from_dump = code
+        .spans
+        .as_ref()
+        .and_then(|spans| read_records(&code, spans, &mut detail));
+    let from_memory = || {
+        (code.size <= MAX_CODE_COPY && is_current())
+            .then(|| memory.read(code.start, code.size as usize))?
+    };
+    let bytes = from_dump
+        .filter(|bytes| !is_blank(bytes) && !runtimes::is_salted(&code.name, bytes))
+        .or_else(from_memory);
+    let mut name = code.name;
+    if let Some((function, source)) =
+        runtimes::guest_address(&name).and_then(|address| in_guest(address, memory))
+    {
+        name = runtimes::guest_name(&function, &name).into();
+        if source.is_some() && detail.lines.iter().all(|row| row.source.is_none()) {
+            detail.lines = vec![LineRow { offset: 0, source }];
         }
-        let symbol = Symbol {
-            jit: Some(detail),
-            ..Symbol::new(CodeKind::Jit, name, code.start.0, code.size.into())
-        };
-        if let Some(bytes) = bytes {
-            let _ = symbol.code.set(bytes.into());
-        }
-        Arc::new(symbol)
-    })
+    }
+    let symbol = Symbol {
+        jit: Some(detail),
+        ..Symbol::new(CodeKind::Jit, name, code.start.0, code.size.into())
+    };
+    if let Some(bytes) = bytes {
+        let _ = symbol.code.set(bytes.into());
+    }
+    symbol
 }
 
 /// Julia announces a function before it copies the code to where it will run.

@@ -106,6 +106,7 @@ impl Namer {
             Fact::Released(id) => self.with(id, |subject| subject.is_released = true),
             Fact::Tick(status) => self.tick(status),
             Fact::Scanned(id, scan) => self.with(id, |subject| subject.scans.push_back(scan)),
+            Fact::Emulates(id, guest) => self.with(id, |subject| subject.guest = Some(guest)),
             Fact::Announced(announcements) => self.announce(announcements),
             Fact::Missed(id, window) => {
                 self.index.miss(id, window);
@@ -203,7 +204,7 @@ impl Namer {
             }
             None => (Timestamp::NEVER, Timestamp::NEVER),
         });
-        self.until_prune = PRUNE_EVERY.max(self.index.bytes() / 1024);
+        self.until_prune = PRUNE_EVERY.max(self.index.bytes() / 512);
         self.enforce_limits();
     }
 
@@ -301,19 +302,12 @@ impl Namer {
             subject.send(&mut self.records);
         }
         let frame_pointers = subject.recognise();
-        if let Some(guest) = subject
-            .guest
-            .as_mut()
-            .filter(|_| !subject.waiting.is_empty())
-        {
-            guest.prepare(&mut self.native, &mut subject.memory);
-        }
         let mut scene = Scene {
             process: id,
             index: &self.index,
             unannounced: subject.unannounced(self.index.has_code(id)),
             frame_pointers,
-            guest: subject.guest.as_mut(),
+            guest: subject.guest.as_deref(),
             native: &mut self.native,
             memory: &mut subject.memory,
             handles: &self.handles,

@@ -7,9 +7,9 @@ use foldhash::HashMap;
 
 use super::jit;
 use super::memory::Memory;
-use super::native::{Binary, Guest, NativeNames};
+use super::native::{Binary, NativeNames};
 use super::sites::{Answer, Naming};
-use crate::fact::Mapping;
+use crate::fact::{Guest, Mapping};
 use crate::host::ProcessHandle;
 use crate::index::{Entry, Index, Resolution};
 use crate::model::{CodeKind, Frame, Reason, Symbol};
@@ -25,7 +25,7 @@ pub(super) struct Scene<'a> {
     pub native: &'a mut NativeNames,
     pub memory: &'a mut Memory,
     /// The program that the process emulates, if it is a user-mode QEMU.
-    pub guest: Option<&'a mut Guest>,
+    pub guest: Option<&'a Guest>,
     pub handles: &'a HashMap<ProcessId, Arc<ProcessHandle>>,
     pub wants_look: &'a AtomicBool,
     /// The process's files have been read up to this time.
@@ -36,17 +36,21 @@ pub(super) struct Scene<'a> {
 }
 
 impl Scene<'_> {
-    pub(super) fn jit_symbol(&mut self, entry: &Entry) -> Arc<Symbol> {
+    pub(super) fn jit_symbol(&mut self, entry: Entry<'_>) -> Arc<Symbol> {
+        if let Some(symbol) = entry.symbol() {
+            return symbol;
+        }
         let is_current = || {
             let now = self
                 .index
-                .resolve(self.process, entry.code.start, Timestamp::NEVER);
-            matches!(now, Resolution::Jit(now) | Resolution::PerhapsInherited(now, _) if std::ptr::eq(&*now, entry))
+                .resolve(self.process, entry.start(), Timestamp::NEVER);
+            matches!(now, Resolution::Jit(now) | Resolution::PerhapsInherited(now, _) if now.id() == entry.id())
         };
-        let in_guest = |address, memory: &mut Memory| {
-            self.guest.as_mut()?.function(address, self.native, memory)
-        };
-        Arc::clone(jit::symbol(entry, self.memory, is_current, in_guest))
+        let in_guest =
+            |address, memory: &mut Memory| self.native.guest_function(self.guest?, address, memory);
+        let symbol = Arc::new(jit::symbol(entry.code(), self.memory, is_current, in_guest));
+        entry.set_symbol(Arc::clone(&symbol));
+        symbol
     }
 
     pub(super) fn binary(&mut self, mapping: &Mapping) -> Option<&mut Binary> {
@@ -69,14 +73,13 @@ impl Scene<'_> {
 
     /// A map line has no time, so whether it came before a fork that jitsym did not see is not
     /// known. The same bytes in both processes settle it.
-    fn has_inherited(&mut self, entry: &Entry, parent: ProcessId) -> bool {
+    fn has_inherited(&mut self, entry: Entry<'_>, parent: ProcessId) -> bool {
         let (start, length) = (
-            entry.code.start,
-            entry.code.size.min(COMPARED_BYTES) as usize,
+            entry.start(),
+            entry.code().size.min(COMPARED_BYTES) as usize,
         );
         let known = entry
-            .symbol
-            .get()
+            .symbol()
             .and_then(|symbol| Some(symbol.code.get()?.get(..length)?.to_vec()));
         let theirs = known.or_else(|| {
             self.memory
@@ -86,7 +89,7 @@ impl Scene<'_> {
     }
 }
 
-impl Naming for Scene<'_> {
+impl<'a> Naming<'a> for Scene<'a> {
     fn change_times(&self, address: Address) -> Vec<Timestamp> {
         let mut times = self.index.change_times(self.process, address);
         if let Some(unread) = self.caught_up.0.checked_add(1).map(Timestamp)
@@ -97,7 +100,7 @@ impl Naming for Scene<'_> {
         times
     }
 
-    fn answer(&self, address: Address, time: Timestamp) -> Answer {
+    fn answer(&self, address: Address, time: Timestamp) -> Answer<'a> {
         let resolution = self.index.resolve(self.process, address, time);
         if matches!(resolution, Resolution::Unannounced | Resolution::Unmapped) {
             self.wants_look.store(true, Ordering::Relaxed);
@@ -106,10 +109,10 @@ impl Naming for Scene<'_> {
         (time <= self.caught_up || is_native).then_some(resolution)
     }
 
-    fn frame(&mut self, address: Address, answer: &Answer) -> Arc<Frame> {
+    fn frame(&mut self, address: Address, answer: Answer<'a>) -> Arc<Frame> {
         let reason = match answer {
             Some(Resolution::PerhapsInherited(entry, parent))
-                if !self.has_inherited(entry, *parent) =>
+                if !self.has_inherited(entry, parent) =>
             {
                 Reason::Uncertain
             }

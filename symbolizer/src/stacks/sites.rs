@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use crate::index::Resolution;
+use crate::index::{Identity, Resolution};
 use crate::model::{CodeKind, Frame, Reason};
 use crate::units::{Address, Timestamp};
 
@@ -20,14 +20,14 @@ const MAX_BINDINGS: usize = 50_000;
 const MAX_NAMELESS: usize = 500_000;
 
 /// What the index said, or `None` if the process's files had not been read that far.
-pub(super) type Answer = Option<Resolution>;
+pub(super) type Answer<'a> = Option<Resolution<'a>>;
 
 /// The frame that an address was given in all its samples from `first` to `last`.
 #[derive(Clone)]
 struct Binding {
     first: Timestamp,
     last: Timestamp,
-    answer: Answer,
+    answer: Option<Identity>,
     frame: Arc<Frame>,
 }
 
@@ -43,11 +43,11 @@ impl Binding {
 }
 
 /// How to name an address again.
-pub(super) trait Naming {
+pub(super) trait Naming<'a> {
     /// Every time at which the answer may change, in order.
     fn change_times(&self, address: Address) -> Vec<Timestamp>;
-    fn answer(&self, address: Address, time: Timestamp) -> Answer;
-    fn frame(&mut self, address: Address, answer: &Answer) -> Arc<Frame>;
+    fn answer(&self, address: Address, time: Timestamp) -> Answer<'a>;
+    fn frame(&mut self, address: Address, answer: Answer<'a>) -> Arc<Frame>;
 }
 
 #[derive(Default)]
@@ -62,13 +62,14 @@ pub(super) struct Sites {
 }
 
 impl Sites {
-    pub(super) fn frame(
+    pub(super) fn frame<'a>(
         &mut self,
         address: Address,
         time: Timestamp,
-        naming: &mut impl Naming,
+        naming: &mut impl Naming<'a>,
     ) -> Arc<Frame> {
-        let answer = naming.answer(address, time);
+        let found = naming.answer(address, time);
+        let answer = found.map(Resolution::identity);
         if answer.is_none() {
             self.note_unread(address, time);
         }
@@ -80,7 +81,7 @@ impl Sites {
             (binding.first, binding.last) = (binding.first.min(time), binding.last.max(time));
             return Arc::clone(&binding.frame);
         }
-        let frame = naming.frame(address, &answer);
+        let frame = naming.frame(address, found);
         bindings.push(Binding {
             first: time,
             last: time,
@@ -132,9 +133,9 @@ impl Sites {
     }
 
     /// Names the doubted addresses again, and reports each stretch of time whose frame has changed.
-    pub(super) fn review(
+    pub(super) fn review<'a>(
         &mut self,
-        naming: &mut impl Naming,
+        naming: &mut impl Naming<'a>,
         mut correct: impl FnMut(RangeInclusive<Timestamp>, Arc<Frame>),
     ) {
         for address in std::mem::take(&mut self.doubted) {
@@ -154,11 +155,12 @@ impl Sites {
                     .map(|next| Timestamp(next.0 - 1))
                     .chain([old.last]);
                 for (first, last) in [old.first].iter().chain(inside).copied().zip(lasts) {
-                    let answer = naming.answer(address, first);
+                    let found = naming.answer(address, first);
+                    let answer = found.map(Resolution::identity);
                     let frame = if answer == old.answer {
                         Arc::clone(&old.frame)
                     } else {
-                        naming.frame(address, &answer)
+                        naming.frame(address, found)
                     };
                     if frame != old.frame {
                         correct(first..=last, Arc::clone(&frame));

@@ -5,10 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use super::memory::Memory;
-use super::native::Guest;
 use super::sites::Sites;
 use crate::event::RawSample;
-use crate::fact::{Birth, Mapping, Reading, Scan};
+use crate::fact::{Birth, Guest, Mapping, Reading, Scan};
 use crate::host::proc;
 use crate::model::{Process, Reason, Record};
 use crate::runtimes::{self, FramePointers};
@@ -35,7 +34,7 @@ pub(super) struct Subject {
     has_refused_file: bool,
     /// Worked out again when it maps another binary.
     frame_pointers: Option<FramePointers>,
-    pub guest: Option<Guest>,
+    pub guest: Option<Arc<Guest>>,
     pub is_released: bool,
 }
 
@@ -65,7 +64,7 @@ impl Subject {
             caught_up: Timestamp::ORIGIN,
             has_refused_file: false,
             frame_pointers: None,
-            guest: None,
+            guest: parent.and_then(|parent| parent.guest.clone()),
             is_released: false,
         }
     }
@@ -82,11 +81,9 @@ impl Subject {
 
     /// Works out which runtime it is, and returns what that means for unwinding.
     pub(super) fn recognise(&mut self) -> FramePointers {
-        *self.frame_pointers.get_or_insert_with(|| {
-            let is_emulator = runtimes::is_user_mode_qemu(&self.info);
-            self.guest = is_emulator.then(|| self.guest.take().unwrap_or_default());
-            runtimes::frame_pointers(runtimes::recognise(&self.info))
-        })
+        *self
+            .frame_pointers
+            .get_or_insert_with(|| runtimes::frame_pointers(runtimes::recognise(&self.info)))
     }
 
     pub(super) fn note_reading(&mut self, reading: Reading) {

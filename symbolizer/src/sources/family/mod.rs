@@ -217,6 +217,9 @@ impl Family {
             }
         }
         self.watch(id, out);
+        if let Some(member) = self.members.get_mut(&id) {
+            member.look_for_guest(out);
+        }
         until
     }
 

@@ -13,10 +13,10 @@ use super::debug_file;
 use super::demangle::demangle;
 use super::dwarf::{DebugInfo, Source};
 use super::eh_frame::{FrameEntry, FrameIndex};
-use super::elf::{Elf, span};
 use super::plt;
 use super::symbol_table::{Found, SymbolTable};
 use crate::fact::BinaryFile;
+use crate::fact::elf::{Elf, span};
 use crate::model::{CodeKind, Module, Reason, Symbol};
 
 /// How far a symbol with neither a size nor unwind data is believed to reach.

@@ -11,8 +11,8 @@ use std::time::Duration;
 use object::Endian as _;
 
 use super::super::memory::Memory;
-use super::elf::{Elf, Part};
 use crate::fact::BinaryFile;
+use crate::fact::elf::{Elf, Part};
 use crate::host::ProcessHandle;
 use crate::host::open::Links;
 use crate::text::until_nul;

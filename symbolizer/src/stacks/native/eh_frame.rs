@@ -7,7 +7,7 @@ use gimli::{BaseAddresses, EhFrame, LittleEndian};
 use object::elf::PT_GNU_EH_FRAME;
 
 use super::super::frame_entries::entries;
-use super::elf::Elf;
+use crate::fact::elf::Elf;
 
 /// A pointer, a count, and a sorted table of offsets from the header, all in 32 bits.
 const SEARCHABLE_HEADER: [u8; 4] = [1, 0x1b, 0x03, 0x3b];

@@ -4,7 +4,7 @@ use object::elf::{self, Sym32, Sym64};
 use object::read::elf::Sym;
 use object::{Endian as _, Endianness, pod};
 
-use super::elf::{Elf, Section};
+use crate::fact::elf::{Elf, Section};
 use crate::text::until_nul;
 
 const MAX_SYMBOL_BYTES: u64 = 64 << 20;

@@ -5,14 +5,11 @@ mod debug_file;
 mod demangle;
 mod dwarf;
 mod eh_frame;
-mod elf;
 mod functions;
-mod guest;
 mod plt;
 mod private;
 mod shelf;
 mod symbol_table;
 
 pub(super) use self::binary::Binary;
-pub(super) use self::guest::Guest;
 pub(super) use self::shelf::NativeNames;

@@ -5,8 +5,8 @@ use iced_x86::{Decoder, DecoderOptions, Mnemonic};
 use object::elf::{EM_X86_64, Rela64, SHT_DYNSYM};
 use object::{Endianness, pod};
 
-use super::elf::Elf;
 use super::functions::{Function, Functions, strings, symbols};
+use crate::fact::elf::Elf;
 use crate::text::until_nul;
 
 const MAX_PLT_BYTES: u64 = 4 << 20;

@@ -8,9 +8,9 @@ use foldhash::HashMap;
 
 use super::super::memory::Memory;
 use super::binary::Binary;
-use crate::fact::{BinaryFile, Mapping};
+use crate::fact::{BinaryFile, Guest, Mapping};
 use crate::host::proc;
-use crate::model::{Frame, Module, Placement, Reason};
+use crate::model::{Frame, Module, Placement, Reason, SourceLine};
 use crate::units::Address;
 
 /// For how many calls of [`NativeNames::tidy`] a binary outlives its last use, if nothing maps it.
@@ -53,7 +53,7 @@ impl NativeNames {
         Some(self.open(file, &mapping.region.path, process, self.wants_lines))
     }
 
-    pub(super) fn open(
+    fn open(
         &mut self,
         file: &Arc<BinaryFile>,
         path: &Path,
@@ -71,18 +71,18 @@ impl NativeNames {
         &mut shelved.binary
     }
 
-    /// The same file as one that is already here, or else `file` itself.
-    pub(super) fn share(&self, file: BinaryFile) -> Arc<BinaryFile> {
-        let identity = |file: &BinaryFile| {
-            let stat = rustix::fs::fstat(&file.open.file).ok()?;
-            Some((stat.st_dev, stat.st_ino))
-        };
-        let mut known = self.binaries.values().map(|it| &it.binary.elf.file);
-        let same = known.find(|known| {
-            known.stamp == file.stamp
-                && identity(known).is_some_and(|it| identity(&file) == Some(it))
-        });
-        same.cloned().unwrap_or_else(|| Arc::new(file))
+    /// The function at an address of an emulated program, and the line in it.
+    pub(in crate::stacks) fn guest_function(
+        &mut self,
+        guest: &Guest,
+        address: u64,
+        process: &mut Memory,
+    ) -> Option<(Box<str>, Option<SourceLine>)> {
+        let (text, file_offset) = guest.locate(address)?;
+        let file = text.binary.get()?.as_ref()?;
+        let binary = self.open(file, &text.region.path, process, true);
+        let name = binary.symbol(file_offset).ok()?.name.clone();
+        Some((name, binary.source(file_offset).and_then(|it| it.line)))
     }
 
     pub(in crate::stacks) fn frame(

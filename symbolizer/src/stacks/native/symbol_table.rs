@@ -11,10 +11,10 @@ use blazesym::symbolize::{Input, Symbolizer};
 use object::elf::{self, FileHeader64, Ident, SectionHeader64, Sym64};
 use object::{LittleEndian as Le, U16, U32, U64, pod};
 
-use super::elf::Elf;
 use super::functions::Functions;
 use super::plt;
 use super::private::private_file;
+use crate::fact::elf::Elf;
 use crate::host::open::own_link;
 
 const TEXT_SECTION: u16 = 1;

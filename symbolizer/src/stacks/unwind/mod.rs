@@ -84,10 +84,10 @@ impl Unwinder {
     }
 }
 
-struct Frame {
+struct Frame<'a> {
     registers: Registers,
     is_interrupted: bool,
-    code: Resolution,
+    code: Resolution<'a>,
 }
 
 struct Walker<'a, 'scene> {
@@ -98,7 +98,7 @@ struct Walker<'a, 'scene> {
     switches: u32,
 }
 
-impl Walker<'_, '_> {
+impl<'scene> Walker<'_, 'scene> {
     /// Returns whether it came to a frame that has no caller.
     fn walk(&mut self, user: &UserState, addresses: &mut Vec<Address>) -> bool {
         let mut frame = Frame {
@@ -145,16 +145,16 @@ impl Walker<'_, '_> {
         false
     }
 
-    fn resolve(&self, address: u64) -> Resolution {
+    fn resolve(&self, address: u64) -> Resolution<'scene> {
         let scene = &self.scene;
         scene
             .index
             .resolve(scene.process, Address(address), self.time)
     }
 
-    fn plan(&mut self, frame: &Frame, place: Place<'_>) -> Plan {
+    fn plan(&mut self, frame: &Frame<'_>, place: Place<'_>) -> Plan {
         let frame_pointers = self.scene.frame_pointers;
-        match &frame.code {
+        match frame.code {
             Resolution::Native(entry) => match self.scene.binary(&entry.mapping) {
                 Some(binary) => {
                     let file_offset = entry.mapping.file_offset(place.address());
@@ -176,7 +176,7 @@ impl Walker<'_, '_> {
     }
 
     /// Reading a process is slow, so it is done only where the chain may mislead.
-    fn plan_unnamed(&mut self, frame: &Frame, place: Place<'_>) -> Plan {
+    fn plan_unnamed(&mut self, frame: &Frame<'_>, place: Place<'_>) -> Plan {
         if place.is_interrupted
             && let known @ Plan::Known(_) = place.glance()
         {
@@ -190,7 +190,7 @@ impl Walker<'_, '_> {
     }
 
     /// The caller that `rule` gives, if that lies up the stack and in code.
-    fn follow(&self, frame: &Frame, rule: Rule) -> Option<Frame> {
+    fn follow(&self, frame: &Frame<'_>, rule: Rule) -> Option<Frame<'scene>> {
         let registers = rule.apply(frame.registers, &self.stack)?;
         if let Some(drop) = frame.registers.sp.checked_sub(registers.sp)
             && (self.switches >= MAX_STACK_SWITCHES || (drop < DEAD_ZONE && !rule.is_signal))
@@ -198,7 +198,7 @@ impl Walker<'_, '_> {
             return None;
         }
         let code = self.resolve(registers.ip.checked_sub((!rule.is_signal).into())?);
-        (code != Resolution::Unmapped).then_some(Frame {
+        (!matches!(code, Resolution::Unmapped)).then_some(Frame {
             registers,
             is_interrupted: rule.is_signal,
             code,
@@ -206,7 +206,7 @@ impl Walker<'_, '_> {
     }
 
     /// The caller of a frame whose code tells nothing, if rbp can be believed.
-    fn follow_chain(&mut self, frame: &Frame) -> Option<Frame> {
+    fn follow_chain(&mut self, frame: &Frame<'_>) -> Option<Frame<'scene>> {
         let is_jit = !matches!(frame.code, Resolution::Native(_));
         if is_jit && self.scene.frame_pointers == FramePointers::Absent {
             return None;
@@ -216,7 +216,7 @@ impl Walker<'_, '_> {
     }
 
     /// Whether a return address lies below the one that rbp leads to. If so, rbp may be a caller's.
-    fn may_skip_caller(&mut self, frame: &Frame) -> bool {
+    fn may_skip_caller(&mut self, frame: &Frame<'_>) -> bool {
         let words = match self.scene.frame_pointers {
             FramePointers::Kept => frame.is_interrupted.into(),
             _ => SEARCHED_WORDS,
@@ -241,7 +241,7 @@ impl Walker<'_, '_> {
                 ))
             }
             Resolution::Jit(entry) | Resolution::PerhapsInherited(entry, _) => {
-                let symbol = self.scene.jit_symbol(&entry);
+                let symbol = self.scene.jit_symbol(entry);
                 let end = address.wrapping_sub(symbol.start) as usize;
                 symbol.code.get()?.get(..end).map(ends_in_call)
             }
@@ -250,7 +250,7 @@ impl Walker<'_, '_> {
     }
 
     /// Start-up code with no unwind data marks itself with a null frame pointer or return address.
-    fn is_first(&self, frame: &Frame, plan: Plan) -> bool {
+    fn is_first(&self, frame: &Frame<'_>, plan: Plan) -> bool {
         let is_null = |rule: Rule| {
             let caller = rule.apply(frame.registers, &self.stack);
             caller.is_some_and(|caller| caller.ip == 0)

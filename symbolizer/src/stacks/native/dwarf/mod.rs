@@ -17,7 +17,7 @@ use self::sections::Sections;
 use self::unit::UnitTable;
 use super::super::recent::Recent;
 use super::demangle::demangle;
-use super::elf::Elf;
+use crate::fact::elf::Elf;
 use crate::model::{InlinedCall, SourceLine};
 
 const MAX_SECTION_BYTES: u64 = 1 << 30;

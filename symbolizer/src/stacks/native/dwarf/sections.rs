@@ -8,8 +8,8 @@ use memmap2::Mmap;
 use object::Endian as _;
 use object::elf::{ELFCOMPRESS_ZLIB, ELFCOMPRESS_ZSTD, SHF_COMPRESSED};
 
-use super::super::elf::{Elf, Part, Section, span};
 use super::super::private::private_file;
+use crate::fact::elf::{Elf, Part, Section, span};
 
 pub(super) type Slice<'a> = EndianSlice<'a, RunTimeEndian>;
 

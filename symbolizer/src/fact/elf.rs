@@ -10,7 +10,7 @@ use object::elf::{self, FileHeader32, FileHeader64};
 use object::read::elf::{FileHeader, NoteIterator, ProgramHeader as _, SectionHeader as _};
 use object::{Endianness, Pod, pod};
 
-use crate::fact::BinaryFile;
+use super::BinaryFile;
 use crate::text::until_nul;
 
 const MAX_HEADERS: u64 = 1024;
@@ -20,7 +20,7 @@ const MAX_NAME_BYTES: usize = 64;
 const MAX_BUILD_ID_BYTES: usize = 64;
 
 #[derive(Clone, Debug)]
-pub(super) struct Segment {
+pub(crate) struct Segment {
     pub kind: u32,
     pub is_executable: bool,
     pub address: u64,
@@ -28,7 +28,7 @@ pub(super) struct Segment {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Section {
+pub(crate) struct Section {
     pub name: Box<[u8]>,
     pub kind: u32,
     pub flags: u64,
@@ -41,7 +41,7 @@ pub(super) struct Section {
 }
 
 #[derive(Debug)]
-pub(super) struct Elf {
+pub(crate) struct Elf {
     pub file: Arc<BinaryFile>,
     pub is_64: bool,
     pub endian: Endianness,
@@ -52,12 +52,12 @@ pub(super) struct Elf {
     pub build_id: Vec<u8>,
 }
 
-pub(super) fn span(start: u64, length: u64) -> Range<u64> {
+pub(crate) fn span(start: u64, length: u64) -> Range<u64> {
     start..start.saturating_add(length)
 }
 
 /// Streams part of a file.
-pub(super) struct Part<'a>(pub &'a BinaryFile, pub Range<u64>);
+pub(crate) struct Part<'a>(pub &'a BinaryFile, pub Range<u64>);
 
 impl Read for Part<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
@@ -75,7 +75,7 @@ impl Read for Part<'_> {
 
 impl Elf {
     /// A file that cannot be read has no machine, segments or sections.
-    pub(super) fn open(file: Arc<BinaryFile>) -> Self {
+    pub(crate) fn open(file: Arc<BinaryFile>) -> Self {
         let mut elf = Self {
             file,
             kind: elf::ET_NONE,
@@ -162,7 +162,7 @@ impl Elf {
     }
 
     /// All of `range`, unless it is longer than `limit`.
-    pub(super) fn read(&self, range: Range<u64>, limit: u64) -> Option<Vec<u8>> {
+    pub(crate) fn read(&self, range: Range<u64>, limit: u64) -> Option<Vec<u8>> {
         let length = range.end.checked_sub(range.start)?;
         if length > limit || range.end > self.file.stamp.0 {
             return None;
@@ -174,39 +174,39 @@ impl Elf {
     }
 
     /// The `length` bytes that are loaded at `address`.
-    pub(super) fn read_loaded(&self, address: u64, length: u64) -> Option<Vec<u8>> {
+    pub(crate) fn read_loaded(&self, address: u64, length: u64) -> Option<Vec<u8>> {
         self.read(span(self.offset_of(address)?, length), MAX_SMALL_BYTES)
     }
 
-    pub(super) fn section(&self, name: &str) -> Option<&Section> {
+    pub(crate) fn section(&self, name: &str) -> Option<&Section> {
         let mut sections = self.sections.iter();
         sections.find(|section| *section.name == *name.as_bytes() && !section.bytes.is_empty())
     }
 
-    pub(super) fn section_of_kind(&self, kind: u32) -> Option<&Section> {
+    pub(crate) fn section_of_kind(&self, kind: u32) -> Option<&Section> {
         self.sections.iter().find(|section| section.kind == kind)
     }
 
-    pub(super) fn has_symbols(&self) -> bool {
+    pub(crate) fn has_symbols(&self) -> bool {
         self.section_of_kind(elf::SHT_SYMTAB).is_some()
     }
 
-    pub(super) fn has_lines(&self) -> bool {
+    pub(crate) fn has_lines(&self) -> bool {
         self.section(".debug_info").is_some() && self.section(".debug_line").is_some()
     }
 
-    pub(super) fn loads(&self) -> impl Iterator<Item = &Segment> {
+    pub(crate) fn loads(&self) -> impl Iterator<Item = &Segment> {
         self.segments.iter().filter(|it| it.kind == elf::PT_LOAD)
     }
 
     /// The address that the file gives to the byte at `offset`.
-    pub(super) fn address_of(&self, offset: u64) -> Option<u64> {
+    pub(crate) fn address_of(&self, offset: u64) -> Option<u64> {
         let holders = self.loads().filter(|it| it.bytes.contains(&offset));
         let segment = holders.max_by_key(|it| it.is_executable)?;
         segment.address.checked_add(offset - segment.bytes.start)
     }
 
-    pub(super) fn offset_of(&self, address: u64) -> Option<u64> {
+    pub(crate) fn offset_of(&self, address: u64) -> Option<u64> {
         self.loads().find_map(|segment| {
             let inside = address.checked_sub(segment.address)?;
             let offset = segment.bytes.start.checked_add(inside)?;
