@@ -8,10 +8,11 @@ use anyhow::{Context as _, anyhow};
 use rustix::process::{Resource, Rlimit, Signal};
 use tokio::process::Child;
 use tokio::sync::mpsc::UnboundedReceiver;
-use tokio::time::{Instant, MissedTickBehavior, sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::pipeline::Pipeline;
 use super::stops::Stops;
+use super::ticker::Ticker;
 use super::{Config, Ending, Target};
 use crate::event::Task;
 use crate::host::{ProcessHandle, clock};
@@ -32,6 +33,7 @@ pub(super) struct Live {
     probe: Probe,
     pipeline: Pipeline,
     stops: Stops,
+    ticker: Ticker,
     command: Option<Child>,
     ends_with_targets: bool,
     duration: Option<Duration>,
@@ -64,6 +66,7 @@ impl Live {
     ) -> anyhow::Result<Self> {
         let open_files = raise_open_files_limit();
         let stops = Stops::new(stops).context("cannot handle signals")?;
+        let ticker = Ticker::every(TICK).context("cannot make a timer")?;
         let mut running = Vec::new();
         let (scope, target) = match &config.target {
             Target::All => (Scope::All, "all processes".to_owned()),
@@ -149,6 +152,7 @@ impl Live {
             probe,
             pipeline,
             stops,
+            ticker,
             command,
             ends_with_targets: !running.is_empty(),
             duration: config.duration,
@@ -182,8 +186,6 @@ impl Live {
 
     /// Runs until there is a reason to stop.
     async fn sample(&mut self) -> (Ending, Option<Signal>) {
-        let mut ticks = tokio::time::interval(TICK);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let time_limit = sleep(self.duration.unwrap_or(Duration::MAX));
         tokio::pin!(time_limit);
         let mut until_reap = TICKS_BETWEEN_REAPS;
@@ -193,7 +195,7 @@ impl Live {
                 signal = self.stops.next() => return (Ending::Stopped, signal),
                 Some(status) = async { self.command.as_mut()?.wait().await.ok() } => return (Ending::CommandExited(status), None),
                 () = &mut time_limit => return (Ending::Stopped, None),
-                _ = ticks.tick() => true,
+                () = self.ticker.tick() => true,
                 () = self.probe.urgent() => false,
             };
             self.pipeline.apply(self.probe.drain(), is_tick);

@@ -8,6 +8,7 @@ mod replay_tests;
 mod routes;
 mod stops;
 mod table;
+mod ticker;
 
 use std::path::PathBuf;
 use std::process::ExitStatus;
@@ -73,6 +74,8 @@ pub(crate) struct Session {
     /// Everything after [`Record::Run`]. It closes when the run is over.
     pub records: mpsc::Receiver<Vec<Record>>,
     pub stopper: Stopper,
+    /// Nothing is sent. It closes when the run is over.
+    running: mpsc::Receiver<()>,
     thread: JoinHandle<anyhow::Result<Ending>>,
 }
 
@@ -81,7 +84,9 @@ impl Session {
     pub(crate) fn start(config: Config) -> anyhow::Result<Self> {
         let (sender, records) = mpsc::sync_channel(pipeline::MAX_WAITING_BATCHES);
         let (stopper, stops) = unbounded_channel();
+        let (is_running, running) = mpsc::channel();
         let drive = move || {
+            let _is_running = is_running;
             let runtime = tokio::runtime::Builder::new_current_thread()
                 .enable_all()
                 .thread_name("jitsym-files")
@@ -102,12 +107,18 @@ impl Session {
                 run: run.clone(),
                 records,
                 stopper: Stopper(stopper),
+                running,
                 thread,
             }),
             _ => Err(join(thread)
                 .err()
                 .unwrap_or_else(|| anyhow!("the run ended before it began"))),
         }
+    }
+
+    /// Sleeps for `time`, or until the run is over. Waiting on the records would wake at each tick.
+    pub(crate) fn rest(&self, time: Duration) {
+        let _ = self.running.recv_timeout(time);
     }
 
     /// Stops the run if it is not over, and waits for it.

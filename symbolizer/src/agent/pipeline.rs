@@ -1,8 +1,10 @@
 //! Everything below the probe: events go in, and a profile's records come out. It needs no
 //! privileges, so tests feed it events of their own.
 
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
+use std::sync::mpsc::{self, TryRecvError};
 use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
 use tokio::sync::Semaphore;
 
@@ -10,7 +12,7 @@ use super::table::Table;
 use crate::event::{Batch, EventKind};
 use crate::fact::Fact;
 use crate::model::{Record, Status};
-use crate::sources::{self, Parcel, Sources};
+use crate::sources::{self, Job, Parcel, Post, Sources};
 use crate::stacks::{self, Namer};
 
 /// How many batches of records may wait for a stalled output. The namer then waits too.
@@ -18,10 +20,45 @@ pub(crate) const MAX_WAITING_BATCHES: usize = 4096;
 /// How many samples may wait for the namer. More than that are counted as lost.
 const MAX_WAITING_SAMPLES: usize = 16 * 1024;
 
+/// How long a busy namer keeps its records to itself.
+const MAX_BURST: Duration = Duration::from_millis(20);
+
+/// The namer's thread.
+fn name(
+    mut namer: Namer,
+    incoming: &mpsc::Receiver<Parcel>,
+    records: &mpsc::SyncSender<Vec<Record>>,
+) {
+    let mut burst = Instant::now();
+    loop {
+        let is_idle = match incoming.try_recv() {
+            Ok(parcel) if !parcel.facts.is_empty() => {
+                parcel.facts.into_iter().for_each(|fact| namer.apply(fact));
+                false
+            }
+            Err(TryRecvError::Empty) => true,
+            // An empty parcel ends the run. A worker that is stuck may still hold a sender.
+            _ => return drop(records.send(namer.finish())),
+        };
+        if is_idle || burst.elapsed() >= MAX_BURST {
+            match namer.take_records() {
+                named if !named.is_empty() => {
+                    if records.send(named).is_err() {
+                        return;
+                    }
+                }
+                _ if is_idle => std::thread::park(),
+                _ => {}
+            }
+            burst = Instant::now();
+        }
+    }
+}
+
 pub(crate) struct Pipeline {
     pub(super) table: Table,
     sources: Sources,
-    parcels: mpsc::Sender<Parcel>,
+    post: Post,
     namer: JoinHandle<()>,
     room: Arc<Semaphore>,
     dropped_samples: u64,
@@ -37,25 +74,12 @@ impl Pipeline {
         let (parcels, incoming) = mpsc::channel::<Parcel>();
         let namer = std::thread::Builder::new()
             .name("jitsym-namer".into())
-            .spawn(move || {
-                let mut namer = Namer::new(naming);
-                // An empty parcel ends the run. A worker that is stuck may still hold a sender.
-                for parcel in incoming
-                    .iter()
-                    .take_while(|parcel| !parcel.facts.is_empty())
-                {
-                    parcel.facts.into_iter().for_each(|fact| namer.apply(fact));
-                    let named = namer.take_records();
-                    if !named.is_empty() && records.send(named).is_err() {
-                        return;
-                    }
-                }
-                let _ = records.send(namer.finish());
-            })?;
+            .spawn(move || name(Namer::new(naming), &incoming, &records))?;
+        let post = Post::new(parcels, namer.thread().clone());
         Ok(Self {
             table: Table::default(),
-            sources: Sources::new(sources, parcels.clone()),
-            parcels,
+            sources: Sources::new(sources, post.clone()),
+            post,
             namer,
             room: Arc::new(Semaphore::new(MAX_WAITING_SAMPLES)),
             dropped_samples: 0,
@@ -109,10 +133,16 @@ impl Pipeline {
         let orders = std::mem::take(&mut self.table.orders);
         // The namer must hear of a process before any worker speaks of it.
         if !orders.facts.is_empty() {
-            let _ = self.parcels.send(Parcel {
+            let parcel = Parcel {
                 facts: orders.facts,
                 _permit: permit,
-            });
+            };
+            // The answer will wake it. If that never comes, the question is not asked again.
+            let is_question = |(_, job): &(_, Job)| matches!(job, Job::CatchUp(..));
+            match orders.jobs.iter().any(is_question) {
+                true => self.post.leave(parcel),
+                false => self.post.send(parcel),
+            }
         }
         self.sources.dispatch(orders.jobs);
         orders
@@ -143,10 +173,7 @@ impl Pipeline {
     pub(crate) fn finish(mut self) -> std::thread::Result<()> {
         self.report_backlog();
         drop(self.sources);
-        let _ = self.parcels.send(Parcel {
-            facts: Vec::new(),
-            _permit: None,
-        });
+        self.post.send(Parcel::default());
         self.namer.join()
     }
 }

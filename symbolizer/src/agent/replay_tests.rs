@@ -8,7 +8,6 @@ use crate::event::{
 };
 use crate::formats::build::Dump;
 use crate::host::clock;
-use crate::index::Limits;
 use crate::model::{JitFormat, Losses, Record};
 use crate::recording::{Recording, Writer};
 use crate::units::{Address, Pid, Timestamp};
@@ -33,17 +32,10 @@ struct Replay {
 impl Replay {
     fn new() -> Self {
         let time = Timestamp(clock::now().0 / 2);
-        let settings = sources::Settings {
-            started: time,
-            read_memory: true,
-            ask_jvm: false,
-            watch_pointers: Box::new(|_, _| {}),
-        };
-        let options = stacks::Options {
-            limits: Limits::DEFAULT,
-            read_memory: true,
-            native_lines: false,
-        };
+        let (settings, options) = (
+            sources::Settings::for_replay(time),
+            stacks::Options::DEFAULT,
+        );
         let (sender, records) = mpsc::sync_channel(super::pipeline::MAX_WAITING_BATCHES);
         let mut replay = Self {
             runtime: tokio::runtime::Builder::new_current_thread()

@@ -13,7 +13,7 @@ use std::io;
 use std::os::fd::AsFd as _;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::mpsc::RecvTimeoutError;
+use std::sync::mpsc::TryRecvError;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, bail};
@@ -32,6 +32,9 @@ use crate::report;
 
 /// With the time that a sample may wait for its name, this bounds what a crash loses.
 const FLUSH_EVERY: Duration = Duration::from_millis(500);
+
+/// How many batches of records are taken at a time.
+const MANY_BATCHES: usize = 64;
 
 /// Sample processes into a recording
 #[derive(clap::Args)]
@@ -134,14 +137,16 @@ fn write(
     tally: &mut Tally,
     progress: &mut Progress,
 ) -> io::Result<Option<String>> {
-    let mut next_flush = Instant::now();
+    let (mut next_flush, mut rest) = (Instant::now(), Duration::ZERO);
     loop {
-        let records = match session.records.recv_timeout(FLUSH_EVERY) {
-            Ok(records) => records,
-            Err(RecvTimeoutError::Timeout) => Vec::new(),
-            Err(RecvTimeoutError::Disconnected) => return sink.finish(),
-        };
-        for record in &records {
+        session.rest(rest);
+        let mut batches: Vec<_> = session.records.try_iter().take(MANY_BATCHES).collect();
+        match session.records.try_recv() {
+            Ok(batch) => batches.push(batch),
+            Err(TryRecvError::Disconnected) if batches.is_empty() => return sink.finish(),
+            Err(_) => {}
+        }
+        for record in batches.iter().flatten() {
             sink.write(record)?;
             tally.apply(record);
             if let Record::Notice(notice) = record {
@@ -152,6 +157,10 @@ fn write(
             next_flush = Instant::now() + FLUSH_EVERY;
             progress.show(tally, sink.flush()?);
         }
+        rest = match batches.len() < MANY_BATCHES {
+            true => next_flush.saturating_duration_since(Instant::now()),
+            false => Duration::ZERO,
+        };
     }
 }
 

@@ -13,6 +13,9 @@ static OWN_OFFSETS: LazyLock<TimeOffsets> = LazyLock::new(|| {
     TimeOffsets::parse(&std::fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default())
 });
 
+static TIMER_TICK: LazyLock<Duration> =
+    LazyLock::new(|| Duration::try_from(clock_getres(ClockId::RealtimeCoarse)).unwrap_or_default());
+
 fn read(clock: ClockId) -> i64 {
     let time = clock_gettime(clock);
     time.tv_sec * 1_000_000_000 + time.tv_nsec
@@ -45,8 +48,7 @@ pub(crate) fn from_unix(seconds: i64, nanoseconds: u32) -> Timestamp {
 /// How much earlier than the truth a file's times can be: they come from the timer tick.
 pub(crate) fn file_time_lag() -> Duration {
     // Each tick adds only whole intervals to that clock, so it can be behind by two.
-    2 * Duration::try_from(clock_getres(ClockId::RealtimeCoarse)).unwrap_or_default()
-        + Duration::from_millis(1)
+    2 * *TIMER_TICK + Duration::from_millis(1)
 }
 
 /// Converts a process's start time. If the machine has slept since, the result is too early.

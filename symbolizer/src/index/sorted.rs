@@ -6,16 +6,51 @@
 use crate::units::Address;
 
 /// Small in tests, so that they split chunks.
-const CHUNK: usize = if cfg!(test) { 4 } else { 128 };
-/// A search of a chunk first reads one key in this many.
+const CHUNK: usize = if cfg!(test) { 6 } else { 128 };
+/// A chunk has a fence at one key in this many.
 const STRIDE: usize = if cfg!(test) { 2 } else { 8 };
+
+#[derive(Debug)]
+struct Chunk<V> {
+    /// Never empty.
+    entries: Vec<(Address, V)>,
+    /// The key that starts each stride but the first. They are few enough to stay in the
+    /// processor's cache, so that a search waits for memory only once.
+    fences: [Address; CHUNK / STRIDE - 1],
+}
+
+impl<V> Chunk<V> {
+    fn new(entries: Vec<(Address, V)>) -> Self {
+        let fences = [Address(0); _];
+        let mut chunk = Self { entries, fences };
+        chunk.mend_fences(0);
+        chunk
+    }
+
+    /// The entries have changed from `at` on.
+    fn mend_fences(&mut self, at: usize) {
+        let first = at.div_ceil(STRIDE).max(1);
+        let fences = self.fences.iter_mut().skip(first - 1);
+        let entries = self.entries.iter().skip(first * STRIDE).step_by(STRIDE);
+        fences
+            .zip(entries)
+            .for_each(|(fence, (key, _))| *fence = *key);
+    }
+
+    /// How many of its keys are at most `key`.
+    fn rank(&self, key: Address) -> usize {
+        let fences = &self.fences[..(self.entries.len() - 1) / STRIDE];
+        let passed = STRIDE * fences.iter().filter(|&&fence| fence <= key).count();
+        let stride = self.entries[passed..].iter().take(STRIDE);
+        passed + stride.filter(|(other, _)| *other <= key).count()
+    }
+}
 
 #[derive(Debug)]
 pub(super) struct Sorted<V> {
     /// The first key of each chunk.
     firsts: Vec<Address>,
-    /// None is empty.
-    chunks: Vec<Vec<(Address, V)>>,
+    chunks: Vec<Chunk<V>>,
     len: usize,
 }
 
@@ -29,15 +64,6 @@ impl<V> Default for Sorted<V> {
     }
 }
 
-/// How many of a chunk's keys are at most `key`. A binary search would wait for one cache miss
-/// after another, whereas these reads do not depend on each other.
-fn rank<V>(chunk: &[(Address, V)], key: Address) -> usize {
-    let is_passed = |stride: &&[(Address, V)]| stride[STRIDE - 1].0 <= key;
-    let passed = STRIDE * chunk.chunks_exact(STRIDE).filter(is_passed).count();
-    let rest = chunk[passed..].iter().take(STRIDE - 1);
-    passed + rest.filter(|(other, _)| *other <= key).count()
-}
-
 impl<V> Sorted<V> {
     pub(super) fn len(&self) -> usize {
         self.len
@@ -45,7 +71,7 @@ impl<V> Sorted<V> {
 
     /// The chunk and the place in it of the last key that is at most `key`.
     fn place(&self, key: Address) -> Option<(usize, usize)> {
-        let last = self.chunks.last()?;
+        let last = &self.chunks.last()?.entries;
         if last.last().is_some_and(|(highest, _)| *highest <= key) {
             return Some((self.chunks.len() - 1, last.len() - 1));
         }
@@ -53,26 +79,29 @@ impl<V> Sorted<V> {
             .firsts
             .partition_point(|&first| first <= key)
             .checked_sub(1)?;
-        Some((chunk, rank(&self.chunks[chunk], key) - 1))
+        Some((chunk, self.chunks[chunk].rank(key) - 1))
     }
 
     /// The entry with the last key that is at most `key`.
     pub(super) fn floor(&self, key: Address) -> Option<(Address, &V)> {
         let (chunk, at) = self.place(key)?;
-        let (key, value) = &self.chunks[chunk][at];
+        let (key, value) = &self.chunks[chunk].entries[at];
         Some((*key, value))
     }
 
     pub(super) fn floor_mut(&mut self, key: Address) -> Option<(Address, &mut V)> {
         let (chunk, at) = self.place(key)?;
-        let (key, value) = &mut self.chunks[chunk][at];
+        let (key, value) = &mut self.chunks[chunk].entries[at];
         Some((*key, value))
     }
 
     /// The entries from the floor of `key` on, or all of them if it has none.
     pub(super) fn iter_from(&self, key: Address) -> impl Iterator<Item = (Address, &V)> {
         let (chunk, at) = self.place(key).unwrap_or_default();
-        let entries = self.chunks[chunk..].iter().flatten().skip(at);
+        let entries = self.chunks[chunk..]
+            .iter()
+            .flat_map(|chunk| &chunk.entries)
+            .skip(at);
         entries.map(|(key, value)| (*key, value))
     }
 
@@ -82,7 +111,7 @@ impl<V> Sorted<V> {
         let (mut number, mut at) = self
             .place(key)
             .map_or((0, 0), |(chunk, at)| (chunk, at + 1));
-        let has_room = |chunk: &Vec<_>| chunk.len() < CHUNK;
+        let has_room = |chunk: &Chunk<V>| chunk.entries.len() < CHUNK;
         if at == CHUNK && self.chunks.get(number + 1).is_some_and(has_room) {
             (number, at) = (number + 1, 0);
         }
@@ -93,27 +122,30 @@ impl<V> Sorted<V> {
             return self.add_chunk(number + at / CHUNK, chunk);
         }
         if !has_room(&self.chunks[number]) {
-            let upper = self.chunks[number].split_off(CHUNK / 2);
+            let upper = self.chunks[number].entries.split_off(CHUNK / 2);
             self.add_chunk(number + 1, upper);
             if at > CHUNK / 2 {
                 (number, at) = (number + 1, at - CHUNK / 2);
             }
         }
-        self.chunks[number].insert(at, (key, value));
-        self.firsts[number] = self.chunks[number][0].0;
+        let chunk = &mut self.chunks[number];
+        chunk.entries.insert(at, (key, value));
+        chunk.mend_fences(at);
+        self.firsts[number] = chunk.entries[0].0;
     }
 
-    fn add_chunk(&mut self, number: usize, chunk: Vec<(Address, V)>) {
-        self.firsts.insert(number, chunk[0].0);
-        self.chunks.insert(number, chunk);
+    fn add_chunk(&mut self, number: usize, entries: Vec<(Address, V)>) {
+        self.firsts.insert(number, entries[0].0);
+        self.chunks.insert(number, Chunk::new(entries));
     }
 
     /// Removes the entry with the last key that is at most `key`.
     pub(super) fn remove(&mut self, key: Address) -> Option<V> {
         let (number, at) = self.place(key)?;
-        let (_, value) = self.chunks[number].remove(at);
+        let (_, value) = self.chunks[number].entries.remove(at);
+        self.chunks[number].mend_fences(at);
         self.len -= 1;
-        if let Some((first, _)) = self.chunks[number].first() {
+        if let Some((first, _)) = self.chunks[number].entries.first() {
             self.firsts[number] = *first;
         } else {
             self.firsts.remove(number);

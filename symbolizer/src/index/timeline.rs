@@ -69,7 +69,10 @@ impl<V: Debug, K: Keeper<Version = V>> Timeline<K> {
     }
 
     /// Each window in which what holds `address` changed.
-    pub(super) fn changes<'a>(&'a self, address: Address) -> impl Iterator<Item = Window> where V: 'a {
+    pub(super) fn changes<'a>(&'a self, address: Address) -> impl Iterator<Item = Window>
+    where
+        V: 'a,
+    {
         let history = self.history(address).iter();
         history.map(|version| self.keeper.born(version))
     }

@@ -16,7 +16,6 @@ use crate::event::{
     Batch, Event, EventKind, FileId, FileWrite, JitFileRef, RawSample, Region, UserState,
 };
 use crate::host::clock;
-use crate::index::Limits;
 use crate::model::{JitFormat, Record};
 use crate::profile::Tally;
 use crate::recording::Writer;
@@ -171,17 +170,10 @@ fn cpu_seconds() -> f64 {
 pub(super) fn measure(rate: u64, seconds: u32) -> Result<Figures> {
     let runtime = tokio::runtime::Builder::new_current_thread().build()?;
     let (_entered, time) = (runtime.enter(), clock::now());
-    let settings = sources::Settings {
-        started: time,
-        read_memory: true,
-        ask_jvm: false,
-        watch_pointers: Box::new(|_, _| {}),
-    };
-    let options = stacks::Options {
-        limits: Limits::DEFAULT,
-        read_memory: true,
-        native_lines: false,
-    };
+    let (settings, options) = (
+        sources::Settings::for_replay(time),
+        stacks::Options::DEFAULT,
+    );
     let (sender, records) = mpsc::sync_channel(crate::agent::pipeline::MAX_WAITING_BATCHES);
     let (reached, times) = mpsc::channel();
     let consumer = thread::spawn(move || consume(&records, &reached));

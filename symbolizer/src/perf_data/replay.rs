@@ -20,7 +20,6 @@ use super::sample::Sample;
 use crate::event::{RawSample, Task};
 use crate::fact::{Announcement, Birth, Fact, Writer};
 use crate::host::ProcessHandle;
-use crate::index::Limits;
 use crate::model::{CodeKind, Frame, Losses, Record, Run, Status};
 use crate::profile::Profile;
 use crate::stacks::{Namer, Options};
@@ -61,9 +60,8 @@ pub(crate) fn read(
         binaries: Binaries::new(data, &history, &files),
         jit_files: JitFiles::new(data, &history, &files, progress),
         namer: Namer::new(Options {
-            limits: Limits::DEFAULT,
             read_memory: false,
-            native_lines: false,
+            ..Options::DEFAULT
         }),
         profile: Profile::default(),
         current: HashMap::default(),

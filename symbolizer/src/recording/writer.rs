@@ -3,19 +3,21 @@
 use std::io::{self, Write};
 use std::sync::{Arc, Weak};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::chunk::ChunkWriter;
 use super::encode;
 use super::wire::{Entry, MAX_BYTES, MAX_DEPTH, Ref};
 use crate::model::{Record, Sample, Symbol, SymbolId};
 use crate::profile::{Stacks, Thread};
-use crate::units::Timestamp;
+use crate::units::{ProcessId, Timestamp};
 
 /// A chunk goes out unasked at this size.
 const CHUNK_SIZE: usize = 1 << 20;
-/// The tables are emptied when they hold about this many bytes.
+/// The tables are emptied when they hold about this many bytes, and so many more for each process
+/// that is running. On a large host they would otherwise be written over and over.
 const TABLE_BUDGET: usize = 12 << 20;
+const BUDGET_PER_PROCESS: usize = 96 << 10;
 /// What a row costs in memory, beyond the bytes that define it.
 const STACK_COST: usize = 48;
 const ROW_COST: usize = 256;
@@ -46,6 +48,7 @@ pub(crate) struct Writer<W: Write> {
     tables: Tables,
     symbols: HashMap<SymbolId, WrittenSymbol>,
     symbols_written: usize,
+    running: HashSet<ProcessId>,
     last_time: Timestamp,
 }
 
@@ -72,13 +75,14 @@ impl<W: Write> Writer<W> {
             tables: Tables::default(),
             symbols: HashMap::default(),
             symbols_written: 0,
+            running: HashSet::default(),
             last_time: Timestamp::ORIGIN,
         }
     }
 
     /// Buffers `record`, with whatever it refers to that the file lacks.
     pub(crate) fn write(&mut self, record: &Record) -> io::Result<()> {
-        if self.tables.cost > TABLE_BUDGET {
+        if self.tables.cost > TABLE_BUDGET + self.running.len() * BUDGET_PER_PROCESS {
             self.tables = Tables::default();
             self.symbols
                 .retain(|_, written| written.symbol.strong_count() > 0);
@@ -86,7 +90,13 @@ impl<W: Write> Writer<W> {
         }
         match record {
             Record::Run(run) => self.push(&Entry::Run(encode::run(run))),
-            Record::Process(process) => self.push(&Entry::Process(encode::process(process))),
+            Record::Process(process) => {
+                match process.ended {
+                    None => self.running.insert(process.id),
+                    Some(_) => self.running.remove(&process.id),
+                };
+                self.push(&Entry::Process(encode::process(process)))
+            }
             Record::Sample(sample) => self.sample(sample),
             Record::Correction(correction) => {
                 let stacks = &mut self.tables.stacks;

@@ -15,27 +15,32 @@ mod member;
 #[cfg(feature = "internals")]
 pub(crate) mod offline;
 mod pending;
+mod post;
 mod record_clock;
 mod shared;
 mod stdio;
 mod tail;
 
+use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use foldhash::HashMap;
 use tokio::task::JoinSet;
 
 use self::family::Family;
 pub(crate) use self::job::{Job, Progress};
+pub(crate) use self::post::{Parcel, Post};
+pub(crate) use self::shared::Settings;
 use self::shared::{Outbox, Shared};
-pub(crate) use self::shared::{Parcel, Settings};
 use crate::units::{FamilyId, Timestamp, Window};
 
 /// A worker that is this far behind gets no more writes, and reads the file instead.
 const MAX_WAITING_JOBS: usize = 50_000;
 const MAX_WAITING_BYTES: u64 = 16 << 20;
+/// How many threads one dispatch sets to work. If they all get stuck, the next brings as many more.
+const MAX_NEW_WORKERS: usize = 16;
 
 #[derive(Default)]
 struct Inbox {
@@ -76,15 +81,15 @@ impl Inbox {
 #[derive(Default)]
 struct Mailbox(Mutex<Inbox>);
 
-impl Mailbox {
-    fn lock(&self) -> MutexGuard<'_, Inbox> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
+impl Mailbox {
     fn serve(&self, shared: &Shared) {
-        let mut family = self.lock().family.take().unwrap_or_default();
+        let mut family = lock(&self.0).family.take().unwrap_or_default();
         loop {
-            let mut inbox = self.lock();
+            let mut inbox = lock(&self.0);
             inbox.own_up();
             if inbox.jobs.is_empty() {
                 (inbox.family, inbox.is_served) = (Some(family), false);
@@ -104,14 +109,17 @@ impl Mailbox {
 pub(crate) struct Sources {
     shared: Arc<Shared>,
     mailboxes: HashMap<FamilyId, Arc<Mailbox>>,
+    /// The mailboxes that have jobs and no thread yet.
+    queue: Arc<Mutex<VecDeque<Arc<Mailbox>>>>,
     workers: JoinSet<()>,
 }
 
 impl Sources {
-    pub(crate) fn new(settings: Settings, parcels: mpsc::Sender<Parcel>) -> Self {
+    pub(crate) fn new(settings: Settings, post: Post) -> Self {
         Self {
-            shared: Arc::new(Shared::new(settings, parcels)),
+            shared: Arc::new(Shared::new(settings, post)),
             mailboxes: HashMap::default(),
+            queue: Arc::default(),
             workers: JoinSet::new(),
         }
     }
@@ -125,15 +133,23 @@ impl Sources {
         let mut idle = Vec::new();
         for (family, job) in jobs {
             let mailbox = self.mailboxes.entry(family).or_default();
-            let mut inbox = mailbox.lock();
+            let mut inbox = lock(&mailbox.0);
             inbox.push(job);
             if !std::mem::replace(&mut inbox.is_served, true) {
                 idle.push(Arc::clone(mailbox));
             }
         }
-        for mailbox in idle {
-            let shared = Arc::clone(&self.shared);
-            self.workers.spawn_blocking(move || mailbox.serve(&shared));
+        let waiting = {
+            let mut queue = lock(&self.queue);
+            queue.extend(idle);
+            queue.len()
+        };
+        for _ in 0..waiting.min(MAX_NEW_WORKERS) {
+            let (shared, queue) = (Arc::clone(&self.shared), Arc::clone(&self.queue));
+            self.workers.spawn_blocking(move || {
+                let mailboxes = std::iter::from_fn(|| lock(&queue).pop_front());
+                mailboxes.for_each(|mailbox| mailbox.serve(&shared));
+            });
         }
         while self.workers.try_join_next().is_some() {}
     }

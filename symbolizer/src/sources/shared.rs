@@ -1,11 +1,12 @@
 //! What all the families' workers have in common, and the way that their findings leave.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, mpsc};
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::Semaphore;
 
 use super::binaries::Binaries;
+use super::post::{Parcel, Post};
 use crate::fact::{Announcement, Fact};
 use crate::model::Notice;
 use crate::units::{Pid, ProcessId, Timestamp};
@@ -14,13 +15,6 @@ use crate::units::{Pid, ProcessId, Timestamp};
 const LARGE: usize = 1024;
 /// How many large parcels may wait for the namer. A flood then slows its own worker and no other.
 const LARGE_IN_FLIGHT: usize = 4;
-
-/// Facts on their way to the namer.
-pub(crate) struct Parcel {
-    pub facts: Vec<Fact>,
-    /// Dropping it lets another parcel in.
-    pub _permit: Option<OwnedSemaphorePermit>,
-}
 
 pub(crate) struct Settings {
     /// When events began.
@@ -33,6 +27,19 @@ pub(crate) struct Settings {
     pub watch_pointers: Box<dyn Fn(Pid, [u64; 2]) + Send + Sync>,
 }
 
+impl Settings {
+    /// For events that no kernel is sending.
+    #[cfg(any(test, feature = "internals"))]
+    pub(crate) fn for_replay(started: Timestamp) -> Self {
+        Self {
+            started,
+            read_memory: true,
+            ask_jvm: false,
+            watch_pointers: Box::new(|_, _| {}),
+        }
+    }
+}
+
 pub(super) struct Shared {
     pub settings: Settings,
     pub binaries: Binaries,
@@ -41,19 +48,19 @@ pub(super) struct Shared {
     pub is_abandoned: AtomicBool,
     /// The user has been told that jitsym may not look at some process.
     pub has_met_closed_process: AtomicBool,
-    parcels: mpsc::Sender<Parcel>,
+    post: Post,
     room: Arc<Semaphore>,
 }
 
 impl Shared {
-    pub(super) fn new(settings: Settings, parcels: mpsc::Sender<Parcel>) -> Self {
+    pub(super) fn new(settings: Settings, post: Post) -> Self {
         Self {
             settings,
             binaries: Binaries::default(),
             backlog_bytes: AtomicU64::new(0),
             is_abandoned: AtomicBool::new(false),
             has_met_closed_process: AtomicBool::new(false),
-            parcels,
+            post,
             room: Arc::new(Semaphore::new(LARGE_IN_FLIGHT)),
         }
     }
@@ -118,8 +125,7 @@ impl<'a> Outbox<'a> {
                 .ok()
         });
         self.announced = 0;
-        // The namer goes away only when the run is over.
-        let _ = self.shared.parcels.send(Parcel {
+        self.shared.post.send(Parcel {
             facts: std::mem::take(&mut self.facts),
             _permit: permit,
         });

@@ -44,6 +44,14 @@ pub(crate) struct Options {
     pub native_lines: bool,
 }
 
+impl Options {
+    pub(crate) const DEFAULT: Self = Self {
+        limits: Limits::DEFAULT,
+        read_memory: true,
+        native_lines: false,
+    };
+}
+
 pub(crate) struct Namer {
     options: Options,
     index: Index,
@@ -157,6 +165,7 @@ impl Namer {
         self.advance_all(status.time);
         if status.time >= self.next_tidy {
             self.next_tidy = status.time + TIDY_EVERY;
+            let mut sampled = 0;
             for subject in self
                 .subjects
                 .values_mut()
@@ -164,7 +173,9 @@ impl Namer {
             {
                 subject.sites.close_old(status.time);
                 subject.send(&mut self.records);
+                sampled += 1;
             }
+            self.unwinder.expect(sampled);
             self.prune();
             self.native.tidy();
         }
@@ -333,10 +344,10 @@ impl Namer {
                 .user
                 .as_ref()
                 .map(|user| self.unwinder.walk(user, time, &mut scene));
-            let user_addresses = walk.iter().flat_map(|walk| &walk.addresses);
-            frames.extend(
-                user_addresses.map(|&address| subject.sites.frame(address, time, &mut scene)),
-            );
+            for &(address, code) in walk.iter().flat_map(|walk| &walk.places) {
+                let answer = scene.vet(code, time);
+                frames.push(subject.sites.frame(address, time, answer, &mut scene));
+            }
             if frames.is_empty() {
                 frames.push(Arc::new(Frame::new(
                     Address(0),

@@ -20,6 +20,10 @@ impl<K: Copy + Hash + Eq, V: Clone> Recent<K, V> {
         }
     }
 
+    pub(super) fn resize(&mut self, capacity: usize) {
+        self.half = capacity / 2;
+    }
+
     pub(super) fn get(&mut self, key: K) -> Option<V> {
         if let Some(value) = self.young.get(&key) {
             return Some(value.clone());

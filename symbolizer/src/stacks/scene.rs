@@ -35,7 +35,21 @@ pub(super) struct Scene<'a> {
     pub frame_pointers: FramePointers,
 }
 
-impl Scene<'_> {
+impl<'a> Scene<'a> {
+    pub(super) fn resolve(&self, address: Address, time: Timestamp) -> Resolution<'a> {
+        self.index.resolve(self.process, address, time)
+    }
+
+    /// What a sample from `time` may be told, given what the index says of it.
+    pub(super) fn vet(&self, resolution: Resolution<'a>, time: Timestamp) -> Answer<'a> {
+        if matches!(resolution, Resolution::Unannounced | Resolution::Unmapped) {
+            self.wants_look.store(true, Ordering::Relaxed);
+        }
+        let is_native =
+            matches!(resolution, Resolution::Native(entry) if entry.mapping.binary.get().is_some());
+        (time <= self.caught_up || is_native).then_some(resolution)
+    }
+
     pub(super) fn jit_symbol(&mut self, entry: Entry<'_>) -> Arc<Symbol> {
         if let Some(symbol) = entry.symbol() {
             return symbol;
@@ -63,7 +77,7 @@ impl Scene<'_> {
         if symbol.kind != CodeKind::Native || symbol.code.get().is_some() {
             return None;
         }
-        let Resolution::Native(entry) = self.index.resolve(self.process, leaf.address, time) else {
+        let Resolution::Native(entry) = self.resolve(leaf.address, time) else {
             return None;
         };
         self.binary(&entry.mapping)?
@@ -101,12 +115,7 @@ impl<'a> Naming<'a> for Scene<'a> {
     }
 
     fn answer(&self, address: Address, time: Timestamp) -> Answer<'a> {
-        let resolution = self.index.resolve(self.process, address, time);
-        if matches!(resolution, Resolution::Unannounced | Resolution::Unmapped) {
-            self.wants_look.store(true, Ordering::Relaxed);
-        }
-        let is_native = matches!(&resolution, Resolution::Native(entry) if entry.mapping.binary.get().is_some());
-        (time <= self.caught_up || is_native).then_some(resolution)
+        self.vet(self.resolve(address, time), time)
     }
 
     fn frame(&mut self, address: Address, answer: Answer<'a>) -> Arc<Frame> {

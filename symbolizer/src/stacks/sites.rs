@@ -66,9 +66,9 @@ impl Sites {
         &mut self,
         address: Address,
         time: Timestamp,
+        found: Answer<'a>,
         naming: &mut impl Naming<'a>,
     ) -> Arc<Frame> {
-        let found = naming.answer(address, time);
         let answer = found.map(Resolution::identity);
         if answer.is_none() {
             self.note_unread(address, time);

@@ -70,7 +70,7 @@ pub(crate) fn run(
     let (mut feed, mut meter) = (Feed::new(options.pace), Meter::start());
     let (mut advised, mut shown) = (Advised::default(), 0);
     while options.refreshes != Some(shown) && !ledger.is_over && !printer.is_finished() {
-        thread::sleep(feed.pause());
+        session.rest(feed.pause());
         let wake = match feed.poll(&session.records) {
             None | Some(Wake::Preview) => continue,
             Some(wake) => wake,

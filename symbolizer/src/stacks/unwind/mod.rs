@@ -32,9 +32,9 @@ const SEARCHED_WORDS: usize = 64;
 /// How long code that was read from a process is taken to be still there.
 const MEMORY_LIFE: Duration = Duration::from_secs(5);
 
-pub(super) struct Walk {
-    /// Leaf first. A caller's address is inside its call instruction.
-    pub addresses: Vec<Address>,
+pub(super) struct Walk<'a> {
+    /// Leaf first, each with what was there. A caller's address is inside its call instruction.
+    pub places: Vec<(Address, Resolution<'a>)>,
     /// It stopped before the outermost frame.
     pub cut: bool,
 }
@@ -46,18 +46,24 @@ pub(super) struct Unwinder {
 }
 
 impl Unwinder {
-    pub(super) fn walk(
+    /// Makes room for what is worked out about so many processes.
+    pub(super) fn expect(&mut self, processes: usize) {
+        self.planner.expect(processes);
+    }
+
+    pub(super) fn walk<'a>(
         &mut self,
         user: &UserState,
         time: Timestamp,
-        scene: &mut Scene<'_>,
-    ) -> Walk {
+        scene: &mut Scene<'a>,
+    ) -> Walk<'a> {
         if let Some(returns) = &user.walked {
             let calls = returns
                 .iter()
                 .map(|address| Address(address.0.wrapping_sub(1)));
+            let place = |address| (address, scene.resolve(address, time));
             return Walk {
-                addresses: [user.ip].into_iter().chain(calls).collect(),
+                places: [user.ip].into_iter().chain(calls).map(place).collect(),
                 cut: false,
             };
         }
@@ -72,14 +78,14 @@ impl Unwinder {
             stack: Stack::new(user),
             switches: 0,
         };
-        let mut addresses = Vec::with_capacity(32);
-        let is_whole = walker.walk(user, &mut addresses);
+        let mut places = Vec::with_capacity(32);
+        let is_whole = walker.walk(user, &mut places);
         if is_whole {
-            start_up::learn(&addresses, time, scene);
+            start_up::learn(&places, scene);
         }
         Walk {
-            cut: !is_whole && !start_up::is_reached(&addresses, time, scene),
-            addresses,
+            cut: !is_whole && !start_up::is_reached(&places, scene),
+            places,
         }
     }
 }
@@ -100,7 +106,7 @@ struct Walker<'a, 'scene> {
 
 impl<'scene> Walker<'_, 'scene> {
     /// Returns whether it came to a frame that has no caller.
-    fn walk(&mut self, user: &UserState, addresses: &mut Vec<Address>) -> bool {
+    fn walk(&mut self, user: &UserState, places: &mut Vec<(Address, Resolution<'scene>)>) -> bool {
         let mut frame = Frame {
             registers: Registers {
                 ip: user.ip.0,
@@ -111,17 +117,21 @@ impl<'scene> Walker<'_, 'scene> {
             code: self.resolve(user.ip.0),
         };
         let mut sampled_code = &user.code[..];
-        while addresses.len() < MAX_FRAMES {
+        while places.len() < MAX_FRAMES {
             let place = Place {
                 ip: frame.registers.ip,
                 is_interrupted: frame.is_interrupted,
                 sampled_code: std::mem::take(&mut sampled_code),
             };
             let plan = self.plan(&frame, place);
-            addresses.push(match plan {
+            let address = match plan {
                 // A handler returns to the first byte of the trampoline, which never called it.
                 Plan::Known(rule) if rule.is_signal => Address(place.ip),
                 _ => place.address(),
+            };
+            places.push(match address == place.address() {
+                true => (address, frame.code),
+                false => (address, self.resolve(address.0)),
             });
             let caller = match plan {
                 Plan::Outermost => return true,
@@ -146,10 +156,7 @@ impl<'scene> Walker<'_, 'scene> {
     }
 
     fn resolve(&self, address: u64) -> Resolution<'scene> {
-        let scene = &self.scene;
-        scene
-            .index
-            .resolve(scene.process, Address(address), self.time)
+        self.scene.resolve(Address(address), self.time)
     }
 
     fn plan(&mut self, frame: &Frame<'_>, place: Place<'_>) -> Plan {

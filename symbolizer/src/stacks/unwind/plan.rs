@@ -14,6 +14,8 @@ use crate::model::{Symbol, SymbolId};
 use crate::units::{Address, ProcessId};
 
 const MAX_PLANS: usize = 28_000;
+/// How many more are kept for each process that is being sampled.
+const PLANS_PER_PROCESS: usize = 512;
 const MAX_WINDOWS: usize = 128;
 const PAGE: u64 = 4096;
 /// How much of a native function is read, on each side of an address.
@@ -102,6 +104,10 @@ impl Default for Planner {
 }
 
 impl Planner {
+    pub(super) fn expect(&mut self, processes: usize) {
+        self.plans.resize(MAX_PLANS + processes * PLANS_PER_PROCESS);
+    }
+
     pub(super) fn forget_memory(&mut self) {
         self.age = self.age.wrapping_add(1);
     }

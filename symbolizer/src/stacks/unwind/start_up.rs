@@ -8,7 +8,7 @@ use super::super::scene::Scene;
 use crate::fact::Mapping;
 use crate::host::proc;
 use crate::index::Resolution;
-use crate::units::{Address, Timestamp};
+use crate::units::Address;
 
 /// How the file names of C libraries begin.
 const C_LIBRARIES: [&str; 4] = ["libc.so", "libc-", "libpthread", "ld-musl"];
@@ -16,14 +16,13 @@ const C_LIBRARIES: [&str; 4] = ["libc.so", "libc-", "libpthread", "ld-musl"];
 const MAX_FRAMES: usize = 2;
 const MAX_CALLS: usize = 16;
 
-/// The binary at `address` and the offset in it, if `wanted` accepts the mapping.
+/// The binary at a place and the offset in it, if `wanted` accepts the mapping.
 fn locate<'a>(
     scene: &'a mut Scene<'_>,
-    address: Address,
-    time: Timestamp,
+    (address, code): (Address, Resolution<'_>),
     wanted: fn(&Mapping) -> bool,
 ) -> Option<(&'a mut Binary, u64)> {
-    match scene.index.resolve(scene.process, address, time) {
+    match code {
         Resolution::Native(entry) if wanted(&entry.mapping) => Some((
             scene.binary(&entry.mapping)?,
             entry.mapping.file_offset(address),
@@ -40,12 +39,12 @@ fn is_c_library(mapping: &Mapping) -> bool {
 }
 
 /// Notes the C library's calls at the root of a whole stack, whose leaf comes first.
-pub(super) fn learn(stack: &[Address], time: Timestamp, scene: &mut Scene<'_>) {
+pub(super) fn learn(stack: &[(Address, Resolution<'_>)], scene: &mut Scene<'_>) {
     let [_leaf, calls @ .., _outermost] = stack else {
         return;
     };
     for &call in calls.iter().rev().take(MAX_FRAMES) {
-        let Some((binary, offset)) = locate(scene, call, time, is_c_library) else {
+        let Some((binary, offset)) = locate(scene, call, is_c_library) else {
             return;
         };
         let known = &mut binary.start_up_calls;
@@ -56,7 +55,7 @@ pub(super) fn learn(stack: &[Address], time: Timestamp, scene: &mut Scene<'_>) {
 }
 
 /// Whether the last frame of `stack` is start-up code or `main`.
-pub(super) fn is_reached(stack: &[Address], time: Timestamp, scene: &mut Scene<'_>) -> bool {
+pub(super) fn is_reached(stack: &[(Address, Resolution<'_>)], scene: &mut Scene<'_>) -> bool {
     let Some(&last) = stack.last() else {
         return false;
     };
@@ -66,8 +65,10 @@ pub(super) fn is_reached(stack: &[Address], time: Timestamp, scene: &mut Scene<'
             .symbol(offset)
             .is_ok_and(|symbol| &*symbol.name == "main")
     };
-    locate(scene, last, time, is_c_library).is_some_and(is_known)
-        || stack.iter().rev().take(2).any(|&address| {
-            locate(scene, address, time, |mapping| mapping.is_program).is_some_and(is_main)
-        })
+    locate(scene, last, is_c_library).is_some_and(is_known)
+        || stack
+            .iter()
+            .rev()
+            .take(2)
+            .any(|&place| locate(scene, place, |mapping| mapping.is_program).is_some_and(is_main))
 }
