@@ -51,6 +51,14 @@ pub(crate) enum EventKind {
     },
     Marker(Task, JitFileRef),
     Write(Task, JitFileRef, FileWrite),
+    KernelCode(KernelCode),
+}
+
+/// An eBPF program or a trampoline that the kernel has just made.
+#[derive(Debug)]
+pub(crate) struct KernelCode {
+    pub range: Range<Address>,
+    pub name: String,
 }
 
 /// Which process an event came from.

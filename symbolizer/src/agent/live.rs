@@ -23,6 +23,9 @@ use crate::units::Pid;
 
 /// Samples are collected this often. A wake-up costs about as much as a sample does.
 const TICK: Duration = Duration::from_millis(100);
+/// The pace once nothing but samples has come for so long. Ticks are then most of the agent's cost.
+const QUIET_TICK: Duration = Duration::from_millis(250);
+const QUIET_AFTER: Duration = Duration::from_secs(3);
 const TICKS_BETWEEN_REAPS: u32 = 10;
 /// How long a command gets to end and flush its files, once it has been told to.
 const COMMAND_GRACE: Duration = Duration::from_secs(2);
@@ -199,6 +202,9 @@ impl Live {
                 () = self.probe.urgent() => false,
             };
             self.pipeline.apply(self.probe.drain(), is_tick);
+            let is_quiet = self.pipeline.quiet_for() >= QUIET_AFTER;
+            self.ticker
+                .set_period(if is_quiet { QUIET_TICK } else { TICK });
             if !is_tick {
                 continue;
             }

@@ -25,6 +25,9 @@ use crate::model::{HookSet, Record, Run};
 use crate::stacks;
 use crate::units::Pid;
 
+/// How long an idle worker stays. The pool takes turns, and the fewer there are, the warmer.
+const WORKER_LIFE: Duration = Duration::from_millis(300);
+
 #[derive(Debug)]
 pub(crate) enum Target {
     All,
@@ -90,6 +93,7 @@ impl Session {
             let runtime = tokio::runtime::Builder::new_current_thread()
                 .enable_all()
                 .thread_name("jitsym-files")
+                .thread_keep_alive(WORKER_LIFE)
                 .build();
             let runtime = runtime.context("cannot start the event loop")?;
             let ending =

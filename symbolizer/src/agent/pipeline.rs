@@ -14,6 +14,7 @@ use crate::fact::Fact;
 use crate::model::{Record, Status};
 use crate::sources::{self, Job, Parcel, Post, Sources};
 use crate::stacks::{self, Namer};
+use crate::units::Timestamp;
 
 /// How many batches of records may wait for a stalled output. The namer then waits too.
 pub(crate) const MAX_WAITING_BATCHES: usize = 4096;
@@ -63,6 +64,7 @@ pub(crate) struct Pipeline {
     room: Arc<Semaphore>,
     dropped_samples: u64,
     status: Status,
+    last_change: Timestamp,
 }
 
 impl Pipeline {
@@ -78,6 +80,7 @@ impl Pipeline {
         let post = Post::new(parcels, namer.thread().clone());
         Ok(Self {
             table: Table::default(),
+            last_change: sources.started,
             sources: Sources::new(sources, post.clone()),
             post,
             namer,
@@ -90,6 +93,14 @@ impl Pipeline {
     /// Whether whoever takes the records has gone.
     pub(super) fn is_unwanted(&self) -> bool {
         self.namer.is_finished()
+    }
+
+    /// For how long there has been nothing to do but name samples.
+    pub(super) fn quiet_for(&self) -> Duration {
+        match self.sources.needs_ticks() {
+            true => Duration::ZERO,
+            false => self.status.time.since(self.last_change),
+        }
     }
 
     /// Passes events on. On a tick, it also has the waiting samples named.
@@ -111,6 +122,9 @@ impl Pipeline {
             (batch.until.max(self.sources.started()), batch.lost);
         self.status.lost.samples += self.dropped_samples;
         self.table.apply(batch);
+        if self.table.orders.has_changes() {
+            self.last_change = self.status.time;
+        }
         if is_tick {
             self.table.tick();
             self.push_status();

@@ -257,3 +257,29 @@ fn a_write_that_is_lost_for_good_leaves_no_stale_name() {
     replay.sample();
     assert_eq!(replay.names(), ["old", "uncertain", "new"]);
 }
+
+#[test]
+fn only_samples_leave_a_run_quiet() {
+    let mut replay = Replay::new();
+    let mut quiet_after = |act: fn(&mut Replay)| {
+        act(&mut replay);
+        replay.tick();
+        replay.pipeline.quiet_for().as_millis()
+    };
+    let fill_buffer = |replay: &mut Replay| {
+        let sample = RawSample {
+            write_pointers: [0x2000, 0],
+            ..RawSample::default()
+        };
+        replay.push(EventKind::Sample(replay.task, Box::new(sample)));
+    };
+    let acts = [
+        Replay::sample,
+        Replay::sample,
+        |replay: &mut Replay| replay.line("f"),
+        Replay::sample,
+        fill_buffer,
+        fill_buffer,
+    ];
+    assert_eq!(acts.map(&mut quiet_after), [0, 2, 0, 2, 0, 2]);
+}

@@ -28,6 +28,7 @@ struct Entry {
     is_profiled: bool,
     awaits_program: bool,
     last_sample: Option<Timestamp>,
+    write_pointers: [u64; 2],
     /// When it exited, or was last sampled after that.
     ended: Option<Timestamp>,
     /// When it was found to be gone with no exit event.
@@ -41,6 +42,19 @@ pub(super) struct Orders {
     pub jobs: Vec<(FamilyId, Job)>,
     /// Families whose last job is among `jobs`.
     pub retired: Vec<FamilyId>,
+    /// A sample found a stdio buffer fuller, or emptier, than the one before it did.
+    has_moved_pointers: bool,
+}
+
+impl Orders {
+    /// Whether a process has done anything but run.
+    pub(super) fn has_changes(&self) -> bool {
+        let is_routine_fact = |fact: &Fact| matches!(fact, Fact::Sample(..) | Fact::KernelCode(..));
+        let is_routine_job = |(_, job): &(_, Job)| matches!(job, Job::Pointers(..));
+        self.has_moved_pointers
+            || !self.facts.iter().all(is_routine_fact)
+            || !self.jobs.iter().all(is_routine_job)
+    }
 }
 
 #[derive(Default)]
@@ -105,6 +119,9 @@ impl Table {
                 entry.progress.note_sample();
                 let (id, family) = (entry.birth.id, entry.birth.family);
                 if sample.write_pointers != [0; 2] {
+                    let before =
+                        std::mem::replace(&mut entry.write_pointers, sample.write_pointers);
+                    self.orders.has_moved_pointers |= before != sample.write_pointers;
                     self.orders
                         .jobs
                         .push((family, Job::Pointers(id, time, sample.write_pointers)));
@@ -175,6 +192,7 @@ impl Table {
                 }
                 self.orders.facts.push(Fact::Mapped(id, time, mapping));
             }
+            EventKind::KernelCode(code) => self.orders.facts.push(Fact::KernelCode(time, code)),
             EventKind::Marker(task, file) => {
                 self.markers_seen += 1;
                 let birth = &self.resolve(task, time).birth;
@@ -311,6 +329,7 @@ impl Table {
             is_profiled,
             awaits_program: false,
             last_sample: None,
+            write_pointers: [0; 2],
             ended: None,
             missing_since: None,
         };

@@ -8,29 +8,44 @@ use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, 
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-pub(super) struct Ticker(AsyncFd<OwnedFd>);
+pub(super) struct Ticker {
+    timer: AsyncFd<OwnedFd>,
+    period: Duration,
+}
 
 impl Ticker {
     /// The first tick comes at once. It must be called inside a tokio runtime.
     pub(super) fn every(period: Duration) -> io::Result<Self> {
         let flags = TimerfdFlags::NONBLOCK | TimerfdFlags::CLOEXEC;
         let timer = rustix::time::timerfd_create(TimerfdClockId::Monotonic, flags)?;
+        // SAFETY: an owned descriptor stays open, and the same, until it is dropped.
+        let timer = unsafe { AsyncFd::register_with_interest(timer, Interest::READABLE) }?;
+        let ticker = Self { timer, period };
+        ticker.arm(Duration::from_nanos(1)).map(|()| ticker)
+    }
+
+    fn arm(&self, first: Duration) -> io::Result<()> {
         let span = |time| Timespec::try_from(time).map_err(io::Error::other);
         let times = Itimerspec {
-            it_interval: span(period)?,
-            it_value: span(Duration::from_nanos(1))?,
+            it_interval: span(self.period)?,
+            it_value: span(first)?,
         };
-        rustix::time::timerfd_settime(&timer, TimerfdTimerFlags::empty(), &times)?;
-        // SAFETY: an owned descriptor stays open, and the same, until it is dropped.
-        let timer = unsafe { AsyncFd::register_with_interest(timer, Interest::READABLE) };
-        Ok(Self(timer?))
+        rustix::time::timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &times)?;
+        Ok(())
+    }
+
+    pub(super) fn set_period(&mut self, period: Duration) {
+        if std::mem::replace(&mut self.period, period) != period {
+            // If this fails, it goes on at the old pace.
+            let _ = self.arm(period);
+        }
     }
 
     /// Ticks that were missed count as one.
     pub(super) async fn tick(&self) {
-        while let Ok(mut woken) = self.0.readable().await {
+        while let Ok(mut woken) = self.timer.readable().await {
             woken.clear_ready();
-            if rustix::io::read(&self.0, &mut [0; 8]).is_ok() {
+            if rustix::io::read(&self.timer, &mut [0; 8]).is_ok() {
                 return;
             }
         }

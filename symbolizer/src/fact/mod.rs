@@ -14,7 +14,7 @@ pub(crate) use dump_store::DumpStore;
 pub(crate) use guest::Guest;
 pub(crate) use mapping::{BinaryFile, Mapping};
 
-use crate::event::RawSample;
+use crate::event::{KernelCode, RawSample};
 use crate::host::ProcessHandle;
 use crate::model::{JitFile, Notice, Status};
 use crate::units::{FamilyId, ProcessId, Timestamp, Window};
@@ -29,6 +29,7 @@ pub(crate) enum Fact {
     Ended(ProcessId, Timestamp),
     /// No more samples of it will come.
     Released(ProcessId),
+    KernelCode(Timestamp, KernelCode),
     /// Every event up to `Status::time` has been passed on.
     Tick(Status),
 

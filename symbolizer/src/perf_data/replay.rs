@@ -77,6 +77,9 @@ pub(crate) fn read(
             ..Status::default()
         },
     };
+    if history.kernel.is_running {
+        replay.namer.expect_kernel_frames();
+    }
     let mut left_out = 0_u64;
     data.for_each(progress, |record| {
         if let Some(Event::Sample(sample)) = record.parse() {

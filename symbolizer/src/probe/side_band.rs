@@ -1,4 +1,4 @@
-//! Perf's side-band records for one CPU: executable mappings, execs and renames.
+//! Perf's side-band records for one CPU: executable mappings, execs, renames and kernel code.
 
 use std::ffi::OsStr;
 use std::io;
@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use rustix::mm::{MapFlags, ProtFlags};
 
-use crate::event::{Event, EventKind, FileId, Region};
+use crate::event::{Event, EventKind, FileId, KernelCode, Region};
 use crate::text::{from_c_string, until_nul};
 use crate::units::{Address, Pid, Timestamp};
 
@@ -20,6 +20,8 @@ const TAIL: usize = 1032;
 
 const RECORD_COMM: u32 = 3;
 const RECORD_MMAP2: u32 = 10;
+const RECORD_KSYMBOL: u32 = 17;
+const KSYMBOL_UNREGISTER: u16 = 1;
 const MISC_COMM_EXEC: u16 = 1 << 13;
 
 /// The start of `perf_event_attr`, up to its clock id.
@@ -48,7 +50,8 @@ impl Attributes {
             mmap2,
             comm_exec,
             use_clock,
-        ] = [8, 9, 14, 18, 23, 24, 25].map(|bit| 1 << bit);
+            ksymbol,
+        ] = [8, 9, 14, 18, 23, 24, 25, 29].map(|bit| 1 << bit);
         let (software, dummy, sample_time) = (1, 9, 1 << 2);
         let (format_time_enabled, format_lost) = (1, 1 << 4);
         Self {
@@ -57,7 +60,14 @@ impl Attributes {
             config: dummy,
             sample_type: sample_time,
             read_format: format_time_enabled | format_lost,
-            flags: mmap | comm | watermark | sample_id_all | mmap2 | comm_exec | use_clock,
+            flags: mmap
+                | comm
+                | watermark
+                | sample_id_all
+                | mmap2
+                | comm_exec
+                | use_clock
+                | ksymbol,
             wakeup_watermark: (ring_bytes / 4) as u32,
             clock: libc::CLOCK_MONOTONIC,
             ..Self::default()
@@ -193,10 +203,10 @@ fn decode_all(mut bytes: &[u8], events: &mut Vec<Event>) {
 fn decode(record: &[u8]) -> Option<Event> {
     let (record, time) = record.split_last_chunk()?;
     // A process outside jitsym's pid namespace has pid 0.
-    let pid = Pid(field(record, 8).filter(|&pid| pid != 0)?);
+    let pid = field(record, 8).filter(|&pid| pid != 0).map(Pid);
     let kind = match field(record, 0)? {
         RECORD_COMM => {
-            let comm = from_c_string(record.get(16..)?);
+            let (pid, comm) = (pid?, from_c_string(record.get(16..)?));
             if field::<u16>(record, 4)? & MISC_COMM_EXEC != 0 {
                 EventKind::ExecBegun { pid, comm }
             } else if Pid(field(record, 12)?) == pid {
@@ -217,7 +227,13 @@ fn decode(record: &[u8]) -> Option<Event> {
                 shared: field::<i32>(record, 68)? & libc::MAP_SHARED != 0,
                 path: OsStr::from_bytes(until_nul(record.get(72..)?)).into(),
             };
-            EventKind::Mapped { pid, region }
+            EventKind::Mapped { pid: pid?, region }
+        }
+        RECORD_KSYMBOL if field::<u16>(record, 22)? & KSYMBOL_UNREGISTER == 0 => {
+            EventKind::KernelCode(KernelCode {
+                range: Address(field(record, 8)?).span(field::<u32>(record, 16)?.into()),
+                name: from_c_string(record.get(24..)?),
+            })
         }
         _ => return None,
     };

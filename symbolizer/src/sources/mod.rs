@@ -106,11 +106,18 @@ impl Mailbox {
     }
 }
 
+#[derive(Default)]
+struct Queue {
+    /// Those that have jobs and no thread yet.
+    mailboxes: VecDeque<Arc<Mailbox>>,
+    /// How many workers have been asked for and have yet to start.
+    coming: usize,
+}
+
 pub(crate) struct Sources {
     shared: Arc<Shared>,
     mailboxes: HashMap<FamilyId, Arc<Mailbox>>,
-    /// The mailboxes that have jobs and no thread yet.
-    queue: Arc<Mutex<VecDeque<Arc<Mailbox>>>>,
+    queue: Arc<Mutex<Queue>>,
     workers: JoinSet<()>,
 }
 
@@ -139,15 +146,19 @@ impl Sources {
                 idle.push(Arc::clone(mailbox));
             }
         }
-        let waiting = {
+        let wanted = {
             let mut queue = lock(&self.queue);
-            queue.extend(idle);
-            queue.len()
+            queue.mailboxes.extend(idle);
+            let wanted = queue.mailboxes.len().min(MAX_NEW_WORKERS);
+            let more = wanted.saturating_sub(queue.coming);
+            queue.coming += more;
+            more
         };
-        for _ in 0..waiting.min(MAX_NEW_WORKERS) {
+        for _ in 0..wanted {
             let (shared, queue) = (Arc::clone(&self.shared), Arc::clone(&self.queue));
             self.workers.spawn_blocking(move || {
-                let mailboxes = std::iter::from_fn(|| lock(&queue).pop_front());
+                lock(&queue).coming -= 1;
+                let mailboxes = std::iter::from_fn(|| lock(&queue).mailboxes.pop_front());
                 mailboxes.for_each(|mailbox| mailbox.serve(&shared));
             });
         }
@@ -162,6 +173,11 @@ impl Sources {
     /// Bytes of existing files that are still to be read.
     pub(crate) fn backlog_bytes(&self) -> u64 {
         self.shared.backlog_bytes.load(Ordering::Relaxed)
+    }
+
+    /// Whether there is work that no event will prompt.
+    pub(crate) fn needs_ticks(&self) -> bool {
+        self.backlog_bytes() > 0 || self.shared.has_unreported_changes.load(Ordering::Relaxed)
     }
 
     /// Waits until every job is done.

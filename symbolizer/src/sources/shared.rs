@@ -46,6 +46,8 @@ pub(super) struct Shared {
     pub backlog_bytes: AtomicU64,
     /// Nobody waits for the rest.
     pub is_abandoned: AtomicBool,
+    /// Some file has changed with no event, as by a rename, and may again.
+    pub has_unreported_changes: AtomicBool,
     /// The user has been told that jitsym may not look at some process.
     pub has_met_closed_process: AtomicBool,
     post: Post,
@@ -59,6 +61,7 @@ impl Shared {
             binaries: Binaries::default(),
             backlog_bytes: AtomicU64::new(0),
             is_abandoned: AtomicBool::new(false),
+            has_unreported_changes: AtomicBool::new(false),
             has_met_closed_process: AtomicBool::new(false),
             post,
             room: Arc::new(Semaphore::new(LARGE_IN_FLIGHT)),

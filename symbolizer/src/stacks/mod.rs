@@ -83,6 +83,11 @@ impl Namer {
         }
     }
 
+    /// Starts to read the kernel's names, which the first sample would otherwise wait for.
+    pub(crate) fn expect_kernel_frames(&mut self) {
+        self.kernel.read_ahead();
+    }
+
     pub(crate) fn take_records(&mut self) -> Vec<Record> {
         std::mem::take(&mut self.records)
     }
@@ -112,6 +117,7 @@ impl Namer {
             }
             Fact::Ended(id, time) => self.with(id, |subject| subject.info.ended = Some(time)),
             Fact::Released(id) => self.with(id, |subject| subject.is_released = true),
+            Fact::KernelCode(time, code) => self.kernel.note_code(time, code),
             Fact::Tick(status) => self.tick(status),
             Fact::Scanned(id, scan) => self.with(id, |subject| subject.scans.push_back(scan)),
             Fact::Emulates(id, guest) => self.with(id, |subject| subject.guest = Some(guest)),
@@ -161,6 +167,9 @@ impl Namer {
     }
 
     fn tick(&mut self, status: Status) {
+        if status.lost.side_band != self.status.lost.side_band {
+            self.kernel.note_loss();
+        }
         self.status = status;
         self.advance_all(status.time);
         if status.time >= self.next_tidy {
@@ -339,7 +348,9 @@ impl Namer {
                 .iter()
                 .enumerate()
                 .map(|(depth, address)| Address(address.0.wrapping_sub((depth > 0).into())));
-            let mut frames: Vec<_> = calls.map(|address| self.kernel.frame(address)).collect();
+            let mut frames: Vec<_> = calls
+                .map(|address| self.kernel.frame(address, time))
+                .collect();
             let walk = raw
                 .user
                 .as_ref()

@@ -1,6 +1,7 @@
 //! Bytes that no event reported: they predate the run, their events were lost, or they came by a
 //! way that is not hooked, such as a rename or another program's write.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::Tail;
@@ -218,6 +219,8 @@ impl Tail {
             (happened + clock::file_time_lag()).min(seen_at)
         };
         let predates_run = self.is_fresh() && latest < out.shared.settings.started;
+        let unreported = &out.shared.has_unreported_changes;
+        unreported.fetch_or(!self.is_fresh() || self.is_successor, Ordering::Relaxed);
         let when = if predates_run {
             Window::UNDATED
         } else {

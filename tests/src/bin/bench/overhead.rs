@@ -13,6 +13,9 @@ use crate::{Bench, work};
 
 const PERF_RECORD: &str = "record -e cpu-clock -F 99 -o perf.data";
 
+/// Longer than any period of the agent's, so that a median hides no recurring cost.
+const CPU_WINDOW: Duration = Duration::from_secs(32);
+
 /// All the profilers watch one Node at once.
 pub(crate) fn agent_cpu(bench: &Bench) -> Result<()> {
     let (lab, mut figures) = (Lab::new(), Figures::default());
@@ -31,14 +34,14 @@ pub(crate) fn agent_cpu(bench: &Bench) -> Result<()> {
     for (_, profiler) in &profilers[1..] {
         profiler.await_stdout("hot_a");
     }
-    sleep(Duration::from_secs(2));
+    sleep(Duration::from_secs(5));
     let read = || -> Result<Vec<f64>> {
         let pids = profilers.iter().map(|(_, profiler)| profiler.pid());
         [pid].into_iter().chain(pids).map(cpu_seconds).collect()
     };
-    for _ in 0..bench.rounds(5) {
+    for _ in 0..bench.rounds(3) {
         let before = read()?;
-        sleep(Duration::from_secs(3));
+        sleep(CPU_WINDOW);
         let used: Vec<_> = read()?.iter().zip(before).map(|(a, b)| a - b).collect();
         for ((name, profiler), own) in profilers.iter().zip(&used[1..]) {
             let heap = heap_mb(profiler.pid());

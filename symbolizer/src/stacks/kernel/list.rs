@@ -1,35 +1,58 @@
-//! Names kernel frames from /proc/kallsyms.
+//! What /proc/kallsyms said at one time.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::ops::Range;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
+use crate::host::clock;
+use crate::model::Reason;
+use crate::units::Timestamp;
 
-use super::recent::Recent;
-use crate::model::{CodeKind, Frame, Reason, Symbol};
-use crate::units::Address;
-
-const MAX_FRAMES: usize = 14_000;
 /// Symbols have no sizes, and a module or an eBPF program may be followed by unlisted code.
 const MAX_FUNCTION_BYTES: u64 = 64 << 10;
-/// Modules and eBPF programs come and go, so a new address in one has an older list read again.
-const LIST_LIFE: Duration = Duration::from_secs(30);
 
 /// The kernel's functions, in about 40 bytes each.
 #[derive(Default)]
-struct List {
+pub(super) struct List {
     /// Each address, and where its name lies. An empty name marks the end of some code.
     rows: Vec<(u64, Range<u32>)>,
     names: String,
     /// The code of the kernel itself.
-    core: Range<u64>,
+    pub core: Range<u64>,
+    pub read_at: Timestamp,
+    modules: String,
+}
+
+/// Each module's name and address.
+fn modules() -> String {
+    let text = fs::read_to_string("/proc/modules").unwrap_or_default();
+    let lines = text.lines().map(|line| line.split(' '));
+    let places = lines.flat_map(|mut words| [words.next(), words.nth(4)]);
+    places.flatten().collect()
 }
 
 impl List {
-    fn parse(mut input: impl BufRead) -> Self {
+    /// It takes about 0.1 s.
+    pub(super) fn read() -> Self {
+        let (read_at, modules) = (clock::now(), modules());
+        let file = File::open("/proc/kallsyms");
+        let list = file.map(|file| Self::parse(BufReader::with_capacity(1 << 16, file)));
+        Self {
+            read_at,
+            modules,
+            ..list.unwrap_or_default()
+        }
+    }
+
+    pub(super) fn is_hidden(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    pub(super) fn has_other_modules(&self) -> bool {
+        modules() != self.modules
+    }
+
+    pub(super) fn parse(mut input: impl BufRead) -> Self {
         let (mut list, mut line) = (Self::default(), Vec::new());
         while input
             .read_until(b'\n', &mut line)
@@ -70,8 +93,8 @@ impl List {
     }
 
     /// The name, start and size of the function at `address`.
-    fn find(&self, address: u64) -> Result<(&str, u64, u64), Reason> {
-        if self.rows.is_empty() {
+    pub(super) fn find(&self, address: u64) -> Result<(&str, u64, u64), Reason> {
+        if self.is_hidden() {
             return Err(Reason::KernelSymbolsHidden);
         }
         let (earlier, later) = self
@@ -84,55 +107,6 @@ impl List {
         let next = later.first().filter(|_| self.core.contains(start));
         let name = &self.names[name.start as usize..name.end as usize];
         Ok((name, *start, next.map_or(0, |next| next.0 - start)))
-    }
-}
-
-pub(super) struct KernelNames {
-    list: List,
-    read_at: Option<Instant>,
-    frames: Recent<Address, Arc<Frame>>,
-    symbols: HashMap<u64, Arc<Symbol>>,
-}
-
-impl Default for KernelNames {
-    fn default() -> Self {
-        Self {
-            list: List::default(),
-            read_at: None,
-            frames: Recent::new(MAX_FRAMES),
-            symbols: HashMap::default(),
-        }
-    }
-}
-
-impl KernelNames {
-    pub(super) fn frame(&mut self, address: Address) -> Arc<Frame> {
-        if let Some(frame) = self.frames.get(address) {
-            return frame;
-        }
-        let is_old = |read_at: Instant| read_at.elapsed() > LIST_LIFE;
-        if !self.list.core.contains(&address.0) && self.read_at.is_none_or(is_old) {
-            self.read_list();
-        }
-        let symbol = self.list.find(address.0).map(|(name, start, size)| {
-            let new = || Arc::new(Symbol::new(CodeKind::Kernel, name, start, size));
-            Arc::clone(self.symbols.entry(start).or_insert_with(new))
-        });
-        self.frames
-            .insert(address, Arc::new(Frame::new(address, symbol)))
-    }
-
-    fn read_list(&mut self) {
-        self.list = List::default();
-        if let Ok(file) = File::open("/proc/kallsyms") {
-            self.list = List::parse(BufReader::with_capacity(1 << 16, file));
-        }
-        self.read_at = Some(Instant::now());
-        self.frames = Recent::new(MAX_FRAMES);
-        self.symbols.retain(|&start, symbol| {
-            let now = self.list.find(start);
-            now.is_ok_and(|now| (now.0, now.1) == (&*symbol.name, start))
-        });
     }
 }
 
