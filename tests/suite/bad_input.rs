@@ -220,3 +220,39 @@ fn reading_a_recording_needs_no_privileges() {
         assert!(outcome.stdout.contains("gen_00"), "{outcome}");
     }
 }
+
+#[test]
+fn a_recording_into_a_closed_pipe_is_a_failure() {
+    require!(root);
+    let lab = Lab::new();
+    let (_, writer) = std::io::pipe().unwrap();
+    let mut record = lab.jitsym_command(&["record", "-o", "-", "--", "sleep", "600"]);
+    let outcome = lab.spawn(record.stdout(writer)).finish();
+    assert!(!outcome.status.success(), "{}", outcome.stderr);
+    assert!(
+        outcome.stderr.contains("the run was stopped"),
+        "{}",
+        outcome.stderr
+    );
+}
+
+#[test]
+fn output_never_goes_where_another_user_points_it() {
+    require!(root, "mkfifo");
+    let lab = recorded();
+    lab.write("precious", "mine");
+    std::os::unix::fs::symlink("precious", lab.path("link")).unwrap();
+    lab.spawn(lab.command("mkfifo").arg("fifo"))
+        .finish()
+        .success();
+    for planted in ["link", "fifo"] {
+        std::os::unix::fs::lchown(lab.path(planted), Some(4242), None).unwrap();
+        let export = ["export", "-o", planted, "--format", "svg"];
+        for arguments in [export, ["record", "-o", planted, "--", "true"]] {
+            let outcome = lab.jitsym(&arguments);
+            let is_refused = !outcome.status.success() && outcome.stderr.contains("uid 4242");
+            assert!(is_refused, "{}", outcome.stderr);
+        }
+    }
+    assert_eq!(std::fs::read(lab.path("precious")).unwrap(), b"mine");
+}

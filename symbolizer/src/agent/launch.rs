@@ -1,72 +1,13 @@
 //! Starts the command to be profiled.
 
-use std::ffi::{CStr, OsString};
+use std::ffi::OsString;
 use std::io;
 use std::os::unix::process::CommandExt as _;
 use std::process::Stdio;
 
 use rustix::process::{Resource, Rlimit};
 
-/// Whoever ran jitsym through sudo.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct InvokingUser {
-    pub uid: u32,
-    pub gid: u32,
-}
-
-impl InvokingUser {
-    pub(crate) fn find() -> Option<Self> {
-        let id = |name| std::env::var(name).ok()?.parse().ok();
-        let user = Self {
-            uid: id("SUDO_UID")?,
-            gid: id("SUDO_GID")?,
-        };
-        (rustix::process::geteuid().is_root() && user.uid != 0).then_some(user)
-    }
-
-    /// The user's name, home directory and groups, as far as the user database knows them.
-    fn account(self) -> Option<(String, String, Vec<libc::gid_t>)> {
-        #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
-        use_only_local_accounts();
-        let (mut entry, mut text, mut found) = (
-            std::mem::MaybeUninit::uninit(),
-            [0; 4096],
-            std::ptr::null_mut(),
-        );
-        let (mut groups, mut count) = (vec![0; 1024], 1024);
-        // SAFETY: each buffer has the stated size. The entry's strings lie in `text`, and are read
-        // only if the entry was found.
-        unsafe {
-            libc::getpwuid_r(
-                self.uid,
-                entry.as_mut_ptr(),
-                text.as_mut_ptr(),
-                text.len(),
-                &raw mut found,
-            );
-            let entry = found.as_ref()?;
-            libc::getgrouplist(entry.pw_name, self.gid, groups.as_mut_ptr(), &raw mut count);
-            groups.truncate(count.max(0) as usize);
-            let text = |field| CStr::from_ptr(field).to_string_lossy().into_owned();
-            Some((text(entry.pw_name), text(entry.pw_dir), groups))
-        }
-    }
-}
-
-/// A static glibc would load the host's name service modules, and crash on those of another version.
-#[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
-fn use_only_local_accounts() {
-    unsafe extern "C" {
-        fn __nss_configure_lookup(
-            database: *const libc::c_char,
-            services: *const libc::c_char,
-        ) -> libc::c_int;
-    }
-    for database in [c"passwd", c"group", c"initgroups"] {
-        // SAFETY: both are C strings, and no other thread looks up accounts.
-        unsafe { __nss_configure_lookup(database.as_ptr(), c"files".as_ptr()) };
-    }
-}
+use crate::host::user::InvokingUser;
 
 /// A command, and where its output goes.
 #[derive(Debug)]

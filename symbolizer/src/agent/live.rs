@@ -5,7 +5,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::{Context as _, anyhow};
-use rustix::process::{Resource, Rlimit, Signal};
+use rustix::process::Signal;
 use tokio::process::Child;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, sleep, timeout};
@@ -15,7 +15,7 @@ use super::stops::Stops;
 use super::ticker::Ticker;
 use super::{Config, Ending, Target};
 use crate::event::Task;
-use crate::host::{ProcessHandle, clock};
+use crate::host::{ProcessHandle, clock, open};
 use crate::model::{Record, Run};
 use crate::probe::{self, Probe, Scope, preflight};
 use crate::sources;
@@ -47,19 +47,6 @@ fn find_process(pid: Pid) -> anyhow::Result<Task> {
     found.ok_or_else(|| anyhow!("no such process: pid {pid} is not running in this pid namespace; `jitsym ps` or `ps` lists those that are"))
 }
 
-/// Each profiled process takes a few descriptors. Returns the limit as it was.
-fn raise_open_files_limit() -> Rlimit {
-    let limit = rustix::process::getrlimit(Resource::Nofile);
-    let _ = rustix::process::setrlimit(
-        Resource::Nofile,
-        Rlimit {
-            current: limit.maximum,
-            ..limit
-        },
-    );
-    limit
-}
-
 impl Live {
     /// Starts sampling, and sends [`Record::Run`].
     pub(super) fn start(
@@ -67,7 +54,7 @@ impl Live {
         records: mpsc::SyncSender<Vec<Record>>,
         stops: UnboundedReceiver<()>,
     ) -> anyhow::Result<Self> {
-        let open_files = raise_open_files_limit();
+        let open_files = open::raise_open_files_limit();
         let stops = Stops::new(stops).context("cannot handle signals")?;
         let ticker = Ticker::every(TICK).context("cannot make a timer")?;
         let mut running = Vec::new();

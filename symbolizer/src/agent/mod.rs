@@ -19,7 +19,7 @@ use std::time::Duration;
 use anyhow::{Context as _, anyhow};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
-pub(crate) use self::launch::{InvokingUser, Launch, LaunchError};
+pub(crate) use self::launch::{Launch, LaunchError};
 use self::live::Live;
 use crate::model::{HookSet, Record, Run};
 use crate::stacks;

@@ -164,9 +164,9 @@ impl Replay {
             .for_each(|record| writer.write(&record).unwrap());
         writer.finish().unwrap();
         let recording = Recording::open(file.path()).unwrap();
-        let leaves = recording
-            .samples()
-            .map(|sample| sample.frames().next().unwrap());
+        let mut samples: Vec<_> = recording.samples().collect();
+        samples.sort_by_key(|sample| sample.time());
+        let leaves = samples.iter().map(|sample| sample.frames().next().unwrap());
         leaves
             .map(|leaf| leaf.name().unwrap_or_else(|reason| reason).to_owned())
             .collect()

@@ -1,27 +1,27 @@
 //! The binaries that a process ran, where this machine has the very same ones.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::ops::{Range, RangeInclusive};
+use std::ops::RangeInclusive;
 use std::os::unix::fs::FileExt as _;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context as _, ensure};
-use blazesym::symbolize::source::{Elf, Source};
-use blazesym::symbolize::{Input, Sym, Symbolizer};
 use foldhash::HashMap;
 use object::read::elf::ElfFile64;
 use object::{
-    Object as _, ObjectSection as _, ObjectSegment as _, ObjectSymbol as _, ObjectSymbolTable as _,
-    ReadCache, RelocationTarget,
+    Object as _, ObjectSegment as _, ObjectSymbol as _, ObjectSymbolTable as _, ReadCache,
+    RelocationTarget, SymbolKind,
 };
 
-use super::files::Found;
-use crate::host::open::own_link;
+use super::files::{Found, patiently};
 use crate::model::{CodeKind, Module, SourceLine};
 use crate::profile::Selection;
+use crate::stacks::{Inspector, demangle};
 use crate::units::{Address, ProcessId};
+
+const MAX_VARIABLES: usize = 200_000;
 
 type ElfFile<'a> = ElfFile64<'a, object::Endianness, &'a ReadCache<&'a File>>;
 
@@ -114,10 +114,8 @@ enum Import {
 pub(super) struct Binary {
     file: File,
     segments: Vec<Segment>,
-    stubs: Vec<Range<u64>>,
-    symbolizer: Symbolizer,
-    /// Where symbols and lines come from.
-    source: Source<'static>,
+    inspector: RefCell<Inspector>,
+    variables: OnceCell<HashMap<u64, String>>,
     imports: OnceCell<HashMap<u64, Import>>,
 }
 
@@ -127,7 +125,9 @@ impl Binary {
             !module.build_id.is_empty(),
             "it had no build id to check the file by"
         );
-        let file = Found::at(Path::new(&*module.path))?.open()?;
+        let path = PathBuf::from(&*module.path);
+        let open = patiently(move || Found::at(&path)?.open())?;
+        let file = open.file.try_clone()?;
         let cache = ReadCache::new(&file);
         let elf = ElfFile::parse(&cache)
             .ok()
@@ -143,27 +143,12 @@ impl Binary {
             }
         });
         let segments = segments.collect();
-        let stubs = [".plt", ".plt.sec", ".plt.got"]
-            .into_iter()
-            .filter_map(|name| {
-                let section = elf.section_by_name(name)?;
-                Some(section.address()..section.address().checked_add(section.size())?)
-            });
-        let stubs = stubs.collect();
-        // A debug link may name any file, a FIFO even, so only the system's own directory is used.
-        let source = match installed_debug_file(module) {
-            Some(path) => Elf::new(path),
-            None => Elf {
-                debug_syms: elf.section_by_name(".gnu_debuglink").is_none(),
-                ..Elf::new(own_link(&file))
-            },
-        };
+        let inspector = Inspector::new(open).context("/proc is not mounted")?;
         Ok(Self {
             file,
             segments,
-            stubs,
-            symbolizer: Symbolizer::builder().enable_auto_reload(false).build(),
-            source: Source::Elf(source),
+            inspector: RefCell::new(inspector),
+            variables: OnceCell::new(),
             imports: OnceCell::new(),
         })
     }
@@ -192,46 +177,31 @@ impl Binary {
         Ok(bytes)
     }
 
-    fn lookup(&self, address: u64) -> Option<Sym<'_>> {
-        let found = self
-            .symbolizer
-            .symbolize_single(&self.source, Input::VirtOffset(address));
-        found.ok()?.into_sym()
+    pub(super) fn line(&self, address: u64) -> Option<SourceLine> {
+        self.inspector.borrow_mut().line(self.file_offset(address)?)
     }
 
-    /// The line of the innermost inlined call.
-    pub(super) fn line(&self, address: u64) -> Option<SourceLine> {
-        let symbol = self.lookup(address)?;
-        let info = match symbol.inlined.last() {
-            Some(call) => call.code_info.as_ref(),
-            None => symbol.code_info.as_deref(),
-        }?;
-        Some(SourceLine {
-            file: info.to_path().to_string_lossy().into(),
-            line: info.line.filter(|&line| line > 0)?,
+    /// The function, stub or variable at `address`, and how far into it that is.
+    pub(super) fn symbol(&self, address: u64) -> Option<(String, u64)> {
+        let function = self.file_offset(address).and_then(|at| {
+            let function = self.inspector.borrow_mut().function(at)?;
+            Some((function.name.to_string(), at - function.start))
+        });
+        function.or_else(|| {
+            let variables = self
+                .variables
+                .get_or_init(|| self.read_variables().unwrap_or_default());
+            Some((demangle(variables.get(&address)?), 0))
         })
     }
 
-    /// The symbol or the linkage table's stub at `address`, and how far into it that is.
-    pub(super) fn symbol(&self, address: u64) -> Option<(String, u64)> {
-        if self.stubs.iter().any(|stubs| stubs.contains(&address)) {
-            return Some((self.stub_import(address)? + "@plt", 0));
-        }
-        // A symbol with no size would claim everything up to the next one.
-        let symbol = self.lookup(address)?;
-        let is_inside = symbol.offset == 0 || symbol.size.is_some_and(|size| symbol.offset < size);
-        is_inside.then(|| (symbol.name.into_owned(), symbol.offset as u64))
-    }
-
-    fn stub_import(&self, address: u64) -> Option<String> {
-        // At most an `endbr64`, and then a jump through the slot.
-        let bytes = self.read(self.file_offset(address)?, 16).ok()?;
-        let decoder = iced_x86::Decoder::with_ip(64, &bytes, address, 0);
-        let jump = decoder
-            .into_iter()
-            .take(2)
-            .find(|step| step.is_jmp_near_indirect())?;
-        self.import(jump.ip_rel_memory_address())
+    fn read_variables(&self) -> Option<HashMap<u64, String>> {
+        let cache = ReadCache::new(&self.file);
+        let elf = ElfFile::parse(&cache).ok()?;
+        let symbols = elf.symbols().chain(elf.dynamic_symbols());
+        let variables = symbols.filter(|it| it.kind() == SymbolKind::Data && it.is_definition());
+        let named = variables.filter_map(|it| Some((it.address(), it.name().ok()?.into())));
+        Some(named.take(MAX_VARIABLES).collect())
     }
 
     /// What the slot at `address` is made to point to when the binary is loaded.
@@ -242,8 +212,8 @@ impl Binary {
         match imports.get(&address)? {
             Import::Named(name) => Some(name.clone()),
             Import::Local(address) => {
-                let symbol = self.lookup(*address).filter(|symbol| symbol.offset == 0)?;
-                Some(symbol.name.into_owned())
+                let (name, offset) = self.symbol(*address)?;
+                (offset == 0).then_some(name)
             }
         }
     }
@@ -264,13 +234,4 @@ impl Binary {
         });
         Some(imports.collect())
     }
-}
-
-fn installed_debug_file(module: &Module) -> Option<PathBuf> {
-    let (directory, rest) = module.build_id.split_first()?;
-    let name: String = rest.iter().map(|byte| format!("{byte:02x}")).collect();
-    let path = PathBuf::from(format!(
-        "/usr/lib/debug/.build-id/{directory:02x}/{name}.debug"
-    ));
-    path.is_file().then_some(path)
 }

@@ -1,16 +1,21 @@
 //! Opens the files that a profile names. The profiled process chose those names, and root may be
 //! the reader.
 
-use std::fs::{self, File};
+use std::cell::Cell;
+use std::fs;
 use std::io::{self, Read as _};
 use std::os::unix::fs::MetadataExt as _;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
-use rustix::fs::{Access, Mode, OFlags};
+use rustix::fs::Access;
 
-use crate::host::open::own_link;
+use crate::host::open::{OpenError, OpenFile, Reference};
+use crate::host::patience;
 
 pub(super) const MAX_SOURCE_SIZE: u64 = 16 << 20;
+const PATIENCE: Duration = Duration::from_secs(5);
+const REST: Duration = Duration::from_secs(60);
 const OTHERS_READ: u32 = 0o004;
 const OTHERS_ENTER: u32 = 0o001;
 
@@ -18,10 +23,10 @@ const OTHERS_ENTER: u32 = 0o001;
 pub(super) enum Refusal {
     #[error("it is not on this machine")]
     Missing,
-    #[error("it is not a regular file")]
-    NotRegular,
-    #[error("it is in /proc or /sys")]
-    KernelInterface,
+    #[error(transparent)]
+    Odd(OpenError),
+    #[error("a filesystem is not answering")]
+    Stalled,
     #[error("it is larger than {} MiB", MAX_SOURCE_SIZE >> 20)]
     TooLarge,
     #[error("{} is closed to other users, and as root jitsym shows only what anyone may read; run annotate as a user who may read it", .0.display())]
@@ -40,43 +45,55 @@ impl From<io::Error> for Refusal {
     }
 }
 
-/// A regular file, held in a way that has run no driver and waited for no writer.
+impl From<OpenError> for Refusal {
+    fn from(error: OpenError) -> Self {
+        match error {
+            OpenError::Missing => Self::Missing,
+            OpenError::Other(error) => error.into(),
+            odd => Self::Odd(odd),
+        }
+    }
+}
+
+/// The result of `work`, unless a filesystem stalls it. None is then tried for a while, since the
+/// live view would wait again at each refresh.
+pub(super) fn patiently<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Refusal> + Send + 'static,
+) -> Result<T, Refusal> {
+    thread_local!(static STALLED: Cell<Option<Instant>> = const { Cell::new(None) });
+    if STALLED.get().is_some_and(|then| then.elapsed() < REST) {
+        return Err(Refusal::Stalled);
+    }
+    patience::within(PATIENCE, work).unwrap_or_else(|| {
+        STALLED.set(Some(Instant::now()));
+        Err(Refusal::Stalled)
+    })
+}
+
 pub(super) struct Found {
-    reference: File,
-    /// With no link in it.
+    reference: Reference,
     path: PathBuf,
-    pub metadata: fs::Metadata,
 }
 
 impl Found {
     pub(super) fn at(path: &Path) -> Result<Self, Refusal> {
         // Resolving by name keeps the links in /proc from leading into another process's files.
-        let flags = OFlags::PATH | OFlags::CLOEXEC | OFlags::NOFOLLOW;
-        let reference = rustix::fs::open(fs::canonicalize(path)?, flags, Mode::empty());
-        let reference = File::from(reference.map_err(io::Error::from)?);
-        let (path, metadata) = (fs::read_link(own_link(&reference))?, reference.metadata()?);
-        let filesystem = rustix::fs::fstatfs(&reference)
-            .map_err(io::Error::from)?
-            .f_type;
-        let is_kernel = [libc::PROC_SUPER_MAGIC, libc::SYSFS_MAGIC].contains(&filesystem);
-        if is_kernel || path.starts_with("/proc") || path.starts_with("/sys") {
-            return Err(Refusal::KernelInterface);
-        }
-        if !metadata.is_file() {
-            return Err(Refusal::NotRegular);
-        }
-        Ok(Self {
-            reference,
-            path,
-            metadata,
-        })
+        let reference = Reference::at(&fs::canonicalize(path)?)?;
+        let path = reference.path()?;
+        Ok(Self { reference, path })
     }
 
-    pub(super) fn open(&self) -> Result<File, Refusal> {
-        // Without NONBLOCK, a lease on the file would make this wait.
-        let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
-        let file = rustix::fs::open(own_link(&self.reference), flags, Mode::empty());
-        Ok(file.map_err(io::Error::from)?.into())
+    pub(super) fn open(&self) -> Result<OpenFile, Refusal> {
+        Ok(self.reference.open().map_err(io::Error::from)?)
+    }
+
+    /// When it was last written, as a time since 1970.
+    pub(super) fn modified(&self) -> Duration {
+        let stat = &self.reference.stat;
+        Duration::new(
+            stat.st_mtime.try_into().unwrap_or(0),
+            stat.st_mtime_nsec as u32,
+        )
     }
 
     /// Its content, if that may be shown to this user.
@@ -87,18 +104,17 @@ impl Found {
             // Unlike opening, this ignores any capabilities that jitsym was given.
             rustix::fs::access(&self.path, Access::READ_OK).map_err(io::Error::from)?;
         }
-        if self.metadata.len() > MAX_SOURCE_SIZE {
+        let size = self.reference.stat.st_size.cast_unsigned();
+        if size > MAX_SOURCE_SIZE {
             return Err(Refusal::TooLarge);
         }
         let mut content = Vec::new();
-        self.open()?
-            .take(self.metadata.len())
-            .read_to_end(&mut content)?;
+        self.open()?.file.take(size).read_to_end(&mut content)?;
         Ok(content)
     }
 
     fn check_public(&self) -> Result<(), Refusal> {
-        if self.metadata.mode() & OTHERS_READ == 0 {
+        if self.reference.stat.st_mode & OTHERS_READ == 0 {
             return Err(Refusal::Private(self.path.clone()));
         }
         for directory in self.path.ancestors().skip(1) {
@@ -112,7 +128,10 @@ impl Found {
 
 #[cfg(test)]
 mod tests {
+    use std::fs::File;
     use std::os::unix::fs::PermissionsExt as _;
+
+    use rustix::fs::Mode;
 
     use super::*;
 
@@ -137,9 +156,9 @@ mod tests {
             .unwrap();
         chmod(&huge, 0o644);
         for odd in [&fifo, dir.path(), Path::new("/dev/zero")] {
-            assert!(matches!(read(odd), Err(Refusal::NotRegular)), "{odd:?}");
+            assert!(matches!(read(odd), Err(Refusal::Odd(_))), "{odd:?}");
         }
-        assert!(matches!(read(link), Err(Refusal::KernelInterface)));
+        assert!(matches!(read(link), Err(Refusal::Odd(_))));
         assert!(matches!(read(huge), Err(Refusal::TooLarge)));
         assert!(matches!(read("no\0file"), Err(Refusal::Missing)));
     }

@@ -1,11 +1,11 @@
 //! Gives source rows their text.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use super::files::{Found, Refusal};
+use super::files::{Found, Refusal, patiently};
 use super::model::{Row, Source};
 use crate::model::Process;
 use crate::profile::Profile;
@@ -38,16 +38,20 @@ pub(super) fn fill(rows: &mut [Row], profile: &Profile, process: &Process) -> Ve
         ));
     }
     for (name, wanted) in files.into_iter().take(MAX_FILES) {
-        let path = Path::new(name.strip_prefix("file://").unwrap_or(&name));
-        match Found::at(path).and_then(|file| Ok((file.read_source()?, file))) {
-            Ok((content, file)) => {
+        let path = PathBuf::from(name.strip_prefix("file://").unwrap_or(&name));
+        let is_relative = path.is_relative();
+        let read =
+            move || Found::at(&path).and_then(|file| Ok((file.read_source()?, file.modified())));
+        match patiently(read) {
+            Ok((content, modified)) => {
                 shown = true;
                 copy_lines(&content, wanted);
-                if file
-                    .metadata
-                    .modified()
-                    .is_ok_and(|time| is_after(time, profile))
-                {
+                if is_relative {
+                    notes.push(format!(
+                        "{name} is a relative name, and its text is from the working directory"
+                    ));
+                }
+                if is_after(modified, profile) {
                     notes.push(format!(
                         "{name} has changed since the recording, so its text may not match"
                     ));
@@ -74,11 +78,8 @@ pub(super) fn fill(rows: &mut [Row], profile: &Profile, process: &Process) -> Ve
         .collect()
 }
 
-fn is_after(time: SystemTime, profile: &Profile) -> bool {
+fn is_after(since_1970: Duration, profile: &Profile) -> bool {
     let started = profile.run().started_unix_ns;
-    let since_1970 = time
-        .duration_since(SystemTime::UNIX_EPOCH)
-        .unwrap_or_default();
     started > 0 && since_1970 > Duration::from_nanos(started) + profile.duration()
 }
 

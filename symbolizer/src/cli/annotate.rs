@@ -7,8 +7,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context as _, bail, ensure};
 
-use super::report::input;
-use super::{say, warn};
+use super::{filter, input, say, warn};
 use crate::annotate;
 use crate::profile::{FunctionId, Functions, Tiers};
 use crate::report::{self, label};
@@ -40,7 +39,7 @@ pub(super) struct Args {
     #[arg(long, conflicts_with = "version")]
     all_versions: bool,
     #[command(flatten)]
-    filter: input::FilterArgs,
+    filter: filter::FilterArgs,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -57,7 +56,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let candidates = report::find(&functions, name);
     let id = match (&candidates[..], args.candidate) {
         ([], _) => {
-            input::advise(&selection);
+            filter::advise(&selection);
             bail!(
                 "no sampled function has `{name}` in its name; `jitsym report --limit 0` lists them"
             )

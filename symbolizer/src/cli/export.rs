@@ -9,7 +9,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context as _, ensure};
 
-use super::report::input;
+use super::{filter, input};
 use crate::export::{firefox, folded, pprof, svg};
 use crate::profile::Selection;
 
@@ -37,7 +37,7 @@ pub(super) struct Args {
     #[arg(long)]
     all_code: bool,
     #[command(flatten)]
-    filter: input::FilterArgs,
+    filter: filter::FilterArgs,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -105,6 +105,6 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let profile = input::open(&args.file)?;
     let selection = args.filter.select(&profile)?;
     output::write(path, |out| write(out, &selection))?;
-    input::advise(&selection);
+    filter::advise(&selection);
     Ok(ExitCode::SUCCESS)
 }

@@ -3,6 +3,8 @@
 mod annotate;
 mod doctor;
 mod export;
+mod filter;
+mod input;
 mod live;
 mod manual;
 mod ps;

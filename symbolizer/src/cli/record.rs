@@ -16,7 +16,7 @@ use std::process::ExitCode;
 use std::sync::mpsc::TryRecvError;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, bail};
+use anyhow::{anyhow, bail};
 
 use self::output::Output;
 use self::policy::{Policy, RotationArgs};
@@ -47,7 +47,7 @@ Examples:
   sudo jitsym record -a --switch-output 10m --max-total-size 1G   Left on, in a ring of files")]
 pub(super) struct Args {
     /// Where to write, or - for standard output
-    #[arg(short, long, value_name = "FILE", default_value = super::report::input::DEFAULT_FILE)]
+    #[arg(short, long, value_name = "FILE", default_value = super::input::DEFAULT_FILE)]
     output: PathBuf,
     /// Stop after this long, ending the command if there is one
     #[arg(long, value_name = "SECONDS", value_parser = live::parse_seconds)]
@@ -88,7 +88,8 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     drop(progress);
     let run = session.run.clone();
     let ending = session.finish()?;
-    let files = written.with_context(|| format!("cannot write {name}, so the run was stopped; what came before opens: free some space, or give another -o"))?;
+    // A closed pipe is no quiet end here, as it is for a report.
+    let files = written.map_err(|error| anyhow!("cannot write {name}, so the run was stopped; what came before opens: free some space, or give another -o: {error}"))?;
     conclude(run, &tally, &files.unwrap_or(name), ending)
 }
 

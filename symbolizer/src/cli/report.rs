@@ -1,13 +1,12 @@
 //! `jitsym report`.
 
-pub(super) mod input;
-
 use std::io::{self, BufWriter, Write as _};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context as _, bail};
 
+use super::{filter, input};
 use crate::profile::{FunctionId, Functions, Order, Tiers};
 use crate::report::{self, Options};
 use crate::top::screen;
@@ -49,7 +48,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
     #[command(flatten)]
-    filter: input::FilterArgs,
+    filter: filter::FilterArgs,
 }
 
 /// How functions are grouped and ranked, here and in `top`.
@@ -122,7 +121,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     written
         .and_then(|()| out.flush())
         .context("cannot write the report")?;
-    input::advise(&selection);
+    filter::advise(&selection);
     Ok(ExitCode::SUCCESS)
 }
 

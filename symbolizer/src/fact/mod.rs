@@ -9,7 +9,7 @@ mod mapping;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-pub(crate) use code::{Announcement, Change, Code, DumpSpans, Writer};
+pub(crate) use code::{Announcement, Change, Code, DumpSpans, Oversized, Writer};
 pub(crate) use dump_store::DumpStore;
 pub(crate) use guest::Guest;
 pub(crate) use mapping::{BinaryFile, Mapping};

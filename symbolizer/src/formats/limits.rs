@@ -5,3 +5,6 @@ pub(crate) const MAX_NAME: usize = 64 << 10;
 
 /// The longest jitdump record, in bytes. Memory is taken only as its bytes arrive.
 pub(crate) const MAX_RECORD: usize = 128 << 20;
+
+/// The largest function, in bytes.
+pub(crate) const MAX_CODE_BYTES: u32 = 1 << 30;

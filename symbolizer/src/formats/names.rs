@@ -1,5 +1,14 @@
 //! The syntax of file names, and of the one part of a function's name that the parsers need.
 
+use std::path::PathBuf;
+
+use crate::units::Pid;
+
+/// Where a process puts its map, given its pid in its own namespace.
+pub(crate) fn usual_map_path(pid: Pid) -> PathBuf {
+    format!("/tmp/perf-{pid}.map").into()
+}
+
 /// The pid in `perf-PID.map`.
 pub(crate) fn perf_map_pid(file_name: &[u8]) -> Option<u32> {
     let digits = file_name.strip_prefix(b"perf-")?.strip_suffix(b".map")?;

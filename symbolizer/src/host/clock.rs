@@ -1,7 +1,7 @@
 //! The kernel's monotonic clock, which stamps every event, and conversions to it.
 
 use std::sync::LazyLock;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use rustix::time::{ClockId, clock_getres, clock_gettime};
 
@@ -35,6 +35,11 @@ pub(crate) fn now() -> Timestamp {
 
 pub(crate) fn unix_now_ns() -> u64 {
     read(ClockId::Realtime).max(0).unsigned_abs()
+}
+
+pub(crate) fn boot_time() -> SystemTime {
+    let uptime = read(ClockId::Boottime) - OWN_OFFSETS.boottime;
+    SystemTime::now() - Duration::from_nanos(uptime.max(0).unsigned_abs())
 }
 
 /// Converts a time since 1970, such as a file's.

@@ -9,6 +9,7 @@ use std::os::fd::{AsFd, AsRawFd as _, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags, Stat, StatxFlags, StatxTimestamp};
+use rustix::process::{Resource, Rlimit};
 
 use super::clock;
 use crate::units::Timestamp;
@@ -90,6 +91,17 @@ impl Reference {
         )?)
     }
 
+    /// What is at one of jitsym's own paths, unless that is a link.
+    pub(crate) fn at(path: &Path) -> Result<Self, OpenError> {
+        let flags = OFlags::PATH | OFlags::CLOEXEC | OFlags::NOFOLLOW;
+        Self::check(rustix::fs::open(path, flags, Mode::empty())?)
+    }
+
+    /// Where it is now, with no link on the way.
+    pub(crate) fn path(&self) -> io::Result<PathBuf> {
+        std::fs::read_link(own_link(&self.descriptor))
+    }
+
     pub(super) fn in_root(root: impl AsFd, path: &Path, links: Links) -> Result<Self, OpenError> {
         let mut flags = OFlags::PATH | OFlags::CLOEXEC;
         flags.set(OFlags::NOFOLLOW, links == Links::Refuse);
@@ -137,7 +149,7 @@ impl Reference {
     }
 
     /// Opens it with this thread's current rights.
-    pub(super) fn open(&self) -> rustix::io::Result<OpenFile> {
+    pub(crate) fn open(&self) -> rustix::io::Result<OpenFile> {
         let link = own_link(&self.descriptor);
         // Without NONBLOCK, a lease on the file would make this wait.
         let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
@@ -150,6 +162,19 @@ impl Reference {
             is_remote: self.is_remote,
         })
     }
+}
+
+/// Each profiled process and binary takes descriptors. Returns the limit as it was.
+pub(crate) fn raise_open_files_limit() -> Rlimit {
+    let limit = rustix::process::getrlimit(Resource::Nofile);
+    let _ = rustix::process::setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: limit.maximum,
+            ..limit
+        },
+    );
+    limit
 }
 
 /// A path that leads to an open file, even one that has been unlinked.

@@ -4,6 +4,9 @@ use super::layout::{field, u64_at};
 
 const MIN_ATTR_SIZE: usize = 64;
 
+const HARDWARE: u32 = 0;
+const CYCLES: u32 = 0;
+const REFERENCE_CYCLES: u32 = 9;
 const SOFTWARE: u32 = 1;
 const DUMMY: u64 = 9;
 const USES_FREQUENCY: u64 = 1 << 10;
@@ -86,14 +89,33 @@ impl Attr {
         (self.word(5) & USES_CLOCK != 0).then(|| (self.word(11) >> 32) as i32)
     }
 
-    /// Samples a second, or 0 for an event that is sampled by count.
+    /// Samples for each second of CPU time, or 0 for an event that does not measure time.
     pub(super) fn frequency(&self) -> u32 {
+        let uses_frequency = self.word(5) & USES_FREQUENCY != 0;
         let frequency = match self.subject() {
-            _ if self.word(5) & USES_FREQUENCY != 0 => self.word(2),
+            (SOFTWARE, 0 | 1) | (HARDWARE, CYCLES | REFERENCE_CYCLES) if uses_frequency => {
+                self.word(2)
+            }
             // The two clocks count nanoseconds.
             (SOFTWARE, 0 | 1) => SECOND.checked_div(self.word(2)).unwrap_or(0),
             _ => 0,
         };
         frequency.try_into().unwrap_or(0)
     }
+}
+
+#[cfg(test)]
+#[test]
+fn only_an_event_that_measures_time_has_a_frequency() {
+    let frequency = |kind: u32, config: u8| {
+        let mut attr = Attr::cpu_clock(4000);
+        (attr.bytes[0], attr.bytes[8]) = (kind as u8, config);
+        attr.frequency()
+    };
+    let (cycles, cache_misses, page_faults) = (
+        frequency(HARDWARE, 0),
+        frequency(HARDWARE, 3),
+        frequency(SOFTWARE, 2),
+    );
+    assert_eq!([cycles, cache_misses, page_faults], [4000, 0, 0]);
 }

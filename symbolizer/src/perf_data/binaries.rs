@@ -6,14 +6,13 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use foldhash::HashMap;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::files::Files;
 use super::history::{Change, History, Mapped};
 use super::records::PerfData;
 use crate::event::FileId;
 use crate::fact::{BinaryFile, Mapping};
-use crate::host::open::OpenFile;
+use crate::host::open::{OpenFile, raise_open_files_limit};
 use crate::host::proc;
 
 type Slot = Arc<OnceLock<Option<Arc<BinaryFile>>>>;
@@ -29,16 +28,7 @@ pub(super) struct Binaries<'a> {
 
 impl<'a> Binaries<'a> {
     pub(super) fn new(data: &'a PerfData, history: &History, files: &'a Files) -> Self {
-        // Each binary stays open, and a whole host has thousands.
-        let maximum = getrlimit(Resource::Nofile).maximum;
-        let _ = setrlimit(
-            Resource::Nofile,
-            Rlimit {
-                current: maximum,
-                maximum,
-            },
-        );
-
+        raise_open_files_limit();
         let entries = data.header.build_ids();
         let mut build_ids: HashMap<_, _> = entries.map(|entry| (entry.path, entry.id)).collect();
         let mut seen = HashMap::default();

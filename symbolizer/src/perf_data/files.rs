@@ -4,11 +4,14 @@
 use std::io;
 use std::os::unix::fs::FileExt as _;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::layout::MAX_BUILD_ID;
+use crate::fact::BinaryFile;
+use crate::fact::elf::Elf;
 use crate::host::ProcessHandle;
-use crate::host::open::{Links, OpenError, OpenFile, own_link};
-use crate::units::Pid;
+use crate::host::open::{Links, OpenError, OpenFile};
+use crate::text;
 
 pub(crate) struct Files {
     own_process: Option<ProcessHandle>,
@@ -18,18 +21,8 @@ pub(crate) struct Files {
 
 impl Files {
     pub(crate) fn new(directory: Option<&Path>) -> Self {
-        let own_process = || {
-            // /proc may be that of an outer pid namespace.
-            let pid = std::fs::read_link("/proc/self")
-                .ok()?
-                .to_str()?
-                .parse()
-                .ok()?;
-            let handle = ProcessHandle::new(ProcessHandle::identify(Pid(pid))?.0, None);
-            handle.refresh().then_some(handle)
-        };
         Self {
-            own_process: own_process(),
+            own_process: ProcessHandle::own(),
             directory: directory.map(Path::to_owned),
         }
     }
@@ -67,10 +60,19 @@ impl Files {
             [entry.join("elf"), entry.join("vdso"), entry]
         });
         let places = std::iter::once(path.to_owned()).chain(cached);
-        places.filter_map(|place| self.elf(&place).ok()?).find(|open| {
-            let found = blazesym::helper::read_elf_build_id(&own_link(&open.file));
-            matches!(found, Ok(Some(found)) if as_perf_has_it(&found) == as_perf_has_it(build_id))
-        })
+        places
+            .filter_map(|place| self.elf(&place).ok()?)
+            .find_map(|open| {
+                let Elf {
+                    file,
+                    build_id: found,
+                    ..
+                } = Elf::open(Arc::new(BinaryFile::new(open)?));
+                let is_it = as_perf_has_it(&found) == as_perf_has_it(build_id);
+                Arc::into_inner(file)
+                    .filter(|_| is_it)
+                    .map(|file| file.open)
+            })
     }
 
     /// Where perf looks for a build id, from the directory that holds its cache.
@@ -84,8 +86,7 @@ impl Files {
 
     /// A build id as perf spells it.
     pub(crate) fn hex(build_id: &[u8]) -> String {
-        let kept = &build_id[..build_id.len().min(MAX_BUILD_ID)];
-        kept.iter().map(|byte| format!("{byte:02x}")).collect()
+        text::hex(&build_id[..build_id.len().min(MAX_BUILD_ID)])
     }
 }
 

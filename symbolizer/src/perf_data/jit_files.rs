@@ -6,6 +6,7 @@
 use std::fs::Metadata;
 use std::io;
 use std::ops::RangeInclusive;
+use std::os::unix::fs::MetadataExt as _;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -18,20 +19,18 @@ use super::files::Files;
 use super::history::{History, Life};
 use super::layout::{feature, field};
 use super::records::PerfData;
-use crate::fact::{Announcement, Change, Code, DumpSpans, DumpStore, Reading, Writer};
+use crate::fact::{Announcement, Change, Code, DumpStore, Oversized, Reading, Writer};
 use crate::formats::jitdump::{Body, Header, Record};
-use crate::formats::pairing::Pairing;
-use crate::formats::perf_map;
+use crate::formats::{names, perf_map};
 use crate::host::open::{Links, OpenError, OpenFile};
+use crate::host::{clock, user};
 use crate::model::{JitFile, JitFormat, Notice};
-use crate::units::{Address, Pid, Timestamp, Window};
+use crate::units::{Pid, Timestamp, Window};
 
 /// How far outside its process's life a record's time may seem to be, through a coarse clock.
 const CLOCK_TOLERANCE: Duration = Duration::from_millis(20);
 /// The same for a file's times, which are compared with estimates.
 const FILE_TOLERANCE: Duration = Duration::from_secs(2);
-/// No function is larger.
-const MAX_CODE_BYTES: u64 = 1 << 30;
 
 /// What one process's files say.
 #[derive(Default)]
@@ -46,6 +45,10 @@ pub(super) struct Findings {
 struct Content {
     announcements: Vec<Announcement>,
     losses: Losses,
+    /// How many functions were left out for their size.
+    oversized: u64,
+    /// Why its names may be wrong.
+    doubts: Vec<String>,
     /// Its records have times that cannot be compared with the samples'.
     is_undated: bool,
     /// Some records were made outside the process's life.
@@ -111,7 +114,7 @@ impl<'a> JitFiles<'a> {
             .rfind(|rival| rival.has_jit_memory)
             .is_some_and(|last| last.id == life.id)
         {
-            let path = PathBuf::from(format!("/tmp/perf-{}.map", life.pid));
+            let path = names::usual_map_path(life.pid);
             self.find(life, &path, JitFormat::PerfMap, &mut findings);
         }
         findings
@@ -136,6 +139,9 @@ impl<'a> JitFiles<'a> {
                 }
             };
             content.losses.warning(&place).map(&mut warn);
+            for doubt in &content.doubts {
+                warn(format!("{} {doubt}", place.display()));
+            }
             if content.is_undated {
                 warn(format!(
                     "the samples and {} have no clock in common, so addresses that were reused have no name; record with `perf record -k mono`",
@@ -151,7 +157,7 @@ impl<'a> JitFiles<'a> {
                 format,
                 bytes_read: size,
                 loads: loads.count() as u64,
-                damaged: content.losses.count,
+                damaged: content.losses.count + content.oversized,
                 written: None,
             });
             return findings.announcements.extend(content.announcements);
@@ -186,7 +192,7 @@ impl<'a> JitFiles<'a> {
             JitFormat::Jitdump => self.read_dump(life, &open),
             JitFormat::PerfMap => self.read_map(life, &open),
         };
-        let content = content.map_err(OpenError::Other)?;
+        let mut content = content.map_err(OpenError::Other)?;
         if content.announcements.is_empty() && content.has_strays {
             return refuse("its records are not from the time when the process ran");
         }
@@ -200,20 +206,44 @@ impl<'a> JitFiles<'a> {
         {
             return refuse("it is not from the time and the host where the process ran");
         }
+        if format == JitFormat::PerfMap && is_original {
+            content.doubts = self.doubts(&metadata);
+        }
         Ok((content, metadata.len()))
     }
 
+    /// A map has no times, and a perf.data does not say whose each process was.
+    fn doubts(&self, map: &Metadata) -> Vec<String> {
+        let mut doubts = Vec::new();
+        if self.reading(map.modified()) > Some(self.history.end + FILE_TOLERANCE) {
+            doubts.push("was written to after the recording ended, so an address that was reused since may have a later name; `jitsym record` can date a map's lines".into());
+        }
+        let recorder = self.data.file.metadata().map(|data| data.uid()).ok();
+        if !user::is_trusted(map.uid()) && Some(map.uid()) != recorder {
+            doubts.push(format!(
+                "belongs to uid {}; if the process ran as another user, do not trust its names",
+                map.uid()
+            ));
+        }
+        doubts
+    }
+
+    /// What the samples' clock read at a file's time. Any earlier time is its origin.
+    fn reading(&self, time: io::Result<SystemTime>) -> Option<Timestamp> {
+        let since = time.ok()?.duration_since(self.clock_origin?);
+        Some(Timestamp::ORIGIN + since.unwrap_or_default())
+    }
+
     fn may_have_written(&self, life: &Life, file: &Metadata) -> bool {
-        let reading = |time: io::Result<SystemTime>| {
-            let since = time
-                .ok()?
-                .duration_since(self.clock_origin?)
-                .unwrap_or_default();
-            Some(Timestamp::ORIGIN + since)
-        };
-        let (created, modified) = (reading(file.created()), reading(file.modified()));
+        let (created, modified) = (self.reading(file.created()), self.reading(file.modified()));
+        // The samples' clock stops while the machine sleeps, so its origin may be long after the boot.
+        let is_from_earlier_boot = modified == Some(Timestamp::ORIGIN)
+            && file
+                .modified()
+                .is_ok_and(|time| time + FILE_TOLERANCE < clock::boot_time());
         let last_write = life.ended.unwrap_or(Timestamp::NEVER) + FILE_TOLERANCE;
         self.is_from_this_host
+            && !is_from_earlier_boot
             && created.is_none_or(|created| created <= self.history.end + FILE_TOLERANCE)
             && modified.is_none_or(|modified| {
                 (life.began - FILE_TOLERANCE..=last_write).contains(&modified)
@@ -228,20 +258,15 @@ impl<'a> JitFiles<'a> {
         let (mut content, mut parser) = (Content::default(), perf_map::Parser::new());
         let mut take = |item: perf_map::Item<'_>| match item {
             perf_map::Item::Damage(damage) => content.losses.note(damage),
-            perf_map::Item::Entry(entry) if entry.size > MAX_CODE_BYTES => {}
             perf_map::Item::Entry(entry) => {
-                let change = Change::Load(Code {
-                    start: Address(entry.start),
-                    size: entry.size as u32,
-                    name: String::from_utf8_lossy(entry.name).into(),
-                    born: self.any_time(),
-                    format: JitFormat::PerfMap,
-                    writer_pid: life.pid,
-                    index: content.announcements.len() as u64,
-                    spans: None,
-                });
-                let writer = Writer::Process(life.id);
-                content.announcements.push(Announcement { writer, change });
+                let index = content.announcements.len() as u64;
+                match Code::of_line(&entry, self.any_time(), life.pid, index) {
+                    Ok(code) => content.announcements.push(Announcement {
+                        writer: Writer::Process(life.id),
+                        change: Change::Load(code),
+                    }),
+                    Err(Oversized) => content.oversized += 1,
+                }
             }
         };
         dump::for_each_chunk(&open.file, self.progress, |chunk| {
@@ -309,7 +334,9 @@ impl<'a> JitFiles<'a> {
                 store.header.get_or_init(|| *header);
                 let time = self.date(header, record);
                 let when = time.map_or(self.any_time(), Window::at);
-                let Some(change) = change(record, pairing, when, &store) else {
+                let change = Change::of_record(record, pairing, when, &store);
+                content.oversized += u64::from(change.is_err());
+                let Ok(Some(change)) = change else {
                     return Ok(());
                 };
                 last_pid = match record.body {
@@ -329,42 +356,4 @@ impl<'a> JitFiles<'a> {
             })?;
         Ok(Content { losses, ..content })
     }
-}
-
-fn change(
-    record: &Record<'_>,
-    pairing: Pairing,
-    when: Window,
-    store: &Arc<DumpStore>,
-) -> Option<Change> {
-    Some(match (record.body, pairing) {
-        (Body::Load(load), Pairing::Load { debug, unwind }) if load.code_size <= MAX_CODE_BYTES => {
-            Change::Load(Code {
-                start: Address(load.code_address),
-                size: load.code_size as u32,
-                name: String::from_utf8_lossy(load.name).into(),
-                born: when,
-                format: JitFormat::Jitdump,
-                writer_pid: Pid(load.pid),
-                index: load.code_index,
-                spans: Some(DumpSpans {
-                    store: Arc::clone(store),
-                    load: record.span.clone(),
-                    debug: debug.unwrap_or_default(),
-                    unwind: unwind.unwrap_or_default(),
-                }),
-            })
-        }
-        (Body::Move(moved), _) => Change::Move {
-            from: Address(moved.old_address),
-            to: Address(moved.new_address),
-            when,
-        },
-        (_, Pairing::LateDebug { code_address }) => Change::Lines {
-            address: Address(code_address),
-            when,
-            span: record.span.clone(),
-        },
-        _ => return None,
-    })
 }

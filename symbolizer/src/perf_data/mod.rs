@@ -16,6 +16,7 @@ pub(crate) mod layout;
 mod records;
 mod replay;
 mod sample;
+mod stamp;
 #[cfg(test)]
 mod tests;
 mod writer;
@@ -28,4 +29,5 @@ pub(crate) use kernel::Kernel;
 pub(crate) use records::PerfData;
 pub(crate) use replay::{Events, read};
 pub(crate) use sample::Sample;
-pub(crate) use writer::{Stamp, Writer};
+pub(crate) use stamp::Stamp;
+pub(crate) use writer::Writer;

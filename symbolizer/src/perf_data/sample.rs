@@ -3,7 +3,7 @@
 use super::attr::Attr;
 use super::layout::{Fields, context, field, misc, u64_at};
 use super::records::RawRecord;
-use super::writer::Stamp;
+use super::stamp::Stamp;
 use crate::event::{ChainLink, MAX_CHAIN_LINKS, UserState};
 use crate::units::{Address, Pid};
 

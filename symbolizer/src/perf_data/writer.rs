@@ -7,24 +7,14 @@ use super::attr::Attr;
 use super::event::Mmap;
 use super::header::{Header, MAGICS};
 use super::layout::{FILE_HEADER_SIZE, RECORD_HEADER_SIZE, context, field, misc, record};
-use crate::units::{Address, Pid, Timestamp};
+use super::stamp::Stamp;
+use crate::units::{Address, Pid};
 
 const BUFFER_SIZE: usize = 256 << 10;
 /// A reader holds two rounds in memory.
 const RECORDS_PER_ROUND: u64 = 4096;
 /// As many as fit in a record.
 const MAX_FRAMES: usize = 8000;
-
-/// Where and when a record was made. Its event says which of these it shows.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Stamp {
-    pub pid: Pid,
-    pub tid: Pid,
-    pub time: Timestamp,
-    pub id: u64,
-    pub stream_id: u64,
-    pub cpu: u64,
-}
 
 fn pair(low: Pid, high: Pid) -> u64 {
     u64::from(low.0) | u64::from(high.0) << 32

@@ -5,6 +5,7 @@
 
 use super::abi::Offsets;
 
+pub(crate) const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 const MAGIC: u16 = 0xeb9f;
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;

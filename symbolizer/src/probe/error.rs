@@ -12,7 +12,7 @@ pub(crate) enum ProbeError {
     #[error(
         "cannot read the kernel's BTF at {path} ({0}): mount /sys, or use a kernel built with \
          CONFIG_DEBUG_INFO_BTF=y",
-        path = super::preflight::BTF_PATH
+        path = super::btf::BTF_PATH
     )]
     NoBtf(io::Error),
     #[error("the kernel's BTF lacks {0}: use a distribution kernel, or a newer jitsym")]

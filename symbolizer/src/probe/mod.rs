@@ -24,6 +24,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
+pub(crate) use self::btf::BTF_PATH;
 use self::error::Attempt as _;
 pub(crate) use self::error::ProbeError;
 use self::programs::{KernelLog, KernelTypes, Programs};

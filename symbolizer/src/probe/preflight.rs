@@ -10,7 +10,6 @@ use super::abi::Offsets;
 use super::btf;
 use super::error::ProbeError;
 
-pub(super) const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 const OLDEST_KERNEL: (u32, u32) = (6, 1);
 
 pub(crate) fn kernel_release() -> String {
@@ -51,7 +50,8 @@ pub(crate) fn check_privileges() -> Result<(), ProbeError> {
 }
 
 pub(super) fn kernel_offsets() -> Result<Offsets, ProbeError> {
-    btf::offsets(&fs::read(BTF_PATH).map_err(ProbeError::NoBtf)?).map_err(ProbeError::UnusableBtf)
+    btf::offsets(&fs::read(btf::BTF_PATH).map_err(ProbeError::NoBtf)?)
+        .map_err(ProbeError::UnusableBtf)
 }
 
 /// The inode number of jitsym's pid namespace, having checked that /proc speaks of the same one.

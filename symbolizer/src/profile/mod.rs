@@ -35,7 +35,7 @@ use crate::model::{Notice, Process, Record, Run, Sample, Status};
 use crate::units::{ProcessId, Timestamp};
 use store::Store;
 
-/// A run of days keeps only its first warnings.
+/// A run of days keeps only its latest warnings.
 const MAX_NOTICES: usize = 1000;
 
 /// Everything that a stream of records has said.
@@ -86,13 +86,26 @@ impl Profile {
             Record::Correction(correction) => self.store_mut().correct(correction),
             // The frames share the symbol, so they have its code already.
             Record::Code(_) => {}
-            Record::Notice(notice) => {
-                if self.notices.len() < MAX_NOTICES && !self.notices.contains(&notice) {
-                    self.notices.push(notice);
-                }
-            }
+            Record::Notice(notice) => self.add_notice(notice),
             Record::Status(status) => self.status = status,
         }
+    }
+
+    fn add_notice(&mut self, notice: Notice) {
+        if self.notices.contains(&notice) {
+            return;
+        }
+        if self.notices.len() >= MAX_NOTICES {
+            let text = format!("only the latest {MAX_NOTICES} warnings are kept");
+            self.notices.splice(
+                ..2,
+                [Notice {
+                    process: None,
+                    text,
+                }],
+            );
+        }
+        self.notices.push(notice);
     }
 
     /// Adds a reader's warning about its input, however many notices there are already.

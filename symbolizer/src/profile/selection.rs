@@ -1,7 +1,7 @@
 //! The samples that pass a filter, counted per distinct stack.
 
 use std::hash::Hash;
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -203,6 +203,12 @@ impl Profile {
 }
 
 impl<'a> Selection<'a> {
+    /// The part of the run that the filter lets through.
+    pub(crate) fn span(&self) -> Range<Timestamp> {
+        let (from, to) = self.filter.times().into_inner();
+        from.max(self.profile.run().started)..to.min(self.profile.end())
+    }
+
     pub(crate) fn total(&self) -> u64 {
         self.threads.iter().map(|row| row.samples).sum()
     }

@@ -305,3 +305,17 @@ fn a_long_tally_still_takes_a_name_for_its_oldest_samples() {
     );
     assert!(tally.hints().is_empty());
 }
+
+#[test]
+fn late_warnings_push_out_early_ones_and_say_so() {
+    let notice = |number: usize| {
+        let (process, text) = (None, number.to_string());
+        Record::Notice(Notice { process, text })
+    };
+    let profile = profile_of((0..=2 * MAX_NOTICES).map(notice));
+    let [first, .., last] = profile.notices() else {
+        panic!("there are warnings");
+    };
+    assert_eq!(profile.notices().len(), MAX_NOTICES);
+    assert!(first.text.contains("only the latest") && last.text == "2000");
+}

@@ -97,6 +97,14 @@ pub(crate) fn percent(part: u64, whole: u64) -> String {
     format!("{:.1}%", part as f64 * 100.0 / whole.max(1) as f64)
 }
 
+/// ` at 99 Hz`, or nothing for samples that were not taken by time.
+pub(crate) fn rate(frequency: u32) -> String {
+    match frequency {
+        0 => String::new(),
+        _ => format!(" at {frequency} Hz"),
+    }
+}
+
 /// `1 sample`, `2 samples`.
 pub(crate) fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })

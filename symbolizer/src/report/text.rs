@@ -63,9 +63,9 @@ impl<W: Write> Page<'_, W> {
         let seconds = profile.duration().as_secs_f64();
         write!(
             self.out,
-            "Profile of {}: {seconds:.1} s at {} Hz",
+            "Profile of {}: {seconds:.1} s{}",
             printable(&run.target),
-            run.frequency
+            label::rate(run.frequency)
         )?;
         if !run.kernel_release.is_empty() {
             write!(self.out, ", Linux {}", printable(&run.kernel_release))?;

@@ -20,8 +20,7 @@ const FOUR_GIB: u64 = 1 << 32;
 
 /// Every 64-bit process has the same vDSO.
 static VDSO: LazyLock<Option<Arc<BinaryFile>>> = LazyLock::new(|| {
-    let (own_task, _) = ProcessHandle::identify(crate::units::Pid(std::process::id()))?;
-    let range = ProcessHandle::new(own_task, None)
+    let range = ProcessHandle::own()?
         .maps()
         .into_iter()
         .find(|entry| entry.region.path.as_os_str() == "[vdso]")?

@@ -3,17 +3,14 @@
 use std::sync::Arc;
 
 use super::record_clock::RecordClock;
-use crate::fact::{Announcement, Change, Code, DumpSpans, DumpStore, Writer};
+use crate::fact::{Announcement, Change, Code, DumpStore, Oversized, Writer};
 use crate::formats::jitdump::{self, Body};
 use crate::formats::pairing::{Pairer, Pairing};
 use crate::formats::{Damage, perf_map};
 use crate::host::clock;
 use crate::host::open::OpenFile;
 use crate::model::JitFormat;
-use crate::units::{Address, FamilyId, Pid, ProcessId, Timestamp, Window};
-
-/// No function is larger. A range that claims to be would hide or misname a process's other code.
-pub(super) const MAX_CODE_BYTES: u32 = 1 << 30;
+use crate::units::{FamilyId, Pid, ProcessId, Timestamp, Window};
 
 /// The process that made a file, or that first was found with it.
 #[derive(Clone, Debug)]
@@ -161,17 +158,6 @@ impl Decoder {
     }
 }
 
-fn code_size(size: u64) -> Option<u32> {
-    u32::try_from(size)
-        .ok()
-        .filter(|&size| size <= MAX_CODE_BYTES)
-}
-
-fn text(name: &[u8]) -> Box<str> {
-    // The strict check is several times faster.
-    str::from_utf8(name).map_or_else(|_| String::from_utf8_lossy(name).into(), Box::from)
-}
-
 fn map_item(
     item: perf_map::Item<'_>,
     lines: &mut u64,
@@ -183,18 +169,9 @@ fn map_item(
         perf_map::Item::Entry(entry) => entry,
         perf_map::Item::Damage(damage) => return found(Finding::Fault(Fault::Damage(damage))),
     };
-    let Some(size) = code_size(entry.size) else {
+    let born = (from.date)(entry.span.end);
+    let Ok(code) = Code::of_line(&entry, born, owner.inner_pid, *lines) else {
         return found(Finding::Fault(Fault::Oversized(entry.span.start)));
-    };
-    let code = Code {
-        start: Address(entry.start),
-        size,
-        name: text(entry.name),
-        born: (from.date)(entry.span.end),
-        format: JitFormat::PerfMap,
-        writer_pid: owner.inner_pid,
-        index: *lines,
-        spans: None,
     };
     *lines += 1;
     let writer = match from.writer {
@@ -254,46 +231,15 @@ impl DumpState {
             .clock
             .date(record.timestamp, owner.began, ceiling)
             .map_or(written, Window::at);
-        let (pid, change) = match (&record.body, pairing) {
-            (Body::Load(load), Pairing::Load { debug, unwind }) => {
-                let Some(size) = code_size(load.code_size) else {
-                    return found(Finding::Fault(Fault::Oversized(record.span.start)));
-                };
-                let (debug, unwind) = (debug.unwrap_or_default(), unwind.unwrap_or_default());
-                let code = Code {
-                    start: Address(load.code_address),
-                    size,
-                    name: text(load.name),
-                    born: when,
-                    format: JitFormat::Jitdump,
-                    writer_pid: Pid(load.pid),
-                    index: load.code_index,
-                    spans: Some(DumpSpans {
-                        store: Arc::clone(&self.store),
-                        load: record.span.clone(),
-                        debug,
-                        unwind,
-                    }),
-                };
-                (load.pid, Change::Load(code))
-            }
-            (Body::Move(moved), _) => (
-                moved.pid,
-                Change::Move {
-                    from: Address(moved.old_address),
-                    to: Address(moved.new_address),
-                    when,
-                },
-            ),
-            (_, Pairing::LateDebug { code_address }) => (
-                0,
-                Change::Lines {
-                    address: Address(code_address),
-                    when,
-                    span: record.span.clone(),
-                },
-            ),
-            _ => return,
+        let change = match Change::of_record(&record, pairing, when, &self.store) {
+            Ok(Some(change)) => change,
+            Ok(None) => return,
+            Err(Oversized) => return found(Finding::Fault(Fault::Oversized(record.span.start))),
+        };
+        let pid = match record.body {
+            Body::Load(load) => load.pid,
+            Body::Move(moved) => moved.pid,
+            _ => 0,
         };
         let writer = self.writer(Pid(pid), when, owner, from);
         found(Finding::Announcement(

@@ -46,10 +46,6 @@ fn format_of(name: &[u8]) -> Option<JitFormat> {
     }
 }
 
-pub(super) fn usual_map_path(task: &Task) -> PathBuf {
-    format!("/tmp/perf-{}.map", task.inner_pid).into()
-}
-
 /// A JIT file that a process has in use.
 pub(crate) struct Held {
     pub path: PathBuf,
@@ -110,7 +106,7 @@ pub(crate) fn held_files(process: &ProcessHandle, maps: &[MapsEntry]) -> Vec<Hel
 
 /// Opens the map at its usual path. The process may never have touched it, so its owner matters.
 pub(crate) fn open_usual_map(process: &ProcessHandle) -> Result<OpenFile, OpenError> {
-    let path = usual_map_path(process.task());
+    let path = names::usual_map_path(process.task().inner_pid);
     process.check_owner(process.peek_path(&path)?.stat.st_uid)?;
     let open = process.open_path(&path, Links::Refuse)?;
     process.check_owner(open.owner)?;

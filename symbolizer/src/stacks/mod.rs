@@ -18,6 +18,7 @@ use foldhash::HashMap;
 
 use self::kernel::KernelNames;
 use self::native::NativeNames;
+pub(crate) use self::native::{Inspector, demangle};
 use self::scene::Scene;
 use self::subject::Subject;
 use self::unwind::Unwinder;

@@ -6,9 +6,8 @@ use std::io::{BufRead as _, BufReader};
 use rustix::thread::CapabilitySet;
 
 use crate::model::HookSet;
-use crate::probe::{self, Probe, ProbeError, Scope, preflight};
+use crate::probe::{self, BTF_PATH, Probe, ProbeError, Scope, preflight};
 
-const BTF: &str = "/sys/kernel/btf/vmlinux";
 /// The kernel gives its first pid namespace a fixed inode number.
 const HOST_PID_NAMESPACE: u32 = 0xefff_fffc;
 /// Some per-CPU symbols, which come first, have an address of 0 for everyone.
@@ -60,7 +59,9 @@ impl Check {
 pub(crate) fn run() -> Vec<Check> {
     let release = preflight::kernel_release();
     let kernel = preflight::check_kernel(&release).map(|()| format!("Linux {release}"));
-    let btf = File::open(BTF).map(|_| BTF).map_err(ProbeError::NoBtf);
+    let btf = File::open(BTF_PATH)
+        .map(|_| BTF_PATH)
+        .map_err(ProbeError::NoBtf);
     let privileges = preflight::check_privileges().map(|()| "may load eBPF programs and sample");
     let proc = preflight::pid_namespace().map(|namespace| match namespace {
         HOST_PID_NAMESPACE => "shows the host's pid namespace",

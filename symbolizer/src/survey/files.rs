@@ -2,10 +2,10 @@
 
 use std::fs::File;
 use std::io::{self, Read as _};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
-use crate::formats::{Damage, jitdump, perf_map};
+use crate::formats::{Damage, jitdump, names, perf_map};
 use crate::host::open::{FileState, OpenError, OpenFile};
 use crate::host::proc::{self, MapsEntry};
 use crate::host::{ProcessHandle, clock};
@@ -23,6 +23,8 @@ pub(super) struct FoundFile {
     /// As its process sees it.
     pub path: String,
     pub format: JitFormat,
+    /// The process has it open or mapped.
+    pub is_held: bool,
     /// What it holds, or why it is not used.
     pub contents: Result<Contents, String>,
 }
@@ -54,6 +56,7 @@ pub(super) fn of(process: &ProcessHandle, maps: &[MapsEntry], deadline: Instant)
         FoundFile {
             path: path.to_string_lossy().into_owned(),
             format,
+            is_held: true,
             contents: contents.map_err(|error| error.to_string()),
         }
     };
@@ -67,12 +70,15 @@ pub(super) fn of(process: &ProcessHandle, maps: &[MapsEntry], deadline: Instant)
         let path = proc::undeleted(&held.path);
         files.push(describe(path, held.format, opened, Timestamp::ORIGIN));
     }
-    let path = PathBuf::from(format!("/tmp/perf-{}.map", process.task().inner_pid));
+    let path = names::usual_map_path(process.task().inner_pid);
     if !held.iter().any(|held| held.path == path) {
         let opened = discover::open_usual_map(process);
         if !matches!(opened, Err(OpenError::Missing)) {
             let began = clock::from_boottime(process.task().start_boottime);
-            files.push(describe(&path, JitFormat::PerfMap, opened, began));
+            files.push(FoundFile {
+                is_held: false,
+                ..describe(&path, JitFormat::PerfMap, opened, began)
+            });
         }
     }
     files

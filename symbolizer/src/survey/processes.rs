@@ -138,7 +138,8 @@ fn examine(task: Task, comm: String) -> Examined {
         files: files::of(&handle, &maps, Instant::now() + COUNTING_TIME),
         process,
     };
-    Ok((found.has_output() || !found.runtimes.is_empty()).then_some(found))
+    let holds_file = found.files.iter().any(|file| file.is_held);
+    Ok((holds_file || found.has_output() || !found.runtimes.is_empty()).then_some(found))
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 //! `data` keeps the samples and sums them into snapshots. `plain` prints those, and `pages` and
 //! `screen` make them interactive. Whoever takes in records never writes to a terminal.
 
+mod advice;
 #[cfg(feature = "internals")]
 pub(crate) mod bench;
 mod data;
@@ -10,6 +11,7 @@ mod grid;
 mod pages;
 pub(crate) mod plain;
 pub(crate) mod screen;
+mod summary;
 #[cfg(test)]
 mod tests;
 mod words;

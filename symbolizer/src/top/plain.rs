@@ -1,4 +1,4 @@
-//! Refreshes as text to paste, or as JSON.
+//! Prints refreshes, as text or as JSON.
 
 use std::io::{self, Write as _};
 use std::sync::mpsc::{self, RecvTimeoutError, TrySendError};
@@ -7,28 +7,23 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Context as _;
-use foldhash::HashSet;
 use serde_json::json;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
+use super::advice::Advised;
 use super::data::{Cost, Feed, Ledger, Meter, Overview, Scope, Table, Wake};
-use super::grid::{Cells, Column, Grid};
-use super::pages::{functions, header, processes};
-use super::{Options, Outcome};
+use super::{Options, Outcome, summary};
 use crate::agent::{Ending, Session};
-use crate::profile::{Functions, Order};
+use crate::profile::Functions;
 use crate::report;
-use crate::units::ProcessId;
 
 const DEFAULT_ROWS: usize = 20;
-const MAX_PROCESSES: usize = 8;
 /// Off a terminal.
 const WIDTH: usize = 200;
 /// How many refreshes may wait for a slow reader. Further ones are skipped.
 const MAX_WAITING: usize = 8;
 /// How long a reader that has stalled can delay the exit after a signal.
 const EXIT_GRACE: Duration = Duration::from_secs(3);
-const MAX_REMEMBERED_HINTS: usize = 10_000;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Format {
@@ -124,7 +119,7 @@ pub(super) fn refresh(
     let limit = limit.filter(|&limit| limit > 0);
     if !format.json {
         let table = Table::new(ledger, &scope, &functions, cost);
-        let text = text(
+        let text = summary::text(
             &table,
             &scope,
             options.order,
@@ -165,85 +160,4 @@ fn refresh_json(overview: &Overview) -> serde_json::Value {
         "own_memory_bytes": overview.cost.map(|cost| cost.resident_bytes),
         "processes": processes.collect::<Vec<_>>(),
     })
-}
-
-/// The header, the busiest processes and the first `limit` functions.
-pub(super) fn text(
-    table: &Table,
-    scope: &Scope,
-    order: Order,
-    limit: usize,
-    width: usize,
-) -> String {
-    let overview = &table.overview;
-    let (run, counts) = (header::run(overview), header::counts(overview, scope.span));
-    let facts = header::clock(overview).into_iter().chain(run);
-    let facts: Vec<_> = facts.chain(header::cost(overview)).collect();
-    let mut text = format!("jitsym top: {}\n{}\n", facts.join(", "), counts.join(", "));
-    if overview.counts.total == 0 {
-        return text;
-    }
-    let busy = overview.processes.iter().filter(|it| it.counts.total > 0);
-    let rows = busy.clone().map(|it| processes::cells(overview, it));
-    text += &block(
-        processes::COLUMNS,
-        rows.take(MAX_PROCESSES),
-        busy.count(),
-        width,
-    );
-
-    let ranked = table.ranked(order, |_| true);
-    let listed = ranked.iter().take(limit).map(|&at| &table.rows[at]);
-    let rows = listed.clone().map(|row| functions::plain_cells(table, row));
-    text += &block(functions::COLUMNS, rows, ranked.len(), width);
-    if listed.clone().any(|row| row.delegated.is_some()) {
-        text.extend([functions::DELEGATED, "\n"]);
-    }
-    text
-}
-
-/// A blank line, and `rows` out of `total` under their titles.
-fn block(
-    columns: &[Column],
-    rows: impl Iterator<Item = Cells>,
-    total: usize,
-    width: usize,
-) -> String {
-    let rows: Vec<_> = rows.collect();
-    let grid = Grid::new(columns, rows.iter(), width);
-    let lines = [grid.titles()].into_iter();
-    let lines = lines.chain(rows.iter().map(|row| grid.line(row)));
-    let mut text = String::from("\n");
-    lines.for_each(|line| text.extend([line.to_string().trim_end(), "\n"]));
-    text.extend((total > rows.len()).then(|| format!("... and {} more\n", total - rows.len())));
-    text
-}
-
-/// What the user has been told.
-#[derive(Clone, Default)]
-pub(super) struct Advised {
-    notices: usize,
-    /// Without their numbers, which change with every refresh.
-    others: HashSet<(Option<ProcessId>, String)>,
-}
-
-impl Advised {
-    /// The lines for standard error that are new in `overview`.
-    pub(super) fn news(&mut self, overview: &Overview) -> Vec<String> {
-        let notices = overview.notices.iter().skip(self.notices);
-        let mut lines: Vec<_> = notices.map(|text| format!("warning: {text}")).collect();
-        self.notices = overview.notices.len();
-        if self.others.len() > MAX_REMEMBERED_HINTS {
-            self.others.clear();
-        }
-        let gaps = overview.gaps.iter().map(|text| (None, "warning", &**text));
-        let hints = overview.hints().map(|(id, text)| (Some(id), "hint", text));
-        for (process, kind, text) in gaps.chain(hints) {
-            let gist = text.replace(|c: char| c.is_ascii_digit(), "");
-            if self.others.insert((process, gist)) {
-                lines.push(format!("{kind}: {text}"));
-            }
-        }
-        lines
-    }
 }

@@ -243,7 +243,7 @@ fn json_is_a_report_of_the_window_on_one_line() {
 
 #[test]
 fn advice_is_given_once_although_its_numbers_change() {
-    let (mut ledger, mut advised) = (host(), plain::Advised::default());
+    let (mut ledger, mut advised) = (host(), super::advice::Advised::default());
     ledger.absorb(vec![status(10 * SECOND, 5)]);
     assert_eq!(
         advised.news(&table(&ledger, Span::Recent).overview).len(),

@@ -2,16 +2,16 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufWriter, IsTerminal as _, Write};
-use std::os::fd::{AsFd as _, AsRawFd as _};
 use std::os::unix::fs::{MetadataExt as _, PermissionsExt as _};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 
+use crate::host::open::own_link;
+use crate::host::output::{Destination, directory};
+
 const BUFFER_SIZE: usize = 256 << 10;
-/// As many as the kernel follows.
-const MAX_LINKS: usize = 40;
 
 /// Whether both paths lead to one regular file.
 pub(in crate::cli) fn is_same_file(a: &Path, b: &Path) -> bool {
@@ -45,19 +45,10 @@ pub(in crate::cli) fn write(
         fill(&mut out)?;
         out.flush()
     };
-    let outcome = if path == "-" || path == "/dev/stdout" {
-        io::stdout()
-            .as_fd()
-            .try_clone_to_owned()
-            .and_then(|fd| stream(&fd.into()))
-    } else if let Some(target) = replaceable(path) {
-        replace(&target, stream)
-    } else {
-        File::options()
-            .append(true)
-            .open(path)
-            .and_then(|file| stream(&file))
-    };
+    let outcome = Destination::of(path).and_then(|destination| match destination {
+        Destination::Stdout(file) | Destination::Stream(file) => stream(&file),
+        Destination::File(target) => replace(&target, stream),
+    });
     outcome.map_err(|error| cannot_write(path, &error))
 }
 
@@ -72,30 +63,6 @@ pub(super) fn cannot_write(path: &Path, error: &io::Error) -> anyhow::Error {
     };
     let message = format!("cannot write {}: {error}; {remedy}", path.display());
     io::Error::new(error.kind(), message).into()
-}
-
-/// Where `path` leads, if that is a regular file or nothing yet, and no descriptor's link in /proc.
-fn replaceable(path: &Path) -> Option<PathBuf> {
-    let mut path = path.to_owned();
-    for _ in 0..MAX_LINKS {
-        let Ok(target) = fs::read_link(&path) else {
-            return fs::metadata(&path)
-                .map_or(true, |metadata| metadata.is_file())
-                .then_some(path);
-        };
-        let filesystem = rustix::fs::statfs(directory(&path)).ok()?;
-        if filesystem.f_type == rustix::fs::PROC_SUPER_MAGIC {
-            return None;
-        }
-        path = directory(&path).join(target);
-    }
-    None
-}
-
-fn directory(path: &Path) -> &Path {
-    path.parent()
-        .filter(|parent| *parent != "")
-        .unwrap_or(Path::new("."))
 }
 
 fn replace(path: &Path, stream: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
@@ -117,7 +84,7 @@ fn replace(path: &Path, stream: impl FnOnce(&File) -> io::Result<()>) -> io::Res
     let temporary = match nameless {
         Ok(file) if Path::new("/proc/self/fd").exists() => {
             fill(&file)?;
-            let link = format!("/proc/self/fd/{}", file.as_raw_fd());
+            let link = own_link(&file);
             let name = |name: &Path| {
                 Ok(rustix::fs::linkat(
                     CWD,

@@ -6,11 +6,12 @@ use anyhow::{Context as _, ensure};
 
 use super::Args;
 use super::output::cannot_write;
-use crate::cli::report::input::{self, Input};
-use crate::cli::{say, warn};
-use crate::export::perf::{self, Directory, Options, Origin, Summary};
+use crate::cli::input::{self, Input};
+use crate::cli::{filter, say, warn};
+use crate::export::perf::{self, Directory, Options, Origin};
 use crate::perf_data::layout::feature;
 use crate::perf_data::{Events, Files};
+use crate::report::label::count;
 
 pub(super) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let path = &args.output;
@@ -52,7 +53,7 @@ pub(super) fn run(args: &Args) -> anyhow::Result<ExitCode> {
             })?;
             say(format_args!(
                 "wrote {} to {}",
-                functions(&summary),
+                count(summary.functions, "JIT function"),
                 path.display()
             ));
             summary.warnings.iter().for_each(warn);
@@ -72,17 +73,10 @@ pub(super) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     say(format_args!(
         "wrote {} samples and {}; open them with `perf report -i {}`",
         selection.total(),
-        functions(&summary),
+        count(summary.functions, "JIT function"),
         path.join(perf::DATA_FILE).display()
     ));
     summary.warnings.iter().for_each(warn);
-    input::advise(&selection);
+    filter::advise(&selection);
     Ok(ExitCode::SUCCESS)
-}
-
-fn functions(summary: &Summary) -> String {
-    match summary.functions {
-        1 => "1 JIT function".into(),
-        count => format!("{count} JIT functions"),
-    }
 }

@@ -12,8 +12,8 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet};
 
 use super::archive::{Archive, overlap};
-use super::output;
 use super::policy::{Policy, SHORTEST};
+use crate::host::output::create_private;
 use crate::model::{Losses, Notice, Process, Record, Run, Sample, Status};
 use crate::recording::Writer;
 use crate::units::{ProcessId, Timestamp};
@@ -250,7 +250,7 @@ fn create_dated(template: &Path, unix_ns: u64) -> io::Result<(PathBuf, File)> {
             name.extend([".".as_ref(), extension]);
         }
         let path = template.with_file_name(name);
-        match output::create(&path) {
+        match create_private(&path) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => copy += 1,
             file => return Ok((path, file?)),
         }

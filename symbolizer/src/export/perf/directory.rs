@@ -1,7 +1,7 @@
 //! A directory that appears whole or not at all, and takes the place of nothing but an export.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, Write as _};
+use std::io::{self, Read as _, Write as _};
 use std::os::unix::ffi::OsStrExt as _;
 use std::os::unix::fs::{MetadataExt as _, PermissionsExt as _};
 use std::path::{Path, PathBuf};
@@ -17,6 +17,8 @@ use crate::perf_data::Files;
 const MANIFEST: &str = ".jitsym-export";
 /// Takes the place of the size, in the manifest's line for a directory.
 const NO_SIZE: &str = "-";
+
+const COPY_STEP: u64 = 64 << 20;
 
 pub(crate) struct Directory {
     /// Absolute, and free of links.
@@ -92,8 +94,12 @@ impl Directory {
         self.create(name)?.write_all(bytes)
     }
 
-    pub(super) fn copy(&mut self, name: &str, mut source: &File) -> io::Result<()> {
-        let size = io::copy(&mut source, &mut self.create(name)?)?;
+    pub(super) fn copy(&mut self, name: &str, source: &File) -> io::Result<()> {
+        let (mut out, mut size) = (self.create(name)?, 0);
+        while let length @ 1.. = io::copy(&mut source.take(COPY_STEP), &mut out)? {
+            size += length;
+            interrupt::check()?;
+        }
         self.list(size, name);
         Ok(())
     }

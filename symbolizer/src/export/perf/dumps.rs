@@ -173,6 +173,7 @@ impl Known<'_> {
     fn agrees_with(&self, dump: &File, process: &Process) -> bool {
         let (mut is_plausible, mut is_proved) = (None, false);
         let _ = dump::for_each_record(dump, &ProgressBar::hidden(), |header, record, _| {
+            super::interrupt::check()?;
             let Body::Load(load) = record.body else {
                 return Ok(());
             };

@@ -13,11 +13,15 @@ use super::jitted::{Function, Jitted};
 use super::mappings::{FileIndex, Places, Target};
 use super::native::{self, Functions};
 use super::sampled::{NativeFrame, Sampled};
+use crate::host::open::OpenFile;
 use crate::model::{CodeKind, Module};
 use crate::perf_data::layout::{KERNEL_NAME, field};
 use crate::perf_data::{BuildId, Files, Header, Kernel};
 use crate::profile::file_name;
 use crate::units::Address;
+
+/// A larger binary is not copied. A sparse file can claim any size at no cost to its owner.
+const MAX_BINARY_BYTES: u64 = 4 << 30;
 
 pub(super) struct Targets<'a> {
     directory: &'a mut Directory,
@@ -110,7 +114,13 @@ impl<'a> Targets<'a> {
 
     /// Copies the binary, if it is still to be had.
     fn copy_binary(&mut self, module: &Module, files: &Files) -> io::Result<Option<FileIndex>> {
-        let Some(open) = files.binary(Path::new(&*module.path), &module.build_id) else {
+        let open = files.binary(Path::new(&*module.path), &module.build_id);
+        let is_small = |open: &OpenFile| {
+            open.file
+                .metadata()
+                .is_ok_and(|it| it.len() <= MAX_BINARY_BYTES)
+        };
+        let Some(open) = open.filter(is_small) else {
             return Ok(None);
         };
         let name = native_name(&module.build_id, file_name(module));

@@ -5,13 +5,14 @@ mod tables;
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
+use std::ops::Range;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use prost::Message as _;
 
 use crate::profile::{Selection, Thread};
-use crate::units::{Pid, Timestamp};
+use crate::units::Pid;
 use tables::Tables;
 
 const SECOND: i64 = 1_000_000_000;
@@ -67,7 +68,7 @@ fn labels(tables: &mut Tables, selection: &Selection, thread: &Thread) -> Vec<pr
 
 /// Everything but the samples.
 fn rest(mut tables: Tables, selection: &Selection, period: Option<i64>) -> proto::Profile {
-    let (profile, run) = (selection.profile, selection.profile.run());
+    let run = selection.profile.run();
     let mut value_type = |kind, unit| proto::ValueType {
         kind: tables.string(kind),
         unit: tables.string(unit),
@@ -75,11 +76,10 @@ fn rest(mut tables: Tables, selection: &Selection, period: Option<i64>) -> proto
     let samples = value_type("samples", "count");
     let cpu = period.map(|_| value_type("cpu", "nanoseconds"));
     let comment = vec![tables.string(&format!("Profile of {}", run.target))];
-    let span = selection.filter.time.as_ref();
-    let from = span.map_or(run.started, |span| run.started.max(*span.start()));
-    let to = profile
-        .end()
-        .min(span.map_or(Timestamp::NEVER, |span| *span.end()));
+    let Range {
+        start: from,
+        end: to,
+    } = selection.span();
     let signed = |nanos: u128| i64::try_from(nanos).unwrap_or(0);
     let time = match run.started_unix_ns {
         0 => 0,

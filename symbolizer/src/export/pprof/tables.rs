@@ -1,7 +1,5 @@
 //! The strings, functions, locations and mappings that samples refer to.
 
-use std::fmt::Write as _;
-
 use foldhash::HashMap;
 
 use super::proto;
@@ -159,10 +157,7 @@ impl<'a> Tables<'a> {
             Region::Jit(_) => ("[jit]", &[][..]),
             Region::Kernel => ("[kernel.kallsyms]", &[][..]),
         };
-        let mut hex = String::new();
-        for byte in build_id {
-            let _ = write!(hex, "{byte:02x}");
-        }
+        let hex = crate::text::hex(build_id);
         let at = self.out.mapping.len();
         // Claiming all four keeps pprof from naming addresses again from some other binary.
         let mapping = proto::Mapping {

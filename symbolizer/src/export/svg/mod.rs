@@ -11,6 +11,7 @@ use unicode_width::{UnicodeWidthChar as _, UnicodeWidthStr as _};
 use super::category::Category;
 use super::flame::Flame;
 use crate::profile::Selection;
+use crate::report::label;
 use crate::report::shorten;
 use crate::text::printable;
 use layout::{Bar, Layout};
@@ -132,16 +133,14 @@ fn write_header(
     flame: &Flame<Label>,
     layout: &Layout,
 ) -> io::Result<()> {
-    let (profile, run) = (selection.profile, selection.profile.run());
+    let run = selection.profile.run();
     let mut facts = count(selection.total());
     if selection.filter != Default::default() {
         facts += " after filtering";
     }
-    facts += &format!(
-        ", from {:.1} s at {} Hz",
-        profile.duration().as_secs_f64(),
-        run.frequency
-    );
+    let span = selection.span();
+    let seconds = span.end.since(span.start).as_secs_f64();
+    facts += &format!(", from {seconds:.1} s{}", label::rate(run.frequency));
     if layout.cutoff > 0 {
         facts += &format!("; boxes of up to {} are left out", count(layout.cutoff));
     }
@@ -189,7 +188,7 @@ fn class(category: Option<Category>) -> &'static str {
 }
 
 fn count(samples: u64) -> String {
-    format!("{samples} sample{}", if samples == 1 { "" } else { "s" })
+    label::count(samples, "sample")
 }
 
 /// As much of `text` as fits in `columns`, or nothing if that is too little to read.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::Family;
 use crate::event::{FileId, JitFileRef};
+use crate::formats::names;
 use crate::host::open::{OpenError, OpenFile};
 use crate::host::{clock, proc};
 use crate::model::JitFormat;
@@ -104,7 +105,7 @@ impl Family {
         );
         let mut followed = member.files.iter().filter_map(|file| self.tails.get(file));
         tail.is_successor = followed.any(|(other, _)| other.summary.path == tail.summary.path);
-        if path == discover::usual_map_path(task) {
+        if path == names::usual_map_path(task.inner_pid) {
             tail.note_absence(member.at_usual_path.1);
         }
         self.tails.insert(file, (tail, 0));
@@ -214,7 +215,7 @@ impl Family {
             return;
         };
         let (now, process) = (clock::now(), Arc::clone(member.handle()));
-        let path = discover::usual_map_path(process.task());
+        let path = names::usual_map_path(process.task().inner_pid);
         let there = process
             .peek_path(&path)
             .inspect_err(|error| member.refuse(&path, error, out));

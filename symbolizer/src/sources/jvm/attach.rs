@@ -11,6 +11,7 @@ use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::process::Signal;
 
 use super::readiness::{self, Readiness};
+use crate::formats::names;
 use crate::host::open::OpenError;
 use crate::host::{ProcessHandle, socket};
 use crate::model::JitFormat;
@@ -193,7 +194,7 @@ fn connect_patiently(
 /// Has the JVM write its map, and returns when it has.
 pub(super) fn write_map(process: &ProcessHandle, mut stream: UnixStream) -> Result<(), Failure> {
     // The JVM would follow a link there, and truncate what it finds.
-    let path = discover::usual_map_path(process.task());
+    let path = names::usual_map_path(process.task().inner_pid);
     let there = process.peek_path(&path);
     match there.and_then(|there| process.check_owner(there.stat.st_uid)) {
         Ok(()) | Err(OpenError::Missing) => {}

@@ -14,11 +14,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use self::witnessed::Waiting;
-use super::decoder::{Decoder, Fault, Finding, MAX_CODE_BYTES, Owner, Provenance};
+use super::decoder::{Decoder, Fault, Finding, Owner, Provenance};
 use super::pending::Pending;
 use super::shared::Outbox;
 use crate::fact::{Change, Fact};
 use crate::formats::DamageKind;
+use crate::formats::limits::MAX_CODE_BYTES;
 use crate::host::open::{FileState, OpenFile};
 use crate::model::{JitFile, JitFormat};
 use crate::units::{Pid, ProcessId, Timestamp, Window};

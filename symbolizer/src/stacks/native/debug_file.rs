@@ -15,18 +15,14 @@ use crate::fact::BinaryFile;
 use crate::fact::elf::{Elf, Part};
 use crate::host::ProcessHandle;
 use crate::host::open::Links;
-use crate::text::until_nul;
-use crate::units::Pid;
+use crate::text::{hex, until_nul};
 
 const DEBUG_ROOT: &str = "/usr/lib/debug";
 const PATIENCE: Duration = Duration::from_secs(3);
 const MAX_LINK_BYTES: u64 = 512;
 const MAX_CHECKSUMMED_BYTES: u64 = 2 << 30;
 
-static JITSYM: LazyLock<Option<ProcessHandle>> = LazyLock::new(|| {
-    let (task, _) = ProcessHandle::identify(Pid(std::process::id()))?;
-    Some(ProcessHandle::new(task, None)).filter(ProcessHandle::refresh)
-});
+static JITSYM: LazyLock<Option<ProcessHandle>> = LazyLock::new(ProcessHandle::own);
 
 /// What a binary says of its debug file.
 struct Wanted {
@@ -76,7 +72,7 @@ fn link(binary: &Elf) -> Option<(PathBuf, u32)> {
 impl Wanted {
     fn by_build_id(&self) -> Option<PathBuf> {
         let (first, rest) = self.build_id.split_first()?;
-        let rest: String = rest.iter().map(|byte| format!("{byte:02x}")).collect();
+        let rest = hex(rest);
         Some(format!("{DEBUG_ROOT}/.build-id/{first:02x}/{rest}.debug").into())
     }
 

@@ -17,7 +17,7 @@ impl fmt::Write for Bounded {
 }
 
 /// A name that is not mangled, or would be too long, stays as it is.
-pub(super) fn demangle(name: &str) -> String {
+pub(crate) fn demangle(name: &str) -> String {
     let name = &name[..name.floor_char_boundary(MAX_NAME_BYTES)];
     let mut text = Bounded(String::new());
     let is_done = match rustc_demangle::try_demangle(name) {

@@ -33,10 +33,11 @@ impl Meter {
     pub(in crate::top) fn read(&mut self) -> Option<Cost> {
         let last = std::mem::replace(self, Self::start());
         let elapsed = (self.0 - last.0).max(Duration::from_millis(1));
-        let memory = procfs::process::Process::myself().ok()?.statm().ok()?;
+        let pages = std::fs::read_to_string("/proc/self/statm").ok()?;
+        let resident: u64 = pages.split(' ').nth(1)?.parse().ok()?;
         Some(Cost {
             cpu: self.1.saturating_sub(last.1).div_duration_f64(elapsed) * 100.0,
-            resident_bytes: memory.resident * procfs::page_size(),
+            resident_bytes: resident * rustix::param::page_size() as u64,
         })
     }
 }

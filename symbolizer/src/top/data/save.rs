@@ -1,12 +1,11 @@
 //! Writes what is on the screen as a recording.
 
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::{OpenOptionsExt as _, fchown};
 use std::path::{Path, PathBuf};
 
 use super::ledger::{Ledger, Scope};
-use crate::agent::InvokingUser;
+use crate::host::output::create_private;
 use crate::model::{Record, Run};
 use crate::profile::Selection;
 use crate::recording::Writer;
@@ -46,19 +45,12 @@ pub(in crate::top) fn save(
 
 /// The first of `top-1.jitsym`, `top-2.jitsym`... that is free.
 fn create(directory: &Path) -> io::Result<(PathBuf, File)> {
-    let mut options = OpenOptions::new();
-    options.write(true).create_new(true).mode(0o600);
     for number in 1..u32::MAX {
         let path = directory.join(format!("top-{number}.jitsym"));
-        let file = match options.open(&path) {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => continue,
-            opened => opened?,
-        };
-        if let Some(user) = InvokingUser::find() {
-            // A filesystem without owners refuses this.
-            let _ = fchown(&file, Some(user.uid), Some(user.gid));
+        match create_private(&path) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+            file => return Ok((path, file?)),
         }
-        return Ok((path, file));
     }
     Err(io::ErrorKind::AlreadyExists.into())
 }

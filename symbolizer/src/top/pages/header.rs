@@ -19,7 +19,8 @@ pub(in crate::top) fn clock(overview: &Overview) -> Option<String> {
 pub(in crate::top) fn run(overview: &Overview) -> Vec<String> {
     let run = &overview.run;
     let target = head(&printable(&run.target), MAX_TARGET_WIDTH).into_owned();
-    let mut facts = vec![target, format!("{} Hz", run.frequency)];
+    let mut facts = vec![target];
+    facts.extend((run.frequency > 0).then(|| format!("{} Hz", run.frequency)));
     facts.extend(run.hooks.map(|hooks| format!("{} hooks", hooks.name())));
     facts
 }

@@ -11,8 +11,9 @@ use ratatui::crossterm::event::Event as Input;
 
 use crate::agent::{Ending, Session};
 use crate::profile::{Functions, Order};
+use crate::top::advice::Advised;
 use crate::top::data::{Cost, Extra, Feed, Ledger, Meter, Query, Snapshot, Table, Wake, save};
-use crate::top::{Options, plain};
+use crate::top::{Options, plain, summary};
 
 const SUMMARY_ROWS: usize = 10;
 
@@ -304,8 +305,8 @@ impl Keeper {
             let selection = ledger.select(&scope);
             let functions = Functions::new(&selection, scope.tiers);
             let table = Table::new(ledger, &scope, &functions, self.cost);
-            summary = plain::text(&table, &scope, order, SUMMARY_ROWS, plain::width());
-            advice = plain::Advised::default().news(&table.overview);
+            summary = summary::text(&table, &scope, order, SUMMARY_ROWS, plain::width());
+            advice = Advised::default().news(&table.overview);
         }
         Ended {
             ending: self.ending,
