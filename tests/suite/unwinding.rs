@@ -80,7 +80,7 @@ fn assert_chains(profile: &Profile, huge: &[&str]) {
     }
 }
 
-fn assert_whole_without_frame_pointers(flags: &str) {
+fn assert_whole_without_frame_pointers(flags: &str) -> Profile {
     let profile = record(flags);
     assert_chains(&profile, &HUGE[1..]);
     let has = |stack: &Stack, name| stack.frames.iter().any(|frame| frame == name);
@@ -98,6 +98,7 @@ fn assert_whole_without_frame_pointers(flags: &str) {
         (too_deep..=too_deep + slack).contains(&cut),
         "{cut} cut, {too_deep} too deep"
     );
+    profile
 }
 
 #[test]
@@ -109,7 +110,11 @@ fn a_program_without_frame_pointers_has_whole_stacks() {
 #[test]
 fn so_has_a_static_one_with_no_table_of_its_unwind_data() {
     require!(root, "gcc");
-    assert_whole_without_frame_pointers("-fomit-frame-pointer -static -Wl,--no-eh-frame-hdr");
+    let profile =
+        assert_whole_without_frame_pointers("-fomit-frame-pointer -static -Wl,--no-eh-frame-hdr");
+    // The C library calls its own string functions through stubs that have no unwind data.
+    let is_nameless = |stack: &Stack| stack.user_frames() == ["[unknown: no-symbol frames]"];
+    assert_eq!(profile.samples(is_nameless), 0);
 }
 
 #[test]

@@ -44,6 +44,7 @@ impl SymbolTable {
         if !is_complete {
             functions.add_table(binary, elf::SHT_DYNSYM);
         }
+        functions.tidy();
         plt::add_stubs(binary, &mut functions);
         let mut files = [binary].into_iter().chain(debug);
         if !files.all(|elf| elf.file.is_unchanged()) {
