@@ -11,6 +11,12 @@ pub(super) static ERLANG: Runtime = Runtime {
     ..Runtime::new("Erlang", "run erl with +JPperf true")
 };
 
+/// Whether this is the code that every Erlang process returns to. It has a stack of its own.
+pub(crate) fn is_stack_root(name: &str) -> bool {
+    let name = name.strip_prefix('$').unwrap_or(name);
+    name.starts_with("erts_beamasm:normal_exit/0")
+}
+
 /// `MODULE:FUNCTION/ARITY`, its prologue, or `MODULE::STUB`. The map puts `$` before each.
 fn split(name: &str) -> Option<JitName<'_>> {
     let name = name.strip_prefix('$').unwrap_or(name);

@@ -85,6 +85,8 @@ pub(super) fn compose(
     let names = unnamed(true)
         .or_else(|| hidden_by_interpreter(process, runtimes))
         .or_else(|| unnamed(false));
+    // JIT code is hard to unwind without its bounds, so stacks may be whole once it is announced.
+    let has_no_file = matches!(shortfall.worst(true), Some((Reason::NoJitFile, _)));
     let stacks = shortfall
         .notable(shortfall.cut, NOTABLE_CUT)
         .map(|percent| {
@@ -93,7 +95,12 @@ pub(super) fn compose(
                 "some code has neither frame pointers nor unwind data in reach, \
              so build it with -fno-omit-frame-pointer",
             );
-            format!("{percent}% of stacks are cut short; {remedy}")
+            let condition = if has_no_file {
+                "if that persists, "
+            } else {
+                ""
+            };
+            format!("{percent}% of stacks are cut short; {condition}{remedy}")
         });
     let text = match (names, stacks) {
         (Some(names), Some(stacks)) => format!("{names}. Also, {stacks}"),

@@ -30,6 +30,7 @@ mod testing;
 mod tests;
 
 pub(crate) use cpython::is_salted;
+pub(crate) use erlang::is_stack_root;
 pub(crate) use hint::Shortfall;
 pub(crate) use jvm::is_jvm;
 pub(crate) use name::{JitName, Tier, TierClass};

@@ -154,16 +154,38 @@ fn memory(held: CapabilitySet) -> Check {
 }
 
 fn files(held: CapabilitySet) -> Check {
-    let lack = (!held.contains(CapabilitySet::SETUID | CapabilitySet::SETGID)).then_some(
-        "CAP_SETUID or CAP_SETGID is missing, so other users' private files cannot be read and \
-         their JVMs not asked: run jitsym with sudo",
-    );
+    let becomes_users = held.contains(CapabilitySet::SETUID | CapabilitySet::SETGID);
+    let lack = if !becomes_users && !held.contains(CapabilitySet::DAC_READ_SEARCH) {
+        Some(
+            "CAP_DAC_READ_SEARCH is missing, so other users' private files cannot be read: run jitsym with sudo",
+        )
+    } else {
+        (!becomes_users || !held.contains(CapabilitySet::KILL)).then_some(
+            "files can be read, but --ask-jvm reaches other users' JVMs only with CAP_SETUID, \
+             CAP_SETGID and CAP_KILL",
+        )
+    };
     Check::wanted("file access", lack, "may open files as each process's user")
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn file_access_names_what_is_missing() {
+        assert!(
+            files(CapabilitySet::BPF)
+                .text
+                .starts_with("CAP_DAC_READ_SEARCH")
+        );
+        assert!(
+            files(CapabilitySet::DAC_READ_SEARCH)
+                .text
+                .contains("CAP_KILL")
+        );
+        assert_eq!(files(CapabilitySet::all()).grade, Grade::Fine);
+    }
 
     #[test]
     fn one_hook_set_is_enough() {

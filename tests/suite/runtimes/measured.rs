@@ -160,6 +160,15 @@ impl Measured {
         self
     }
 
+    pub(super) fn check_few_are_cut(&self) {
+        let count = |key: &str| self.report["samples"][key].as_u64().expect("a count");
+        assert!(
+            count("cut") * 4 <= count("total"),
+            "{}",
+            self.report["samples"]
+        );
+    }
+
     /// Checks that the hottest source line is `hot_a`'s, and that its `FILE:LINE` holds one of `places`.
     pub(super) fn check_top_line(&self, places: &[&str]) {
         let top = &self.report["lines"][0];

@@ -98,7 +98,8 @@ fn erlang(output: &str) {
         .build(erl.with_file_name("erlc"), "-Wall -Werror hot.erl")
         .command(erl, &flags)
         .measure()
-        .check(Reach::AsPerf);
+        .check(Reach::AsPerf)
+        .check_few_are_cut();
 }
 
 fn wasmtime(output: &str) {

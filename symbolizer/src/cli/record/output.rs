@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, IsTerminal as _};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, bail};
+use anyhow::{anyhow, bail};
 use rustix::fs::Access;
 use rustix::io::Errno;
 use tempfile::NamedTempFile;
@@ -21,11 +21,12 @@ pub(super) enum Output {
 
 impl Output {
     pub(super) fn prepare(path: &Path) -> anyhow::Result<Self> {
-        let output = Self::at(path).with_context(|| {
-            format!(
-                "cannot write {}; give a writable file with -o",
-                path.display()
-            )
+        let output = Self::at(path).map_err(|error| {
+            let remedy = match error.kind() {
+                io::ErrorKind::NotFound => "create its directory, or give another file with -o",
+                _ => "give a writable file with -o",
+            };
+            anyhow!("cannot write {}: {error}; {remedy}", path.display())
         })?;
         if output.is_stdout() && io::stdout().is_terminal() {
             bail!("a recording is not text: redirect standard output, or give -o FILE");

@@ -50,7 +50,7 @@ pub(in crate::sources) enum Failure {
     Embedded,
     #[error("cannot use {DIRECTORY}/{0} as its user ({1}); {2}")]
     File(String, io::Error, &'static str),
-    #[error("cannot signal it ({0}); run jitsym as root")]
+    #[error("cannot signal it ({0}); run jitsym as root, or with CAP_KILL")]
     Signal(io::Error),
     #[error("it did not start to listen within {} s; {AT_EXIT}", PATIENCE.as_secs())]
     Deaf,
@@ -144,7 +144,7 @@ fn try_connect(process: &ProcessHandle) -> Result<Option<UnixStream>, Failure> {
         Err(error) => Err(Failure::File(
             name,
             error,
-            "run jitsym as root, or remove it",
+            "run jitsym as root or with CAP_SETUID and CAP_SETGID, and if it is another program's, remove it",
         )),
     }
 }

@@ -8,6 +8,7 @@ use super::super::scene::Scene;
 use crate::fact::Mapping;
 use crate::host::proc;
 use crate::index::Resolution;
+use crate::runtimes;
 use crate::units::Address;
 
 /// How the file names of C libraries begin.
@@ -65,7 +66,8 @@ pub(super) fn is_reached(stack: &[(Address, Resolution<'_>)], scene: &mut Scene<
             .symbol(offset)
             .is_ok_and(|symbol| &*symbol.name == "main")
     };
-    locate(scene, last, is_c_library).is_some_and(is_known)
+    matches!(last.1, Resolution::Jit(entry) if runtimes::is_stack_root(&scene.jit_symbol(entry).name))
+        || locate(scene, last, is_c_library).is_some_and(is_known)
         || stack
             .iter()
             .rev()
