@@ -54,11 +54,12 @@ pub(crate) enum EventKind {
     KernelCode(KernelCode),
 }
 
-/// An eBPF program or a trampoline that the kernel has just made.
+/// An eBPF program or a trampoline that the kernel has just made or freed.
 #[derive(Debug)]
 pub(crate) struct KernelCode {
     pub range: Range<Address>,
     pub name: String,
+    pub is_gone: bool,
 }
 
 /// Which process an event came from.

@@ -1,7 +1,7 @@
 //! The event loop of a live run.
 
 use std::process::ExitStatus;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use anyhow::{Context as _, anyhow};
@@ -18,7 +18,7 @@ use crate::event::Task;
 use crate::host::{ProcessHandle, clock, open};
 use crate::model::{Record, Run};
 use crate::probe::{self, Probe, Scope, preflight};
-use crate::sources;
+use crate::sources::{self, Progress};
 use crate::units::Pid;
 
 /// Samples are collected this often. A wake-up costs about as much as a sample does.
@@ -26,6 +26,8 @@ const TICK: Duration = Duration::from_millis(100);
 /// The pace once nothing but samples has come for so long. Ticks are then most of the agent's cost.
 const QUIET_TICK: Duration = Duration::from_millis(250);
 const QUIET_AFTER: Duration = Duration::from_secs(3);
+/// How long the start waits for a process that does not show its mappings.
+const HOLD_LIMIT: Duration = Duration::from_secs(2);
 const TICKS_BETWEEN_REAPS: u32 = 10;
 /// How long a command gets to end and flush its files, once it has been told to.
 const COMMAND_GRACE: Duration = Duration::from_secs(2);
@@ -39,6 +41,8 @@ pub(super) struct Live {
     ticker: Ticker,
     command: Option<Child>,
     ends_with_targets: bool,
+    /// The given processes, until their mappings have been read.
+    unscanned: Vec<Arc<Progress>>,
     duration: Option<Duration>,
 }
 
@@ -117,9 +121,10 @@ impl Live {
         };
         let mut pipeline = Pipeline::new(settings, config.naming, records.clone())
             .context("cannot start a thread")?;
+        let mut unscanned = Vec::new();
         for task in &running {
             // One that exited before the probe was up would never be heard of.
-            pipeline.table.adopt(find_process(task.pid)?);
+            unscanned.push(pipeline.table.adopt(find_process(task.pid)?));
         }
         let command = match config.target {
             Target::Command(launch) => Some(launch.spawn(open_files)?),
@@ -145,8 +150,21 @@ impl Live {
             ticker,
             command,
             ends_with_targets: !running.is_empty(),
+            unscanned,
             duration: config.duration,
         })
+    }
+
+    /// Waits until the processes that were given could exit and still be named.
+    pub(super) async fn take_hold(&mut self) {
+        let deadline = Instant::now() + HOLD_LIMIT;
+        let mut is_first = true;
+        while !self.unscanned.is_empty() && Instant::now() < deadline {
+            self.pipeline
+                .apply(self.probe.drain(), std::mem::take(&mut is_first));
+            sleep(Duration::from_millis(1)).await;
+            self.unscanned.retain(|progress| !progress.is_scanned());
+        }
     }
 
     pub(super) async fn run(mut self) -> anyhow::Result<Ending> {

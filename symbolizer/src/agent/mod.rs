@@ -77,7 +77,7 @@ pub(crate) struct Session {
     /// Everything after [`Record::Run`]. It closes when the run is over.
     pub records: mpsc::Receiver<Vec<Record>>,
     pub stopper: Stopper,
-    /// Nothing is sent. It closes when the run is over.
+    /// Speaks once, at the start, and closes when the run is over.
     running: mpsc::Receiver<()>,
     thread: JoinHandle<anyhow::Result<Ending>>,
 }
@@ -89,15 +89,18 @@ impl Session {
         let (stopper, stops) = unbounded_channel();
         let (is_running, running) = mpsc::channel();
         let drive = move || {
-            let _is_running = is_running;
             let runtime = tokio::runtime::Builder::new_current_thread()
                 .enable_all()
                 .thread_name("jitsym-files")
                 .thread_keep_alive(WORKER_LIFE)
                 .build();
             let runtime = runtime.context("cannot start the event loop")?;
-            let ending =
-                runtime.block_on(async { Live::start(config, sender, stops)?.run().await });
+            let ending = runtime.block_on(async {
+                let mut live = Live::start(config, sender, stops)?;
+                live.take_hold().await;
+                let _ = is_running.send(());
+                live.run().await
+            });
             // A worker may be stuck on a process's filesystem.
             runtime.shutdown_background();
             ending
@@ -106,7 +109,7 @@ impl Session {
             .name("jitsym-probe".into())
             .spawn(drive)
             .context("cannot start a thread")?;
-        match records.recv().as_deref() {
+        match running.recv().and_then(|()| records.recv()).as_deref() {
             Ok([Record::Run(run)]) => Ok(Self {
                 run: run.clone(),
                 records,

@@ -42,14 +42,11 @@ fn name(
             _ => return drop(records.send(namer.finish())),
         };
         if is_idle || burst.elapsed() >= MAX_BURST {
-            match namer.take_records() {
-                named if !named.is_empty() => {
-                    if records.send(named).is_err() {
-                        return;
-                    }
-                }
-                _ if is_idle => std::thread::park(),
-                _ => {}
+            let named = namer.take_records();
+            if named.is_empty() && is_idle {
+                std::thread::park();
+            } else if !named.is_empty() && records.send(named).is_err() {
+                return;
             }
             burst = Instant::now();
         }
@@ -95,7 +92,7 @@ impl Pipeline {
         self.namer.is_finished()
     }
 
-    /// For how long there has been nothing to do but name samples.
+    /// For how long there has been nothing to do but name a few samples.
     pub(super) fn quiet_for(&self) -> Duration {
         match self.sources.needs_ticks() {
             true => Duration::ZERO,
@@ -122,7 +119,7 @@ impl Pipeline {
             (batch.until.max(self.sources.started()), batch.lost);
         self.status.lost.samples += self.dropped_samples;
         self.table.apply(batch);
-        if self.table.orders.has_changes() {
+        if self.table.orders.has_changes() || samples > MAX_WAITING_SAMPLES / 8 {
             self.last_change = self.status.time;
         }
         if is_tick {
@@ -151,7 +148,7 @@ impl Pipeline {
                 facts: orders.facts,
                 _permit: permit,
             };
-            // The answer will wake it. If that never comes, the question is not asked again.
+            // The answer will wake it, or else the next parcel.
             let is_question = |(_, job): &(_, Job)| matches!(job, Job::CatchUp(..));
             match orders.jobs.iter().any(is_question) {
                 true => self.post.leave(parcel),

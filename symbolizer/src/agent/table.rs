@@ -81,9 +81,10 @@ impl Table {
     }
 
     /// Takes on a running process without waiting for an event from it.
-    pub(super) fn adopt(&mut self, task: Task) {
+    pub(super) fn adopt(&mut self, task: Task) -> Arc<Progress> {
         let entry = self.resolve(task, Timestamp::ORIGIN);
         entry.last_sample = Some(Timestamp(1));
+        Arc::clone(&entry.progress)
     }
 
     pub(super) fn has_living_target(&self) -> bool {

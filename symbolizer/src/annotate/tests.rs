@@ -93,7 +93,10 @@ fn a_withheld_source_is_noted_and_the_code_still_shown() {
         text.contains("dec     %rdi") && text.contains("status:1\n"),
         "{text}"
     );
-    assert!(text.ends_with("withheld: it is a kernel interface"), "{text}");
+    assert!(
+        text.ends_with("withheld: it is a kernel interface, not a regular file"),
+        "{text}"
+    );
 }
 
 #[test]

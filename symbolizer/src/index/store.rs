@@ -58,8 +58,17 @@ struct Packed<'a> {
     format: JitFormat,
     writer_pid: Pid,
     index: u64,
-    /// The dump's number, the load's offset in it, and the spans of [`DumpSpans`] from there.
-    spans: Option<(usize, u64, [(i64, u64); 3])>,
+    spans: Option<PackedSpans>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct PackedSpans {
+    /// A position in [`Store::dumps`].
+    dump: usize,
+    /// Where the load starts in it.
+    base: u64,
+    /// Each span of [`DumpSpans`], as its distance from there and its length.
+    spans: [(i64, u64); 3],
 }
 
 #[derive(Debug, Default)]
@@ -189,7 +198,11 @@ impl Store {
                 ),
             };
             let all = [&spans.load, &spans.debug, &spans.unwind];
-            (self.hold_dump(&spans.store), base, all.map(relative))
+            PackedSpans {
+                dump: self.hold_dump(&spans.store),
+                base,
+                spans: all.map(relative),
+            }
         });
         let packed = Packed {
             name: &code.name,
@@ -243,7 +256,7 @@ impl Store {
         let (page, at) = slot.place();
         let page = &mut self.pages[page];
         let (packed, length) = unpack(&page.bytes, page.records[at].packed_at);
-        if let Some((dump, ..)) = packed.spans {
+        if let Some(PackedSpans { dump, .. }) = packed.spans {
             self.dumps[dump].take_if(|(_, users)| {
                 *users -= 1;
                 *users == 0
@@ -349,7 +362,7 @@ impl<'a> Entry<'a> {
     /// All that was announced.
     pub(crate) fn code(self) -> Code {
         let packed = self.packed();
-        let spans = packed.spans.and_then(|(dump, base, spans)| {
+        let spans = packed.spans.and_then(|PackedSpans { dump, base, spans }| {
             let [load, debug, unwind] = spans.map(|(offset, length)| {
                 let start = base.wrapping_add_signed(offset);
                 if length == 0 {

@@ -190,6 +190,19 @@ pub(super) fn measure(rate: u64, seconds: u32) -> Result<Figures> {
     host.deliver(Vec::new());
     while times.recv()? < host.time {}
 
+    // Each stack is then shown once, as fast as the agent takes them in.
+    let start = Instant::now();
+    for stack in 0..STACKS {
+        let before = host.time;
+        host.deliver((0..PROCESSES).map(|it| sample(it, stack)).collect());
+        runtime.block_on(host.pipeline.settle());
+        while stack > 0 && times.recv()? < before {}
+    }
+    host.deliver(Vec::new());
+    while times.recv()? < host.time {}
+    let first_sights = STACKS * u64::from(PROCESSES);
+    let cold_rate = first_sights as f64 / start.elapsed().as_secs_f64();
+
     let (start, cpu) = (Instant::now(), cpu_seconds());
     for number in 1..=seconds * TICKS_PER_SECOND {
         thread::sleep((TICK * number).saturating_sub(start.elapsed()));
@@ -203,7 +216,11 @@ pub(super) fn measure(rate: u64, seconds: u32) -> Result<Figures> {
     let (tally, frames) = consumer.join().map_err(panicked)??;
     let counts = tally.counts();
     Ok(vec![
-        ("lost", 1.0 - counts.total as f64 / host.taken as f64),
+        ("cold", cold_rate),
+        (
+            "lost",
+            1.0 - (counts.total - first_sights) as f64 / host.taken as f64,
+        ),
         ("named", counts.named as f64 / counts.total as f64),
         ("depth", frames as f64 / counts.total as f64),
         ("behind", start.elapsed().as_secs_f64() - f64::from(seconds)),

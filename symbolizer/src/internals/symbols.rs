@@ -77,6 +77,16 @@ fn look_up(space: &Space, among: u64, count: u64) -> Result<f64> {
     Ok(start.elapsed().as_nanos() as f64 / LOOK_UPS as f64)
 }
 
+/// The nanoseconds for one read at a random place in as much memory as the index takes.
+fn cache_miss(bytes: f64) -> f64 {
+    let words = (bytes as usize / size_of::<usize>()).next_power_of_two();
+    // This recurrence visits every word before it repeats.
+    let next: Vec<_> = (0..words).map(|at| (at * 1_664_525 + 1) % words).collect();
+    let start = Instant::now();
+    std::hint::black_box((0..LOOK_UPS).fold(0, |at, _| next[at]));
+    start.elapsed().as_nanos() as f64 / LOOK_UPS as f64
+}
+
 pub(super) fn measure(format: JitFormat, count: u64) -> Result<Figures> {
     let mut file = write_file(format, count)?;
     let reading = read(&mut file, |_| {})?;
@@ -93,5 +103,6 @@ pub(super) fn measure(format: JitFormat, count: u64) -> Result<Figures> {
         ("bytes", each),
         ("random", look_up(&space, u64::MAX, count)?),
         ("hot", look_up(&space, HOT, count)?),
+        ("miss", cache_miss(each * count as f64)),
     ])
 }

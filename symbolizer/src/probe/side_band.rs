@@ -229,12 +229,11 @@ fn decode(record: &[u8]) -> Option<Event> {
             };
             EventKind::Mapped { pid: pid?, region }
         }
-        RECORD_KSYMBOL if field::<u16>(record, 22)? & KSYMBOL_UNREGISTER == 0 => {
-            EventKind::KernelCode(KernelCode {
-                range: Address(field(record, 8)?).span(field::<u32>(record, 16)?.into()),
-                name: from_c_string(record.get(24..)?),
-            })
-        }
+        RECORD_KSYMBOL => EventKind::KernelCode(KernelCode {
+            range: Address(field(record, 8)?).span(field::<u32>(record, 16)?.into()),
+            name: from_c_string(record.get(24..)?),
+            is_gone: field::<u16>(record, 22)? & KSYMBOL_UNREGISTER != 0,
+        }),
         _ => return None,
     };
     Some(Event {

@@ -4,6 +4,7 @@
 //! event reports such mappings, so they are read from /proc.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use object::Endian as _;
 use object::elf::ET_EXEC;
@@ -15,9 +16,10 @@ use crate::fact::{Birth, Fact, Guest, Mapping};
 use crate::host::{ProcessHandle, clock};
 use crate::units::Timestamp;
 
-/// After so many looks, the pause between two is this many times what one takes.
+/// After so many looks, the pause between two is this many times what it takes to list the mappings.
 const FREE_LOOKS: u32 = 16;
 const PAUSE_PER_COST: u32 = 100;
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 const MAX_MAPPINGS: usize = 4096;
 const MAX_FILES: usize = 256;
 const PAGE: u64 = 4096;
@@ -39,6 +41,11 @@ impl Watcher {
             return;
         }
         let regions = data_regions(process);
+        self.looks = self.looks.saturating_add(1);
+        if self.looks >= FREE_LOOKS {
+            let pause = clock::now().since(started) * PAUSE_PER_COST;
+            self.next_look = started + pause.min(LONGEST_PAUSE);
+        }
         if regions != self.regions || self.guest.base.is_none() {
             let mut guest = Guest::clone(&self.guest);
             let known = guest.texts.len();
@@ -48,11 +55,6 @@ impl Watcher {
                 (self.guest, self.regions) = (Arc::new(guest), regions);
                 out.push(Fact::Emulates(birth.id, Arc::clone(&self.guest)));
             }
-        }
-        self.looks = self.looks.saturating_add(1);
-        if self.looks >= FREE_LOOKS {
-            let now = clock::now();
-            self.next_look = now + now.since(started) * PAUSE_PER_COST;
         }
     }
 }

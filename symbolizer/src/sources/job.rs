@@ -34,6 +34,7 @@ pub(crate) struct Progress {
     caught_up: AtomicU64,
     is_asked: AtomicBool,
     is_sampled: AtomicBool,
+    is_scanned: AtomicBool,
 }
 
 impl Progress {
@@ -47,6 +48,15 @@ impl Progress {
 
     pub(crate) fn is_sampled(&self) -> bool {
         self.is_sampled.load(Ordering::Relaxed)
+    }
+
+    /// Whether its mappings have been read from /proc.
+    pub(crate) fn is_scanned(&self) -> bool {
+        self.is_scanned.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn note_scan(&self) {
+        self.is_scanned.store(true, Ordering::Relaxed);
     }
 
     /// Whether to send a [`Job::CatchUp`]: not while the last one is unanswered.

@@ -22,8 +22,8 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 /// A look at a process with very many descriptors is slow, and may take this share of the time.
 const PAUSE_PER_COST: u32 = 500;
 const MAX_CLOSED_FILES: usize = 8;
-/// The namer applies a scan only once it has the events that came before it.
-const SCAN_DELAY: Duration = Duration::from_millis(250);
+/// The namer applies a scan only once it has the events that came before it, which takes a tick.
+const SCAN_DELAY: Duration = Duration::from_millis(500);
 
 pub(super) struct Member {
     pub birth: Birth,
@@ -146,6 +146,7 @@ impl Member {
                 mappings,
             },
         ));
+        self.progress.note_scan();
         // Reading an old file may take long, and native frames need not wait for that.
         out.send();
         // What a JVM forks has its mappings, but no thread to answer.

@@ -2,6 +2,8 @@
 //!
 //! Waking a thread costs more than naming a sample does, so a sender chooses whether to.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::Sender;
 use std::thread::Thread;
 
@@ -19,6 +21,8 @@ pub(crate) struct Parcel {
 #[derive(Clone)]
 pub(crate) struct Post {
     parcels: Sender<Parcel>,
+    /// A parcel has been left since the reader was last woken.
+    is_overlooked: Arc<AtomicBool>,
     /// Dropped last, so that the reader wakes to find the channel closed.
     reader: Reader,
 }
@@ -36,16 +40,25 @@ impl Post {
     /// `reader` parks when it has taken all the parcels.
     pub(crate) fn new(parcels: Sender<Parcel>, reader: Thread) -> Self {
         let reader = Reader(reader);
-        Self { parcels, reader }
+        Self {
+            parcels,
+            is_overlooked: Arc::default(),
+            reader,
+        }
     }
 
-    /// Leaves a parcel for when the reader next wakes. It goes away only when the run is over.
+    /// Leaves a parcel for when the reader next wakes, unless one is already waiting for that.
     pub(crate) fn leave(&self, parcel: Parcel) {
-        let _ = self.parcels.send(parcel);
+        match self.is_overlooked.swap(true, Ordering::Relaxed) {
+            true => self.send(parcel),
+            false => _ = self.parcels.send(parcel),
+        }
     }
 
+    /// The reader goes away only when the run is over.
     pub(crate) fn send(&self, parcel: Parcel) {
-        self.leave(parcel);
+        self.is_overlooked.store(false, Ordering::Relaxed);
+        let _ = self.parcels.send(parcel);
         self.reader.0.unpark();
     }
 }

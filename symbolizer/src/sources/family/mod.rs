@@ -201,6 +201,9 @@ impl Family {
         if self.members.get(&id).is_some_and(Member::is_due_a_look) {
             self.look(id, out);
         }
+        if let Some(member) = self.members.get_mut(&id) {
+            member.look_for_guest(out);
+        }
         self.check_usual_path(id, out);
         for file in self
             .members
@@ -217,9 +220,6 @@ impl Family {
             }
         }
         self.watch(id, out);
-        if let Some(member) = self.members.get_mut(&id) {
-            member.look_for_guest(out);
-        }
         until
     }
 

@@ -23,11 +23,11 @@ pub(super) struct List {
     modules: String,
 }
 
-/// Each module's name and address.
+/// Each module's name, size and address.
 fn modules() -> String {
     let text = fs::read_to_string("/proc/modules").unwrap_or_default();
     let lines = text.lines().map(|line| line.split(' '));
-    let places = lines.flat_map(|mut words| [words.next(), words.nth(4)]);
+    let places = lines.flat_map(|mut words| [words.next(), words.next(), words.nth(3)]);
     places.flatten().collect()
 }
 

@@ -3,19 +3,20 @@
 //! Reading /proc/kallsyms costs as much as half a minute of sampling. So code that the kernel makes
 //! later is taken from events, and the list is read again only for a change of modules or a loss.
 
+mod generated;
 mod list;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
 use foldhash::HashMap;
 
+use self::generated::Generated;
 use self::list::List;
 use super::recent::Recent;
 use crate::event::KernelCode;
-use crate::model::{CodeKind, Frame, Reason, Symbol};
+use crate::model::{CodeKind, Frame, Symbol};
 use crate::units::{Address, Timestamp};
 
 const MAX_FRAMES: usize = 14_000;
@@ -31,8 +32,7 @@ pub(super) struct KernelNames {
     /// Code may have been made that neither the list nor `generated` has.
     is_outdated: bool,
     next_check: Timestamp,
-    /// eBPF programs and trampolines that are newer than the list, and when each was made.
-    generated: BTreeMap<u64, (Arc<Symbol>, Timestamp)>,
+    generated: Generated,
     frames: Recent<Address, Arc<Frame>>,
     symbols: HashMap<u64, Arc<Symbol>>,
 }
@@ -44,7 +44,7 @@ impl Default for KernelNames {
             reader: None,
             is_outdated: false,
             next_check: Timestamp::ORIGIN,
-            generated: BTreeMap::new(),
+            generated: Generated::default(),
             frames: Recent::new(MAX_FRAMES),
             symbols: HashMap::default(),
         }
@@ -62,18 +62,10 @@ impl KernelNames {
     }
 
     pub(super) fn note_code(&mut self, time: Timestamp, code: KernelCode) {
-        let (start, end) = (code.range.start.0, code.range.end.0);
-        while let Some((&below, (old, _))) = self.generated.range(..end).next_back()
-            && below.saturating_add(old.size) > start
-        {
-            self.generated.remove(&below);
-        }
         if self.generated.len() >= MAX_GENERATED {
-            self.generated.clear();
-            self.is_outdated = true;
+            (self.generated, self.is_outdated) = (Generated::default(), true);
         }
-        let symbol = Symbol::new(CodeKind::Kernel, code.name, start, end - start);
-        self.generated.insert(start, (Arc::new(symbol), time));
+        self.generated.note(time, code);
     }
 
     pub(super) fn frame(&mut self, address: Address, time: Timestamp) -> Arc<Frame> {
@@ -83,18 +75,19 @@ impl KernelNames {
         };
         if !list.core.contains(&address.0) && time >= self.next_check {
             self.next_check = time + CHECK_EVERY;
-            if time >= list.read_at + LIST_LIFE && (self.is_outdated || list.has_other_modules()) {
+            self.is_outdated = self.is_outdated || list.has_other_modules();
+            if self.is_outdated && time >= list.read_at + LIST_LIFE {
                 drop(list);
                 list = self.read_list();
             }
         }
         let list = &*self.list.insert(list);
-        if let Some((start, (symbol, made))) = self.generated.range(..=address.0).next_back()
-            && address.0 - start < symbol.size
-            && !list.is_hidden()
+        if let Some(symbol) = self
+            .generated
+            .find(address.0, time)
+            .filter(|_| !list.is_hidden())
         {
-            let symbol = (*made <= time).then(|| Arc::clone(symbol));
-            return Arc::new(Frame::new(address, symbol.ok_or(Reason::NoKernelSymbol)));
+            return Arc::new(Frame::new(address, symbol));
         }
         self.frames.get_or_insert_with(address, || {
             let symbol = list.find(address.0).map(|(name, start, size)| {
@@ -108,37 +101,13 @@ impl KernelNames {
     fn read_list(&mut self) -> List {
         let early = self.reader.take().and_then(|reader| reader.join().ok());
         let list = early.unwrap_or_else(List::read);
-        let is_listed = |start: u64, symbol: &Symbol| {
+        self.symbols.retain(|&start, symbol| {
             let now = list.find(start);
             now.is_ok_and(|now| (now.0, now.1) == (&*symbol.name, start))
-        };
-        self.symbols.retain(|&start, it| is_listed(start, it));
-        // What was made lately may have gone again, and still have samples that wait.
-        let lately = list.read_at - CHECK_EVERY;
-        self.generated
-            .retain(|&start, (symbol, made)| *made > lately || is_listed(start, symbol));
+        });
+        // Samples from a little earlier may still be waiting.
+        self.generated.forget_before(list.read_at - CHECK_EVERY);
         (self.frames, self.is_outdated) = (Recent::new(MAX_FRAMES), false);
         list
     }
-}
-
-#[cfg(test)]
-#[test]
-fn generated_code_is_named_from_when_it_was_made() {
-    let mut names = KernelNames {
-        list: Some(List::parse(&b"1000 t old_program\n"[..])),
-        ..KernelNames::default()
-    };
-    let mut name_after = |made: &[(u64, u64, &str)], address, time| {
-        for &(time, start, name) in made {
-            let (range, name) = (Address(start).span(0x40), name.into());
-            names.note_code(Timestamp(time), KernelCode { range, name });
-        }
-        let frame = names.frame(Address(address), Timestamp(time));
-        frame.symbol.clone().map(|symbol| symbol.name.to_string())
-    };
-    assert_eq!(name_after(&[], 0x1010, 1).unwrap(), "old_program");
-    assert_eq!(name_after(&[(2, 0x1000, "a")], 0x1010, 3).unwrap(), "a");
-    assert_eq!(name_after(&[(5, 0x1008, "b")], 0x1010, 6).unwrap(), "b");
-    assert_eq!(name_after(&[], 0x1010, 4), Err(Reason::NoKernelSymbol));
 }

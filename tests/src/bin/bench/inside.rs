@@ -9,7 +9,7 @@ use crate::table::{Figures, rounded, row};
 
 /// 256 CPUs at 99 Hz.
 const HOST_RATE: u64 = 256 * 99;
-const REPLAY_SECONDS: u32 = 3;
+const REPLAY_SECONDS: u32 = 8;
 /// The kernel's ring holds half a second, and the end of a run takes about as long again.
 const MAX_BEHIND_SECONDS: f64 = 1.0;
 
@@ -41,7 +41,8 @@ pub(crate) fn symbols(bench: &Bench) -> Result<()> {
             );
             let [random, hot] = ["random", "hot"].map(|name| figures.show(name, " ns"));
             let times = format!("{random} at random; {hot} for 1,000 hot ones");
-            row("Look-up among them", &times, "", "under 300 ns");
+            let miss = format!("one random read of memory: {}", figures.show("miss", " ns"));
+            row("Look-up among them", &times, &miss, "under 300 ns");
         }
     }
     Ok(())
@@ -75,6 +76,12 @@ pub(crate) fn replay(bench: &Bench) -> Result<()> {
         &format!("{lost}% lost; {cores}; done {behind} after the last"),
         "",
         "none lost",
+    );
+    row(
+        "The rate while every stack is new to it",
+        &host.show("cold", " samples/s"),
+        "",
+        "",
     );
     // Doubles the rate until it fails, and then halves the gap.
     let (mut good, mut bad) = match keeps_up(&host) {
