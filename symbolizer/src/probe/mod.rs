@@ -6,6 +6,7 @@ mod abi;
 mod btf;
 mod decode;
 mod error;
+mod kernel_types;
 pub(crate) mod preflight;
 mod programs;
 mod side_band;
@@ -27,7 +28,8 @@ use tokio::task::JoinSet;
 pub(crate) use self::btf::BTF_PATH;
 use self::error::Attempt as _;
 pub(crate) use self::error::ProbeError;
-use self::programs::{KernelLog, KernelTypes, Programs};
+use self::kernel_types::KernelTypes;
+use self::programs::{KernelLog, Programs};
 use self::side_band::SideBand;
 use crate::event::{Batch, Event};
 use crate::host::clock;
@@ -161,14 +163,16 @@ impl Probe {
         };
         preflight::check_privileges()?;
         preflight::check_frequency(config.frequency)?;
-        let kernel_types = KernelTypes::if_needed(config.hooks);
+        let kernel_types = KernelTypes::read(config.hooks != Some(HookSet::Tracepoint))?;
         let cpus = online_cpus()?;
-        let (mut programs, log) = Programs::load(&abi::Settings {
-            scope,
-            pid_namespace: preflight::pid_namespace()?,
-            ring_bytes: config.ring_bytes(cpus.len()),
-            stack_bytes: config.stack_bytes.min(MAX_STACK_BYTES),
-            offsets: preflight::kernel_offsets()?,
+        let (mut programs, log) = Programs::load(|| {
+            Ok(abi::Settings {
+                scope,
+                pid_namespace: preflight::pid_namespace()?,
+                ring_bytes: config.ring_bytes(cpus.len()),
+                stack_bytes: config.stack_bytes.min(MAX_STACK_BYTES),
+                offsets: kernel_types.offsets()?,
+            })
         })?;
         if let Some(cgroup) = cgroup {
             programs.set_cgroup(&cgroup)?;

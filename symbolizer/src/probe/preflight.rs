@@ -6,8 +6,6 @@ use std::path::Path;
 
 use rustix::thread::CapabilitySet;
 
-use super::abi::Offsets;
-use super::btf;
 use super::error::ProbeError;
 
 const OLDEST_KERNEL: (u32, u32) = (6, 1);
@@ -47,11 +45,6 @@ pub(crate) fn check_privileges() -> Result<(), ProbeError> {
         return Ok(());
     }
     Err(ProbeError::NoPrivileges(missing.join(" and ")))
-}
-
-pub(super) fn kernel_offsets() -> Result<Offsets, ProbeError> {
-    btf::offsets(&fs::read(btf::BTF_PATH).map_err(ProbeError::NoBtf)?)
-        .map_err(ProbeError::UnusableBtf)
 }
 
 /// The inode number of jitsym's pid namespace, having checked that /proc speaks of the same one.

@@ -3,7 +3,6 @@
 
 use std::fs::File;
 use std::os::fd::{AsFd as _, AsRawFd as _};
-use std::thread::JoinHandle;
 
 use anyhow::Context as _;
 use aya::maps::{CgroupArray, Map};
@@ -13,11 +12,12 @@ use aya::programs::perf_event::{
 use aya::programs::{
     FEntry, FExit, PerfEvent, Program, RawTracePoint, RawTracePointRunOptions, TestRun as _,
 };
-use aya::{Btf, Ebpf, EbpfLoader};
+use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 
 use super::abi::Settings;
 use super::error::{Attempt as _, ProbeError, root_cause};
+use super::kernel_types::KernelTypes;
 use crate::model::HookSet;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("jitsym.bpf.o");
@@ -48,40 +48,25 @@ impl log::Log for KernelLog {
     fn flush(&self) {}
 }
 
-/// The kernel's BTF, which fentry needs. Parsing it takes as long as the rest of start-up, so it is
-/// done alongside.
-pub(super) struct KernelTypes(std::io::Result<JoinHandle<Result<Btf, aya::BtfError>>>);
-
-impl KernelTypes {
-    pub(super) fn if_needed(wanted: Option<HookSet>) -> Option<Self> {
-        (wanted != Some(HookSet::Tracepoint))
-            .then(|| Self(std::thread::Builder::new().spawn(Btf::from_sys_fs)))
-    }
-
-    fn wait(self) -> anyhow::Result<Btf> {
-        Ok(self
-            .0?
-            .join()
-            .ok()
-            .context("the kernel's BTF could not be parsed")??)
-    }
-}
-
 pub(super) struct Programs {
     ebpf: Ebpf,
 }
 
 impl Programs {
-    /// Creates the maps. No program runs yet.
-    pub(super) fn load(settings: &Settings) -> Result<(Self, EbpfLogger<KernelLog>), ProbeError> {
+    /// Creates the maps. No program runs yet. `settings` is called once aya has had its time.
+    pub(super) fn load(
+        settings: impl FnOnce() -> Result<Settings, ProbeError>,
+    ) -> Result<(Self, EbpfLogger<KernelLog>), ProbeError> {
         let log_level = if log::log_enabled!(log::Level::Debug) {
             aya_log::Level::Debug as u8
         } else {
             0
         };
-        let mut ebpf = EbpfLoader::new()
-            .btf(None)
-            .override_global("SETTINGS", settings, true)
+        let mut loader = EbpfLoader::new();
+        loader.btf(None);
+        let settings = settings()?;
+        let mut ebpf = loader
+            .override_global("SETTINGS", &settings, true)
             .override_global(aya_log::LEVEL, &log_level, true)
             .map_max_entries("SAMPLES", settings.ring_bytes)
             .map_max_entries("EVENTS", settings.ring_bytes)
@@ -137,7 +122,7 @@ impl Programs {
     }
 
     fn attach_fentry(&mut self, btf: KernelTypes) -> anyhow::Result<()> {
-        let btf = btf.wait()?;
+        let btf = btf.parsed()?;
         let program = self.program::<FEntry>(MMAP_PROGRAM.0)?;
         program.load(MMAP_PROGRAM.1, &btf)?;
         program.attach()?;
@@ -161,13 +146,13 @@ impl Programs {
     pub(super) fn attach_watchers(
         &mut self,
         wanted: Option<HookSet>,
-        btf: Option<KernelTypes>,
+        btf: KernelTypes,
     ) -> Result<HookSet, ProbeError> {
         for program in LIFETIME_PROGRAMS {
             self.attach_tracepoint(program)
                 .to("attach to the process tracepoints")?;
         }
-        if let Some(btf) = btf {
+        if wanted != Some(HookSet::Tracepoint) {
             match self.attach_fentry(btf).map_err(|error| root_cause(&error)) {
                 Ok(()) => return Ok(HookSet::Fentry),
                 Err(cause) if wanted.is_some() => return Err(ProbeError::FentryRefused(cause)),
