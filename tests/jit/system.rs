@@ -87,6 +87,7 @@ pub(crate) fn wait_for_children() -> Result<()> {
 pub(crate) fn apply(step: &Step) -> Result<bool> {
     match step.word(0)? {
         "unshare" => step.words[1..].iter().try_for_each(|kind| unshare(kind))?,
+        "stall" => stall(&step.path(1)?)?,
         "tmpfs" => tmpfs(step)?,
         "bind" => mount(&step.path(1)?, &step.path(2)?, "", libc::MS_BIND)?,
         "proc" => mount("proc".as_ref(), "/proc".as_ref(), "proc", 0)?,
@@ -122,11 +123,24 @@ fn c_path(path: &Path) -> Result<CString> {
 }
 
 fn mount(source: &Path, target: &Path, kind: &str, flags: u64) -> Result<()> {
+    mount_with(source, target, kind, flags, "")
+}
+
+fn mount_with(source: &Path, target: &Path, kind: &str, flags: u64, options: &str) -> Result<()> {
+    let options = CString::new(options)?;
     let (source, target, kind) = (c_path(source)?, c_path(target)?, CString::new(kind)?);
     let (source, target, kind) = (source.as_ptr(), target.as_ptr(), kind.as_ptr());
-    // SAFETY: all three are C strings.
-    check(unsafe { libc::mount(source, target, kind, flags, std::ptr::null()) })?;
+    // SAFETY: all four are C strings.
+    check(unsafe { libc::mount(source, target, kind, flags, options.as_ptr().cast()) })?;
     Ok(())
+}
+
+/// Covers a directory with a filesystem that never answers, for as long as this process lives.
+fn stall(directory: &Path) -> Result<()> {
+    let server = File::options().read(true).write(true).open("/dev/fuse")?;
+    let server = std::os::fd::IntoRawFd::into_raw_fd(server);
+    let options = format!("fd={server},rootmode=40000,user_id=0,group_id=0");
+    mount_with("stall".as_ref(), directory, "fuse", 0, &options)
 }
 
 /// Covers a directory, and puts back those directories under it that must be kept.

@@ -129,3 +129,22 @@ fn a_flood_in_one_process_costs_another_no_names() {
     }
     assert!(profile.samples(|stack| stack.comm == "quiet") > 200);
 }
+
+#[test]
+fn filesystems_that_never_answer_hold_up_only_their_own_processes() {
+    require!(root);
+    if !fs::exists("/dev/fuse").unwrap() {
+        return jitsym_tests::skip("there is no /dev/fuse");
+    }
+    let lab = Lab::new();
+    // There are more of them than jitsym starts workers for at a time.
+    let stalled = |_| Jit::start(&lab, "unshare mount; open map; load 9; stall /tmp");
+    let stalled: Vec<_> = (0..20).map(stalled).collect();
+    let mut well = Jit::named(&lab, "well", "open map");
+    let pids: Vec<_> = stalled.iter().chain([&well]).map(|it| &*it.pid).collect();
+    let recorder = Recorder::start(&lab, &["--pid", &pids.join(",")]);
+    well.send("for g 0 3 { load $g; spin $g 60 }; load 3; spin 3 input");
+    recorder.await_named(3);
+    well.run("");
+    recorder.interrupt().judge_of("well").assert_right(0..4);
+}
