@@ -83,7 +83,7 @@ impl<'a> Terminal<'a> {
     /// Waits for the shell to be back on an untouched terminal, and returns the screen.
     #[track_caller]
     fn is_restored_with(&self, status: u8) -> String {
-        self.shows(PROMPT);
+        self.until("a new prompt", |screen| screen.trim_end().ends_with(PROMPT));
         self.press(&[
             "echo status $? $(stty -g | cmp - before && echo same).",
             "Enter",
