@@ -150,7 +150,10 @@ fn on_a_terminal_record_shows_its_progress() {
     let mut jit = Jit::start(&lab, "open map; load 0");
     jit.send("spin 0 input");
     let (mut record, _keyboard, _) = on_terminal(&lab, &["record", "--pid", &jit.pid]);
-    eventually("a count of samples", || record.stdout().find(" samples"));
+    eventually("a count of samples", || {
+        let shown = record.stdout().replace(" 0 samples", "");
+        shown.find(" samples")
+    });
     jit.finish();
     let screen = record.finish().success().stdout;
     assert!(screen.contains("wrote profile.jitsym"), "{screen:?}");

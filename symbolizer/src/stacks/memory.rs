@@ -5,16 +5,22 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::host::{ProcessHandle, patience};
-use crate::units::Address;
+use crate::units::{Address, Timestamp};
 
 const PATIENCE: Duration = Duration::from_millis(250);
 /// How long a process is left alone after a read of it has hung.
 const REST: Duration = Duration::from_secs(10);
 
+/// How long code that was read from a living process is taken to be still there.
+const READ_LIFE: Duration = Duration::from_secs(5);
+
 pub(super) struct Memory {
     pub process: Arc<ProcessHandle>,
     is_allowed: bool,
     resting_until: Option<Instant>,
+    /// Goes up when what has been read is too old to use.
+    pub age: u32,
+    expires: Timestamp,
 }
 
 impl Memory {
@@ -23,6 +29,17 @@ impl Memory {
             process,
             is_allowed,
             resting_until: None,
+            age: 0,
+            expires: Timestamp::ORIGIN,
+        }
+    }
+
+    /// A sample from `time` is being named. What a process that has gone showed is the best there is.
+    pub(super) fn note_time(&mut self, time: Timestamp) {
+        if time >= self.expires {
+            self.expires = time + READ_LIFE;
+            let is_there = !ProcessHandle::is_gone(self.process.task());
+            self.age = self.age.wrapping_add(is_there.into());
         }
     }
 
@@ -71,4 +88,19 @@ impl Memory {
         self.resting_until = result.is_none().then(|| Instant::now() + REST);
         result?
     }
+}
+
+#[cfg(test)]
+#[test]
+fn what_was_read_grows_old_only_while_it_can_be_read_again() {
+    let own = *ProcessHandle::own().unwrap().task();
+    let pid = crate::units::Pid(5_000_000);
+    let ages = [own, crate::event::Task { pid, ..own }].map(|task| {
+        let mut memory = Memory::new(Arc::new(ProcessHandle::new(task, None)), true);
+        [0, 1, 6].map(|seconds| {
+            memory.note_time(Timestamp::ORIGIN + Duration::from_secs(seconds));
+            memory.age
+        })
+    });
+    assert_eq!(ages, [[1, 1, 2], [0, 0, 0]]);
 }

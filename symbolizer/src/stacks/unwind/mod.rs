@@ -10,8 +10,6 @@ mod start_up;
 #[cfg(test)]
 mod tests;
 
-use std::time::Duration;
-
 use self::inspect::{CALL_BYTES, ends_in_call};
 use self::plan::{Place, Plan, Planner};
 use self::rule::{Registers, Rule};
@@ -29,8 +27,6 @@ const MAX_STACK_SWITCHES: u32 = 8;
 const DEAD_ZONE: u64 = 4096;
 /// How much of a frame is searched for a return address that the frame pointer would skip.
 const SEARCHED_WORDS: usize = 64;
-/// How long code that was read from a process is taken to be still there.
-const MEMORY_LIFE: Duration = Duration::from_secs(5);
 
 pub(super) struct Walk<'a> {
     /// Leaf first, each with what was there. A caller's address is inside its call instruction.
@@ -42,7 +38,6 @@ pub(super) struct Walk<'a> {
 #[derive(Default)]
 pub(super) struct Unwinder {
     planner: Planner,
-    memory_expires: Timestamp,
 }
 
 impl Unwinder {
@@ -67,10 +62,7 @@ impl Unwinder {
                 cut: false,
             };
         }
-        if time >= self.memory_expires {
-            self.memory_expires = time + MEMORY_LIFE;
-            self.planner.forget_memory();
-        }
+        scene.memory.note_time(time);
         let mut walker = Walker {
             planner: &mut self.planner,
             scene,

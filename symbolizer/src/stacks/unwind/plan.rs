@@ -87,8 +87,6 @@ pub(super) struct Planner {
     plans: Recent<(Owner, u64, bool), Plan>,
     /// Code that was read from processes, by its first page.
     windows: Recent<(Owner, u64), Rc<[u8]>>,
-    /// Goes up when what was read from processes is too old to use.
-    age: u32,
     context: UnwindContext<usize>,
 }
 
@@ -97,7 +95,6 @@ impl Default for Planner {
         Self {
             plans: Recent::new(MAX_PLANS),
             windows: Recent::new(MAX_WINDOWS),
-            age: 0,
             context: UnwindContext::new(),
         }
     }
@@ -106,10 +103,6 @@ impl Default for Planner {
 impl Planner {
     pub(super) fn expect(&mut self, processes: usize) {
         self.plans.resize(MAX_PLANS + processes * PLANS_PER_PROCESS);
-    }
-
-    pub(super) fn forget_memory(&mut self) {
-        self.age = self.age.wrapping_add(1);
     }
 
     /// `file_offset` is that of [`Place::address`].
@@ -170,7 +163,7 @@ impl Planner {
 
     /// For code that only the process's memory holds.
     pub(super) fn unnamed(&mut self, id: ProcessId, memory: &mut Memory, at: Place<'_>) -> Plan {
-        let owner = Owner::Process(id, self.age);
+        let owner = Owner::Process(id, memory.age);
         let (page, offset) = (at.ip - at.ip % PAGE, at.ip % PAGE);
         let mut window = || {
             self.windows.get_or_insert_with((owner, page), || {
