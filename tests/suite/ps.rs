@@ -117,3 +117,17 @@ fn a_user_sees_their_own_processes_and_is_told_of_the_rest() {
     };
     assert!(warning.contains(&format!("test-jit {}", roots.pid)) && warning.contains("sudo"));
 }
+
+#[test]
+fn a_process_whose_only_file_is_refused_is_listed_with_the_reason() {
+    require!(root);
+    let lab = Lab::isolated();
+    let script = "umask 77; exec 3>/tmp/perf-$$.map; \
+                  exec setpriv --reuid=4321 sh -c 'echo pid $$; read line'";
+    let holder = lab.spawn(lab.command("sh").args(["-c", script]));
+    let pid = holder.await_stdout("pid ").replace("pid ", "");
+    let listing = lab.jitsym(&["ps", "--json"]).success().stdout;
+    let listing: Value = serde_json::from_str(&listing).unwrap();
+    let problem = &entry(&listing["processes"], &pid)["jit_files"][0]["problem"];
+    assert!(problem.to_string().contains("uid 4321"), "{listing:#}");
+}

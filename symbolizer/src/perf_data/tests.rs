@@ -209,3 +209,54 @@ fn counters_before_the_call_chain_are_skipped() {
         (Address(CODE), Some(vec![Address(0x42)]))
     );
 }
+
+#[test]
+fn a_map_in_tmp_is_doubted_if_it_is_later_and_refused_if_it_is_from_an_earlier_boot() {
+    let (directory, pid) = (
+        tempfile::tempdir().unwrap(),
+        Pid(5_000_000 + std::process::id()),
+    );
+    let map =
+        tempfile::TempPath::try_from_path(crate::formats::names::usual_map_path(pid)).unwrap();
+    fs::write(&map, format!("{CODE:x} 10 mapped\n")).unwrap();
+    let (attr, mut header) = (Attr::cpu_clock(99), Header::default());
+    header.attrs.push(attr.clone());
+    let (path, stamp) = (
+        directory.path().join("perf.data"),
+        Stamp {
+            pid,
+            tid: pid,
+            ..at(5)
+        },
+    );
+    let mut out = Writer::new(File::create(&path).unwrap(), header).unwrap();
+    let mmap = Mmap {
+        pid,
+        range: Address(CODE).span(0x1000),
+        path: b"//anon",
+        is_executable: true,
+        ..Mmap::default()
+    };
+    out.mmap(&mmap, &attr, &stamp).unwrap();
+    out.sample(&stamp, 1, &[], &[Address(CODE)]).unwrap();
+    out.finish().unwrap();
+
+    let outcome = |written: std::time::SystemTime| {
+        File::open(&map).unwrap().set_modified(written).unwrap();
+        let profile = read_bytes(directory.path(), &fs::read(&path).unwrap()).unwrap();
+        let warnings: String = profile.notices().iter().map(|it| &*it.text).collect();
+        (stacks(&profile) == [[Ok("mapped")]], warnings)
+    };
+    let now = std::time::SystemTime::now();
+    assert_eq!(outcome(now), (true, String::new()));
+    let (is_named, warnings) = outcome(now + std::time::Duration::from_secs(3600));
+    assert!(
+        is_named && warnings.contains("after the recording ended"),
+        "{warnings}"
+    );
+    let (is_named, warnings) = outcome(std::time::UNIX_EPOCH);
+    assert!(
+        !is_named && warnings.contains("not from the time"),
+        "{warnings}"
+    );
+}
