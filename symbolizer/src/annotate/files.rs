@@ -155,10 +155,18 @@ mod tests {
             .set_len(MAX_SOURCE_SIZE + 1)
             .unwrap();
         chmod(&huge, 0o644);
-        for odd in [&fifo, dir.path(), Path::new("/dev/zero")] {
-            assert!(matches!(read(odd), Err(Refusal::Odd(_))), "{odd:?}");
+        for (odd, kind) in [
+            (&*fifo, "a FIFO"),
+            (dir.path(), "a directory"),
+            (Path::new("/dev/zero"), "a device"),
+            (&link, "a kernel interface"),
+        ] {
+            let refusal = read(odd).unwrap_err();
+            assert!(
+                matches!(refusal, Refusal::Odd(OpenError::NotRegular(found)) if found == kind),
+                "{odd:?}: {refusal}"
+            );
         }
-        assert!(matches!(read(link), Err(Refusal::Odd(_))));
         assert!(matches!(read(huge), Err(Refusal::TooLarge)));
         assert!(matches!(read("no\0file"), Err(Refusal::Missing)));
     }
