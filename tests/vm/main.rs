@@ -5,6 +5,7 @@
 mod container;
 mod costs;
 mod cpus;
+mod guest;
 mod host;
 mod scenarios;
 

@@ -21,7 +21,6 @@ use crate::{debian, dist, host};
 
 const HOOK_SETS: [&str; 2] = ["fentry", "tracepoint"];
 const TIMEOUT_SECONDS: u64 = 900;
-const SPARE_BOOTS: u32 = 2;
 
 /// Run the host-wide tests in QEMU, on each kernel with each hook set
 #[derive(clap::Args, Default)]
@@ -93,23 +92,13 @@ fn boot_all(args: &Args, skips: &mut Skips) -> Result<String> {
                 ""
             };
             let variables = format!("JITSYM_TEST_HOOKS={hooks} {ci} {dist}");
+            let mut evidence = Evidence::default();
             let skipped_before = skips.list().len();
-            let mut spare_boots = match accelerator {
-                Accelerator::Kvm => 0..0,
-                Accelerator::Emulation => 0..SPARE_BOOTS,
-            };
-            let (evidence, end) = loop {
-                let mut evidence = Evidence::default();
-                let end = accelerator.boot(image, &initramfs, &variables, limit, |line| {
-                    echo(line);
-                    evidence.see(line);
-                    skips.see(line);
-                })?;
-                if !evidence.is_emulator_fault() || spare_boots.next().is_none() {
-                    break (evidence, end);
-                }
-                echo("xtask: QEMU ran a breakpoint that the kernel had removed; booting again");
-            };
+            let end = accelerator.boot(image, &initramfs, &variables, limit, |line| {
+                echo(line);
+                evidence.see(line);
+                skips.see(line);
+            })?;
             // A test that skips counts as passed for its runner.
             let skipped = skips.list().len() - skipped_before;
             let passed = evidence.judge(end).with_context(|| name.clone())?;

@@ -13,12 +13,19 @@ use anyhow::Result;
 use crate::child::Child;
 use crate::process::lines;
 
-/// A panic ends QEMU at once, and an oops is a panic.
+/// A panic ends QEMU at once. An oops is a panic, and so is a CPU that stays in the kernel for twice
+/// `watchdog_thresh` seconds.
 ///
 /// Two of the four CPUs stay offline, because per-CPU maps are sized by the possible CPUs while
 /// events open only on those online. QEMU's own `maxcpus` will not do: Linux 6.12 does not count
 /// its empty sockets as possible.
-const KERNEL_ARGUMENTS: &str = "console=ttyS0 quiet panic=-1 oops=panic maxcpus=2";
+const KERNEL_ARGUMENTS: &str =
+    "console=ttyS0 quiet panic=-1 oops=panic softlockup_panic=1 watchdog_thresh=30 maxcpus=2";
+
+/// The emulated CPUs take turns on one thread. With a thread each, one may translate kernel code
+/// while another patches it, and QEMU then keeps the patch's temporary breakpoint for good: Linux
+/// 6.1 spins on it, and 6.12 oopses. Attaching an eBPF program makes such patches.
+const EMULATOR: &str = "tcg,thread=single";
 
 /// How long a guest may print nothing before it is taken to hang.
 const SILENCE: Duration = Duration::from_secs(300);
@@ -73,7 +80,7 @@ impl Accelerator {
         let mut qemu = Command::new("qemu-system-x86_64");
         qemu.args(match self {
             Self::Kvm => ["-accel", "kvm", "-cpu", "host"],
-            Self::Emulation => ["-accel", "tcg,thread=multi", "-cpu", "max"],
+            Self::Emulation => ["-accel", EMULATOR, "-cpu", "max"],
         });
         qemu.args(["-smp", "4", "-m", "2G", "-no-reboot"])
             .args(["-nodefaults", "-display", "none", "-serial", "stdio"])

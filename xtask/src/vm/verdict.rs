@@ -16,8 +16,6 @@ pub(super) struct Evidence {
     panic: Option<String>,
     passed: usize,
     failed: Vec<String>,
-    has_hit_breakpoint: bool,
-    has_failure: bool,
 }
 
 impl Evidence {
@@ -28,16 +26,8 @@ impl Evidence {
         if let Some((_, cause)) = line.split_once(PANIC) {
             self.panic.get_or_insert_with(|| cause.to_owned());
         }
-        self.has_hit_breakpoint |= line.contains("int3: 0000 [#1]");
-        self.has_failure |= line.ends_with("FAILED");
         self.passed += libtest::passed(line).unwrap_or(0);
         self.failed.extend(libtest::failed(line).map(str::to_owned));
-    }
-
-    /// Whether all that went wrong is a fault of QEMU's emulation. The kernel patches its own code
-    /// behind a breakpoint, and another emulated CPU may run that after it has been removed.
-    pub(super) fn is_emulator_fault(&self) -> bool {
-        self.has_hit_breakpoint && !self.has_failure
     }
 
     /// The number of tests that passed, or why the boot is a failure.
@@ -111,19 +101,6 @@ mod tests {
         for (console, reason) in cases {
             assert_eq!(judge(console, End::Exited).unwrap_err(), *reason);
         }
-    }
-
-    #[test]
-    fn only_a_stale_breakpoint_before_any_failure_is_the_emulators_fault() {
-        let is_fault = |console: &[&str]| {
-            let mut evidence = Evidence::default();
-            console.iter().for_each(|line| evidence.see(line));
-            evidence.is_emulator_fault()
-        };
-        let breakpoint = "[ 2.7] Oops: int3: 0000 [#1] PREEMPT SMP NOPTI";
-        assert!(is_fault(&["test a ... ok", breakpoint]));
-        assert!(!is_fault(&["test a ... FAILED", breakpoint]));
-        assert!(!is_fault(&["[ 2.7] Oops: 0000 [#1] PREEMPT SMP NOPTI"]));
     }
 
     #[test]
