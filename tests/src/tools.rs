@@ -29,6 +29,10 @@ pub enum Tool {
     CrossGcc,
     /// Node 20.
     Node20,
+    /// Node 22.
+    Node22,
+    /// Node 24, the last to damage its debug records.
+    Node24,
     /// The newest Node.
     Node,
     /// CPython 3.13, which is built without frame pointers.
@@ -84,6 +88,8 @@ impl Tool {
         Self::Qemu,
         Self::CrossGcc,
         Self::Node20,
+        Self::Node22,
+        Self::Node24,
         Self::Node,
         Self::Python313,
         Self::Python315,
@@ -117,6 +123,8 @@ impl Tool {
                 "bin/aarch64-conda-linux-gnu-gcc",
             ),
             Self::Node20 => (CondaForge, "nodejs", "20.20.2", "bin/node"),
+            Self::Node22 => (CondaForge, "nodejs", "22.22.3", "bin/node"),
+            Self::Node24 => (CondaForge, "nodejs", "24.16.0", "bin/node"),
             Self::Node => (CondaForge, "nodejs", "26.10.0", "bin/node"),
             Self::Python313 => (CondaForge, "python", "3.13.16", "bin/python"),
             Self::Python315 => (CondaForge, "python", "3.15.1", "bin/python"),

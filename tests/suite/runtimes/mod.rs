@@ -161,6 +161,8 @@ fn qemu(flag: &str) {
 cases! {
     node_20_map: node(Tool::Node20, "--perf-basic-prof");
     node_20_dump: node(Tool::Node20, "--perf-prof");
+    node_22_dump: node(Tool::Node22, "--perf-prof");
+    node_24_dump: node(Tool::Node24, "--perf-prof");
     node_newest_map: node(Tool::Node, "--perf-basic-prof");
     node_newest_dump: node(Tool::Node, "--perf-prof");
     python_3_13_map: python(Tool::Python313, "perf", Reach::AsPerf);
