@@ -166,3 +166,76 @@ fn forward_signals(mut signals: Signals, events: &Sender<Event>) {
         });
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read as _;
+    use std::process::Command;
+    use std::sync::mpsc;
+
+    use rustix::pty::{self, OpenptFlags};
+    use rustix::termios::{self, Winsize};
+
+    use super::*;
+
+    /// Set in the copy of a test that runs on a terminal.
+    const IS_COPY: &str = "JITSYM_TEST_ON_TERMINAL";
+    const MESSAGE: &str = "a fault on purpose";
+
+    /// The two ends of a new terminal: the emulator's and the program's.
+    fn open_terminal() -> io::Result<(File, File)> {
+        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+        let outer = pty::openpt(flags)?;
+        pty::unlockpt(&outer)?;
+        let size = Winsize {
+            ws_row: 24,
+            ws_col: 80,
+            ws_xpixel: 0,
+            ws_ypixel: 0,
+        };
+        termios::tcsetwinsize(&outer, size)?;
+        let inner = pty::ioctl_tiocgptpeer(&outer, flags)?;
+        Ok((outer.into(), inner.into()))
+    }
+
+    /// Exits without dropping the screen, as a build that aborts on a panic does.
+    fn panic_behind_the_screen() -> ! {
+        let (sender, _events) = mpsc::channel();
+        let mut screen = Screen::open(sender).unwrap();
+        assert!(screen.draw(|_| {}).unwrap());
+        thread::spawn(|| panic!("{MESSAGE}")).join().unwrap_err();
+        assert!(!screen.draw(|_| {}).unwrap());
+        std::process::exit(0)
+    }
+
+    #[test]
+    fn a_panic_gives_the_terminal_back_before_its_message() -> io::Result<()> {
+        if std::env::var_os(IS_COPY).is_some() {
+            panic_behind_the_screen();
+        }
+        let (mut outer, inner) = open_terminal()?;
+        let before = termios::tcgetattr(&outer)?;
+        let mut copy = Command::new(std::env::current_exe()?)
+            .args(["--exact", "--nocapture", thread::current().name().unwrap()])
+            .env(IS_COPY, "1")
+            .stdin(inner.try_clone()?)
+            .stdout(inner.try_clone()?)
+            .stderr(inner)
+            .spawn()?;
+        let mut shown = String::new();
+        // A terminal's output ends in an error.
+        outer.read_to_string(&mut shown).unwrap_err();
+        assert!(copy.wait()?.success(), "{shown:?}");
+
+        let (leave, show_cursor) = ("\x1b[?1049l", "\x1b[?25h");
+        let steps = [MOUSE_ON, MOUSE_OFF, leave, show_cursor, MESSAGE];
+        let places = steps.map(|step| shown.rfind(step));
+        assert!(places[0].is_some() && places.is_sorted(), "{shown:?}");
+        let after = termios::tcgetattr(&outer)?;
+        assert_eq!(
+            (after.local_modes, after.input_modes, after.output_modes),
+            (before.local_modes, before.input_modes, before.output_modes)
+        );
+        Ok(())
+    }
+}
