@@ -152,7 +152,9 @@ fn remedy(reason: Reason, process: &Process, runtimes: &[&Runtime]) -> String {
              or flush its perf map after each line"
         }
         Reason::NotReadYet => "profile for longer, so that jitsym gets to the end of them",
-        Reason::OverLimit => "raise --max-symbols and --max-memory",
+        Reason::OverLimit => {
+            "give `jitsym record` or `top` a higher --max-symbols and --max-memory"
+        }
         Reason::NoMapping => {
             "if events were lost, lower the rate with -F; \
              otherwise these stacks went astray in code without frame pointers"

@@ -236,14 +236,14 @@ impl Namer {
                 Excess::Symbols(id) => (
                     id,
                     format!(
-                        "has passed the limit of {} symbols, so its further code is not named; raise --max-symbols",
+                        "has passed the limit of {} symbols, so its further code is not named; give `jitsym record` or `top` a higher --max-symbols",
                         limits.symbols_per_process
                     ),
                 ),
                 Excess::Memory(id) => (
                     id,
                     format!(
-                        "had the most JIT code when the limit of {} MiB was passed, so its code is no longer named; raise --max-memory",
+                        "had the most JIT code when the limit of {} MiB was passed, so its code is no longer named; give `jitsym record` or `top` a higher --max-memory",
                         limits.total_bytes >> 20
                     ),
                 ),
