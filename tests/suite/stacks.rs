@@ -50,7 +50,7 @@ fn no_sample_gets_the_stack_of_another() {
     require!(root);
     let lab = Lab::new();
     let before = "open map; for g 0 8 { load $g at=0x$g00 }";
-    let profile = Session::start(&lab, before, &["-F", "5000"]).finish("maze 25000");
+    let profile = Session::start(&lab, before, &["-F", "5000"]).finish("maze 50000");
     profile.judge().assert_right(0..8);
     let mut distinct = 0;
     for stack in &profile.stacks {
