@@ -1,6 +1,7 @@
 //! Processes that are brief, exec, fork, or follow another with their pid.
 
 use std::fs;
+use std::io::Write as _;
 use std::time::{Duration, SystemTime};
 
 use jitsym_tests::scenarios::{NOT_ITS_OWN, brief_lives, exec, fork, workers_share_a_file};
@@ -49,6 +50,23 @@ fn stale_map(before: &str, steps: &str) {
     }
 }
 
+/// jitsym is held up until the next program has written a file that covers the first one's code.
+fn late_look_after_exec(format: &str) {
+    let lab = Lab::new();
+    let mut session = Session::start(&lab, "", &[]);
+    session.recorder.process.pause();
+    session.jit.send(&format!(
+        "load 0; spin 0 100; exec {{ sleep 50; open {format}; load 1; say next ready; wait; spin 1 100 }}"
+    ));
+    session.jit.said("next");
+    session.recorder.process.signal(libc::SIGCONT);
+    session.jit.send("");
+    session.jit.finish();
+    let verdict = session.recorder.finish().judge().verdict();
+    verdict.assert_unnamed(0, &NOT_ITS_OWN);
+    verdict.assert_seen([1]);
+}
+
 /// The fork was not seen, so the child may go unnamed, but it never has its parent's later code.
 fn attach_after_fork(format: &str) {
     let lab = Lab::new();
@@ -86,6 +104,8 @@ cases! {
     exec_ends_the_names_of_a_dump: exec_forgets("dump", "");
     exec_ends_the_names_of_a_map_that_is_appended_to:
         exec_forgets("map", "open map append; load 2 at=0x100");
+    the_next_program_s_map_names_nothing_before_the_exec: late_look_after_exec("map");
+    the_next_program_s_dump_names_nothing_before_the_exec: late_look_after_exec("dump");
     a_stale_map_names_nothing: stale_map("load 0", "spin 0 100");
     a_stale_map_that_is_appended_to_gives_only_its_new_lines:
         stale_map("load 0", "open map append; load 1 at=0x100; spin 0 100; spin 1 100");
@@ -97,6 +117,26 @@ cases! {
     workers_share_a_dump: workers_share_a_file("dump").check();
     workers_share_memory_and_a_map: shared_memory("map");
     workers_share_memory_and_a_dump: shared_memory("dump");
+}
+
+#[test]
+fn a_stale_map_names_nothing_though_another_program_adds_to_it_before_the_first_look() {
+    require!(root);
+    let lab = Lab::new();
+    let mut session = Session::start(&lab, "", &[]);
+    session.recorder.process.pause();
+    let mut map = fs::File::create(session.jit.map_path()).expect("/tmp is writable");
+    let mut add = |line: String| map.write_all(line.as_bytes()).expect("there is room");
+    add(map_line(0, "gen_98"));
+    let next = "exec { load 0; spin 0 100; say next ready; wait; spin 0 200 }";
+    session.jit.send(&format!("sleep 50; {next}"));
+    session.jit.said("next");
+    add(map_line(0x100, "gen_99"));
+    session.recorder.process.signal(libc::SIGCONT);
+    session.jit.send("");
+    session.jit.finish();
+    let verdict = session.recorder.finish().judge().verdict();
+    verdict.assert_unnamed(0, &NOT_ITS_OWN);
 }
 
 #[test]
@@ -155,7 +195,7 @@ fn the_lines_of_a_worker_outside_the_target_are_not_its_parent_s() {
 #[test]
 fn a_map_that_is_turned_on_late_is_found() {
     require!(root);
-    let steps = "load 0; spin 0 1500; open map; announce 0; load 1 at=0x100; spin 1 200";
+    let steps = "load 0; spin 0 200; sleep 10000; spin 0 200; open map; announce 0; load 1 at=0x100; spin 1 200";
     Session::profile(steps).judge().assert_right(0..2);
 }
 

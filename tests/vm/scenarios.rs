@@ -3,7 +3,7 @@
 use std::panic::catch_unwind;
 
 use jitsym_tests::scenarios::{self, Scenario};
-use jitsym_tests::{Jit, Recorder};
+use jitsym_tests::{Jit, Recorder, Session};
 
 use crate::lab;
 
@@ -75,12 +75,9 @@ fn every_sample_has_the_name_of_its_moment() {
     ]);
 }
 
-#[test]
-fn each_owner_of_a_pid_keeps_its_own_names() {
-    const PID: u32 = 20_000;
-    let lab = lab();
-    let mut jit = Jit::named(&lab, "lives", "");
-    let recorder = Recorder::start(&lab, &["--all"]);
+/// Has five processes take one pid in turn. It says whether they all got it, as any thread that
+/// starts at the wrong moment takes it from them.
+fn pass_on(jit: &mut Jit, pid: u32) -> bool {
     let lives = [
         "open map; load 0; spin 0 200; kill",
         // This one writes nothing, beside the file that the first left.
@@ -89,15 +86,37 @@ fn each_owner_of_a_pid_keeps_its_own_names() {
         "unshare mount; tmpfs /tmp; open map; load 4; spin 4 200; kill",
         "open map; load 5; spin 5 200",
     ];
-    // Any other thread or process that starts at the wrong moment takes the pid, so it is checked.
-    let rewind = format!("put /proc/sys/kernel/ns_last_pid {}", PID - 1);
-    for (number, life) in lives.iter().enumerate() {
-        let greeting = format!("say START $pid; say life-{number} $pid");
+    let rewind = format!("put /proc/sys/kernel/ns_last_pid {}", pid - 1);
+    lives.iter().enumerate().all(|(number, life)| {
+        let label = format!("life-{pid}-{number}");
+        let greeting = format!("say START $pid; say {label} $pid");
         jit.run(&format!("{rewind}; fork {{ {greeting}; {life} }}; join"));
-        assert_eq!(jit.said(&format!("life-{number}")), PID.to_string());
+        jit.said(&label) == pid.to_string()
+    })
+}
+
+/// With `is_late`, jitsym looks at the map only when the last owner has gone.
+fn check_owners_of_a_pid(first_pid: u32, is_late: bool) {
+    let lab = lab();
+    let mut session = Session::start(&lab, "", &[]);
+    if is_late {
+        session.recorder.process.pause();
     }
-    let verdict = recorder.interrupt().judge_of("lives").verdict();
+    let mut pids = (first_pid..).step_by(100).take(10);
+    assert!(pids.any(|pid| pass_on(&mut session.jit, pid)));
+    session.recorder.process.signal(libc::SIGCONT);
+    let verdict = session.finish("").judge().verdict();
     verdict.assert_seen([0, 2, 4, 5]);
     verdict.assert_unnamed(1, &scenarios::NOT_ITS_OWN);
     verdict.assert_unnamed(3, &["not-announced"]);
+}
+
+#[test]
+fn each_owner_of_a_pid_keeps_its_own_names() {
+    check_owners_of_a_pid(20_000, false);
+}
+
+#[test]
+fn each_owner_of_a_pid_keeps_its_own_names_when_jitsym_is_late() {
+    check_owners_of_a_pid(22_000, true);
 }

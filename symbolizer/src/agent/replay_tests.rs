@@ -86,8 +86,8 @@ impl Replay {
 
     fn write(&mut self, format: JitFormat, bytes: &[u8]) {
         let (slot, name) = match format {
-            JitFormat::Jitdump => (0, format!("jit-{PID}.dump")),
-            JitFormat::PerfMap => (1, format!("perf-{PID}.map")),
+            JitFormat::Jitdump => (0, format!("jit-{}.dump", self.task.pid)),
+            JitFormat::PerfMap => (1, format!("perf-{}.map", self.task.pid)),
         };
         let file = JitFileRef {
             id: FileId {
@@ -256,6 +256,26 @@ fn a_write_that_is_lost_for_good_leaves_no_stale_name() {
     replay.line("new");
     replay.sample();
     assert_eq!(replay.names(), ["old", "uncertain", "new"]);
+}
+
+#[test]
+fn a_loss_before_a_fork_does_not_make_a_stale_map_the_child_s() {
+    let mut replay = Replay::new();
+    replay.lost.events += 1;
+    replay.tick();
+    let parent = replay.task;
+    let child = Task {
+        pid: Pid(PID.0 + 1),
+        inner_pid: Pid(PID.0 + 1),
+        forked: true,
+        ..parent
+    };
+    replay.push(EventKind::Fork { parent, child });
+    replay.task = child;
+    replay.sample();
+    replay.written = [0, 100];
+    replay.line("appended");
+    assert_eq!(replay.names(), ["appended"]);
 }
 
 #[test]

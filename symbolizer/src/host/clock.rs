@@ -33,6 +33,24 @@ pub(crate) fn now() -> Timestamp {
     timestamp(monotonic())
 }
 
+/// What `read` gives, and the monotonic clock at the same moment.
+fn beside_monotonic<T: Ord>(read: impl Fn() -> T) -> (T, i64) {
+    let attempts = std::iter::repeat_with(|| {
+        let before = monotonic();
+        let value = read();
+        (monotonic() - before, value, before)
+    });
+    // The quickest attempt was not interrupted.
+    let (_, value, time) = attempts.take(3).min().expect("there are three");
+    (value, time)
+}
+
+/// How far another clock is ahead of the monotonic one.
+fn lead(clock: ClockId) -> i64 {
+    let (other, monotonic) = beside_monotonic(|| read(clock));
+    other - monotonic
+}
+
 pub(crate) fn unix_now_ns() -> u64 {
     read(ClockId::Realtime).max(0).unsigned_abs()
 }
@@ -47,7 +65,7 @@ pub(crate) fn from_unix(seconds: i64, nanoseconds: u32) -> Timestamp {
     let unix = seconds
         .saturating_mul(1_000_000_000)
         .saturating_add(nanoseconds.into());
-    timestamp(unix.saturating_sub(read(ClockId::Realtime) - monotonic()))
+    timestamp(unix.saturating_sub(lead(ClockId::Realtime)))
 }
 
 /// How much earlier than the truth a file's times can be: they come from the timer tick.
@@ -58,7 +76,7 @@ pub(crate) fn file_time_lag() -> Duration {
 
 /// Converts a process's start time. If the machine has slept since, the result is too early.
 pub(crate) fn from_boottime(boottime: u64) -> Timestamp {
-    let slept = read(ClockId::Boottime) - OWN_OFFSETS.boottime - monotonic();
+    let slept = lead(ClockId::Boottime) - OWN_OFFSETS.boottime;
     timestamp(boottime.cast_signed().saturating_sub(slept))
 }
 
@@ -69,17 +87,9 @@ pub(super) fn outer_boottime(boottime: u64) -> u64 {
 
 /// The time stamp counter and the clock at one moment.
 fn tsc_reading() -> (u64, Timestamp) {
-    let attempts = std::iter::repeat_with(|| {
-        let before = now();
-        // SAFETY: every x86-64 processor has the instruction.
-        let cycles = unsafe { std::arch::x86_64::_rdtsc() };
-        (now().since(before), cycles, before)
-    });
-    // The quickest attempt was not interrupted.
-    attempts
-        .take(3)
-        .min()
-        .map_or((0, Timestamp::ORIGIN), |(_, cycles, time)| (cycles, time))
+    // SAFETY: every x86-64 processor has the instruction.
+    let (cycles, time) = beside_monotonic(|| unsafe { std::arch::x86_64::_rdtsc() });
+    (cycles, timestamp(time))
 }
 
 /// Converts time stamp counter values. It is most exact for those close to when it was made.

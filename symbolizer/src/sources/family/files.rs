@@ -13,7 +13,7 @@ use crate::sources::decoder::Owner;
 use crate::sources::discover;
 use crate::sources::shared::Outbox;
 use crate::sources::tail::Tail;
-use crate::units::ProcessId;
+use crate::units::{ProcessId, Timestamp};
 
 /// A process with more files than this loses the oldest. Real ones have two.
 const MAX_FILES: usize = 16;
@@ -138,11 +138,18 @@ impl Family {
                 .filter(|_| member.files.len() > MAX_FILES)
         }) {
             member.files.retain(|&other| other != old);
-            self.drop_user(id, old, out);
+            self.drop_user(id, old, Timestamp::NEVER, out);
         }
     }
 
-    pub(super) fn drop_user(&mut self, id: ProcessId, file: FileId, out: &mut Outbox<'_>) {
+    /// `ended` is when the member did, if it has.
+    pub(super) fn drop_user(
+        &mut self,
+        id: ProcessId,
+        file: FileId,
+        ended: Timestamp,
+        out: &mut Outbox<'_>,
+    ) {
         let Some((tail, users)) = self.tails.get_mut(&file) else {
             return;
         };
@@ -150,7 +157,7 @@ impl Family {
         let summary = if *users > 0 {
             Some(tail.summary.clone())
         } else {
-            tail.read_the_rest(out);
+            tail.read_the_rest(ended, out);
             self.tails.remove(&file).map(|(tail, _)| tail.close(out))
         };
         if let (Some(member), Some(summary)) = (self.members.get_mut(&id), summary) {

@@ -264,7 +264,7 @@ impl Family {
                 tail.catch_up(None, time, out);
                 tail.lose_buffer(time, out);
             }
-            self.drop_user(id, file, out);
+            self.drop_user(id, file, time, out);
         }
         self.report(id, Timestamp::NEVER, out);
         self.members.remove(&id);

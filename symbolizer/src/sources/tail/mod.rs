@@ -3,6 +3,7 @@
 //! Bytes come in three ways, each with a file of its own here: in writes that the kernel reported,
 //! from the file where it reported none, and from the writer's buffer before they are written.
 
+mod other_owners;
 mod unflushed;
 mod unwitnessed;
 mod witnessed;
@@ -83,7 +84,9 @@ impl Tail {
             .as_ref()
             .and_then(|open| FileState::of(&open.file).ok()?.created);
         let may_be_stale = !owner.witnessed
-            && created.is_some_and(|created| created + unwitnessed::START_DOUBT < owner.began);
+            && created.is_some_and(|created| created + other_owners::START_DOUBT < owner.began);
+        // Events that were lost before the owner began were none of its own.
+        let lost_until = Some(lost_until).filter(|&it| !owner.witnessed || it >= owner.began);
         Self {
             writer: owner.id,
             summary: JitFile {
@@ -103,7 +106,7 @@ impl Tail {
             announced: 0,
             fingerprint: Vec::new(),
             known_until: Timestamp::ORIGIN,
-            lost_until,
+            lost_until: lost_until.unwrap_or(Timestamp::ORIGIN),
             waiting: Vec::new(),
             last_write: None,
             has_several_writers: false,
@@ -120,6 +123,11 @@ impl Tail {
 
     pub(super) fn state(&self) -> Option<FileState> {
         FileState::of(&self.file.as_ref()?.file).ok()
+    }
+
+    /// Whether its times come from another machine's clock.
+    fn is_remote(&self) -> bool {
+        self.file.as_ref().is_some_and(|open| open.is_remote)
     }
 
     pub(super) fn note_loss(&mut self, until: Timestamp) {

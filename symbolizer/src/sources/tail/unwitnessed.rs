@@ -13,10 +13,8 @@ use crate::sources::decoder::Provenance;
 use crate::sources::shared::Outbox;
 use crate::units::{Timestamp, Window};
 
-/// How much older than a process that was found running its own file may seem.
-pub(super) const START_DOUBT: Duration = Duration::from_millis(20);
 /// Allows for the error in converting a file's time.
-const CONVERSION_ERROR: Duration = Duration::from_millis(1);
+pub(super) const CONVERSION_ERROR: Duration = Duration::from_millis(1);
 
 impl Tail {
     /// Deals with what the file held before the first write that was reported.
@@ -27,12 +25,7 @@ impl Tail {
         is_overwritten: bool,
         out: &mut Outbox<'_>,
     ) {
-        let is_older_than_owner = self
-            .created
-            .is_none_or(|created| created < self.owner.began);
-        if self.owner.witnessed && !self.is_lossy() && (is_older_than_owner || self.file.is_none())
-        {
-            // An earlier owner of the pid left it, and this one appends.
+        if self.is_prefix_stale() {
             return self.seek(end);
         }
         let may_be_recent = self.owner.witnessed || self.is_lossy() || self.is_successor;
@@ -42,28 +35,6 @@ impl Tail {
             Window::UNDATED
         };
         self.fill_gap(end, when, is_overwritten, out);
-    }
-
-    /// Passes over what an earlier owner of the pid left. It must be told now: one more write
-    /// would make the file seem new.
-    pub(in crate::sources) fn skip_if_stale(&mut self) {
-        let is_remote = self.file.as_ref().is_some_and(|open| open.is_remote);
-        // Without its write events, a process's own new file can seem older than its exec.
-        let doubt = if self.owner.witnessed && self.lost_until < self.owner.began {
-            Duration::ZERO
-        } else {
-            START_DOUBT
-        };
-        let state = self.state().filter(|_| !is_remote && !self.is_successor);
-        if let Some(state) = state.filter(|state| state.modified + doubt < self.owner.began) {
-            log::debug!(
-                "{} is older than pid {}, and is not used",
-                self.summary.path,
-                self.owner.pid
-            );
-            self.seek(state.size);
-            self.accounted = Some(state.version);
-        }
     }
 
     /// Reads up to `end`, all of which was written in `when`.
@@ -133,12 +104,13 @@ impl Tail {
         if state.size > self.offset && (state.size > self.leftover || self.is_lossy()) {
             return false;
         }
-        let is_remote = self.file.as_ref().is_some_and(|open| open.is_remote);
         let is_untouched = self.accounted == Some(state.version)
             || state.modified <= last_write + CONVERSION_ERROR;
         // Only a map is rewritten at the same size, and a dump is too large to read on suspicion.
-        let seems_same =
-            || (is_remote || self.summary.format == JitFormat::Jitdump) && self.has_fingerprint();
+        let seems_same = || {
+            (self.is_remote() || self.summary.format == JitFormat::Jitdump)
+                && self.has_fingerprint()
+        };
         last_write > seen_at
             || state.size >= self.offset && (state.size == 0 || is_untouched || seems_same())
     }
@@ -185,17 +157,25 @@ impl Tail {
         Some(state)
     }
 
-    /// The file's last user has gone. If events brought all that it wrote, anything else is from
-    /// whoever has the pid now, such as the program that it has exec'd.
-    pub(in crate::sources) fn read_the_rest(&mut self, out: &mut Outbox<'_>) {
+    /// The file's last user went at `ended`. If events brought all that it wrote, anything else is
+    /// from whoever has the pid now, such as the program that it has exec'd.
+    pub(in crate::sources) fn read_the_rest(&mut self, ended: Timestamp, out: &mut Outbox<'_>) {
         if self.last_write.is_some() && !self.is_lossy() {
             self.take_waiting(Timestamp::NEVER, out);
+        } else if self.was_written_after(ended) {
+            self.take_waiting(Timestamp::NEVER, out);
+            if self.known_until < ended && (self.is_lossy() || self.summary.loads > 0) {
+                self.miss(self.writer, Window::between(self.known_until, ended), out);
+            }
         } else {
             self.read_file(Timestamp::NEVER, out);
         }
     }
 
     fn read_change(&mut self, state: &FileState, seen_at: Timestamp, out: &mut Outbox<'_>) {
+        if self.may_start_with_stale_lines() {
+            return self.pass_over(state);
+        }
         let was_renamed_in = self.is_fresh() && self.is_successor;
         let (earliest, happened) = if was_renamed_in {
             let arrived = if state.changed > state.modified + CONVERSION_ERROR {
@@ -210,10 +190,9 @@ impl Tail {
         } else {
             (self.known_until, state.modified)
         };
-        let is_remote = self.file.as_ref().is_some_and(|open| open.is_remote);
         // A file's time lags by more than a tick when the tick is late. Where events are the rule,
         // this is a rare gap among fast changes, and only what was seen can be relied on.
-        let latest = if is_remote || self.last_write.is_some() {
+        let latest = if self.is_remote() || self.last_write.is_some() {
             seen_at
         } else {
             (happened + clock::file_time_lag()).min(seen_at)
