@@ -169,7 +169,7 @@ pub fn check_overflow(format: &str) -> Profile {
     session.recorder.process.pause();
     session
         .jit
-        .run("flood 12000 addresses=16; spin 0 60; load 1; spin 1 60; load 2; spin 2 60");
+        .run("flood 12000 addresses=16; spin 0 60; load 1; spin 1 250; load 2; spin 2 60");
     session.recorder.process.signal(libc::SIGCONT);
     session.jit.send("spin 2 input");
     session.recorder.await_named(2);
