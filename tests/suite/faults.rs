@@ -148,3 +148,17 @@ fn filesystems_that_never_answer_hold_up_only_their_own_processes() {
     well.run("");
     recorder.interrupt().judge_of("well").assert_right(0..4);
 }
+
+/// Samples come faster than one pass over the buffers ends, as they do on a host with many CPUs.
+#[test]
+fn an_unbroken_stream_of_samples_holds_up_neither_names_nor_the_time_limit() {
+    require!(root);
+    let lab = Lab::new();
+    let mut jit = Jit::start(&lab, "open map; load 0");
+    jit.send("spin 0 input");
+    for rate in ["15000", "25000"] {
+        let flags = ["--pid", &jit.pid, "-F", rate, "--duration", "0.5"];
+        let profile = Recorder::start(&lab, &flags).finish();
+        profile.judge().assert_right([0]);
+    }
+}

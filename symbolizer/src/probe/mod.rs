@@ -3,6 +3,7 @@
 
 #[expect(dead_code, reason = "the kernel programs use the rest")]
 mod abi;
+mod bell;
 mod btf;
 mod decode;
 mod error;
@@ -12,7 +13,6 @@ mod programs;
 mod side_band;
 
 use std::collections::BTreeMap;
-use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -20,18 +20,16 @@ use std::time::Duration;
 use aya::maps::{HashMap, MapData, PerCpuArray, RingBuf};
 use aya::programs::perf_event::PerfEventLink;
 use aya_log::EbpfLogger;
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
-use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
+use self::bell::Bell;
 pub(crate) use self::btf::BTF_PATH;
 use self::error::Attempt as _;
 pub(crate) use self::error::ProbeError;
 use self::kernel_types::KernelTypes;
 use self::programs::{KernelLog, Programs};
 use self::side_band::SideBand;
-use crate::event::{Batch, Event};
+use crate::event::{Batch, Event, EventKind};
 use crate::host::clock;
 use crate::model::{HookSet, Losses};
 use crate::units::{Pid, Timestamp};
@@ -103,7 +101,7 @@ pub(crate) struct Probe {
     ring_losses: PerCpuArray<MapData, abi::Lost>,
     watched: Arc<Mutex<HashMap<MapData, u32, [u64; abi::WATCHED_BUFFERS]>>>,
     cpus: BTreeMap<u32, Cpu>,
-    ready: Arc<Notify>,
+    bell: Bell,
     _waiters: JoinSet<()>,
     /// Events from during the last drain. Another ring may hold earlier ones.
     held_back: Vec<Event>,
@@ -116,33 +114,6 @@ fn online_cpus() -> Result<Vec<u32>, ProbeError> {
     aya::util::online_cpus()
         .map_err(|(_, error)| error)
         .to("list the online CPUs")
-}
-
-/// Signals `ready` each time that the kernel wakes the readers of `source`.
-fn forward_wakeups(
-    source: &impl AsFd,
-    ready: &Arc<Notify>,
-    tasks: &mut JoinSet<()>,
-) -> Result<(), ProbeError> {
-    let source = source
-        .as_fd()
-        .try_clone_to_owned()
-        .to("wait on a ring buffer")?;
-    // SAFETY: an owned descriptor stays open, and the same, until it is dropped.
-    let source = unsafe { AsyncFd::register_with_interest(source, Interest::READABLE) };
-    let source = source
-        .map_err(std::io::Error::from)
-        .to("wait on a ring buffer")?;
-    let ready = Arc::clone(ready);
-    tasks.spawn(async move {
-        while let Ok(mut woken) = source.readable().await
-            && !woken.ready().is_read_closed()
-        {
-            woken.clear_ready();
-            ready.notify_one();
-        }
-    });
-    Ok(())
 }
 
 impl Probe {
@@ -185,12 +156,12 @@ impl Probe {
         }
 
         let rings: [RingBuf<_>; 2] = [programs.take_map("SAMPLES")?, programs.take_map("EVENTS")?];
-        let (ready, mut waiters) = (Arc::new(Notify::new()), JoinSet::new());
+        let (bell, mut waiters) = (Bell::default(), JoinSet::new());
         for ring in &rings {
-            forward_wakeups(ring, &ready, &mut waiters)?;
+            bell.connect(ring, &mut waiters)?;
         }
         if log::log_enabled!(log::Level::Debug) {
-            forward_wakeups(&log, &ready, &mut waiters)?;
+            bell.connect(&log, &mut waiters)?;
         }
         let mut probe = Self {
             ring_losses: programs.take_map("LOST")?,
@@ -202,7 +173,7 @@ impl Probe {
             log,
             rings,
             cpus: BTreeMap::new(),
-            ready,
+            bell,
             _waiters: waiters,
             held_back: Vec::new(),
             lost: Losses::default(),
@@ -219,7 +190,7 @@ impl Probe {
         let side_band =
             SideBand::open(cpu, self.config.side_band_bytes()).to("open perf's side-band event")?;
         let mut waiter = JoinSet::new();
-        forward_wakeups(&side_band, &self.ready, &mut waiter)?;
+        self.bell.connect(&side_band, &mut waiter)?;
         let sampler = Some(self.programs.sample(cpu, self.config.frequency)?);
         self.cpus.insert(
             cpu,
@@ -254,7 +225,7 @@ impl Probe {
 
     /// Waits for an event that should not wait for the timer, or for a ring to fill.
     pub(crate) async fn urgent(&self) {
-        self.ready.notified().await;
+        self.bell.wait().await;
     }
 
     pub(crate) fn stop_sampling(&mut self) {
@@ -285,9 +256,10 @@ impl Probe {
         self.log.flush();
         events.sort_by_key(|event| event.time);
         self.held_back = events.split_off(events.partition_point(|event| event.time <= until));
-        if !self.held_back.is_empty() {
-            // One of them may be urgent, and its wake-up is spent.
-            self.ready.notify_one();
+        let may_be_urgent = |event: &Event| !matches!(event.kind, EventKind::Sample(..));
+        if self.held_back.iter().any(may_be_urgent) {
+            // Its wake-up is spent.
+            self.bell.ring();
         }
 
         if until >= self.next_housekeeping {
