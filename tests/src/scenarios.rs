@@ -67,7 +67,7 @@ pub fn snapshots() -> Scenario {
          open map; load 2; flood 40; close map; spin 2 200
          open map; load 3; flood 40; close map; spin 3 200
          open map path=/tmp/perf-$pid.map.new; load 4; rename map /tmp/perf-$pid.map; close map
-         spin 4 800",
+         spin 4 1600",
     )
 }
 
