@@ -1,6 +1,6 @@
 //! Names go by address, whatever holds the code and whichever file gives them.
 
-use jitsym_tests::{Session, require};
+use jitsym_tests::{Lab, Session, require};
 
 /// Generation 0 runs again after more code has been written, which takes an mprotect under `wx`.
 fn held_in(memory: &str) {
@@ -55,6 +55,22 @@ fn a_dump_and_a_map_fill_each_others_gaps_and_share_rows() {
     for name in ["gen_00", "gen_03"] {
         assert_eq!(profile.rows(name).len(), 1, "{name}");
     }
+}
+
+/// jitsym is held up, so it comes to read the function's bytes when other code has their place.
+#[test]
+fn code_that_is_replaced_before_it_is_read_keeps_its_callers_and_gets_no_other_bytes() {
+    require!(root);
+    let lab = Lab::new();
+    let mut session = Session::start(&lab, "", &[]);
+    session.recorder.process.pause();
+    let steps = "open map; load 0; spin 0 100; load 1 at=0x84 size=0x20 to=none";
+    session.jit.run(steps);
+    session.recorder.process.signal(libc::SIGCONT);
+    session.recorder.await_named(0);
+    session.finish("").judge().assert_right([0]);
+    lab.jitsym(&["annotate", "gen_00"])
+        .assert_error(&["none of its code", "jitdump"]);
 }
 
 /// .NET 10 fails in the middle of its second record, and goes on with the map alone.

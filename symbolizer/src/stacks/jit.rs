@@ -12,12 +12,35 @@ use crate::units::Address;
 
 /// Larger ranges are blocks of stubs or whole heaps, whose bytes are of no use.
 const MAX_CODE_COPY: u32 = 1 << 20;
+/// Runtimes patch running code with single stores, to redirect a call or an entry.
+const PATCH_BYTES: usize = 8;
 
-/// The symbol for announced code. `is_current` tells whether the process's memory still holds it,
-/// and `in_guest` gives the function and line at an address of an emulated program.
+/// The code that a sample found at its instruction pointer.
+#[derive(Clone, Copy)]
+pub(super) struct Glimpse<'a> {
+    pub address: Address,
+    pub bytes: &'a [u8],
+}
+
+impl Glimpse<'_> {
+    /// Whether `code`, which lies at `start`, is what the sample saw, but for one patch.
+    fn fits(self, start: Address, code: &[u8]) -> bool {
+        let offset = self.address.offset_from(start) as usize;
+        let there = code.get(offset..).unwrap_or_default();
+        let mut changes = (0..there.len().min(self.bytes.len()))
+            .filter(|&place| there[place] != self.bytes[place]);
+        let span = changes.next().zip(changes.next_back());
+        span.is_none_or(|(first, last)| last - first < PATCH_BYTES)
+    }
+}
+
+/// The symbol for announced code. `is_current` tells whether nothing is known to have replaced it.
+/// The process runs ahead of what is known, so `glimpse` checks the bytes that its memory gives.
+/// `in_guest` gives the function and line at an address of an emulated program.
 pub(super) fn symbol(
     code: Code,
     memory: &mut Memory,
+    glimpse: Option<Glimpse<'_>>,
     is_current: impl FnOnce() -> bool,
     in_guest: impl FnOnce(u64, &mut Memory) -> Option<(Box<str>, Option<SourceLine>)>,
 ) -> Symbol {
@@ -36,6 +59,7 @@ pub(super) fn symbol(
     let from_memory = || {
         (code.size <= MAX_CODE_COPY && is_current())
             .then(|| memory.read(code.start, code.size as usize))?
+            .filter(|bytes| glimpse.is_none_or(|glimpse| glimpse.fits(code.start, bytes)))
     };
     let bytes = from_dump
         .filter(|bytes| !is_blank(bytes) && !runtimes::is_salted(&code.name, bytes))
@@ -93,4 +117,17 @@ pub(super) fn frame(address: Address, symbol: &Arc<Symbol>) -> Frame {
         line: row.and_then(|row| row.source.clone()),
         ..Frame::new(address, Ok(Arc::clone(symbol)))
     }
+}
+
+#[cfg(test)]
+#[test]
+fn a_glimpse_allows_one_patch_and_ignores_the_next_function() {
+    let fits = |changed: &[usize]| {
+        let mut bytes = [0x90; 32];
+        changed.iter().for_each(|&place| bytes[place] = 0xcc);
+        let (address, bytes) = (Address(0x110), &bytes[..]);
+        Glimpse { address, bytes }.fits(Address(0x100), &[0x90; 0x28])
+    };
+    assert!(fits(&[]) && fits(&[5]) && fits(&[5, 12]) && fits(&[0, 24, 31]));
+    assert!(!fits(&[5, 13]) && !fits(&[0, 23]));
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use foldhash::HashMap;
 
-use super::jit;
+use super::jit::{self, Glimpse};
 use super::memory::Memory;
 use super::native::{Binary, NativeNames};
 use super::sites::{Answer, Naming};
@@ -51,6 +51,15 @@ impl<'a> Scene<'a> {
     }
 
     pub(super) fn jit_symbol(&mut self, entry: Entry<'_>) -> Arc<Symbol> {
+        self.glimpsed_symbol(entry, None)
+    }
+
+    /// The same, for code of which a sample may hold some bytes.
+    pub(super) fn glimpsed_symbol(
+        &mut self,
+        entry: Entry<'_>,
+        glimpse: Option<Glimpse<'_>>,
+    ) -> Arc<Symbol> {
         if let Some(symbol) = entry.symbol() {
             return symbol;
         }
@@ -62,7 +71,8 @@ impl<'a> Scene<'a> {
         };
         let in_guest =
             |address, memory: &mut Memory| self.native.guest_function(self.guest?, address, memory);
-        let symbol = Arc::new(jit::symbol(entry.code(), self.memory, is_current, in_guest));
+        let symbol = jit::symbol(entry.code(), self.memory, glimpse, is_current, in_guest);
+        let symbol = Arc::new(symbol);
         entry.set_symbol(Arc::clone(&symbol));
         symbol
     }

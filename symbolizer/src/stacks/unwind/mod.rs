@@ -14,6 +14,7 @@ use self::inspect::{CALL_BYTES, ends_in_call};
 use self::plan::{Place, Plan, Planner};
 use self::rule::{Registers, Rule};
 use self::stack::Stack;
+use super::jit::Glimpse;
 use super::scene::Scene;
 use crate::event::UserState;
 use crate::index::Resolution;
@@ -162,7 +163,11 @@ impl<'scene> Walker<'_, 'scene> {
                 None => place.glance(),
             },
             Resolution::Jit(entry) | Resolution::PerhapsInherited(entry, _) => {
-                let symbol = self.scene.jit_symbol(entry);
+                let glimpse = place.is_interrupted.then_some(Glimpse {
+                    address: Address(place.ip),
+                    bytes: place.sampled_code,
+                });
+                let symbol = self.scene.glimpsed_symbol(entry, glimpse);
                 let starts_function = frame_pointers != FramePointers::Absent;
                 match self.planner.jit(&symbol, starts_function, place) {
                     Plan::Unknown if symbol.code.get().is_none() => self.plan_unnamed(frame, place),
