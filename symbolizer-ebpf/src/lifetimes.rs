@@ -7,7 +7,7 @@ use crate::abi::{Fork, Header, kind, role, scope};
 use crate::kernel::{current_task, field, setting};
 use crate::rings::{count_lost, send};
 use crate::sampler::WATCHED;
-use crate::target::{TARGETS, describe, pid_of, profiled_pid, role_of, stamp};
+use crate::target::{TARGETS, describe, keep_tid, pid_of, profiled_pid, role_of, stamp};
 
 #[inline(always)]
 fn set_role(pid: u32, role: u32) {
@@ -58,6 +58,10 @@ fn on_exec(_: RawTracePointContext) -> u32 {
 #[raw_tracepoint(tracepoint = "sched_process_exit")]
 fn on_exit(_: RawTracePointContext) -> u32 {
     let task = current_task();
+    let is_profiled = profiled_pid() != 0;
+    if is_profiled {
+        keep_tid(task);
+    }
     let signal: u64 = field!(task, task_signal);
     let live_threads: u32 = field!(signal, signal_live);
     if live_threads != 0 {
@@ -65,7 +69,7 @@ fn on_exit(_: RawTracePointContext) -> u32 {
     }
     let pid = pid_of(task);
     // A process may have left the cgroup since the agent met it, so there every exit is sent.
-    if pid != 0 && (setting!(scope) == scope::CGROUP || profiled_pid() != 0) {
+    if pid != 0 && (setting!(scope) == scope::CGROUP || is_profiled) {
         send(false, |event: &mut Header| stamp(event, kind::EXIT, pid));
     }
     let _ = WATCHED.remove(pid);

@@ -2,7 +2,7 @@
 
 use aya_ebpf::bindings::BPF_F_NO_PREALLOC;
 use aya_ebpf::macros::{map, raw_tracepoint};
-use aya_ebpf::maps::{CgroupArray, HashMap};
+use aya_ebpf::maps::{CgroupArray, HashMap, LruHashMap};
 use aya_ebpf::programs::RawTracePointContext;
 
 use crate::abi::{Header, Task, role, scope};
@@ -18,6 +18,11 @@ pub(crate) static TARGETS: HashMap<u32, u32> =
 
 #[map]
 static CGROUP: CgroupArray = CgroupArray::with_max_entries(1, 0);
+
+/// The ids of threads that have lately exited, by task. A thread gives up its id, and then runs on
+/// in the kernel for a moment.
+#[map]
+static EXITED: LruHashMap<u64, u32> = LruHashMap::with_max_entries(1 << 12, 0);
 
 /// The address of `pid->numbers[level]`, which starts with the number.
 #[inline(always)]
@@ -40,7 +45,7 @@ fn find_level(_: RawTracePointContext) -> u32 {
 ///
 /// The kernel's own helper for this misses tasks in namespaces nested below the one asked for.
 #[inline(always)]
-pub(crate) fn visible_id(task: u64) -> u32 {
+fn visible_id(task: u64) -> u32 {
     let pid: u64 = field!(task, task_thread_pid);
     // SAFETY: it is written once, before any program that reads it is attached.
     let level = unsafe { (&raw const LEVEL).read_volatile() };
@@ -54,6 +59,21 @@ pub(crate) fn visible_id(task: u64) -> u32 {
         }
     }
     read(number)
+}
+
+/// Keeps an exiting thread's id for its last samples.
+#[inline(always)]
+pub(crate) fn keep_tid(task: u64) {
+    let _ = EXITED.insert(task, visible_id(task), 0);
+}
+
+#[inline(always)]
+fn tid_of(task: u64) -> u32 {
+    match visible_id(task) {
+        // SAFETY: the value is copied at once, and the map's entries are never freed.
+        0 => unsafe { EXITED.get(task) }.copied().unwrap_or(0),
+        tid => tid,
+    }
 }
 
 #[inline(always)]
@@ -96,6 +116,6 @@ pub(crate) fn stamp(header: &mut Header, kind: u32, pid: u32) {
     let task = current_task();
     header.kind = kind;
     header.time = now();
-    header.tid = visible_id(task);
+    header.tid = tid_of(task);
     describe(&mut header.task, task, pid);
 }

@@ -67,6 +67,15 @@ fn late_look_after_exec(format: &str) {
     verdict.assert_seen([1]);
 }
 
+/// A thread gives up its id before it has left the kernel.
+fn exiting_threads(lab: &Lab) {
+    let profile = Session::start(lab, "", &[]).finish("for n 0 3000 { thread { sleep 0 }; join }");
+    let in_exit = profile.samples(|stack| stack.frames.iter().any(|frame| frame == "do_exit_[k]"));
+    assert!(in_exit > 0, "no thread was sampled as it ended");
+    let threads = profile.report["threads"].as_array().expect("a list");
+    assert_eq!(threads.iter().find(|thread| thread["tid"] == 0), None);
+}
+
 /// The fork was not seen, so the child may go unnamed, but it never has its parent's later code.
 fn attach_after_fork(format: &str) {
     let lab = Lab::new();
@@ -113,6 +122,8 @@ cases! {
     children_inherit_dumped_code_and_diverge: fork("dump").check();
     attaching_after_a_fork_guesses_nothing_from_a_map: attach_after_fork("map");
     attaching_after_a_fork_guesses_nothing_from_a_dump: attach_after_fork("dump");
+    an_exiting_thread_keeps_its_id: exiting_threads(&Lab::new());
+    an_exiting_thread_keeps_its_id_in_a_pid_namespace: exiting_threads(&Lab::isolated());
     workers_share_a_map: workers_share_a_file("map").check();
     workers_share_a_dump: workers_share_a_file("dump").check();
     workers_share_memory_and_a_map: shared_memory("map");
