@@ -1,13 +1,14 @@
-//! The whole pipeline on replayed events, with no privileges and no process behind them.
+//! The whole pipeline on replayed events, with no privileges and no other process behind them.
 
 use std::sync::mpsc;
+use std::time::Duration;
 
 use super::pipeline::Pipeline;
 use crate::event::{
     Batch, Event, EventKind, FileId, FileWrite, JitFileRef, RawSample, Region, Task, UserState,
 };
 use crate::formats::build::Dump;
-use crate::host::clock;
+use crate::host::{ProcessHandle, clock};
 use crate::model::{JitFormat, Losses, Record};
 use crate::recording::{Recording, Writer};
 use crate::units::{Address, Pid, Timestamp};
@@ -39,6 +40,7 @@ impl Replay {
         let (sender, records) = mpsc::sync_channel(super::pipeline::MAX_WAITING_BATCHES);
         let mut replay = Self {
             runtime: tokio::runtime::Builder::new_current_thread()
+                .max_blocking_threads(1)
                 .build()
                 .unwrap(),
             pipeline: Pipeline::new(settings, options, sender).unwrap(),
@@ -69,8 +71,9 @@ impl Replay {
 
     fn exec(&mut self) {
         self.task.exec_count = self.task.exec_count.map(|count| count + 1);
+        let pid = self.task.pid;
         self.push(EventKind::ExecBegun {
-            pid: PID,
+            pid,
             comm: "jit".into(),
         });
         self.push(EventKind::ExecDone(self.task));
@@ -81,7 +84,7 @@ impl Replay {
             shared: false,
             path: "//anon".into(),
         };
-        self.push(EventKind::Mapped { pid: PID, region });
+        self.push(EventKind::Mapped { pid, region });
     }
 
     fn write(&mut self, format: JitFormat, bytes: &[u8]) {
@@ -120,35 +123,40 @@ impl Replay {
     }
 
     fn sample(&mut self) {
-        let user = Some(UserState {
+        self.sample_in(UserState {
             ip: Address(CODE + 8),
             ..UserState::default()
         });
+    }
+
+    fn sample_in(&mut self, user: UserState) {
         self.push(EventKind::Sample(
             self.task,
             Box::new(RawSample {
-                user,
+                user: Some(user),
                 ..RawSample::default()
             }),
         ));
     }
 
-    /// Passes the events on, and waits for the sources to answer.
-    fn tick(&mut self) {
+    fn pass_on(&mut self) {
         self.time.0 += 1_000_000;
         let batch = Batch {
             events: std::mem::take(&mut self.events),
             until: self.time,
             lost: self.lost,
         };
-        self.runtime.block_on(async {
-            self.pipeline.apply(batch, true);
-            self.pipeline.settle().await;
-        });
+        let _inside = self.runtime.enter();
+        self.pipeline.apply(batch, true);
     }
 
-    /// Each sample's name or reason, as a recording of the run gives them.
-    fn names(mut self) -> Vec<String> {
+    /// Passes the events on, and waits for the sources to answer.
+    fn tick(&mut self) {
+        self.pass_on();
+        self.runtime.block_on(self.pipeline.settle());
+    }
+
+    fn recording(mut self) -> Recording {
         self.tick();
         self.runtime.block_on(async {
             self.pipeline.wind_down();
@@ -163,7 +171,12 @@ impl Replay {
             .flatten()
             .for_each(|record| writer.write(&record).unwrap());
         writer.finish().unwrap();
-        let recording = Recording::open(file.path()).unwrap();
+        Recording::open(file.path()).unwrap()
+    }
+
+    /// Each sample's name or reason, as a recording of the run gives them.
+    fn names(self) -> Vec<String> {
+        let recording = self.recording();
         let mut samples: Vec<_> = recording.samples().collect();
         samples.sort_by_key(|sample| sample.time());
         let leaves = samples.iter().map(|sample| sample.frames().next().unwrap());
@@ -302,4 +315,56 @@ fn only_samples_leave_a_run_quiet() {
         fill_buffer,
     ];
     assert_eq!(acts.map(&mut quiet_after), [0, 2, 0, 2, 0, 2]);
+}
+
+/// Samples this very process, while jitsym's threads get to run only every few seconds.
+fn check_callers_on_a_starved_host(is_witnessed: bool) {
+    const STALL: Duration = Duration::from_secs(5);
+    let (mut replay, own) = (Replay::new(), ProcessHandle::own().unwrap());
+    replay.task = Task {
+        exec_count: Some(0),
+        ..*own.task()
+    };
+    if is_witnessed {
+        replay.exec();
+        for entry in own.maps().into_iter().filter(|entry| entry.executable) {
+            let (pid, region) = (replay.task.pid, entry.region);
+            replay.push(EventKind::Mapped { pid, region });
+        }
+    }
+    // Only the binary's unwind data tells where the return address is.
+    let address = |function: fn(&mut Replay)| function as usize as u64;
+    replay.sample_in(UserState {
+        ip: Address(address(Replay::sample)),
+        sp: 0x8000,
+        stack_start: 0x8000,
+        stack: (address(Replay::tick) + 1).to_le_bytes().into(),
+        ..UserState::default()
+    });
+
+    let (release, released) = mpsc::channel::<()>();
+    replay.runtime.spawn_blocking(move || released.recv());
+    for _ in 0..2 {
+        replay.time = replay.time + STALL;
+        replay.pass_on();
+    }
+    drop(release);
+    replay.tick();
+    replay.time = replay.time + STALL;
+
+    let recording = replay.recording();
+    let frames = recording.samples().flat_map(|sample| sample.frames());
+    let names: Vec<_> = frames.map(|frame| frame.name().unwrap()).collect();
+    let functions = names.iter().filter_map(|name| name.rsplit("::").next());
+    assert!(functions.eq(["sample", "tick"]), "{names:?}");
+}
+
+#[test]
+fn a_sample_that_comes_late_still_waits_for_its_mappings() {
+    check_callers_on_a_starved_host(false);
+}
+
+#[test]
+fn a_sample_that_comes_late_still_waits_for_its_binaries() {
+    check_callers_on_a_starved_host(true);
 }

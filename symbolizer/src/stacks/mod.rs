@@ -9,6 +9,7 @@ mod recent;
 mod scene;
 mod sites;
 mod subject;
+mod ticks;
 mod unwind;
 
 use std::sync::Arc;
@@ -21,6 +22,7 @@ use self::native::NativeNames;
 pub(crate) use self::native::{Inspector, demangle};
 use self::scene::Scene;
 use self::subject::Subject;
+use self::ticks::Ticks;
 use self::unwind::Unwinder;
 use crate::fact::{Announcement, Fact};
 use crate::host::ProcessHandle;
@@ -28,8 +30,6 @@ use crate::index::{Excess, Index, Limits};
 use crate::model::{Correction, Frame, Notice, Reason, Record, Sample, Status};
 use crate::units::{Address, ProcessId, Timestamp};
 
-/// How long a sample waits for its process's files. It is then sent as it is, and corrected later.
-const MAX_WAIT: Duration = Duration::from_millis(600);
 /// How much history is kept for samples that the kernel is still delivering.
 const STRAGGLE: Duration = Duration::from_millis(200);
 const TIDY_EVERY: Duration = Duration::from_secs(1);
@@ -62,6 +62,7 @@ pub(crate) struct Namer {
     kernel: KernelNames,
     unwinder: Unwinder,
     status: Status,
+    ticks: Ticks,
     next_tidy: Timestamp,
     until_prune: usize,
     records: Vec<Record>,
@@ -78,6 +79,7 @@ impl Namer {
             kernel: KernelNames::default(),
             unwinder: Unwinder::default(),
             status: Status::default(),
+            ticks: Ticks::default(),
             next_tidy: Timestamp::ORIGIN,
             until_prune: PRUNE_EVERY,
             records: Vec::new(),
@@ -172,6 +174,7 @@ impl Namer {
             self.kernel.note_loss();
         }
         self.status = status;
+        self.ticks.note(status.time);
         self.advance_all(status.time);
         if status.time >= self.next_tidy {
             self.next_tidy = status.time + TIDY_EVERY;
@@ -303,15 +306,17 @@ impl Namer {
         } else {
             subject.caught_up
         };
-        // A stack that is walked with no mappings stays cut, whatever is corrected later.
-        let is_patient = !subject.has_mappings
-            && !subject.waiting.is_empty()
-            && events_until
-                < *subject
-                    .awaits_mappings_until
-                    .get_or_insert(events_until + MAX_WAIT);
-        let is_due =
-            |time: Timestamp| time <= ready_until || !is_patient && time + MAX_WAIT <= events_until;
+        let overdue = if events_until == Timestamp::NEVER {
+            events_until
+        } else if subject.has_mappings {
+            self.ticks.overdue_for_files()
+        } else if subject.scans.is_empty() {
+            self.ticks.overdue_for_mappings()
+        } else {
+            // Its mappings are here, and the next tick lets them in.
+            Timestamp::ORIGIN
+        };
+        let is_due = |time: Timestamp| time <= ready_until.max(overdue);
         if let Some((_, first)) = subject
             .waiting
             .front()

@@ -28,8 +28,6 @@ pub(super) struct Subject {
     pub scans: VecDeque<Scan>,
     /// Whether events or a scan have given its mappings.
     pub has_mappings: bool,
-    /// Until when its first samples wait for its mappings, however old they were on arrival.
-    pub awaits_mappings_until: Option<Timestamp>,
     pub caught_up: Timestamp,
     has_refused_file: bool,
     /// Worked out again when it maps another binary.
@@ -60,7 +58,6 @@ impl Subject {
             waiting: VecDeque::new(),
             scans: VecDeque::new(),
             has_mappings: birth.witnessed && parent.is_none_or(|parent| parent.has_mappings),
-            awaits_mappings_until: None,
             caught_up: Timestamp::ORIGIN,
             has_refused_file: false,
             frame_pointers: None,
