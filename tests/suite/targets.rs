@@ -83,6 +83,17 @@ fn a_cgroup_covers_those_in_it_and_those_that_join() {
     assert_only(&profile, "test-jit");
 }
 
+/// Reading the old lines takes longer than a sample waits, and a write is what sets that off.
+#[test]
+fn a_process_that_is_met_with_a_long_file_keeps_its_callers() {
+    require!(root);
+    let lab = Lab::isolated();
+    let mut jit = Jit::start(&lab, "open map write=stdio; flood 200000 addresses=1000");
+    let recorder = Recorder::start(&lab, &["--all"]);
+    jit.run("load 0; flush map; spin 0 2000");
+    recorder.interrupt().judge().assert_right([0]);
+}
+
 #[test]
 fn all_covers_what_a_pid_namespace_can_see() {
     require!(root);

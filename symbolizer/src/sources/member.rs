@@ -146,11 +146,17 @@ impl Member {
                 mappings,
             },
         ));
-        self.progress.note_scan();
         // Reading an old file may take long, and native frames need not wait for that.
         out.send();
+        maps
+    }
+
+    /// Scans it before a search for its files, and asks a JVM to write one.
+    pub(super) fn begin_look(&mut self, out: &mut Outbox<'_>) -> Vec<MapsEntry> {
+        let maps = self.scan(out);
+        self.progress.note_scan();
         // What a JVM forks has its mappings, but no thread to answer.
-        if out.shared.settings.ask_jvm && !process.task().forked {
+        if out.shared.settings.ask_jvm && !self.handle().task().forked {
             self.jvm.consider(&self.birth, &maps, out);
         }
         maps

@@ -195,7 +195,7 @@ impl Family {
             return;
         };
         let (started, process) = (clock::now(), Arc::clone(member.handle()));
-        let maps = member.scan(out);
+        let maps = member.begin_look(out);
         let held = discover::held_files(&process, &maps);
         member.note_look(clock::now().since(started));
         for held in held.into_iter().take(MAX_FILES) {

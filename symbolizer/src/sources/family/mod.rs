@@ -117,7 +117,10 @@ impl Family {
         let is_forked = member.handle().task().forked;
         self.began
             .get_or_insert(if is_forked { Timestamp::ORIGIN } else { began });
-        if !(witnessed && is_forked) {
+        if !witnessed {
+            // Its first write, or a relative's, may have the worker read a long file.
+            member.scan(out);
+        } else if !is_forked {
             member.handle().refresh();
         }
         // A child may be gone by its first tick, so what it cannot inherit is looked up at once.
