@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::path::PathBuf;
 
-use crate::model::{JitFormat, Losses};
+use crate::profile::{JitFormat, Losses};
 use crate::units::{Address, Pid, Timestamp};
 
 /// A chain of this many links may go on beyond them.

@@ -10,30 +10,28 @@
 //! ```
 
 mod agent;
-mod annotate;
+mod binary;
 mod cli;
 mod event;
 mod export;
-mod fact;
 mod formats;
 mod host;
 mod index;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals;
-mod model;
+mod jit_files;
 mod perf_data;
 mod probe;
 mod profile;
+mod recent;
 mod recording;
-mod report;
 mod runtimes;
-mod sources;
-mod stacks;
-mod survey;
+mod symbolize;
 mod text;
-mod top;
 mod units;
+mod unwind;
+mod views;
 
 #[doc(hidden)]
 pub use cli::main;

@@ -16,9 +16,9 @@ use super::ticker::Ticker;
 use super::{Config, Ending, Target};
 use crate::event::Task;
 use crate::host::{ProcessHandle, clock, open};
-use crate::model::{Record, Run};
+use crate::jit_files::{self, Progress};
 use crate::probe::{self, Probe, Scope, preflight};
-use crate::sources::{self, Progress};
+use crate::profile::{Record, Run};
 use crate::units::Pid;
 
 /// Samples are collected this often. A wake-up costs about as much as a sample does.
@@ -113,7 +113,7 @@ impl Live {
             hooks: Some(probe.hooks()),
         };
         let watch_pointers = Box::new(probe.pointer_watcher());
-        let settings = sources::Settings {
+        let settings = jit_files::Settings {
             started,
             read_memory: config.naming.read_memory,
             ask_jvm: config.ask_jvm,

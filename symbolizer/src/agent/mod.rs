@@ -6,6 +6,7 @@ pub(crate) mod pipeline;
 #[cfg(test)]
 mod replay_tests;
 mod routes;
+pub(crate) mod sink;
 mod stops;
 mod table;
 mod ticker;
@@ -21,8 +22,8 @@ use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
 pub(crate) use self::launch::{Launch, LaunchError};
 use self::live::Live;
-use crate::model::{HookSet, Record, Run};
-use crate::stacks;
+use crate::profile::{HookSet, Record, Run};
+use crate::symbolize;
 use crate::units::Pid;
 
 /// How long an idle worker stays. The pool takes turns, and the fewer there are, the warmer.
@@ -46,7 +47,7 @@ pub(crate) struct Config {
     pub ring_bytes: Option<u32>,
     pub stack_bytes: u32,
     pub ask_jvm: bool,
-    pub naming: stacks::Options,
+    pub naming: symbolize::Options,
 }
 
 /// Why a run ended.

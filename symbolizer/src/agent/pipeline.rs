@@ -10,10 +10,9 @@ use tokio::sync::Semaphore;
 
 use super::table::Table;
 use crate::event::{Batch, EventKind};
-use crate::fact::Fact;
-use crate::model::{Record, Status};
-use crate::sources::{self, Job, Parcel, Post, Sources};
-use crate::stacks::{self, Namer};
+use crate::jit_files::{self, Job, Sources};
+use crate::profile::{Record, Status};
+use crate::symbolize::{self, Fact, Namer, Parcel, Post};
 use crate::units::Timestamp;
 
 /// How many batches of records may wait for a stalled output. The namer then waits too.
@@ -66,8 +65,8 @@ pub(crate) struct Pipeline {
 
 impl Pipeline {
     pub(crate) fn new(
-        sources: sources::Settings,
-        naming: stacks::Options,
+        sources: jit_files::Settings,
+        naming: symbolize::Options,
         records: mpsc::SyncSender<Vec<Record>>,
     ) -> std::io::Result<Self> {
         let (parcels, incoming) = mpsc::channel::<Parcel>();

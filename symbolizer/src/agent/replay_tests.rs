@@ -9,10 +9,10 @@ use crate::event::{
 };
 use crate::formats::build::Dump;
 use crate::host::{ProcessHandle, clock};
-use crate::model::{JitFormat, Losses, Record};
+use crate::profile::{JitFormat, Losses, Record};
 use crate::recording::{Recording, Writer};
 use crate::units::{Address, Pid, Timestamp};
-use crate::{sources, stacks};
+use crate::{jit_files, symbolize};
 
 /// Above the kernel's highest pid.
 const PID: Pid = Pid(5_000_000);
@@ -34,8 +34,8 @@ impl Replay {
     fn new() -> Self {
         let time = Timestamp(clock::now().0 / 2);
         let (settings, options) = (
-            sources::Settings::for_replay(time),
-            stacks::Options::DEFAULT,
+            jit_files::Settings::for_replay(time),
+            symbolize::Options::DEFAULT,
         );
         let (sender, records) = mpsc::sync_channel(super::pipeline::MAX_WAITING_BATCHES);
         let mut replay = Self {

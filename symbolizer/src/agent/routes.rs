@@ -5,8 +5,8 @@ use smallvec::SmallVec;
 
 use crate::event::{FileId, FileWrite, JitFileRef, Task};
 use crate::host::proc;
-use crate::model::JitFormat;
-use crate::sources::{Job, discover};
+use crate::jit_files::{Job, discover};
+use crate::profile::JitFormat;
 use crate::units::{FamilyId, ProcessId, Timestamp};
 
 /// Two containers that share /tmp and are both pid 1 append to one map. Each must be told of the

@@ -8,10 +8,11 @@ use foldhash::HashMap;
 
 use super::routes::Routes;
 use crate::event::{Batch, Event, EventKind, Task};
-use crate::fact::{Birth, Fact, Mapping};
 use crate::host::{ProcessHandle, clock};
-use crate::model::Losses;
-use crate::sources::{Job, Progress};
+use crate::index::{Birth, Mapping};
+use crate::jit_files::{Job, Progress};
+use crate::profile::Losses;
+use crate::symbolize::Fact;
 use crate::units::{FamilyId, Pid, ProcessId, Timestamp, Window};
 
 /// A process is still sampled while the kernel takes it apart, after its exit event.

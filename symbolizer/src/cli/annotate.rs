@@ -8,9 +8,9 @@ use std::process::ExitCode;
 use anyhow::{Context as _, bail, ensure};
 
 use super::{filter, input, say, warn};
-use crate::annotate;
 use crate::profile::{FunctionId, Functions, Tiers};
-use crate::report::{self, label};
+use crate::views::annotate;
+use crate::views::report::{self, label};
 
 /// Disassemble a function, with each instruction's share of its samples
 #[derive(clap::Args)]

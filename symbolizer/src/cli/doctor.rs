@@ -5,8 +5,8 @@ use std::process::ExitCode;
 
 use anyhow::Context as _;
 
-use crate::survey::checks::{self, Check, Grade};
 use crate::text::printable;
+use crate::views::doctor::{self, Check, Grade};
 
 /// Check that this machine can be profiled, and say what to change
 #[derive(clap::Args)]
@@ -23,7 +23,7 @@ pub(super) fn run(_: Args) -> anyhow::Result<ExitCode> {
         .enable_all()
         .build();
     let runtime = runtime.context("cannot start the event loop")?;
-    let checks = runtime.block_on(async { checks::run() });
+    let checks = runtime.block_on(async { doctor::run() });
     let has = |grade| checks.iter().any(|check| check.grade == grade);
     let (verdict, code) = if has(Grade::Fatal) {
         (

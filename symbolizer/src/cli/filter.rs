@@ -6,8 +6,8 @@ use anyhow::bail;
 
 use super::{say, warn};
 use crate::profile::{Filter, Profile, Selection};
-use crate::report;
 use crate::units::{Pid, Timestamp};
+use crate::views::report;
 
 const MAX_HINTS: usize = 10;
 

@@ -10,9 +10,9 @@ use clap::value_parser;
 
 use crate::agent::{Config, Ending, Launch, Target};
 use crate::index::Limits;
-use crate::model::{HookSet, Run};
 use crate::probe::MAX_STACK_BYTES;
-use crate::stacks;
+use crate::profile::{HookSet, Run};
+use crate::symbolize;
 use crate::units::Pid;
 
 #[derive(clap::Args)]
@@ -129,7 +129,7 @@ impl LiveArgs {
             ring_bytes: self.buffer_size.map(|kib| kib << 10),
             stack_bytes: self.stack_size,
             ask_jvm: self.ask_jvm,
-            naming: stacks::Options {
+            naming: symbolize::Options {
                 limits,
                 read_memory: !self.no_read_memory,
                 native_lines: self.lines,

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::Context as _;
 
 use crate::probe::preflight;
-use crate::survey::{self, Survey};
+use crate::views::ps::{self, Survey};
 
 /// List the processes that have a JIT, and how to turn on those that name no code
 #[derive(clap::Args)]
@@ -27,14 +27,12 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let survey = Survey::take().context("cannot list the processes in /proc")?;
     let mut out = BufWriter::new(io::stdout().lock());
     if args.json {
-        survey::write_json(&mut out, &survey)?;
+        ps::write_json(&mut out, &survey)?;
     } else {
-        survey::write_text(&mut out, &survey)?;
+        ps::write_text(&mut out, &survey)?;
     }
     out.flush()?;
-    survey::unseen_summaries(&survey)
-        .iter()
-        .for_each(super::warn);
+    ps::unseen_summaries(&survey).iter().for_each(super::warn);
     if !Path::new("/proc/1").exists() {
         super::warn("/proc hides other users' processes: run jitsym with sudo");
     }

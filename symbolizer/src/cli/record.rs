@@ -1,14 +1,9 @@
 //! `jitsym record`.
 
-mod archive;
 mod output;
-mod policy;
 mod progress;
-mod series;
-#[cfg(test)]
-mod tests;
+mod rotation;
 
-use std::fs::File;
 use std::io;
 use std::os::fd::AsFd as _;
 use std::path::PathBuf;
@@ -19,16 +14,14 @@ use std::time::{Duration, Instant};
 use anyhow::{anyhow, bail};
 
 use self::output::Output;
-use self::policy::{Policy, RotationArgs};
 use self::progress::Progress;
-use self::series::Series;
+use self::rotation::RotationArgs;
 use super::live::{self, LiveArgs};
 use super::{say, warn};
+use crate::agent::sink::{Policy, Sink};
 use crate::agent::{Ending, Session, Target};
-use crate::model::{Record, Run};
-use crate::profile::{Filter, Profile, Tally};
-use crate::recording::Writer;
-use crate::report;
+use crate::profile::{Filter, Profile, Record, Run, Tally};
+use crate::views::report;
 
 /// With the time that a sample may wait for its name, this bounds what a crash loses.
 const FLUSH_EVERY: Duration = Duration::from_millis(500);
@@ -83,7 +76,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
 
     let (name, mut tally) = (output.name(), Tally::default());
     let mut progress = Progress::new(shares_terminal);
-    let written = Sink::begin(output, policy, &session.run)
+    let written = begin(output, policy, &session.run)
         .and_then(|sink| write(&session, sink, &mut tally, &mut progress));
     drop(progress);
     let run = session.run.clone();
@@ -93,42 +86,10 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     conclude(run, &tally, &files.unwrap_or(name), ending)
 }
 
-enum Sink {
-    One(Box<Writer<File>>),
-    Series(Box<Series>),
-}
-
-impl Sink {
-    fn begin(output: Output, policy: Option<Policy>, run: &Run) -> io::Result<Self> {
-        if let (Output::File(path, _), Some(policy)) = (&output, policy) {
-            return Ok(Self::Series(Box::new(Series::begin(path, policy, run)?)));
-        }
-        let mut writer = Writer::new(output.begin()?)?;
-        writer.write(&Record::Run(run.clone()))?;
-        Ok(Self::One(Box::new(writer)))
-    }
-
-    fn write(&mut self, record: &Record) -> io::Result<()> {
-        match self {
-            Self::One(writer) => writer.write(record),
-            Self::Series(series) => series.write(record),
-        }
-    }
-
-    /// Returns the bytes on disk.
-    fn flush(&mut self) -> io::Result<u64> {
-        match self {
-            Self::One(writer) => writer.flush().map(|()| writer.bytes_written()),
-            Self::Series(series) => series.flush(),
-        }
-    }
-
-    /// Returns a series's files, in words.
-    fn finish(self) -> io::Result<Option<String>> {
-        match self {
-            Self::One(writer) => writer.finish().map(|_| None),
-            Self::Series(series) => series.finish().map(Some),
-        }
+fn begin(output: Output, policy: Option<Policy>, run: &Run) -> io::Result<Sink> {
+    match (&output, policy) {
+        (Output::File(path, _), Some(policy)) => Sink::series(path, policy, run),
+        _ => Sink::one(output.begin()?, run),
     }
 }
 

@@ -8,8 +8,8 @@ use anyhow::{Context as _, bail};
 
 use super::{filter, input};
 use crate::profile::{FunctionId, Functions, Order, Tiers};
-use crate::report::{self, Options};
-use crate::top::screen;
+use crate::views::report::{self, Options};
+use crate::views::top::screen;
 
 const DEFAULT_ROWS: usize = 40;
 

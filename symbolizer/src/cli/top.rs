@@ -10,8 +10,8 @@ use super::live::{self, LiveArgs};
 use super::report::RankArgs;
 use super::{say, warn};
 use crate::agent::{Config, Session, Target};
-use crate::top::screen::{self, Output};
-use crate::top::{Options, Outcome, Pace, plain};
+use crate::views::top::screen::{self, Output};
+use crate::views::top::{Options, Outcome, Pace, plain};
 
 const DEFAULT_DELAY: Duration = Duration::from_secs(1);
 const DEFAULT_WINDOW: Duration = Duration::from_secs(10);

@@ -4,8 +4,7 @@ use std::borrow::Cow;
 
 use foldhash::HashMap;
 
-use crate::model::{CodeKind, Frame};
-use crate::profile::{FrameId, Profile, unknown};
+use crate::profile::{CodeKind, Frame, FrameId, Profile, unknown};
 use crate::runtimes::{self, JitName, Runtime, TierClass};
 use crate::units::ProcessId;
 

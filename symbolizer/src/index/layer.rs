@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::store::{Entry, Slot, Store};
 use super::timeline::{Keeper as _, Timeline};
-use crate::fact::Code;
+use crate::index::Code;
 use crate::units::{Address, Timestamp, Window};
 
 /// What a layer knows of one address at one time.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use super::timeline::{Keeper, Timeline};
-use crate::fact::{Mapping, Scan};
+use crate::index::{Mapping, Scan};
 use crate::units::{Address, Timestamp, Window};
 
 #[derive(Debug)]

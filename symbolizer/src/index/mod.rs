@@ -1,6 +1,10 @@
 //! The index: (process, address, time) to the code that was there.
 
+mod birth;
+mod code;
+mod dump_store;
 mod layer;
+mod mapping;
 mod mappings;
 mod resolve;
 mod sorted;
@@ -15,11 +19,14 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 
+pub(crate) use self::birth::Birth;
+pub(crate) use self::code::{Announcement, Change, Code, DumpSpans, Oversized, Writer};
+pub(crate) use self::dump_store::DumpStore;
 use self::layer::Needs;
+pub(crate) use self::mapping::{BinaryFile, Mapping, Scan};
 pub(crate) use self::resolve::{Identity, Resolution};
 use self::space::{Inheritance, JitCode, Space};
 pub(crate) use self::store::Entry;
-use crate::fact::{Birth, Change, Mapping, Scan, Writer};
 use crate::units::{Address, FamilyId, Pid, ProcessId, Timestamp, Window};
 
 /// How much announced code is kept.

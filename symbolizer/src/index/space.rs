@@ -3,7 +3,7 @@
 use super::layer::{Found, Layer};
 use super::mappings::Mappings;
 use super::store::Entry;
-use crate::model::JitFormat;
+use crate::profile::JitFormat;
 use crate::runtimes;
 use crate::units::{Address, FamilyId, Pid, ProcessId, Timestamp, Window};
 

@@ -14,8 +14,8 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::timeline::Keeper;
-use crate::fact::{Code, DumpSpans, DumpStore};
-use crate::model::{JitFormat, Symbol};
+use crate::index::{Code, DumpSpans, DumpStore};
+use crate::profile::{JitFormat, Symbol};
 use crate::units::{Address, Pid, Timestamp, Window};
 
 /// Small in tests, so that they fill pages.

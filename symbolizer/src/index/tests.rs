@@ -6,9 +6,9 @@ use proptest::test_runner::RngSeed;
 use super::layer::{Found, Layer};
 use super::*;
 use crate::event::{FileId, Region, Task};
-use crate::fact::{Code, DumpSpans, DumpStore};
 use crate::host::ProcessHandle;
-use crate::model::{CodeKind, JitFormat, Symbol};
+use crate::index::{Code, DumpSpans, DumpStore};
+use crate::profile::{CodeKind, JitFormat, Symbol};
 
 const PARENT: ProcessId = ProcessId(1);
 const CHILD: ProcessId = ProcessId(2);

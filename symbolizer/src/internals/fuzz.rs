@@ -4,16 +4,15 @@ use std::io;
 
 use super::space::Space;
 use crate::export::folded;
-use crate::fact::Change;
 use crate::formats::jitdump::{self, Body, Header, Record};
 use crate::formats::pairing::{Pairer, Pairing};
 use crate::formats::{lines, perf_map, unwind};
-use crate::model::JitFormat;
-use crate::profile::Filter;
+use crate::index::Change;
+use crate::jit_files::offline::{self, Reader};
+use crate::profile::{Filter, JitFormat};
 use crate::recording::{self, repack};
-use crate::report;
-use crate::sources::offline::{self, Reader};
 use crate::units::Timestamp;
+use crate::views::report;
 
 /// A size of piece that the input's length picks.
 fn piece_size(bytes: &[u8]) -> usize {

@@ -5,8 +5,8 @@ use std::time::Duration;
 use clap::Parser;
 
 use super::{replay, symbols};
-use crate::model::JitFormat;
-use crate::top::bench::KeyTime;
+use crate::profile::JitFormat;
+use crate::views::top::bench::KeyTime;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {
@@ -26,7 +26,7 @@ enum Measurement {
 
 /// The slowest key of each kind, in milliseconds.
 fn keys(functions: u64) -> super::Figures {
-    let times = crate::top::bench::press_keys(functions);
+    let times = crate::views::top::bench::press_keys(functions);
     for time in &times {
         eprintln!(
             "{}: {:?}, settled in {:?}",

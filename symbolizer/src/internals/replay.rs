@@ -16,11 +16,10 @@ use crate::event::{
     Batch, Event, EventKind, FileId, FileWrite, JitFileRef, RawSample, Region, UserState,
 };
 use crate::host::clock;
-use crate::model::{JitFormat, Record};
-use crate::profile::Tally;
+use crate::profile::{JitFormat, Record, Tally};
 use crate::recording::Writer;
 use crate::units::{Address, Timestamp};
-use crate::{sources, stacks};
+use crate::{jit_files, symbolize};
 
 const PROCESSES: u32 = 2000;
 const FUNCTIONS: u64 = 100;
@@ -171,8 +170,8 @@ pub(super) fn measure(rate: u64, seconds: u32) -> Result<Figures> {
     let runtime = tokio::runtime::Builder::new_current_thread().build()?;
     let (_entered, time) = (runtime.enter(), clock::now());
     let (settings, options) = (
-        sources::Settings::for_replay(time),
-        stacks::Options::DEFAULT,
+        jit_files::Settings::for_replay(time),
+        symbolize::Options::DEFAULT,
     );
     let (sender, records) = mpsc::sync_channel(crate::agent::pipeline::MAX_WAITING_BATCHES);
     let (reached, times) = mpsc::channel();

@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use crate::event::Task;
-use crate::fact::{Birth, Change, Writer};
 use crate::host::ProcessHandle;
-use crate::index::{Index, Limits, Resolution};
+use crate::index::{Birth, Change, Index, Limits, Resolution, Writer};
 use crate::units::{Address, FamilyId, Pid, ProcessId, Timestamp};
 
 const PROCESS: ProcessId = ProcessId(1);

@@ -10,8 +10,8 @@ use anyhow::{Context as _, Result, ensure};
 use super::Figures;
 use super::space::Space;
 use crate::index::Resolution;
-use crate::model::JitFormat;
-use crate::sources::offline::Reader;
+use crate::jit_files::offline::Reader;
+use crate::profile::JitFormat;
 use crate::units::{Address, Timestamp};
 
 const BASE: u64 = 0x7f00_0000_0000;

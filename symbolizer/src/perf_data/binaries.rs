@@ -11,9 +11,9 @@ use super::files::Files;
 use super::history::{Change, History, Mapped};
 use super::records::PerfData;
 use crate::event::FileId;
-use crate::fact::{BinaryFile, Mapping};
 use crate::host::open::{OpenFile, raise_open_files_limit};
 use crate::host::proc;
+use crate::index::{BinaryFile, Mapping};
 
 type Slot = Arc<OnceLock<Option<Arc<BinaryFile>>>>;
 

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::layout::MAX_BUILD_ID;
-use crate::fact::BinaryFile;
-use crate::fact::elf::Elf;
+use crate::binary::elf::Elf;
 use crate::host::ProcessHandle;
 use crate::host::open::{Links, OpenError, OpenFile};
+use crate::index::BinaryFile;
 use crate::text;
 
 pub(crate) struct Files {

@@ -19,12 +19,13 @@ use super::files::Files;
 use super::history::{History, Life};
 use super::layout::{feature, field};
 use super::records::PerfData;
-use crate::fact::{Announcement, Change, Code, DumpStore, Oversized, Reading, Writer};
 use crate::formats::jitdump::{Body, Header, Record};
 use crate::formats::{names, perf_map};
 use crate::host::open::{Links, OpenError, OpenFile};
 use crate::host::{clock, user};
-use crate::model::{JitFile, JitFormat, Notice};
+use crate::index::{Announcement, Change, Code, DumpStore, Oversized, Writer};
+use crate::profile::{JitFile, JitFormat, Notice};
+use crate::symbolize::Reading;
 use crate::units::{Pid, Timestamp, Window};
 
 /// How far outside its process's life a record's time may seem to be, through a coarse clock.

@@ -10,7 +10,7 @@ use super::event::Mmap;
 use super::files::as_perf_has_it;
 use super::header::Header;
 use super::layout::{Fields, KERNEL_NAME, feature};
-use crate::model::{CodeKind, Frame, Reason, Symbol};
+use crate::profile::{CodeKind, Frame, Reason, Symbol};
 use crate::units::Address;
 
 #[derive(Default)]

@@ -18,11 +18,10 @@ use super::layout::feature;
 use super::records::PerfData;
 use super::sample::Sample;
 use crate::event::{RawSample, Task};
-use crate::fact::{Announcement, Birth, Fact, Writer};
 use crate::host::ProcessHandle;
-use crate::model::{CodeKind, Frame, Losses, Record, Run, Status};
-use crate::profile::Profile;
-use crate::stacks::{Namer, Options};
+use crate::index::{Announcement, Birth, Writer};
+use crate::profile::{CodeKind, Frame, Losses, Profile, Record, Run, Status};
+use crate::symbolize::{Fact, Namer, Options};
 use crate::units::{Address, Pid, ProcessId, Timestamp};
 
 /// How many samples are named at a time.

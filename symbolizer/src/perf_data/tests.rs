@@ -8,8 +8,7 @@ use linux_perf_data::{PerfFileReader, PerfFileRecord};
 use super::layout::{feature, record};
 use super::*;
 use crate::formats::build::Dump;
-use crate::model::Reason;
-use crate::profile::{Filter, Profile};
+use crate::profile::{Filter, Profile, Reason};
 use crate::units::{Address, Pid, Timestamp};
 
 const CODE: u64 = 0x7000_0000;

@@ -9,7 +9,7 @@ use super::abi::{self, kind};
 use crate::event::{
     ChainLink, Event, EventKind, FileId, FileWrite, JitFileRef, RawSample, Task, UserState,
 };
-use crate::model::JitFormat;
+use crate::profile::JitFormat;
 use crate::text::from_c_string;
 use crate::units::{Address, Pid, Timestamp};
 

@@ -31,7 +31,7 @@ use self::programs::{KernelLog, Programs};
 use self::side_band::SideBand;
 use crate::event::{Batch, Event, EventKind};
 use crate::host::clock;
-use crate::model::{HookSet, Losses};
+use crate::profile::{HookSet, Losses};
 use crate::units::{Pid, Timestamp};
 
 pub(crate) const MAX_STACK_BYTES: u32 = abi::MAX_STACK_BYTES as u32;

@@ -18,7 +18,7 @@ use aya_log::EbpfLogger;
 use super::abi::Settings;
 use super::error::{Attempt as _, ProbeError, root_cause};
 use super::kernel_types::KernelTypes;
-use crate::model::HookSet;
+use crate::profile::HookSet;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("jitsym.bpf.o");
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::stacks::{FrameId, StackId, Stacks};
-use crate::model::{Correction, Frame, Reason};
+use crate::profile::{Correction, Frame, Reason};
 use crate::units::{Address, ProcessId, Timestamp};
 
 #[derive(Clone)]

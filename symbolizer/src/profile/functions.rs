@@ -9,7 +9,7 @@ use foldhash::HashMap;
 
 use super::selection::{Selection, Sum, Visit, Weight};
 use super::stacks::FrameId;
-use crate::model::{CodeKind, Frame, Module, Reason, Symbol, SymbolId};
+use crate::profile::{CodeKind, Frame, Module, Reason, Symbol, SymbolId};
 use crate::runtimes::{self, Runtime, Tier};
 use crate::units::{ProcessId, Timestamp};
 

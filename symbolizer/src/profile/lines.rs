@@ -4,7 +4,7 @@ use foldhash::HashMap;
 
 use super::functions::{FunctionId, Functions, Order};
 use super::selection::{Sum, Weight};
-use crate::model::SourceLine;
+use crate::profile::SourceLine;
 
 pub(crate) struct LineRow<'a> {
     pub function: FunctionId,

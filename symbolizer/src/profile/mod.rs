@@ -4,10 +4,14 @@
 //! [`Functions`] groups the result by function.
 
 mod corrections;
+mod frame;
 mod functions;
 mod lines;
 mod names;
+mod process;
 mod processes;
+mod record;
+mod run;
 mod selection;
 mod stacks;
 mod store;
@@ -23,15 +27,21 @@ use std::mem;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
+pub(crate) use frame::{
+    CodeKind, Frame, InlinedCall, JitDetail, LineRow, Module, Placement, Reason, SourceLine,
+    Symbol, SymbolId, UnwindData,
+};
 pub(crate) use functions::{Function, FunctionId, Functions, Order, Tiers};
 pub(crate) use names::{file_name, unknown};
+pub(crate) use process::{JitFile, JitFormat, Process};
 pub(crate) use processes::{Counts, ProcessRow};
+pub(crate) use record::{Correction, Record, Sample};
+pub(crate) use run::{HookSet, Losses, Notice, Run, Status};
 pub(crate) use selection::{Filter, Selection, Weight};
 pub(crate) use stacks::{FrameId, StackId, Stacks};
 pub(crate) use store::{Thread, ThreadId, Tick};
 pub(crate) use tally::Tally;
 
-use crate::model::{Notice, Process, Record, Run, Sample, Status};
 use crate::units::{ProcessId, Timestamp};
 use store::Store;
 

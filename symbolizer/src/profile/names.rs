@@ -1,6 +1,6 @@
 //! What every view calls a frame that has no name.
 
-use crate::model::{Module, Reason};
+use crate::profile::{Module, Reason};
 
 /// The module's path without its directories.
 pub(crate) fn file_name(module: &Module) -> &str {

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::selection::Selection;
-use crate::model::{Process, Reason};
+use crate::profile::{Process, Reason};
 use crate::runtimes::{self, Shortfall};
 
 /// Samples, by whether their leaf has a name.

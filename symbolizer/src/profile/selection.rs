@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use super::Profile;
 use super::stacks::FrameId;
 use super::store::{Bundle, Thread};
-use crate::model::{Frame, Process};
+use crate::profile::{Frame, Process};
 use crate::units::{Pid, ProcessId, Timestamp};
 
 /// Which samples to count. The default passes all, and an empty list sets no condition.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use crate::model::Frame;
+use crate::profile::Frame;
 use crate::units::ProcessId;
 
 /// One frame of one process.

@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::corrections::Corrections;
 use super::stacks::{StackId, Stacks};
-use crate::model::{Correction, Sample};
+use crate::profile::{Correction, Sample};
 use crate::units::{Pid, ProcessId, Timestamp};
 
 /// Past this many folded stacks, the rarest quarter goes.

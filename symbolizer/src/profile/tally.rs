@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::processes::{Counts, matters_in_callers};
-use crate::model::{Correction, Process, Reason, Record, Sample, Status};
+use crate::profile::{Correction, Process, Reason, Record, Sample, Status};
 use crate::runtimes::{self, Shortfall};
 use crate::units::{Address, ProcessId, Timestamp};
 

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::Profile;
-use crate::model::{
+use crate::profile::{
     CodeKind, Correction, Frame, HookSet, InlinedCall, JitDetail, JitFile, JitFormat, LineRow,
     Losses, Module, Notice, Placement, Process, Reason, Record, Run, Sample, SourceLine, Status,
     Symbol, UnwindData,

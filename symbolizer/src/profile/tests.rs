@@ -2,7 +2,7 @@ use proptest::prelude::*;
 
 use super::testing::*;
 use super::*;
-use crate::model::{CodeKind, Frame, Reason};
+use crate::profile::{CodeKind, Frame, Reason};
 use crate::units::Pid;
 
 type Name = Result<String, Reason>;

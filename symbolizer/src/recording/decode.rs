@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::HashSet;
 
 use super::wire;
-use crate::model::{
+use crate::profile::{
     Frame, InlinedCall, JitDetail, JitFile, LineRow, Losses, Module, Placement, Process, Run,
     SourceLine, Status, Symbol, UnwindData,
 };

@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use super::wire::{self, List, MAX_BYTES, MAX_FILES, MAX_TEXT, Ref};
-use crate::model::{Frame, JitDetail, Process, Run, SourceLine, Status, Symbol};
+use crate::profile::{Frame, JitDetail, Process, Run, SourceLine, Status, Symbol};
 use crate::units::ProcessId;
 
 /// Texts in lists are cut here, so that the longest list still fits in a chunk.

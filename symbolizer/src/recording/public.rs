@@ -7,8 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::ReadError;
-use crate::model::{CodeKind, Frame};
-use crate::profile::{Filter, Profile, Tick};
+use crate::profile::{CodeKind, Filter, Frame, Profile, Tick};
 
 /// A file written by `jitsym record`, held in memory with every late name applied.
 ///

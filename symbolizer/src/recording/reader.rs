@@ -9,8 +9,9 @@ use super::ReadError;
 use super::chunk::{Chunk, ChunkReader};
 use super::decode::{self, Decoder};
 use super::wire::{Entry, MAX_DEPTH};
-use crate::model::{Correction, Notice, Record, Symbol};
-use crate::profile::{FrameId, Profile, StackId, Thread, ThreadId, Tick};
+use crate::profile::{
+    Correction, FrameId, Notice, Profile, Record, StackId, Symbol, Thread, ThreadId, Tick,
+};
 use crate::units::{Pid, ProcessId, Timestamp};
 
 /// What a file may cost in memory: this much, and `ALLOWANCE_PER_BYTE` for each of its bytes.

@@ -6,9 +6,8 @@ use proptest::prelude::*;
 use super::chunk::MAX_UNPACKED;
 use super::repack::{entries, file_of};
 use super::*;
-use crate::model::{CodeKind, Frame, Process, Record};
 use crate::profile::testing::{correction, every_kind, jit, named, profile_of, sample};
-use crate::profile::{Filter, Functions, Profile, Tiers};
+use crate::profile::{CodeKind, Filter, Frame, Functions, Process, Profile, Record, Tiers};
 
 const FIXTURE: &[u8] = include_bytes!("../../tests/fixtures/v1.jitsym");
 
@@ -213,7 +212,7 @@ proptest! {
         let profile = read(&*file_of([&*bytes])).unwrap();
         let selection = profile.select(&Filter::default());
         let mut text = Vec::new();
-        crate::report::write_table(&mut text, &profile, 10).unwrap();
+        crate::views::report::write_table(&mut text, &profile, 10).unwrap();
         crate::export::folded::write(&mut text, &selection).unwrap();
         prop_assert!(!text.contains(&0x1b));
         prop_assert_eq!(selection.total(), profile.ticks(&Filter::default()).count() as u64);

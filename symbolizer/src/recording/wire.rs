@@ -9,7 +9,7 @@ use std::marker::PhantomData;
 use serde::de::{self, Deserializer, SeqAccess};
 use serde::{Deserialize, Serialize};
 
-use crate::model;
+use crate::profile;
 
 pub(super) const MAX_DEPTH: usize = 4096;
 pub(super) const MAX_INLINED: usize = 256;
@@ -223,13 +223,13 @@ macro_rules! numbered {
         #[derive(Clone, Copy, Serialize, Deserialize)]
         pub(super) enum $name { $($variant),+ }
 
-        impl From<model::$name> for $name {
-            fn from(value: model::$name) -> Self {
-                match value { $(model::$name::$variant => Self::$variant),+ }
+        impl From<profile::$name> for $name {
+            fn from(value: profile::$name) -> Self {
+                match value { $(profile::$name::$variant => Self::$variant),+ }
             }
         }
 
-        impl From<$name> for model::$name {
+        impl From<$name> for profile::$name {
             fn from(value: $name) -> Self {
                 match value { $($name::$variant => Self::$variant),+ }
             }

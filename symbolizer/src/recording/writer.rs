@@ -8,8 +8,7 @@ use foldhash::{HashMap, HashSet};
 use super::chunk::ChunkWriter;
 use super::encode;
 use super::wire::{Entry, MAX_BYTES, MAX_DEPTH, Ref};
-use crate::model::{Record, Sample, Symbol, SymbolId};
-use crate::profile::{Stacks, Thread};
+use crate::profile::{Record, Sample, Stacks, Symbol, SymbolId, Thread};
 use crate::units::{ProcessId, Timestamp};
 
 /// A chunk goes out unasked at this size.

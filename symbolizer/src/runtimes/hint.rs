@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::runtime::Runtime;
-use crate::model::{Process, Reason};
+use crate::profile::{Process, Reason};
 use crate::text::printable;
 
 /// How many of one process's samples fall short, and how.

@@ -32,12 +32,12 @@ mod tests;
 pub(crate) use cpython::is_salted;
 pub(crate) use erlang::is_stack_root;
 pub(crate) use hint::Shortfall;
-pub(crate) use jvm::is_jvm;
+pub(crate) use jvm::{JvmAsker, is_jvm};
 pub(crate) use name::{JitName, Tier, TierClass};
-pub(crate) use qemu::{guest_address, guest_name, is_user_mode_qemu};
+pub(crate) use qemu::{Guest, GuestWatcher, guest_address, guest_name, is_user_mode_qemu};
 pub(crate) use runtime::{FramePointers, Runtime};
 
-use crate::model::Process;
+use crate::profile::Process;
 
 /// In order of precedence. Those that other programs load without making much use of come last.
 static RUNTIMES: &[&Runtime] = &[

@@ -1,7 +1,7 @@
 //! The description that each runtime's module fills in.
 
 use super::name::JitName;
-use crate::model::Process;
+use crate::profile::Process;
 
 type Splitter = fn(&str) -> Option<JitName<'_>>;
 

@@ -1,7 +1,7 @@
 //! What the tests of the runtimes share.
 
 use super::{Runtime, Tier, split};
-use crate::model::Process;
+use crate::profile::Process;
 use crate::units::Pid;
 
 /// Checks each name against `FUNCTION|FILE|LINE|TIER`, followed by `|shared` for a shared name.

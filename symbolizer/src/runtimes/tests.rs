@@ -4,7 +4,7 @@ use proptest::prelude::*;
 
 use super::testing::{assert_splits, process};
 use super::*;
-use crate::model::{JitFile, JitFormat, Reason};
+use crate::profile::{JitFile, JitFormat, Reason};
 
 #[test]
 fn runtimes_are_recognised_by_their_binaries() {

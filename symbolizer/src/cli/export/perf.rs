@@ -11,7 +11,7 @@ use crate::cli::{filter, say, warn};
 use crate::export::perf::{self, Directory, Options, Origin};
 use crate::perf_data::layout::feature;
 use crate::perf_data::{Events, Files};
-use crate::report::label::count;
+use crate::views::report::label::count;
 
 pub(super) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let path = &args.output;

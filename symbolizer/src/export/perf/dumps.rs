@@ -17,9 +17,9 @@ use crate::formats::jitdump::{Body, Header, Load, Record};
 use crate::formats::pairing::Pairing;
 use crate::formats::{lines, unwind};
 use crate::host::open::Links;
-use crate::model::{JitFormat, Process, Symbol};
 use crate::perf_data::Files;
 use crate::perf_data::dump::{self, Losses};
+use crate::profile::{JitFormat, Process, Symbol};
 use crate::units::{Pid, Timestamp};
 
 /// The other machines whose code fits a 64-bit little-endian file.

@@ -6,7 +6,7 @@ use gimli::write::{
 use gimli::{Encoding, Format, LineEncoding, LittleEndian};
 
 use super::elf::TEXT;
-use crate::model::{LineRow, SourceLine};
+use crate::profile::{LineRow, SourceLine};
 use crate::text::printable;
 
 const ENCODING: Encoding = Encoding {

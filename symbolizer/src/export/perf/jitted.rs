@@ -9,7 +9,7 @@ use super::directory::Directory;
 use super::dwarf;
 use super::elf::{BuildId, ElfSymbol, Fingerprint, Image};
 use super::unwind::Tables;
-use crate::model::{JitDetail, LineRow, Symbol, UnwindData};
+use crate::profile::{JitDetail, LineRow, Symbol, UnwindData};
 use crate::text::printable;
 use crate::units::Pid;
 

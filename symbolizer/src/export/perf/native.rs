@@ -8,7 +8,7 @@ use object::elf::EM_X86_64;
 
 use super::elf::{BuildId, ElfSymbol, Fingerprint, Image, TEXT};
 use super::jitted::MAX_SIZE;
-use crate::model::{Symbol, SymbolId};
+use crate::profile::{Symbol, SymbolId};
 use crate::text::printable;
 
 const MAX_FILE_NAME: usize = 100;

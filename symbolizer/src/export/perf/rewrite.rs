@@ -7,9 +7,8 @@ use indicatif::ProgressBar;
 use super::interrupt;
 use super::mappings::{Mappings, Places};
 use super::sampled::Sampled;
-use crate::model::CodeKind;
 use crate::perf_data::{Event, PerfData, Sample, Writer};
-use crate::profile::Tick;
+use crate::profile::{CodeKind, Tick};
 use crate::units::Address;
 
 pub(super) fn write(

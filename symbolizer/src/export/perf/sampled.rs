@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::native::Functions;
-use crate::model::{CodeKind, Frame, JitDetail, Module, Symbol};
-use crate::profile::{FrameId, Selection, Stacks, Tick};
+use crate::profile::{
+    CodeKind, Frame, FrameId, JitDetail, Module, Selection, Stacks, Symbol, Tick,
+};
 
 /// The samples to export, and their frames.
 pub(super) struct Sampled<'a> {

@@ -8,9 +8,9 @@ use indicatif::ProgressBar;
 use super::interrupt;
 use super::mappings::{Mappings, Places};
 use super::sampled::Sampled;
-use crate::model::CodeKind;
 use crate::perf_data::layout::KERNEL_NAME;
 use crate::perf_data::{Attr, Mmap, Stamp, Writer};
+use crate::profile::CodeKind;
 use crate::text::printable;
 use crate::units::{Address, Pid, ProcessId};
 

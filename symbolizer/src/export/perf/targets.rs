@@ -14,10 +14,9 @@ use super::mappings::{FileIndex, Places, Target};
 use super::native::{self, Functions};
 use super::sampled::{NativeFrame, Sampled};
 use crate::host::open::OpenFile;
-use crate::model::{CodeKind, Module};
 use crate::perf_data::layout::{KERNEL_NAME, field};
 use crate::perf_data::{BuildId, Files, Header, Kernel};
-use crate::profile::file_name;
+use crate::profile::{CodeKind, Module, file_name};
 use crate::units::Address;
 
 /// A larger binary is not copied. A sparse file can claim any size at no cost to its owner.

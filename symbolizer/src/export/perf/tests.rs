@@ -6,12 +6,12 @@ use object::{Object as _, ObjectSymbol as _};
 
 use super::unwind::Tables;
 use super::*;
-use crate::model::{
-    CodeKind, Frame, JitDetail, JitFormat, Module, Placement, Reason, Symbol, UnwindData,
-};
 use crate::perf_data::Events;
 use crate::profile::testing::{every_kind, profile_of, sample};
-use crate::profile::{Filter, Profile};
+use crate::profile::{
+    CodeKind, Filter, Frame, JitDetail, JitFormat, Module, Placement, Profile, Reason, Symbol,
+    UnwindData,
+};
 use crate::units::{Address, Pid, Timestamp};
 
 fn export(path: &Path, profile: &Profile) -> io::Result<Summary> {

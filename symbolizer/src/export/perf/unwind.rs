@@ -9,7 +9,7 @@ use std::ops::Range;
 use gimli::{BaseAddresses, CieOrFde, EhFrame, EndianSlice, LittleEndian, UnwindSection as _};
 
 use crate::formats::limits::MAX_RECORD;
-use crate::model::UnwindData;
+use crate::profile::UnwindData;
 
 /// Version 1, a pointer relative to itself, a count, and a table relative to the header.
 const HEADER_START: [u8; 4] = [1, 0x1b, 0x03, 0x3b];

@@ -4,8 +4,7 @@ use foldhash::HashMap;
 
 use super::proto;
 use crate::export::category::{Classifier, names};
-use crate::model::{CodeKind, Module};
-use crate::profile::{FrameId, Profile, file_name};
+use crate::profile::{CodeKind, FrameId, Module, Profile, file_name};
 use crate::text::printable;
 use crate::units::ProcessId;
 

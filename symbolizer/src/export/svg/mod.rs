@@ -11,9 +11,9 @@ use unicode_width::{UnicodeWidthChar as _, UnicodeWidthStr as _};
 use super::category::Category;
 use super::flame::Flame;
 use crate::profile::Selection;
-use crate::report::label;
-use crate::report::shorten;
 use crate::text::printable;
+use crate::views::report::label;
+use crate::views::report::shorten;
 use layout::{Bar, Layout};
 
 /// More boxes than this make a browser crawl.

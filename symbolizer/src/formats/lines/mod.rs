@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use super::jitdump::layout::{Raw, is_zero};
 use super::jitdump::{DebugEntry, DebugInfo, Header, Load};
 use super::names::without_position;
-use crate::model::{LineRow, SourceLine};
+use crate::profile::{LineRow, SourceLine};
 
 /// What V8, LLVM and Dart add to each address, to make up for a fault that perf had until 2020.
 pub(super) const SHIFT: i64 = 0x40;

@@ -8,7 +8,7 @@ use gimli::constants::{DW_EH_PE_absptr, DW_EH_PE_sdata8, DW_EH_PE_udata8};
 
 use super::jitdump::layout::Raw;
 use super::jitdump::{Load, UnwindInfo};
-use crate::model::UnwindData;
+use crate::profile::UnwindData;
 
 const HEADER_VERSION: u8 = 1;
 

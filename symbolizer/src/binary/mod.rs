@@ -1,0 +1,20 @@
+//! Names frames in programs and libraries.
+
+mod binary;
+mod debug_file;
+mod demangle;
+mod dwarf;
+mod eh_frame;
+pub(crate) mod elf;
+pub(crate) mod frame_entries;
+mod functions;
+mod inspector;
+mod plt;
+mod private;
+mod shelf;
+mod symbol_table;
+
+pub(crate) use self::binary::Binary;
+pub(crate) use self::demangle::demangle;
+pub(crate) use self::inspector::Inspector;
+pub(crate) use self::shelf::NativeNames;

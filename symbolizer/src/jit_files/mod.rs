@@ -1,0 +1,191 @@
+//! Finds, opens and tails the files of profiled processes.
+//!
+//! All of that can block on a process's filesystem or memory. So each family has a mailbox, served
+//! by a pool thread while it has jobs, and a slow family holds up no other.
+
+mod binaries;
+mod decoder;
+pub(crate) mod discover;
+mod family;
+mod job;
+mod marks;
+mod member;
+#[cfg(feature = "internals")]
+pub(crate) mod offline;
+mod pending;
+mod record_clock;
+pub(crate) mod shared;
+mod stdio;
+mod tail;
+
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use foldhash::HashMap;
+use tokio::task::JoinSet;
+
+use self::family::Family;
+pub(crate) use self::job::{Job, Progress};
+pub(crate) use self::shared::Settings;
+use self::shared::{Outbox, Shared};
+use crate::symbolize::Post;
+use crate::units::{FamilyId, Timestamp, Window};
+
+/// A worker that is this far behind gets no more writes, and reads the file instead.
+const MAX_WAITING_JOBS: usize = 50_000;
+const MAX_WAITING_BYTES: u64 = 16 << 20;
+/// How many threads one dispatch sets to work. If they all get stuck, the next brings as many more.
+const MAX_NEW_WORKERS: usize = 16;
+
+#[derive(Default)]
+struct Inbox {
+    jobs: Vec<Job>,
+    payload_bytes: u64,
+    /// When the writes that were left out happened.
+    dropped: Option<Window>,
+    /// Taken by the thread that serves the mailbox.
+    family: Option<Box<Family>>,
+    is_served: bool,
+}
+
+impl Inbox {
+    fn push(&mut self, mut job: Job) {
+        let is_full = self.jobs.len() >= MAX_WAITING_JOBS;
+        match &mut job {
+            Job::Write(_, _, time, _) | Job::ForeignWrite(_, time, _) if is_full => {
+                self.dropped.get_or_insert(Window::at(*time)).latest = *time;
+                return;
+            }
+            Job::Pointers(..) | Job::Mapped(..) if is_full => return,
+            Job::Write(.., write) => {
+                write
+                    .payload
+                    .take_if(|_| self.payload_bytes >= MAX_WAITING_BYTES);
+                self.payload_bytes += write.payload.as_ref().map_or(0, |_| write.length);
+            }
+            _ => self.own_up(),
+        }
+        self.jobs.push(job);
+    }
+
+    fn own_up(&mut self) {
+        self.jobs.extend(self.dropped.take().map(Job::Lost));
+    }
+}
+
+#[derive(Default)]
+struct Mailbox(Mutex<Inbox>);
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Mailbox {
+    fn serve(&self, shared: &Shared) {
+        let mut family = lock(&self.0).family.take().unwrap_or_default();
+        loop {
+            let mut inbox = lock(&self.0);
+            inbox.own_up();
+            if inbox.jobs.is_empty() {
+                (inbox.family, inbox.is_served) = (Some(family), false);
+                return;
+            }
+            let jobs = std::mem::take(&mut inbox.jobs);
+            inbox.payload_bytes = 0;
+            drop(inbox);
+            let out = &mut Outbox::new(shared);
+            if catch_unwind(AssertUnwindSafe(|| family.run(jobs, out))).is_err() {
+                family.give_up(out);
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+struct Queue {
+    /// Those that have jobs and no thread yet.
+    mailboxes: VecDeque<Arc<Mailbox>>,
+    /// How many workers have been asked for and have yet to start.
+    coming: usize,
+}
+
+pub(crate) struct Sources {
+    shared: Arc<Shared>,
+    mailboxes: HashMap<FamilyId, Arc<Mailbox>>,
+    queue: Arc<Mutex<Queue>>,
+    workers: JoinSet<()>,
+}
+
+impl Sources {
+    pub(crate) fn new(settings: Settings, post: Post) -> Self {
+        Self {
+            shared: Arc::new(Shared::new(settings, post)),
+            mailboxes: HashMap::default(),
+            queue: Arc::default(),
+            workers: JoinSet::new(),
+        }
+    }
+
+    pub(crate) fn started(&self) -> Timestamp {
+        self.shared.settings.started
+    }
+
+    /// Hands jobs to their families' workers. It must be called inside a tokio runtime.
+    pub(crate) fn dispatch(&mut self, jobs: Vec<(FamilyId, Job)>) {
+        let mut idle = Vec::new();
+        for (family, job) in jobs {
+            let mailbox = self.mailboxes.entry(family).or_default();
+            let mut inbox = lock(&mailbox.0);
+            inbox.push(job);
+            if !std::mem::replace(&mut inbox.is_served, true) {
+                idle.push(Arc::clone(mailbox));
+            }
+        }
+        let wanted = {
+            let mut queue = lock(&self.queue);
+            queue.mailboxes.extend(idle);
+            let wanted = queue.mailboxes.len().min(MAX_NEW_WORKERS);
+            let more = wanted.saturating_sub(queue.coming);
+            queue.coming += more;
+            more
+        };
+        for _ in 0..wanted {
+            let (shared, queue) = (Arc::clone(&self.shared), Arc::clone(&self.queue));
+            self.workers.spawn_blocking(move || {
+                lock(&queue).coming -= 1;
+                let mailboxes = std::iter::from_fn(|| lock(&queue).mailboxes.pop_front());
+                mailboxes.for_each(|mailbox| mailbox.serve(&shared));
+            });
+        }
+        while self.workers.try_join_next().is_some() {}
+    }
+
+    /// The family's last job has been dispatched.
+    pub(crate) fn retire(&mut self, family: FamilyId) {
+        self.mailboxes.remove(&family);
+    }
+
+    /// Bytes of existing files that are still to be read.
+    pub(crate) fn backlog_bytes(&self) -> u64 {
+        self.shared.backlog_bytes.load(Ordering::Relaxed)
+    }
+
+    /// Whether there is work that no event will prompt.
+    pub(crate) fn needs_ticks(&self) -> bool {
+        self.backlog_bytes() > 0 || self.shared.has_unreported_changes.load(Ordering::Relaxed)
+    }
+
+    /// Waits until every job is done.
+    pub(crate) async fn settle(&mut self) {
+        while self.workers.join_next().await.is_some() {}
+    }
+}
+
+impl Drop for Sources {
+    fn drop(&mut self) {
+        self.shared.is_abandoned.store(true, Ordering::Relaxed);
+        self.workers.detach_all();
+    }
+}

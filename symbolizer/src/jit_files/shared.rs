@@ -1,0 +1,143 @@
+//! What all the families' workers have in common, and the way that their findings leave.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use tokio::sync::Semaphore;
+
+use super::binaries::Binaries;
+use crate::index::Announcement;
+use crate::profile::Notice;
+use crate::symbolize::Fact;
+use crate::symbolize::{Parcel, Post};
+use crate::units::{Pid, ProcessId, Timestamp};
+
+/// So many announcements make a parcel large.
+const LARGE: usize = 1024;
+/// How many large parcels may wait for the namer. A flood then slows its own worker and no other.
+const LARGE_IN_FLIGHT: usize = 4;
+
+pub(crate) struct Settings {
+    /// When events began.
+    pub started: Timestamp,
+    /// Whether stdio buffers may be read from other processes' memory.
+    pub read_memory: bool,
+    /// Whether JVMs may be asked to write their maps.
+    pub ask_jvm: bool,
+    /// Makes a process's samples carry the words at the given addresses.
+    pub watch_pointers: Box<dyn Fn(Pid, [u64; 2]) + Send + Sync>,
+}
+
+impl Settings {
+    /// For events that no kernel is sending.
+    #[cfg(any(test, feature = "internals"))]
+    pub(crate) fn for_replay(started: Timestamp) -> Self {
+        Self {
+            started,
+            read_memory: true,
+            ask_jvm: false,
+            watch_pointers: Box::new(|_, _| {}),
+        }
+    }
+}
+
+pub(crate) struct Shared {
+    pub settings: Settings,
+    pub binaries: Binaries,
+    pub backlog_bytes: AtomicU64,
+    /// Nobody waits for the rest.
+    pub is_abandoned: AtomicBool,
+    /// Some file has changed with no event, as by a rename, and may again.
+    pub has_unreported_changes: AtomicBool,
+    /// The user has been told that jitsym may not look at some process.
+    pub has_met_closed_process: AtomicBool,
+    post: Post,
+    room: Arc<Semaphore>,
+}
+
+impl Shared {
+    pub(crate) fn new(settings: Settings, post: Post) -> Self {
+        Self {
+            settings,
+            binaries: Binaries::default(),
+            backlog_bytes: AtomicU64::new(0),
+            is_abandoned: AtomicBool::new(false),
+            has_unreported_changes: AtomicBool::new(false),
+            has_met_closed_process: AtomicBool::new(false),
+            post,
+            room: Arc::new(Semaphore::new(LARGE_IN_FLIGHT)),
+        }
+    }
+}
+
+/// One worker's findings, sent in order when it is dropped or has many.
+pub(crate) struct Outbox<'a> {
+    pub shared: &'a Shared,
+    facts: Vec<Fact>,
+    announcements: Vec<Announcement>,
+    announced: usize,
+}
+
+impl<'a> Outbox<'a> {
+    pub(crate) fn new(shared: &'a Shared) -> Self {
+        Self {
+            shared,
+            facts: Vec::new(),
+            announcements: Vec::new(),
+            announced: 0,
+        }
+    }
+
+    pub(crate) fn announce(&mut self, announcement: Announcement) {
+        self.announcements.push(announcement);
+        self.announced += 1;
+        if self.announced >= 4 * LARGE {
+            self.send();
+        }
+    }
+
+    pub(crate) fn push(&mut self, fact: Fact) {
+        self.close_announcements();
+        self.facts.push(fact);
+    }
+
+    pub(crate) fn warn(&mut self, process: ProcessId, text: String) {
+        self.push(Fact::Notice(Notice {
+            process: Some(process),
+            text,
+        }));
+    }
+
+    fn close_announcements(&mut self) {
+        if !self.announcements.is_empty() {
+            self.facts
+                .push(Fact::Announced(std::mem::take(&mut self.announcements)));
+        }
+    }
+
+    pub(crate) fn send(&mut self) {
+        self.close_announcements();
+        if self.facts.is_empty() {
+            return;
+        }
+        let runtime = tokio::runtime::Handle::try_current()
+            .ok()
+            .filter(|_| self.announced >= LARGE);
+        let permit = runtime.and_then(|runtime| {
+            runtime
+                .block_on(Arc::clone(&self.shared.room).acquire_owned())
+                .ok()
+        });
+        self.announced = 0;
+        self.shared.post.send(Parcel {
+            facts: std::mem::take(&mut self.facts),
+            _permit: permit,
+        });
+    }
+}
+
+impl Drop for Outbox<'_> {
+    fn drop(&mut self) {
+        self.send();
+    }
+}

@@ -1,0 +1,69 @@
+//! Keeps out what other owners of the pid wrote: a file outlives its process, and its name passes
+//! to the next program or process with that pid.
+
+use std::time::Duration;
+
+use super::Tail;
+use super::unwitnessed::CONVERSION_ERROR;
+use crate::host::clock;
+use crate::host::open::FileState;
+use crate::profile::JitFormat;
+use crate::units::Timestamp;
+
+/// How much older than a process that was found running its own file may seem.
+pub(super) const START_DOUBT: Duration = Duration::from_millis(20);
+
+impl Tail {
+    /// Whether every write of the owner's has an event.
+    fn has_all_events(&self) -> bool {
+        self.owner.witnessed && !self.is_lossy()
+    }
+
+    /// Passes over what an earlier owner of the pid left. It must be told now: one more write
+    /// would make the file seem new.
+    pub(in crate::jit_files) fn skip_if_stale(&mut self) {
+        // Without its write events, a process's own new file can seem older than its exec.
+        let doubt = if self.owner.witnessed && self.lost_until < self.owner.began {
+            Duration::ZERO
+        } else {
+            START_DOUBT
+        };
+        let state = self.state();
+        let state = state.filter(|_| !self.is_remote() && !self.is_successor);
+        if let Some(state) = state.filter(|state| state.modified + doubt < self.owner.began) {
+            self.pass_over(&state);
+        }
+    }
+
+    /// Whether the bytes before the owner's first write are an earlier owner's.
+    pub(super) fn is_prefix_stale(&self) -> bool {
+        self.has_all_events() && self.created.is_none_or(|it| it < self.owner.began)
+    }
+
+    /// Whether an unread map is older than its owner. If another program has added to it since,
+    /// nothing tells where the old lines end.
+    pub(super) fn may_start_with_stale_lines(&self) -> bool {
+        let is_older = |created| created + clock::file_time_lag() < self.owner.began;
+        self.summary.format == JitFormat::PerfMap
+            && self.is_fresh()
+            && self.has_all_events()
+            && !self.is_remote()
+            && !self.is_successor
+            && self.created.is_some_and(is_older)
+    }
+
+    pub(super) fn was_written_after(&self, time: Timestamp) -> bool {
+        let is_later = |state: FileState| state.modified > time + CONVERSION_ERROR;
+        !self.is_remote() && self.state().is_some_and(is_later)
+    }
+
+    pub(super) fn pass_over(&mut self, state: &FileState) {
+        log::debug!(
+            "{} is older than pid {}, and is not used",
+            self.summary.path,
+            self.owner.pid
+        );
+        self.seek(state.size);
+        self.accounted = Some(state.version);
+    }
+}

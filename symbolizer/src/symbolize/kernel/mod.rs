@@ -1,0 +1,113 @@
+//! Names kernel frames.
+//!
+//! Reading /proc/kallsyms costs as much as half a minute of sampling. So code that the kernel makes
+//! later is taken from events, and the list is read again only for a change of modules or a loss.
+
+mod generated;
+mod list;
+
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::Duration;
+
+use foldhash::HashMap;
+
+use self::generated::Generated;
+use self::list::List;
+use crate::event::KernelCode;
+use crate::profile::{CodeKind, Frame, Symbol};
+use crate::recent::Recent;
+use crate::units::{Address, Timestamp};
+
+const MAX_FRAMES: usize = 14_000;
+const MAX_GENERATED: usize = 10_000;
+/// How often the modules are compared with the list's, while samples fall outside the kernel proper.
+const CHECK_EVERY: Duration = Duration::from_secs(1);
+/// How long a list is used although it is out of date.
+const LIST_LIFE: Duration = Duration::from_secs(30);
+
+pub(super) struct KernelNames {
+    list: Option<List>,
+    reader: Option<JoinHandle<List>>,
+    /// Code may have been made that neither the list nor `generated` has.
+    is_outdated: bool,
+    next_check: Timestamp,
+    generated: Generated,
+    frames: Recent<Address, Arc<Frame>>,
+    symbols: HashMap<u64, Arc<Symbol>>,
+}
+
+impl Default for KernelNames {
+    fn default() -> Self {
+        Self {
+            list: None,
+            reader: None,
+            is_outdated: false,
+            next_check: Timestamp::ORIGIN,
+            generated: Generated::default(),
+            frames: Recent::new(MAX_FRAMES),
+            symbols: HashMap::default(),
+        }
+    }
+}
+
+impl KernelNames {
+    /// Has another thread read the list.
+    pub(super) fn read_ahead(&mut self) {
+        self.reader = std::thread::Builder::new().spawn(List::read).ok();
+    }
+
+    pub(super) fn note_loss(&mut self) {
+        self.is_outdated = true;
+    }
+
+    pub(super) fn note_code(&mut self, time: Timestamp, code: KernelCode) {
+        if self.generated.len() >= MAX_GENERATED {
+            (self.generated, self.is_outdated) = (Generated::default(), true);
+        }
+        self.generated.note(time, code);
+    }
+
+    pub(super) fn frame(&mut self, address: Address, time: Timestamp) -> Arc<Frame> {
+        let mut list = match self.list.take() {
+            Some(list) => list,
+            None => self.read_list(),
+        };
+        if !list.core.contains(&address.0) && time >= self.next_check {
+            self.next_check = time + CHECK_EVERY;
+            self.is_outdated = self.is_outdated || list.has_other_modules();
+            if self.is_outdated && time >= list.read_at + LIST_LIFE {
+                drop(list);
+                list = self.read_list();
+            }
+        }
+        let list = &*self.list.insert(list);
+        if let Some(symbol) = self
+            .generated
+            .find(address.0, time)
+            .filter(|_| !list.is_hidden())
+        {
+            return Arc::new(Frame::new(address, symbol));
+        }
+        self.frames.get_or_insert_with(address, || {
+            let symbol = list.find(address.0).map(|(name, start, size)| {
+                let new = || Arc::new(Symbol::new(CodeKind::Kernel, name, start, size));
+                Arc::clone(self.symbols.entry(start).or_insert_with(new))
+            });
+            Arc::new(Frame::new(address, symbol))
+        })
+    }
+
+    fn read_list(&mut self) -> List {
+        let early = self.reader.take().and_then(|reader| reader.join().ok());
+        let list = early.unwrap_or_else(List::read);
+        self.symbols.retain(|&start, symbol| {
+            let now = list.find(start);
+            now.is_ok_and(|now| (now.0, now.1) == (&*symbol.name, start))
+        });
+        // Samples from a little earlier may still be waiting.
+        self.generated.forget_before(list.read_at - CHECK_EVERY);
+        (self.frames, self.is_outdated) = (Recent::new(MAX_FRAMES), false);
+        list
+    }
+}

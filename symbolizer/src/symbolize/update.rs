@@ -1,0 +1,43 @@
+//! What the process table and the sources have found out. The index and the namer act on it.
+
+use std::sync::Arc;
+
+use crate::event::{KernelCode, RawSample};
+use crate::index::{Announcement, Birth, Mapping, Scan};
+use crate::profile::{JitFile, Notice, Status};
+use crate::runtimes::Guest;
+use crate::units::{ProcessId, Timestamp, Window};
+
+#[derive(Debug)]
+pub(crate) enum Fact {
+    /// Comes before all else about a process.
+    Started(Birth),
+    Renamed(ProcessId, String),
+    Mapped(ProcessId, Timestamp, Mapping),
+    Sample(ProcessId, Timestamp, Box<RawSample>),
+    Ended(ProcessId, Timestamp),
+    /// No more samples of it will come.
+    Released(ProcessId),
+    KernelCode(Timestamp, KernelCode),
+    /// Every event up to `Status::time` has been passed on.
+    Tick(Status),
+
+    Scanned(ProcessId, Scan),
+    /// What a user-mode QEMU is running, in place of what was known of that.
+    Emulates(ProcessId, Arc<Guest>),
+    Announced(Vec<Announcement>),
+    /// Code may have been announced in this window, and what it was will never be known.
+    Missed(ProcessId, Window),
+    CaughtUp(ProcessId, Reading),
+    Notice(Notice),
+}
+
+/// How far a process's JIT files have been read.
+#[derive(Debug, Default)]
+pub(crate) struct Reading {
+    /// All code that it announced before this time has been passed on.
+    pub until: Timestamp,
+    pub files: Vec<JitFile>,
+    /// It has a file that could not be trusted or read.
+    pub refused: bool,
+}

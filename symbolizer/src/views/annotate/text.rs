@@ -1,0 +1,173 @@
+//! A listing as plain text.
+
+use std::io::{self, Write};
+
+use super::{Instruction, Listing, Row, Source};
+use crate::profile::{FunctionId, Functions, Order};
+use crate::text::printable;
+use crate::views::report::label::{self, count, percent};
+use crate::views::report::table;
+
+const MAX_CANDIDATES: usize = 20;
+const MAX_OTHER_VERSIONS: usize = 8;
+/// Where remarks begin, from the start of the instruction.
+const REMARK_COLUMN: usize = 32;
+
+/// With `others`, also tells of the function's other versions.
+pub(crate) fn write_text(
+    out: &mut impl Write,
+    functions: &Functions,
+    listing: &Listing,
+    others: bool,
+) -> io::Result<()> {
+    write_header(out, functions, listing, others)?;
+    writeln!(out, "\n  SELF  SAMPLES  CALLED  OFFSET  INSTRUCTION")?;
+    for row in &listing.rows {
+        match row {
+            Row::Source(source) => write_source(out, source)?,
+            Row::Instruction(instruction) => {
+                write_instruction(out, instruction, listing.weight.own)?
+            }
+        }
+    }
+    Ok(())
+}
+
+fn write_header(
+    out: &mut impl Write,
+    functions: &Functions,
+    listing: &Listing,
+    others: bool,
+) -> io::Result<()> {
+    let (function, versions) = (
+        &functions[listing.function],
+        functions.versions(listing.function),
+    );
+    let process = functions.selection.profile.process(function.process);
+    writeln!(
+        out,
+        "{} in {}",
+        label::title(function),
+        label::process(process)
+    )?;
+    let name = printable(&listing.symbol.name);
+    let version = format!("Version {} of {}", listing.version + 1, versions.len());
+    let host = if function.inlined { "within " } else { "" };
+    writeln!(
+        out,
+        "{version}: {host}{name}, {} at {}",
+        count(listing.size as u64, "byte"),
+        listing.address
+    )?;
+    writeln!(
+        out,
+        "{} in this code ({} of the profile), and {} in what it calls",
+        count(listing.weight.own, "sample"),
+        percent(listing.weight.own, functions.selection.total()),
+        listing.weight.total - listing.weight.own,
+    )?;
+    if !others || versions.len() < 2 {
+        return Ok(());
+    }
+    let mut rest: Vec<_> = (1..)
+        .zip(&versions)
+        .filter(|(number, _)| *number != listing.version + 1)
+        .collect();
+    rest.sort_by_key(|(_, version)| Order::Own.key(version.weight));
+    let started = functions.selection.profile.run().started;
+    let rows = rest
+        .iter()
+        .take(MAX_OTHER_VERSIONS)
+        .map(|(number, version)| {
+            let [first, last] =
+                [version.first, version.last].map(|time| time.since(started).as_secs_f64());
+            [
+                number.to_string(),
+                version.weight.own.to_string(),
+                format!("{first:.2}..{last:.2}"),
+                printable(&version.symbol.name).into(),
+            ]
+        });
+    writeln!(
+        out,
+        "\nOther versions, which --version N or --all-versions shows:"
+    )?;
+    table::write(out, ["N", "SAMPLES", "SECONDS", "NAME"], 2, rows)?;
+    table::write_rest(out, rest.len().saturating_sub(MAX_OTHER_VERSIONS))
+}
+
+fn write_source(out: &mut impl Write, source: &Source) -> io::Result<()> {
+    let Some(place) = &source.place else {
+        return writeln!(out, "{:25}(no source)", "");
+    };
+    let file = printable(place.file.rsplit('/').next().unwrap_or_default());
+    let line = format!(
+        "{:25}{file}:{}  {}",
+        "",
+        place.line,
+        source.text.as_deref().unwrap_or("")
+    );
+    writeln!(out, "{}", line.trim_end())
+}
+
+fn write_instruction(
+    out: &mut impl Write,
+    instruction: &Instruction,
+    whole: u64,
+) -> io::Result<()> {
+    let Instruction {
+        offset,
+        text,
+        remark,
+        weight,
+        is_target,
+    } = instruction;
+    let number = |samples: u64| {
+        if samples == 0 {
+            String::new()
+        } else {
+            samples.to_string()
+        }
+    };
+    let share = if weight.own == 0 {
+        String::new()
+    } else {
+        percent(weight.own, whole)
+    };
+    let (own, called) = (number(weight.own), number(weight.total - weight.own));
+    let offset = format!("{}{offset:x}", if *is_target { ">" } else { "" });
+    write!(out, "{share:>6}  {own:>7}  {called:>6}  {offset:>6}  ")?;
+    match remark {
+        Some(remark) => writeln!(out, "{text:<REMARK_COLUMN$} ; {remark}"),
+        None => writeln!(out, "{text}"),
+    }
+}
+
+/// A numbered table of the functions that a name could mean.
+pub(crate) fn write_candidates(
+    out: &mut impl Write,
+    functions: &Functions,
+    candidates: &[FunctionId],
+) -> io::Result<()> {
+    let rows = (1..)
+        .zip(candidates)
+        .take(MAX_CANDIDATES)
+        .map(|(number, &id): (usize, _)| {
+            let function = &functions[id];
+            [
+                number.to_string(),
+                function.weight.own.to_string(),
+                function.weight.total.to_string(),
+                label::process(functions.selection.profile.process(function.process)),
+                label::short_name(function),
+                label::source(function),
+            ]
+        });
+    table::write(
+        out,
+        ["N", "SELF", "TOTAL", "PROCESS", "FUNCTION", "SOURCE"],
+        3,
+        rows,
+    )?;
+    table::write_rest(out, candidates.len().saturating_sub(MAX_CANDIDATES))
+}

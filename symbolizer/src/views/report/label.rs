@@ -1,0 +1,110 @@
+//! The words for things in a profile. All of them are safe to print.
+
+use super::shorten::shorten;
+use super::table::MAX_WIDTH;
+use crate::profile::{CodeKind, Function, JitFormat, Process, file_name, unknown};
+use crate::text::printable;
+
+pub(super) fn kind(kind: CodeKind) -> &'static str {
+    match kind {
+        CodeKind::Jit => "jit",
+        CodeKind::Native => "native",
+        CodeKind::Kernel => "kernel",
+    }
+}
+
+pub(super) fn format(format: JitFormat) -> &'static str {
+    match format {
+        JitFormat::Jitdump => "jitdump",
+        JitFormat::PerfMap => "perf-map",
+    }
+}
+
+/// `node 4242`, or in a container `node 4242 (1 in 0123456789ab)`.
+pub(crate) fn process(process: &Process) -> String {
+    let place = match (process.inner_pid, &process.container) {
+        (Some(pid), Some(container)) => format!(" ({pid} in {container})"),
+        (Some(pid), None) => format!(" ({pid} inside)"),
+        (None, Some(container)) => format!(" (in {container})"),
+        (None, None) => String::new(),
+    };
+    printable(&format!("{} {}{place}", process.comm, process.pid)).into_owned()
+}
+
+pub(crate) fn name(function: &Function) -> String {
+    match &function.name {
+        Ok(name) => printable(name).into_owned(),
+        Err(reason) => printable(&unknown(*reason, function.module)).into_owned(),
+    }
+}
+
+/// What tells it from others of its name.
+fn mark(function: &Function) -> String {
+    match function.address {
+        Some(address) => format!(" @{address:#x}"),
+        None if function.inlined => " (inlined)".into(),
+        None => String::new(),
+    }
+}
+
+/// The name, shortened if it is a native one that would not fit a column.
+pub(super) fn fitted(function: &Function) -> String {
+    let name = name(function);
+    match function.kind {
+        CodeKind::Jit => name,
+        _ => shorten(&name, MAX_WIDTH - mark(function).len()).into_owned(),
+    }
+}
+
+pub(super) fn full_name(function: &Function) -> String {
+    name(function) + &mark(function)
+}
+
+pub(crate) fn short_name(function: &Function) -> String {
+    fitted(function) + &mark(function)
+}
+
+/// The full name and the source.
+pub(crate) fn title(function: &Function) -> String {
+    [full_name(function), source(function)]
+        .join(" ")
+        .trim_end()
+        .into()
+}
+
+/// Its tier if just one was sampled, or else its kind.
+pub(super) fn tier(function: &Function) -> &'static str {
+    match function.tiers[..] {
+        [only] => only.name(),
+        _ => kind(function.kind),
+    }
+}
+
+/// `file:line`, or failing that the binary.
+pub(crate) fn source(function: &Function) -> String {
+    match (function.file, function.line, function.module) {
+        (Some(file), Some(line), _) => format!("{}:{line}", printable(file)),
+        (Some(file), None, _) => printable(file).into_owned(),
+        (None, _, Some(module)) if function.name.is_ok() => {
+            printable(file_name(module)).into_owned()
+        }
+        _ => String::new(),
+    }
+}
+
+pub(crate) fn percent(part: u64, whole: u64) -> String {
+    format!("{:.1}%", part as f64 * 100.0 / whole.max(1) as f64)
+}
+
+/// ` at 99 Hz`, or nothing for samples that were not taken by time.
+pub(crate) fn rate(frequency: u32) -> String {
+    match frequency {
+        0 => String::new(),
+        _ => format!(" at {frequency} Hz"),
+    }
+}
+
+/// `1 sample`, `2 samples`.
+pub(crate) fn count(number: u64, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

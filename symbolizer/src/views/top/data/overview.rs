@@ -1,0 +1,196 @@
+//! The sums that need no functions: the header, the processes and the warnings.
+
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use rustix::time::{ClockId, clock_gettime};
+
+use super::ledger::{Ledger, Scope};
+use crate::profile::{Counts, ProcessRow, Run, Selection};
+use crate::runtimes;
+use crate::text::printable;
+use crate::units::{Pid, ProcessId, Timestamp};
+
+/// What jitsym itself uses.
+#[derive(Clone, Copy)]
+pub(in crate::views::top) struct Cost {
+    /// As a percentage of one CPU.
+    pub cpu: f64,
+    pub resident_bytes: u64,
+}
+
+/// Measures [`Cost`] from one reading to the next.
+pub(in crate::views::top) struct Meter(Instant, Duration);
+
+impl Meter {
+    pub(in crate::views::top) fn start() -> Self {
+        let used = clock_gettime(ClockId::ProcessCPUTime);
+        Self(Instant::now(), used.try_into().unwrap_or_default())
+    }
+
+    pub(in crate::views::top) fn read(&mut self) -> Option<Cost> {
+        let last = std::mem::replace(self, Self::start());
+        let elapsed = (self.0 - last.0).max(Duration::from_millis(1));
+        let pages = std::fs::read_to_string("/proc/self/statm").ok()?;
+        let resident: u64 = pages.split(' ').nth(1)?.parse().ok()?;
+        Some(Cost {
+            cpu: self.1.saturating_sub(last.1).div_duration_f64(elapsed) * 100.0,
+            resident_bytes: resident * rustix::param::page_size() as u64,
+        })
+    }
+}
+
+/// All its text is safe to print.
+pub(in crate::views::top) struct ProcessLine {
+    pub id: ProcessId,
+    pub pid: Pid,
+    pub inner_pid: Option<Pid>,
+    pub name: String,
+    /// The container's id, or where it has none, what shows that the process is in one.
+    pub container: String,
+    pub runtime: &'static str,
+    pub has_ended: bool,
+    pub counts: Counts,
+    pub compile_rate: Option<f64>,
+    pub files: Vec<String>,
+    pub hint: Option<String>,
+    /// What a search looks in.
+    pub haystack: String,
+}
+
+impl ProcessLine {
+    fn new(row: ProcessRow, compile_rate: Option<f64>) -> Self {
+        let process = row.process;
+        let name = printable(&process.comm).into_owned();
+        let container = match (&process.container, process.inner_pid) {
+            (Some(id), _) => printable(id).into_owned(),
+            (None, Some(inner)) => format!("ns pid {inner}"),
+            (None, None) => String::new(),
+        };
+        let runtime = runtimes::recognise(process).map_or("", |runtime| runtime.name);
+        let files = process.jit_files.iter();
+        Self {
+            haystack: format!("{name} {} {container} {runtime}", process.pid).to_ascii_lowercase(),
+            id: process.id,
+            pid: process.pid,
+            inner_pid: process.inner_pid,
+            name,
+            container,
+            runtime,
+            has_ended: process.ended.is_some(),
+            counts: row.counts,
+            compile_rate,
+            files: files.map(|file| printable(&file.path).into()).collect(),
+            hint: row.hint,
+        }
+    }
+
+    pub(in crate::views::top) fn label(&self) -> String {
+        format!("{} {}", self.name, self.pid)
+    }
+}
+
+pub(in crate::views::top) struct ThreadLine {
+    pub tid: Pid,
+    pub name: String,
+    pub samples: u64,
+}
+
+#[derive(Default)]
+pub(in crate::views::top) struct Overview {
+    pub run: Run,
+    pub times: Range<Timestamp>,
+    pub is_over: bool,
+    pub counts: Counts,
+    /// Of all processes, however narrow the scope.
+    pub kept: u64,
+    pub lost: u64,
+    pub backlog_bytes: u64,
+    pub cost: Option<Cost>,
+    /// Busiest first.
+    pub processes: Vec<ProcessLine>,
+    /// Busiest first, and only if the scope is one process.
+    pub threads: Vec<ThreadLine>,
+    /// Oldest first. Later overviews of a run only add to them.
+    pub notices: Vec<String>,
+    /// What is missing from the run as a whole.
+    pub gaps: Vec<String>,
+}
+
+impl Overview {
+    pub(in crate::views::top) fn new(
+        ledger: &Ledger,
+        scope: &Scope,
+        selection: &Selection,
+        cost: Option<Cost>,
+    ) -> Self {
+        let (profile, times) = (selection.profile, ledger.times(scope.span));
+        let (kept, lost) = ledger.kept_and_lost(scope.span);
+        let process = |row: ProcessRow| {
+            let rate = ledger.compile_rate(row.process.id, scope.span);
+            ProcessLine::new(row, rate)
+        };
+        let notices = profile.notices_for(&selection.filter);
+        Self {
+            run: profile.run().clone(),
+            times: *times.start()..*times.end(),
+            is_over: ledger.is_over,
+            counts: selection.counts(),
+            kept,
+            lost,
+            backlog_bytes: profile.status().backlog_bytes,
+            cost,
+            processes: selection.processes().into_iter().map(process).collect(),
+            threads: scope.process.map_or_else(Vec::new, |_| threads(selection)),
+            notices: notices.map(|it| printable(&it.text).into()).collect(),
+            gaps: gaps(selection),
+        }
+    }
+
+    pub(in crate::views::top) fn length(&self) -> Duration {
+        self.times.end.since(self.times.start)
+    }
+
+    /// What `samples` come to, as a percentage of one CPU.
+    pub(in crate::views::top) fn cpu(&self, samples: u64) -> f64 {
+        let most = self.length().as_secs_f64() * f64::from(self.run.frequency);
+        samples as f64 * 100.0 / most.max(1.0)
+    }
+
+    pub(in crate::views::top) fn hints(&self) -> impl Iterator<Item = (ProcessId, &str)> {
+        let processes = self.processes.iter();
+        processes.filter_map(|process| Some((process.id, process.hint.as_deref()?)))
+    }
+}
+
+/// A thread that was renamed goes by the name that it was sampled under most.
+fn threads(selection: &Selection) -> Vec<ThreadLine> {
+    let mut found = HashMap::default();
+    for row in selection.threads() {
+        let tid = row.thread.tid;
+        let line = found.entry(tid).or_insert_with(|| ThreadLine {
+            tid,
+            name: printable(&row.thread.name).into(),
+            samples: 0,
+        });
+        line.samples += row.samples;
+    }
+    let mut lines: Vec<_> = found.into_values().collect();
+    lines.sort_by_key(|line| (std::cmp::Reverse(line.samples), line.tid));
+    lines
+}
+
+fn gaps(selection: &Selection) -> Vec<String> {
+    let (lost, shed) = (selection.profile.status().lost, selection.profile.shed());
+    let events = lost.events.saturating_add(lost.side_band);
+    let losses = (lost.samples > 0 || events > 0).then(|| {
+        format!(
+            "{} samples and {events} other events were lost; lower the rate with -F, or raise --buffer-size",
+            lost.samples
+        )
+    });
+    let shed = (shed > 0)
+        .then(|| format!("{shed} samples in old, rare stacks were dropped to keep memory level"));
+    losses.into_iter().chain(shed).collect()
+}

@@ -1,0 +1,82 @@
+//! Writes what is on the screen as a recording.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::ledger::{Ledger, Scope};
+use crate::host::output::create_private;
+use crate::profile::{Record, Run, Selection};
+use crate::recording::Writer;
+use crate::text::printable;
+use crate::units::Timestamp;
+use crate::views::top::words;
+
+/// Writes a new file in `directory`, and says what it did or why it could not.
+pub(in crate::views::top) fn save(
+    ledger: &Ledger,
+    scope: &Scope,
+    directory: &Path,
+) -> Result<String, String> {
+    let selection = ledger.select(scope);
+    let ticks = || selection.profile.ticks(&selection.filter);
+    let Some(first) = ticks().map(|tick| tick.time).min() else {
+        return Err("there are no samples to write".into());
+    };
+    let (timed, times) = (ticks().count() as u64, ledger.times(scope.span));
+    let is_partial = timed < selection.total();
+    let start = if is_partial { first } else { *times.start() };
+    let (path, file) = create(directory).map_err(|error| {
+        format!("cannot write a recording: {error}; run jitsym in a writable directory")
+    })?;
+    let name = printable(&path.to_string_lossy()).into_owned();
+    let lost = ledger.kept_and_lost(scope.span).1;
+    if let Err(error) = write(file, &selection, start..*times.end(), lost) {
+        let _ = fs::remove_file(&path);
+        return Err(format!("cannot write {name}: {error}; free some space"));
+    }
+    let samples = words::count(timed, "sample");
+    let length = words::duration(times.end().since(start));
+    let rest = is_partial.then_some(" (older ones are kept only as sums)");
+    let rest = rest.unwrap_or_default();
+    Ok(format!("wrote {name}: {samples} over {length}{rest}"))
+}
+
+/// The first of `top-1.jitsym`, `top-2.jitsym`... that is free.
+fn create(directory: &Path) -> io::Result<(PathBuf, File)> {
+    for number in 1..u32::MAX {
+        let path = directory.join(format!("top-{number}.jitsym"));
+        match create_private(&path) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+            file => return Ok((path, file?)),
+        }
+    }
+    Err(io::ErrorKind::AlreadyExists.into())
+}
+
+/// The recording's run is `times`, so that its length and rates are those of its samples.
+fn write(
+    file: File,
+    selection: &Selection,
+    times: std::ops::Range<Timestamp>,
+    lost: u64,
+) -> io::Result<()> {
+    let mut writer = Writer::new(file)?;
+    for mut record in selection.profile.records(&selection.filter) {
+        match &mut record {
+            Record::Run(run) => move_start(run, times.start),
+            Record::Status(status) => (status.time, status.lost.samples) = (times.end, lost),
+            _ => {}
+        }
+        writer.write(&record)?;
+    }
+    writer.finish().map(drop)
+}
+
+fn move_start(run: &mut Run, start: Timestamp) {
+    if run.started_unix_ns > 0 {
+        let later = start.0.saturating_sub(run.started.0);
+        run.started_unix_ns = run.started_unix_ns.saturating_add(later);
+    }
+    run.started = start;
+}

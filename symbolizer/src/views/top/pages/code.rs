@@ -1,0 +1,98 @@
+//! One version of a function, as instructions and source lines.
+
+use ratatui::text::{Line, Span};
+
+use super::sheet::{Entry, Sheet};
+use super::{detail, theme};
+use crate::profile::Weight;
+use crate::text::printable;
+use crate::views::annotate::{Instruction, Row, Source};
+use crate::views::top::data::{Code, Table};
+use crate::views::top::words::{count, percent};
+
+/// The percentage of the version's samples from which an instruction stands out.
+const HOT_PERCENT: u64 = 5;
+const TITLES: &str = "  SELF CALLED OFFSET  INSTRUCTION";
+const INDENT: usize = TITLES.len() - "INSTRUCTION".len();
+
+pub(in crate::views::top) fn sheet(table: &Table, code: &Code) -> Sheet {
+    let mut heading = detail::heading(table, &table.rows[code.function]);
+    let listing = match &code.listing {
+        Ok(listing) => listing,
+        Err(why) => {
+            let sheet = Sheet::saying(format!("There is no code to show: {why}."));
+            return Sheet { heading, ..sheet };
+        }
+    };
+    let ((number, versions), Weight { total, .. }) = (listing.version, listing.weight);
+    let samples = count(total, "sample");
+    heading.truncate(1);
+    heading.push(
+        format!(
+            "version {number} of {versions}, {samples}: {}",
+            listing.name
+        )
+        .into(),
+    );
+    heading.push(Line::styled(TITLES, theme::STRONG));
+    let notes: Vec<_> = listing.notes.iter().cloned().map(Span::from).collect();
+    let mut source_note = None;
+    let entries = listing.rows.iter().map(|row| match row {
+        Row::Source(source) => {
+            let entry = source_entry(source);
+            let line = Line::from(entry.cells.clone()).to_string();
+            source_note = Some(Span::styled(line.trim().to_owned(), theme::ACCENT));
+            entry
+        }
+        Row::Instruction(instruction) => Entry {
+            // Its source row may be far above.
+            notes: source_note.iter().chain(&notes).take(2).cloned().collect(),
+            ..instruction_entry(instruction, total)
+        },
+    });
+    let weights = listing.rows.iter().zip(0..).filter_map(|row| match row {
+        (Row::Instruction(instruction), at) => Some((instruction.weight.total, at)),
+        _ => None,
+    });
+    Sheet {
+        heading,
+        start: weights.max().map(|(_, at)| at),
+        ..Sheet::new(&[], entries.collect())
+    }
+}
+
+fn source_entry(source: &Source) -> Entry {
+    let place = source.place.as_ref().map_or("(no source)".into(), |place| {
+        let file = place.file.rsplit('/').next().unwrap_or_default();
+        format!("{}:{}", printable(file), place.line)
+    });
+    let text = source.text.clone().unwrap_or_default();
+    let place = Span::styled(format!("{place:>0$}  ", INDENT - 2), theme::ACCENT);
+    Entry::prose(None, vec![place, Span::styled(text, theme::ACCENT)])
+}
+
+fn instruction_entry(instruction: &Instruction, whole: u64) -> Entry {
+    let Weight { own, total } = instruction.weight;
+    let share = |samples| match samples {
+        0 => String::new(),
+        _ => percent(samples, whole),
+    };
+    let is_hot = total * 100 >= whole.max(1) * HOT_PERCENT;
+    let style = if is_hot { theme::ALERT } else { theme::PLAIN };
+    let arrow = if instruction.is_target { ">" } else { "" };
+    let offset = format!("{arrow}{:x}", instruction.offset);
+    let mut cells = vec![
+        Span::styled(
+            format!("{:>6} {:>6} ", share(own), share(total - own)),
+            style,
+        ),
+        Span::styled(format!("{offset:>6}  "), theme::FAINT),
+        Span::styled(instruction.text.clone(), style),
+    ];
+    let remark = instruction.remark.iter();
+    cells.extend(remark.map(|remark| Span::styled(format!("  ; {remark}"), theme::FAINT)));
+    Entry {
+        is_landmark: is_hot,
+        ..Entry::prose(Some(instruction.offset as u64), cells)
+    }
+}

@@ -1,0 +1,131 @@
+//! One function's callers, callees and versions.
+
+use std::hash::BuildHasher as _;
+use std::ops::{Range, RangeInclusive};
+
+use foldhash::quality::FixedState;
+use ratatui::text::{Line, Span};
+
+use super::sheet::{Entry, Link, Sheet};
+use super::{functions, theme};
+use crate::profile::CodeKind;
+use crate::units::Timestamp;
+use crate::views::top::data::{Detail, Row, Table};
+use crate::views::top::grid::{Column, Fit};
+use crate::views::top::words::{Search, count, duration, percent};
+
+/// More compilations than a function needs to climb any runtime's tiers.
+pub(super) const MANY_VERSIONS: u32 = 5;
+const MAX_ROWS: usize = 500;
+const TIMELINE_WIDTH: u128 = 24;
+
+const COLUMNS: &[Column] = &[
+    Column("", Fit::Number, 0),
+    Column("", Fit::Number, 3),
+    Column("", Fit::Word, 0),
+    Column("", Fit::Head(26), 0),
+    Column("", Fit::Word, 1),
+    Column("", Fit::Tail(20), 2),
+];
+
+/// The function's name and shares, which head each of its pages.
+pub(super) fn heading(table: &Table, row: &Row) -> Vec<Line<'static>> {
+    let [mark, name] = functions::marked(row);
+    let (file, owner) = (functions::file(row), functions::owner(table, row));
+    let described = format!(" {file} · {owner}");
+    let total = table.overview.counts.total;
+    let mut shares = vec![Span::from(format!(
+        "self {}, total {}, {}",
+        percent(row.weight.own, total),
+        percent(row.weight.total, total),
+        count(row.weight.total, "sample"),
+    ))];
+    if row.kind == CodeKind::Jit && row.versions >= MANY_VERSIONS {
+        let text = format!("recompiled: {} versions sampled", row.versions);
+        shares.extend([", ".into(), Span::styled(text, theme::ALERT)]);
+    }
+    let title = vec![mark, " ".into(), name, described.into()];
+    vec![title.into(), shares.into()]
+}
+
+pub(in crate::views::top) fn sheet(table: &Table, detail: &Detail, search: &Search) -> Sheet {
+    let row = &table.rows[detail.function];
+    let mut entries = Vec::new();
+    for (title, calls) in [("Callers", &detail.callers), ("Callees", &detail.callees)] {
+        let calls = calls
+            .iter()
+            .map(|&(at, samples)| (&table.rows[at], samples));
+        let calls = calls.filter(|(other, _)| functions::matches(table, other, search));
+        let call = |(other, samples): (&Row, u64)| {
+            let mut cells = share(samples, row).to_vec();
+            cells.extend(functions::marked(other));
+            let source = Span::styled(functions::file(other), theme::FAINT);
+            cells.extend([functions::tier(other), source]);
+            Entry {
+                link: Link::Function(other.key),
+                notes: vec![functions::describe(table, other).into()],
+                ..Entry::new(FixedState::default().hash_one((title, other.key)), cells)
+            }
+        };
+        section(&mut entries, title, calls.clone().count(), calls.map(call));
+    }
+    if row.kind == CodeKind::Jit {
+        let length = duration(table.overview.length());
+        let title = format!("Versions, newest first, and when they ran in these {length}");
+        let rows = versions(table, detail);
+        section(&mut entries, &title, detail.versions.len(), rows);
+    }
+    Sheet {
+        heading: heading(table, row),
+        ..Sheet::new(COLUMNS, entries)
+    }
+}
+
+fn share(samples: u64, of: &Row) -> [Span<'static>; 2] {
+    let share = format!("{:>7}", percent(samples, of.weight.total));
+    [share.into(), samples.to_string().into()]
+}
+
+fn section(entries: &mut Vec<Entry>, title: &str, total: usize, rows: impl Iterator<Item = Entry>) {
+    let number = match total {
+        0 => "none sampled".into(),
+        1..=MAX_ROWS => total.to_string(),
+        _ => format!("the first {MAX_ROWS} of {total}"),
+    };
+    let title = Span::styled(format!("{title} ({number})"), theme::STRONG);
+    entries.extend([Vec::new(), vec![title]].map(|cells| Entry::prose(None, cells)));
+    entries.extend(rows.take(MAX_ROWS).enumerate().map(|(at, entry)| Entry {
+        is_landmark: at == 0,
+        ..entry
+    }));
+}
+
+fn versions(table: &Table, detail: &Detail) -> impl Iterator<Item = Entry> {
+    let (row, times) = (&table.rows[detail.function], &table.overview.times);
+    detail.versions.iter().rev().map(move |version| {
+        let age = |time| format!("compiled {} ago", duration(times.end.since(time)));
+        let age = version.loaded.map_or("compiled before the run".into(), age);
+        let (start, size) = (version.start, count(version.size, "byte"));
+        let mut cells = share(version.samples, row).to_vec();
+        cells.extend([
+            "".into(),
+            Span::styled(timeline(&version.sampled, times), theme::ACCENT),
+            version.tier.map_or("", |tier| tier.name()).into(),
+            Span::styled(age.clone(), theme::FAINT),
+        ]);
+        Entry {
+            link: Link::Version(row.key, version.symbol),
+            notes: vec![format!("{size} at {start:#x}, {age}. Enter shows its code.").into()],
+            ..Entry::new(FixedState::default().hash_one(version.symbol), cells)
+        }
+    })
+}
+
+/// `····━━━━····`
+fn timeline(part: &RangeInclusive<Timestamp>, whole: &Range<Timestamp>) -> String {
+    let length = whole.end.since(whole.start).as_nanos() + 1;
+    let cell = |time: &Timestamp| time.since(whole.start).as_nanos() * TIMELINE_WIDTH / length;
+    let cells = cell(part.start())..=cell(part.end());
+    let symbol = |at| if cells.contains(&at) { '━' } else { '·' };
+    (0..TIMELINE_WIDTH).map(symbol).collect()
+}
