@@ -95,7 +95,7 @@ impl Window {
 
 /// The processes that descend by fork alone from one exec. They can share code and files.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct FamilyId(pub u64);
+pub(crate) struct ForkGroupId(pub u64);
 
 /// A virtual address in a running process or in the kernel.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -5,14 +5,14 @@ use std::collections::HashMap;
 use anyhow::{Context, Result, bail, ensure};
 
 use crate::arena::{self, Arena, BASE};
-use crate::jitdump::{Encoder, Function};
+use crate::jitdump::{AnnouncedCode, Encoder};
 use crate::output::Output;
 use crate::script::{self, Step};
 use crate::{native, x86};
 
 pub(crate) struct Compiler {
     arena: Arena,
-    generations: HashMap<u64, Function>,
+    generations: HashMap<u64, AnnouncedCode>,
     next_index: u64,
     map: Option<Output>,
     dump: Option<(Output, Encoder)>,
@@ -57,7 +57,7 @@ impl Compiler {
         }
     }
 
-    pub(crate) fn function(&self, generation: u64) -> Result<&Function> {
+    pub(crate) fn function(&self, generation: u64) -> Result<&AnnouncedCode> {
         let function = self.generations.get(&generation);
         function.context("that generation was never loaded")
     }
@@ -92,9 +92,9 @@ impl Compiler {
         Ok(BASE)
     }
 
-    fn describe(&mut self, offset: u64, name: Vec<u8>, code: Vec<u8>) -> Function {
+    fn describe(&mut self, offset: u64, name: Vec<u8>, code: Vec<u8>) -> AnnouncedCode {
         self.next_index += 1;
-        Function {
+        AnnouncedCode {
             address: BASE + offset,
             name,
             code,
@@ -116,7 +116,7 @@ impl Compiler {
         Ok(())
     }
 
-    fn announce(&mut self, function: &Function, step: &Step) -> Result<()> {
+    fn announce(&mut self, function: &AnnouncedCode, step: &Step) -> Result<()> {
         let wanted = |format| step.option("to").is_none_or(|to| to == format);
         if let Some(map) = self.map.as_mut().filter(|_| wanted("map")) {
             let numbers = format!("{:x} {:x} ", function.address, function.code.len());

@@ -13,7 +13,7 @@ const UNWINDING_INFO: u32 = 4;
 
 /// A piece of code, as both formats announce it.
 #[derive(Clone)]
-pub(crate) struct Function {
+pub(crate) struct AnnouncedCode {
     pub address: u64,
     pub name: Vec<u8>,
     pub code: Vec<u8>,
@@ -107,7 +107,7 @@ impl Encoder {
     }
 
     /// The LOAD record, and those that go with it.
-    pub(crate) fn load(&self, function: &Function, with_code: bool) -> Vec<u8> {
+    pub(crate) fn load(&self, function: &AnnouncedCode, with_code: bool) -> Vec<u8> {
         let (address, size) = (function.address, function.code.len() as u64);
         let mut body = self.fields(&system::ids(), &[address, address, size, function.index]);
         body.extend(&function.name);
@@ -132,7 +132,7 @@ impl Encoder {
         records
     }
 
-    pub(crate) fn moved(&self, function: &Function, from: u64) -> Vec<u8> {
+    pub(crate) fn moved(&self, function: &AnnouncedCode, from: u64) -> Vec<u8> {
         let (to, size) = (function.address, function.code.len() as u64);
         let body = self.fields(&system::ids(), &[to, from, to, size, function.index]);
         self.record(MOVE, &body)
@@ -143,7 +143,7 @@ impl Encoder {
     }
 
     /// Line 10 for the first half of the code, and line 20 for the second, which has the loop.
-    fn debug_info(&self, function: &Function) -> Vec<u8> {
+    fn debug_info(&self, function: &AnnouncedCode) -> Vec<u8> {
         let mut body = self.fields(&[], &[function.address, 2]);
         for (offset, line) in [(0, 10), (function.code.len() as u64 / 2, 20)] {
             let mut file = *b"/src/generated/program.toy\0";

@@ -9,7 +9,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 /// Only a hang takes this long, even on a busy or emulated machine.
-const PATIENCE: Duration = Duration::from_secs(90);
+const HANG_TIMEOUT: Duration = Duration::from_secs(90);
 
 /// Asks `probe` until it has an answer. `what` names the event, should it never come.
 #[track_caller]
@@ -19,7 +19,7 @@ pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
         if let Some(answer) = probe() {
             return answer;
         }
-        assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
+        assert!(start.elapsed() < HANG_TIMEOUT, "gave up waiting for {what}");
         let pause = start.elapsed() / 8;
         thread::sleep(pause.clamp(Duration::from_millis(2), Duration::from_millis(250)));
     }

@@ -51,7 +51,7 @@ fn stale_map(before: &str, steps: &str) {
 }
 
 /// jitsym is held up until the next program has written a file that covers the first one's code.
-fn late_look_after_exec(format: &str) {
+fn late_rescan_after_exec(format: &str) {
     let lab = Lab::new();
     let mut session = Session::start(&lab, "", &[]);
     session.recorder.process.pause();
@@ -113,8 +113,8 @@ cases! {
     exec_ends_the_names_of_a_dump: exec_forgets("dump", "");
     exec_ends_the_names_of_a_map_that_is_appended_to:
         exec_forgets("map", "open map append; load 2 at=0x100");
-    the_next_program_s_map_names_nothing_before_the_exec: late_look_after_exec("map");
-    the_next_program_s_dump_names_nothing_before_the_exec: late_look_after_exec("dump");
+    the_next_program_s_map_names_nothing_before_the_exec: late_rescan_after_exec("map");
+    the_next_program_s_dump_names_nothing_before_the_exec: late_rescan_after_exec("dump");
     a_stale_map_names_nothing: stale_map("load 0", "spin 0 100");
     a_stale_map_that_is_appended_to_gives_only_its_new_lines:
         stale_map("load 0", "open map append; load 1 at=0x100; spin 0 100; spin 1 100");
@@ -131,7 +131,7 @@ cases! {
 }
 
 #[test]
-fn a_stale_map_names_nothing_though_another_program_adds_to_it_before_the_first_look() {
+fn a_stale_map_names_nothing_though_another_program_adds_to_it_before_the_first_rescan() {
     require!(root);
     let lab = Lab::new();
     let mut session = Session::start(&lab, "", &[]);

@@ -260,7 +260,7 @@ impl Live {
         }
     }
 
-    /// Waits for the sources, unless they are stuck or a second stop is asked for.
+    /// Waits for the file workers, unless they are stuck or a second stop is asked for.
     async fn read_the_rest(&mut self) {
         let (mut backlog, mut progressed) = (0, Instant::now());
         while progressed.elapsed() < STALL_LIMIT {

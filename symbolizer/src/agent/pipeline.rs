@@ -10,38 +10,41 @@ use tokio::sync::Semaphore;
 
 use super::table::Table;
 use crate::event::{Batch, EventKind};
-use crate::jit_files::{self, Job, Sources};
+use crate::jit_files::{self, JitFiles, Job};
 use crate::profile::{Record, Status};
-use crate::symbolize::{self, Fact, Namer, Parcel, Post};
+use crate::symbolize::{self, Sender, Symbolizer, Update};
 use crate::units::Timestamp;
 
-/// How many batches of records may wait for a stalled output. The namer then waits too.
+/// How many batches of records may wait for a stalled output. The symbolizer then waits too.
 pub(crate) const MAX_WAITING_BATCHES: usize = 4096;
-/// How many samples may wait for the namer. More than that are counted as lost.
+/// How many samples may wait for the symbolizer. More than that are counted as lost.
 const MAX_WAITING_SAMPLES: usize = 16 * 1024;
 
-/// How long a busy namer keeps its records to itself.
+/// How long a busy symbolizer keeps its records to itself.
 const MAX_BURST: Duration = Duration::from_millis(20);
 
-/// The namer's thread.
+/// The symbolizer's thread.
 fn name(
-    mut namer: Namer,
-    incoming: &mpsc::Receiver<Parcel>,
+    mut symbolizer: Symbolizer,
+    incoming: &mpsc::Receiver<symbolize::Batch>,
     records: &mpsc::SyncSender<Vec<Record>>,
 ) {
     let mut burst = Instant::now();
     loop {
         let is_idle = match incoming.try_recv() {
-            Ok(parcel) if !parcel.facts.is_empty() => {
-                parcel.facts.into_iter().for_each(|fact| namer.apply(fact));
+            Ok(batch) if !batch.updates.is_empty() => {
+                batch
+                    .updates
+                    .into_iter()
+                    .for_each(|update| symbolizer.apply(update));
                 false
             }
             Err(TryRecvError::Empty) => true,
-            // An empty parcel ends the run. A worker that is stuck may still hold a sender.
-            _ => return drop(records.send(namer.finish())),
+            // An empty batch ends the run. A worker that is stuck may still hold a sender.
+            _ => return drop(records.send(symbolizer.finish())),
         };
         if is_idle || burst.elapsed() >= MAX_BURST {
-            let named = namer.take_records();
+            let named = symbolizer.take_records();
             if named.is_empty() && is_idle {
                 std::thread::park();
             } else if !named.is_empty() && records.send(named).is_err() {
@@ -54,9 +57,9 @@ fn name(
 
 pub(crate) struct Pipeline {
     pub(super) table: Table,
-    sources: Sources,
-    post: Post,
-    namer: JoinHandle<()>,
+    jit_files: JitFiles,
+    sender: Sender,
+    symbolizer: JoinHandle<()>,
     room: Arc<Semaphore>,
     dropped_samples: u64,
     status: Status,
@@ -65,21 +68,21 @@ pub(crate) struct Pipeline {
 
 impl Pipeline {
     pub(crate) fn new(
-        sources: jit_files::Settings,
+        jit_files: jit_files::Settings,
         naming: symbolize::Options,
         records: mpsc::SyncSender<Vec<Record>>,
     ) -> std::io::Result<Self> {
-        let (parcels, incoming) = mpsc::channel::<Parcel>();
-        let namer = std::thread::Builder::new()
-            .name("jitsym-namer".into())
-            .spawn(move || name(Namer::new(naming), &incoming, &records))?;
-        let post = Post::new(parcels, namer.thread().clone());
+        let (batches, incoming) = mpsc::channel::<symbolize::Batch>();
+        let symbolizer = std::thread::Builder::new()
+            .name("jitsym-symbols".into())
+            .spawn(move || name(Symbolizer::new(naming), &incoming, &records))?;
+        let sender = Sender::new(batches, symbolizer.thread().clone());
         Ok(Self {
             table: Table::default(),
-            last_change: sources.started,
-            sources: Sources::new(sources, post.clone()),
-            post,
-            namer,
+            last_change: jit_files.started,
+            jit_files: JitFiles::new(jit_files, sender.clone()),
+            sender,
+            symbolizer,
             room: Arc::new(Semaphore::new(MAX_WAITING_SAMPLES)),
             dropped_samples: 0,
             status: Status::default(),
@@ -88,12 +91,12 @@ impl Pipeline {
 
     /// Whether whoever takes the records has gone.
     pub(super) fn is_unwanted(&self) -> bool {
-        self.namer.is_finished()
+        self.symbolizer.is_finished()
     }
 
     /// For how long there has been nothing to do but name a few samples.
     pub(super) fn quiet_for(&self) -> Duration {
-        match self.sources.needs_ticks() {
+        match self.jit_files.needs_ticks() {
             true => Duration::ZERO,
             false => self.status.time.since(self.last_change),
         }
@@ -115,7 +118,7 @@ impl Pipeline {
             self.dropped_samples += samples as u64;
         }
         (self.status.time, self.status.lost) =
-            (batch.until.max(self.sources.started()), batch.lost);
+            (batch.until.max(self.jit_files.started()), batch.lost);
         self.status.lost.samples += self.dropped_samples;
         self.table.apply(batch);
         if self.table.orders.has_changes() || samples > MAX_WAITING_SAMPLES / 8 {
@@ -133,35 +136,35 @@ impl Pipeline {
         let status = Status {
             markers_seen,
             writes_seen,
-            backlog_bytes: self.sources.backlog_bytes(),
+            backlog_bytes: self.jit_files.backlog_bytes(),
             ..self.status
         };
-        self.table.orders.facts.push(Fact::Tick(status));
+        self.table.orders.updates.push(Update::Tick(status));
     }
 
     fn send(&mut self, permit: Option<tokio::sync::OwnedSemaphorePermit>) {
         let orders = std::mem::take(&mut self.table.orders);
-        // The namer must hear of a process before any worker speaks of it.
-        if !orders.facts.is_empty() {
-            let parcel = Parcel {
-                facts: orders.facts,
+        // The symbolizer must hear of a process before any worker speaks of it.
+        if !orders.updates.is_empty() {
+            let batch = symbolize::Batch {
+                updates: orders.updates,
                 _permit: permit,
             };
-            // The answer will wake it, or else the next parcel.
-            let is_question = |(_, job): &(_, Job)| matches!(job, Job::CatchUp(..));
+            // The answer will wake it, or else the next batch.
+            let is_question = |(_, job): &(_, Job)| matches!(job, Job::Sync(..));
             match orders.jobs.iter().any(is_question) {
-                true => self.post.leave(parcel),
-                false => self.post.send(parcel),
+                true => self.sender.leave(batch),
+                false => self.sender.send(batch),
             }
         }
-        self.sources.dispatch(orders.jobs);
+        self.jit_files.dispatch(orders.jobs);
         orders
             .retired
             .into_iter()
-            .for_each(|family| self.sources.retire(family));
+            .for_each(|fork_group| self.jit_files.retire(fork_group));
     }
 
-    /// Has the sources read what is left. No events follow.
+    /// Has the file workers read what is left. No events follow.
     pub(crate) fn wind_down(&mut self) {
         self.table.finish();
         self.send(None);
@@ -171,19 +174,19 @@ impl Pipeline {
     pub(super) fn report_backlog(&mut self) -> u64 {
         self.push_status();
         self.send(None);
-        self.sources.backlog_bytes()
+        self.jit_files.backlog_bytes()
     }
 
-    /// Waits until the sources have done all their jobs.
+    /// Waits until the file workers have done all their jobs.
     pub(crate) async fn settle(&mut self) {
-        self.sources.settle().await;
+        self.jit_files.settle().await;
     }
 
     /// Names the samples that are left with what is known, and ends the stream of records.
     pub(crate) fn finish(mut self) -> std::thread::Result<()> {
         self.report_backlog();
-        drop(self.sources);
-        self.post.send(Parcel::default());
-        self.namer.join()
+        drop(self.jit_files);
+        self.sender.send(symbolize::Batch::default());
+        self.symbolizer.join()
     }
 }

@@ -150,7 +150,7 @@ impl Replay {
         self.pipeline.apply(batch, true);
     }
 
-    /// Passes the events on, and waits for the sources to answer.
+    /// Passes the events on, and waits for the file workers to answer.
     fn tick(&mut self) {
         self.pass_on();
         self.runtime.block_on(self.pipeline.settle());
@@ -318,14 +318,14 @@ fn only_samples_leave_a_run_quiet() {
 }
 
 /// Samples this very process, while jitsym's threads get to run only every few seconds.
-fn check_callers_on_a_starved_host(is_witnessed: bool) {
+fn check_callers_on_a_starved_host(is_traced: bool) {
     const STALL: Duration = Duration::from_secs(5);
     let (mut replay, own) = (Replay::new(), ProcessHandle::own().unwrap());
     replay.task = Task {
         exec_count: Some(0),
         ..*own.task()
     };
-    if is_witnessed {
+    if is_traced {
         replay.exec();
         for entry in own.maps().into_iter().filter(|entry| entry.executable) {
             let (pid, region) = (replay.task.pid, entry.region);

@@ -1,4 +1,4 @@
-//! Decides which families hear of a write.
+//! Decides which fork groups hear of a write.
 
 use foldhash::HashMap;
 use smallvec::SmallVec;
@@ -7,26 +7,26 @@ use crate::event::{FileId, FileWrite, JitFileRef, Task};
 use crate::host::proc;
 use crate::jit_files::{Job, discover};
 use crate::profile::JitFormat;
-use crate::units::{FamilyId, ProcessId, Timestamp};
+use crate::units::{ForkGroupId, ProcessId, Timestamp};
 
 /// Two containers that share /tmp and are both pid 1 append to one map. Each must be told of the
 /// other's lines, or it would find them in the file and take them for its own.
 #[derive(Default)]
 pub(super) struct Routes {
-    writers: HashMap<FileId, SmallVec<[FamilyId; 2]>>,
-    written: HashMap<FamilyId, Vec<FileId>>,
+    writers: HashMap<FileId, SmallVec<[ForkGroupId; 2]>>,
+    written: HashMap<ForkGroupId, Vec<FileId>>,
 }
 
-/// A family that keeps replacing its map is remembered by the last few.
+/// A fork group that keeps replacing its map is remembered by the last few.
 const MAX_FILES: usize = 16;
 
 impl Routes {
     pub(super) fn route(
         &mut self,
-        (family, process): (FamilyId, ProcessId),
+        (fork_group, process): (ForkGroupId, ProcessId),
         task: &Task,
         (file, time, write): (JitFileRef, Timestamp, FileWrite),
-        jobs: &mut Vec<(FamilyId, Job)>,
+        jobs: &mut Vec<(ForkGroupId, Job)>,
     ) {
         if file.format == JitFormat::PerfMap {
             // A map that is written for another process is found when that one is sampled.
@@ -34,34 +34,34 @@ impl Routes {
                 return;
             }
             let writers = self.writers.entry(file.id).or_default();
-            let others = writers.iter().filter(|&&other| other != family);
+            let others = writers.iter().filter(|&&other| other != fork_group);
             jobs.extend(
                 others.map(|&other| (other, Job::ForeignWrite(file.id, time, write.clone()))),
             );
-            if !writers.contains(&family) {
-                writers.push(family);
-                let written = self.written.entry(family).or_default();
+            if !writers.contains(&fork_group) {
+                writers.push(fork_group);
+                let written = self.written.entry(fork_group).or_default();
                 written.push(file.id);
                 if written.len() > MAX_FILES {
                     let oldest = written.remove(0);
-                    self.remove(family, oldest);
+                    self.remove(fork_group, oldest);
                 }
             }
         }
-        jobs.push((family, Job::Write(process, file, time, write)));
+        jobs.push((fork_group, Job::Write(process, file, time, write)));
     }
 
-    fn remove(&mut self, family: FamilyId, file: FileId) {
+    fn remove(&mut self, fork_group: ForkGroupId, file: FileId) {
         let writers = self.writers.entry(file).or_default();
-        writers.retain(|writer| *writer != family);
+        writers.retain(|writer| *writer != fork_group);
         if writers.is_empty() {
             self.writers.remove(&file);
         }
     }
 
-    pub(super) fn forget(&mut self, family: FamilyId) {
-        for file in self.written.remove(&family).unwrap_or_default() {
-            self.remove(family, file);
+    pub(super) fn forget(&mut self, fork_group: ForkGroupId) {
+        for file in self.written.remove(&fork_group).unwrap_or_default() {
+            self.remove(fork_group, file);
         }
     }
 }

@@ -1,5 +1,5 @@
-//! The process table: tells which process each event belongs to, and passes it on as facts for the
-//! namer and jobs for the sources.
+//! The process table: tells which process each event belongs to, and passes it on as updates for the
+//! symbolizer and jobs for the file workers.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,15 +12,15 @@ use crate::host::{ProcessHandle, clock};
 use crate::index::{Birth, Mapping};
 use crate::jit_files::{Job, Progress};
 use crate::profile::Losses;
-use crate::symbolize::Fact;
-use crate::units::{FamilyId, Pid, ProcessId, Timestamp, Window};
+use crate::symbolize::Update;
+use crate::units::{ForkGroupId, Pid, ProcessId, Timestamp, Window};
 
 /// A process is still sampled while the kernel takes it apart, after its exit event.
 const TEARDOWN: Duration = Duration::from_millis(200);
 /// How many generations of running parents are looked at for inherited code.
 const MAX_ANCESTORS: u32 = 8;
 
-struct Entry {
+struct TrackedProcess {
     birth: Birth,
     /// Its `exec_count` is unknown until a kernel program's event gives it.
     task: Task,
@@ -39,10 +39,10 @@ struct Entry {
 /// What a batch of events comes to.
 #[derive(Default)]
 pub(super) struct Orders {
-    pub facts: Vec<Fact>,
-    pub jobs: Vec<(FamilyId, Job)>,
-    /// Families whose last job is among `jobs`.
-    pub retired: Vec<FamilyId>,
+    pub updates: Vec<Update>,
+    pub jobs: Vec<(ForkGroupId, Job)>,
+    /// Fork groups whose last job is among `jobs`.
+    pub retired: Vec<ForkGroupId>,
     /// A sample found a stdio buffer fuller, or emptier, than the one before it did.
     has_moved_pointers: bool,
 }
@@ -50,21 +50,22 @@ pub(super) struct Orders {
 impl Orders {
     /// Whether a process has done anything but run.
     pub(super) fn has_changes(&self) -> bool {
-        let is_routine_fact = |fact: &Fact| matches!(fact, Fact::Sample(..) | Fact::KernelCode(..));
+        let is_routine_update =
+            |update: &Update| matches!(update, Update::Sample(..) | Update::KernelCode(..));
         let is_routine_job = |(_, job): &(_, Job)| matches!(job, Job::Pointers(..));
         self.has_moved_pointers
-            || !self.facts.iter().all(is_routine_fact)
+            || !self.updates.iter().all(is_routine_update)
             || !self.jobs.iter().all(is_routine_job)
     }
 }
 
 #[derive(Default)]
 pub(super) struct Table {
-    entries: HashMap<Pid, Entry>,
+    entries: HashMap<Pid, TrackedProcess>,
     /// Processes of the target whose side-band records may come before any other event of theirs.
     expected: HashMap<Pid, Task>,
-    /// The number of living members.
-    families: HashMap<FamilyId, usize>,
+    /// The number of living processes.
+    fork_groups: HashMap<ForkGroupId, usize>,
     routes: Routes,
     next_id: u64,
     lost: Losses,
@@ -99,9 +100,9 @@ impl Table {
         if (batch.lost.events, batch.lost.side_band) != (self.lost.events, self.lost.side_band) {
             let window = *self.loss.insert(Window::between(self.until, batch.until));
             self.orders.jobs.extend(
-                self.families
+                self.fork_groups
                     .keys()
-                    .map(|&family| (family, Job::Lost(window))),
+                    .map(|&fork_group| (fork_group, Job::Lost(window))),
             );
         }
         for event in &batch.events {
@@ -119,16 +120,16 @@ impl Table {
                 let entry = self.resolve(task, time);
                 (entry.last_sample, entry.ended) = (Some(time), entry.ended.map(|_| time));
                 entry.progress.note_sample();
-                let (id, family) = (entry.birth.id, entry.birth.family);
+                let (id, fork_group) = (entry.birth.id, entry.birth.fork_group);
                 if sample.write_pointers != [0; 2] {
                     let before =
                         std::mem::replace(&mut entry.write_pointers, sample.write_pointers);
                     self.orders.has_moved_pointers |= before != sample.write_pointers;
                     self.orders
                         .jobs
-                        .push((family, Job::Pointers(id, time, sample.write_pointers)));
+                        .push((fork_group, Job::Pointers(id, time, sample.write_pointers)));
                 }
-                self.orders.facts.push(Fact::Sample(id, time, sample));
+                self.orders.updates.push(Update::Sample(id, time, sample));
             }
             EventKind::Fork { parent, child } => {
                 let parent = self.resolve(parent, time).birth.clone();
@@ -173,7 +174,7 @@ impl Table {
                 if let Some(entry) = self.living(pid) {
                     entry.birth.comm.clone_from(&comm);
                     let id = entry.birth.id;
-                    self.orders.facts.push(Fact::Renamed(id, comm));
+                    self.orders.updates.push(Update::Renamed(id, comm));
                 }
             }
             EventKind::Mapped { pid, region } => {
@@ -182,36 +183,36 @@ impl Table {
                 };
                 let is_program =
                     region.file.inode != 0 && std::mem::take(&mut entry.awaits_program);
-                let (id, family, mapping) = (
+                let (id, fork_group, mapping) = (
                     entry.birth.id,
-                    entry.birth.family,
+                    entry.birth.fork_group,
                     Mapping::new(region, is_program),
                 );
                 if mapping.may_be_binary() {
                     self.orders
                         .jobs
-                        .push((family, Job::Mapped(id, mapping.clone())));
+                        .push((fork_group, Job::Mapped(id, mapping.clone())));
                 }
-                self.orders.facts.push(Fact::Mapped(id, time, mapping));
+                self.orders.updates.push(Update::Mapped(id, time, mapping));
             }
-            EventKind::KernelCode(code) => self.orders.facts.push(Fact::KernelCode(time, code)),
+            EventKind::KernelCode(code) => self.orders.updates.push(Update::KernelCode(time, code)),
             EventKind::Marker(task, file) => {
                 self.markers_seen += 1;
                 let birth = &self.resolve(task, time).birth;
-                let job = (birth.family, Job::Marker(birth.id, file));
+                let job = (birth.fork_group, Job::Marker(birth.id, file));
                 self.orders.jobs.push(job);
             }
             EventKind::Write(task, file, write) => {
                 self.writes_seen += 1;
                 let birth = &self.resolve(task, time).birth;
-                let writer = (birth.family, birth.id);
+                let writer = (birth.fork_group, birth.id);
                 self.routes
                     .route(writer, &task, (file, time, write), &mut self.orders.jobs);
             }
         }
     }
 
-    fn living(&mut self, pid: Pid) -> Option<&mut Entry> {
+    fn living(&mut self, pid: Pid) -> Option<&mut TrackedProcess> {
         self.entries
             .get_mut(&pid)
             .filter(|entry| entry.ended.is_none())
@@ -219,7 +220,7 @@ impl Table {
 
     /// The entry for the process that an event came from. If it is new, or its fork or exec was
     /// lost, it is taken on as one that was found running.
-    fn resolve(&mut self, task: Task, time: Timestamp) -> &mut Entry {
+    fn resolve(&mut self, task: Task, time: Timestamp) -> &mut TrackedProcess {
         let known = self
             .entries
             .get(&task.pid)
@@ -247,7 +248,7 @@ impl Table {
         entry
     }
 
-    fn find_running(&mut self, task: Task, generations: u32) -> &mut Entry {
+    fn find_running(&mut self, task: Task, generations: u32) -> &mut TrackedProcess {
         let stat = ProcessHandle::identify(task.pid)
             .filter(|(found, _)| found.is_same_process(&task))
             .map(|(_, stat)| stat);
@@ -283,10 +284,10 @@ impl Table {
         &mut self,
         task: Task,
         began: Timestamp,
-        witnessed: bool,
+        traced: bool,
         parent: Option<&Birth>,
         comm: String,
-    ) -> &mut Entry {
+    ) -> &mut TrackedProcess {
         let before = self
             .entries
             .get(&task.pid)
@@ -303,28 +304,28 @@ impl Table {
 
         self.next_id += 1;
         let (id, progress) = (ProcessId(self.next_id), Arc::<Progress>::default());
-        let family = parent.map_or(FamilyId(id.0), |parent| parent.family);
+        let fork_group = parent.map_or(ForkGroupId(id.0), |parent| parent.fork_group);
         let parent = parent.map(|parent| parent.id);
         let birth = Birth {
             id,
-            family,
+            fork_group,
             began,
-            witnessed,
+            traced,
             parent,
             comm,
             handle,
-            wants_look: Arc::default(),
+            wants_rescan: Arc::default(),
         };
-        *self.families.entry(family).or_default() += 1;
-        self.orders.facts.push(Fact::Started(birth.clone()));
+        *self.fork_groups.entry(fork_group).or_default() += 1;
+        self.orders.updates.push(Update::Started(birth.clone()));
         self.orders
             .jobs
-            .push((family, Job::Join(birth.clone(), Arc::clone(&progress))));
+            .push((fork_group, Job::Join(birth.clone(), Arc::clone(&progress))));
         // Its own events may be among those lost.
         self.orders
             .jobs
-            .extend(self.loss.map(|window| (family, Job::Lost(window))));
-        let entry = Entry {
+            .extend(self.loss.map(|window| (fork_group, Job::Lost(window))));
+        let entry = TrackedProcess {
             birth,
             task,
             progress,
@@ -343,37 +344,37 @@ impl Table {
             return;
         };
         entry.ended = Some(time);
-        let (id, family) = (entry.birth.id, entry.birth.family);
-        self.orders.facts.push(Fact::Ended(id, time));
-        self.orders.jobs.push((family, Job::Leave(id, time)));
+        let (id, fork_group) = (entry.birth.id, entry.birth.fork_group);
+        self.orders.updates.push(Update::Ended(id, time));
+        self.orders.jobs.push((fork_group, Job::Leave(id, time)));
         if *self
-            .families
-            .entry(family)
-            .and_modify(|members| *members -= 1)
+            .fork_groups
+            .entry(fork_group)
+            .and_modify(|processes| *processes -= 1)
             .or_default()
             == 0
         {
-            self.families.remove(&family);
-            self.routes.forget(family);
-            self.orders.retired.push(family);
+            self.fork_groups.remove(&fork_group);
+            self.routes.forget(fork_group);
+            self.orders.retired.push(fork_group);
         }
     }
 
     fn release(&mut self, pid: Pid) {
-        self.orders.facts.extend(
+        self.orders.updates.extend(
             self.entries
                 .remove(&pid)
-                .map(|entry| Fact::Released(entry.birth.id)),
+                .map(|entry| Update::Released(entry.birth.id)),
         );
     }
 
-    /// Asks the sources to catch up with the samples, and lets go of the processes that have gone.
+    /// Asks the file workers to catch up with the samples, and lets go of the processes that have gone.
     pub(super) fn tick(&mut self) {
         let (mut vanished, mut torn_down) = (Vec::new(), Vec::new());
         for (&pid, entry) in &mut self.entries {
             entry
                 .last_sample
-                .take_if(|sampled| *sampled <= entry.progress.caught_up());
+                .take_if(|sampled| *sampled <= entry.progress.watermark());
             match entry.ended {
                 Some(ended) if ended + TEARDOWN < self.until => torn_down.push(pid),
                 Some(_) => {}
@@ -381,9 +382,10 @@ impl Table {
                     vanished.push(pid)
                 }
                 None if entry.last_sample.is_some() && entry.progress.ask() => {
-                    self.orders
-                        .jobs
-                        .push((entry.birth.family, Job::CatchUp(entry.birth.id, self.until)));
+                    self.orders.jobs.push((
+                        entry.birth.fork_group,
+                        Job::Sync(entry.birth.id, self.until),
+                    ));
                 }
                 None => {}
             }
@@ -414,6 +416,6 @@ impl Table {
             .filter(|entry| entry.ended.is_none() && entry.progress.is_sampled());
         self.orders
             .jobs
-            .extend(sampled.map(|entry| (entry.birth.family, Job::Finish(entry.birth.id))));
+            .extend(sampled.map(|entry| (entry.birth.fork_group, Job::Finish(entry.birth.id))));
     }
 }

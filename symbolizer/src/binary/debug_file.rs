@@ -18,7 +18,7 @@ use crate::symbolize::memory::Memory;
 use crate::text::{hex, until_nul};
 
 const DEBUG_ROOT: &str = "/usr/lib/debug";
-const PATIENCE: Duration = Duration::from_secs(3);
+const SEARCH_TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_LINK_BYTES: u64 = 512;
 const MAX_CHECKSUMMED_BYTES: u64 = 2 << 30;
 
@@ -48,7 +48,7 @@ pub(super) fn find(binary: &Elf, path: &Path, process: &mut Memory) -> Option<El
     if wanted.by_build_id().is_none() && wanted.link.is_none() {
         return None;
     }
-    process.visit(PATIENCE, move |process| {
+    process.visit(SEARCH_TIMEOUT, move |process| {
         let mut paths = wanted.by_build_id().into_iter().chain(wanted.by_link());
         paths
             .find_map(|path| wanted.open(process, &path))

@@ -14,7 +14,7 @@ const MAX_NAME_BYTES: usize = 16 * 1024;
 const COMPARED_BYTES: usize = 128;
 
 #[derive(Clone, Copy)]
-pub(super) struct Function {
+pub(super) struct FunctionSymbol {
     pub address: u64,
     /// Zero if the table gives none.
     pub size: u32,
@@ -24,7 +24,7 @@ pub(super) struct Function {
 }
 
 pub(super) struct Functions {
-    pub list: Vec<Function>,
+    pub list: Vec<FunctionSymbol>,
     /// Each ends in a NUL.
     pub names: Vec<u8>,
 }
@@ -125,7 +125,7 @@ impl Functions {
                 && let Ok(size) = u32::try_from(symbol.size)
                 && address.checked_add(symbol.size).is_some()
             {
-                self.list.push(Function {
+                self.list.push(FunctionSymbol {
                     address,
                     size,
                     name: first_name + symbol.name,
@@ -140,7 +140,7 @@ impl Functions {
     /// Sorts them, keeps the best known name of each, and drops labels inside functions.
     pub(super) fn tidy(&mut self) {
         let names = &self.names;
-        let rank = |function: &Function| {
+        let rank = |function: &FunctionSymbol| {
             let name = &names[function.name as usize..];
             let name = until_nul(&name[..name.len().min(COMPARED_BYTES)]);
             let underscores = name.iter().take_while(|&&byte| byte == b'_').count();

@@ -1,6 +1,7 @@
 //! Names frames in programs and libraries.
 
 mod binary;
+mod cache;
 mod debug_file;
 mod demangle;
 mod dwarf;
@@ -11,10 +12,9 @@ mod functions;
 mod inspector;
 mod plt;
 mod private;
-mod shelf;
 mod symbol_table;
 
 pub(crate) use self::binary::Binary;
+pub(crate) use self::cache::NativeNames;
 pub(crate) use self::demangle::demangle;
 pub(crate) use self::inspector::Inspector;
-pub(crate) use self::shelf::NativeNames;

@@ -5,7 +5,7 @@ use iced_x86::{Decoder, DecoderOptions, Mnemonic};
 use object::elf::{EM_X86_64, R_X86_64_IRELATIVE, Rela64, SHT_DYNSYM};
 use object::{Endianness, pod};
 
-use super::functions::{Function, Functions, strings, symbols};
+use super::functions::{FunctionSymbol, Functions, strings, symbols};
 use crate::binary::elf::Elf;
 use crate::text::until_nul;
 
@@ -40,7 +40,7 @@ fn stubs(elf: &Elf) -> HashMap<u64, (u64, u32)> {
 }
 
 /// The name of the function at `address`, which picks an implementation when the binary is loaded.
-fn resolver_name(functions: &[Function], names: &[u8], address: u64) -> Vec<u8> {
+fn resolver_name(functions: &[FunctionSymbol], names: &[u8], address: u64) -> Vec<u8> {
     match functions.binary_search_by_key(&address, |function| function.address) {
         Ok(at) => until_nul(&names[functions[at].name as usize..]).to_vec(),
         Err(_) => format!("*ABS*+{address:#x}").into(),
@@ -75,7 +75,7 @@ pub(super) fn add_stubs(elf: &Elf, functions: &mut Functions) -> Option<()> {
                 until_nul(names.get(*name_offsets.get(symbol)?..)?).to_vec()
             };
             if !name.is_empty() && functions.names.len() < limit {
-                functions.list.push(Function {
+                functions.list.push(FunctionSymbol {
                     address,
                     size,
                     name: functions.names.len() as u32,

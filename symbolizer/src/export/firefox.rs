@@ -52,9 +52,12 @@ fn convert(selection: &Selection) -> fx::Profile {
             builder.out.add_initial_selected_thread(thread);
         }
     }
-    for tick in profile.ticks(&selection.filter) {
-        let thread = builder.thread(profile.thread(tick.thread));
-        let (time, stack) = (builder.time(tick.time), builder.stack(thread, tick.stack));
+    for stored in profile.samples(&selection.filter) {
+        let thread = builder.thread(profile.thread(stored.thread));
+        let (time, stack) = (
+            builder.time(stored.time),
+            builder.stack(thread, stored.stack),
+        );
         builder
             .out
             .add_sample(thread, time, stack, interval.into(), 1);

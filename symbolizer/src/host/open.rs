@@ -188,7 +188,7 @@ pub(crate) struct OpenFile {
     /// Within its mount namespace.
     pub path: PathBuf,
     pub owner: u32,
-    /// Only a thread that serves one family of processes may read such a file.
+    /// Only a thread that serves one fork group of processes may read such a file.
     pub is_remote: bool,
 }
 

@@ -9,7 +9,7 @@ use crate::formats::limits::MAX_CODE_BYTES;
 use crate::formats::pairing::Pairing;
 use crate::formats::perf_map;
 use crate::profile::JitFormat;
-use crate::units::{Address, FamilyId, Pid, ProcessId, Window};
+use crate::units::{Address, ForkGroupId, Pid, ProcessId, Window};
 
 #[derive(Debug)]
 pub(crate) struct Announcement {
@@ -21,8 +21,8 @@ pub(crate) struct Announcement {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Writer {
     Process(ProcessId),
-    /// The member with this inner pid, which the process table may not have met.
-    Relative(FamilyId, Pid),
+    /// The process with this inner pid, which the process table may not have met.
+    Relative(ForkGroupId, Pid),
 }
 
 #[derive(Debug)]

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::store::{Entry, Slot, Store};
-use super::timeline::{Keeper as _, Timeline};
+use super::store::{CodeRef, Slot, Store};
+use super::timeline::{Timeline, VersionStore as _};
 use crate::index::Code;
 use crate::units::{Address, Timestamp, Window};
 
@@ -11,9 +11,9 @@ use crate::units::{Address, Timestamp, Window};
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Found<'a> {
     /// This code was there.
-    Held(Entry<'a>),
+    Held(CodeRef<'a>),
     /// Nothing had been announced there yet, and this is the first code that was.
-    Upcoming(Entry<'a>),
+    Upcoming(CodeRef<'a>),
     /// The code there changed, perhaps before that time and perhaps after it.
     Uncertain,
     Nothing,
@@ -40,11 +40,11 @@ impl Layer {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        self.timeline.keeper.bytes()
+        self.timeline.store.bytes()
     }
 
-    fn entry(&self, slot: &Slot) -> Entry<'_> {
-        self.timeline.keeper.get(*slot)
+    fn entry(&self, slot: &Slot) -> CodeRef<'_> {
+        self.timeline.store.get(*slot)
     }
 
     /// New code ends whatever it overlaps. The rest of the older code keeps its name, as runtimes
@@ -54,13 +54,13 @@ impl Layer {
     }
 
     fn put(&mut self, code: &Code, ranges: impl IntoIterator<Item = Range<Address>>) {
-        let slot = self.timeline.keeper.add(code);
+        let slot = self.timeline.store.add(code);
         for range in ranges {
             if self.timeline.insert(range, &slot) {
-                self.timeline.keeper.note_reuse(slot);
+                self.timeline.store.note_reuse(slot);
             }
         }
-        self.timeline.keeper.release(slot);
+        self.timeline.store.release(slot);
     }
 
     /// Ends what `code` overlaps, and remembers nothing more of it.
@@ -69,7 +69,7 @@ impl Layer {
     }
 
     /// From `marker.born` on, leaves empty those parts of its range whose holder is `chosen`.
-    fn vacate(&mut self, marker: Code, chosen: impl Fn(Entry<'_>) -> bool) {
+    fn vacate(&mut self, marker: Code, chosen: impl Fn(CodeRef<'_>) -> bool) {
         let pieces = self.timeline.pieces(marker.range()).into_iter();
         let held = pieces.filter(|(_, history)| {
             let (holder, _) = self.timeline.split(history, marker.born.latest);
@@ -85,7 +85,7 @@ impl Layer {
         self.put(&marker, ranges);
     }
 
-    fn starting_at(&self, start: Address, time: Timestamp) -> Option<Entry<'_>> {
+    fn starting_at(&self, start: Address, time: Timestamp) -> Option<CodeRef<'_>> {
         let holder = self.entry(self.timeline.at(start, time).0?);
         (holder.start() == start && holder.has_name()).then_some(holder)
     }
@@ -130,7 +130,7 @@ impl Layer {
         };
         candidate.note_need(time.max(candidate.born().latest));
         // Lines that came in one late write have one time, so their order tells nothing.
-        let is_rival = |other: &Entry<'_>| {
+        let is_rival = |other: &CodeRef<'_>| {
             (other.born().may_precede(time) || holder.is_none() && other.born() == candidate.born())
                 && other.name() != candidate.name()
         };
@@ -150,7 +150,7 @@ impl Layer {
         &self,
         address: Address,
         time: Timestamp,
-    ) -> impl Iterator<Item = Entry<'_>> {
+    ) -> impl Iterator<Item = CodeRef<'_>> {
         let (holder, later) = self.timeline.at(address, time);
         holder.into_iter().chain(later).map(|slot| self.entry(slot))
     }

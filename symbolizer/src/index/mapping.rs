@@ -14,7 +14,7 @@ pub(crate) struct Mapping {
     pub region: Region,
     /// It maps the process's own executable.
     pub is_program: bool,
-    /// Set once the sources have tried to open the file. `Some(None)` means that it is no ELF file,
+    /// Set once the file workers have tried to open the file. `Some(None)` means that it is no ELF file,
     /// and it stays unset if the file could not be opened.
     pub binary: Arc<OnceLock<Option<Arc<BinaryFile>>>>,
 }

@@ -4,7 +4,7 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::timeline::{Keeper, Timeline};
+use super::timeline::{Timeline, VersionStore};
 use crate::index::{Mapping, Scan};
 use crate::units::{Address, Timestamp, Window};
 
@@ -33,7 +33,7 @@ impl MappingEntry {
 #[derive(Debug, Default)]
 struct Shared;
 
-impl Keeper for Shared {
+impl VersionStore for Shared {
     type Version = Rc<MappingEntry>;
 
     fn born(&self, entry: &Rc<MappingEntry>) -> Window {

@@ -1,5 +1,6 @@
 //! The index: (process, address, time) to the code that was there.
 
+mod address_space;
 mod birth;
 mod code;
 mod dump_store;
@@ -8,7 +9,6 @@ mod mapping;
 mod mappings;
 mod resolve;
 mod sorted;
-mod space;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -19,15 +19,15 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 
+use self::address_space::{AddressSpace, Inheritance, JitCode};
 pub(crate) use self::birth::Birth;
 pub(crate) use self::code::{Announcement, Change, Code, DumpSpans, Oversized, Writer};
 pub(crate) use self::dump_store::DumpStore;
 use self::layer::Needs;
 pub(crate) use self::mapping::{BinaryFile, Mapping, Scan};
 pub(crate) use self::resolve::{Identity, Resolution};
-use self::space::{Inheritance, JitCode, Space};
-pub(crate) use self::store::Entry;
-use crate::units::{Address, FamilyId, Pid, ProcessId, Timestamp, Window};
+pub(crate) use self::store::CodeRef;
+use crate::units::{Address, ForkGroupId, Pid, ProcessId, Timestamp, Window};
 
 /// How much announced code is kept.
 #[derive(Clone, Copy, Debug)]
@@ -53,9 +53,9 @@ pub(crate) enum Excess {
 }
 
 #[derive(Debug, Default)]
-struct Family {
-    members: BTreeSet<ProcessId>,
-    /// The members that have announced code.
+struct ForkGroup {
+    processes: BTreeSet<ProcessId>,
+    /// The processes that have announced code.
     writers: BTreeSet<ProcessId>,
     /// Code from a shared jitdump, by the inner pid of a writer that has not been met.
     strangers: HashMap<Pid, JitCode>,
@@ -64,8 +64,8 @@ struct Family {
 #[derive(Debug)]
 pub(crate) struct Index {
     limits: Limits,
-    spaces: HashMap<ProcessId, Space>,
-    families: HashMap<FamilyId, Family>,
+    spaces: HashMap<ProcessId, AddressSpace>,
+    fork_groups: HashMap<ForkGroupId, ForkGroup>,
     excesses: Vec<Excess>,
 }
 
@@ -74,7 +74,7 @@ impl Index {
         Self {
             limits,
             spaces: HashMap::default(),
-            families: HashMap::default(),
+            fork_groups: HashMap::default(),
             excesses: Vec::new(),
         }
     }
@@ -85,18 +85,18 @@ impl Index {
 
     pub(crate) fn start(&mut self, birth: &Birth) {
         let inner_pid = birth.handle.task().inner_pid;
-        let family = self.families.entry(birth.family).or_default();
-        family.members.insert(birth.id);
-        let earlier_code = if birth.witnessed {
+        let fork_group = self.fork_groups.entry(birth.fork_group).or_default();
+        fork_group.processes.insert(birth.id);
+        let earlier_code = if birth.traced {
             None
         } else {
-            family.strangers.remove(&inner_pid)
+            fork_group.strangers.remove(&inner_pid)
         };
-        family
+        fork_group
             .writers
             .extend(earlier_code.as_ref().map(|_| birth.id));
-        let mut space = Space {
-            family: birth.family,
+        let mut space = AddressSpace {
+            fork_group: birth.fork_group,
             inner_pid,
             mappings: mappings::Mappings::default(),
             code: earlier_code.unwrap_or_default(),
@@ -113,9 +113,9 @@ impl Index {
             space.inheritance = Some(Inheritance {
                 parent: id,
                 at: birth.began,
-                witnessed: birth.witnessed,
+                traced: birth.traced,
             });
-            if birth.witnessed {
+            if birth.traced {
                 space.mappings = parent.mappings.inherit();
             }
         }
@@ -155,18 +155,18 @@ impl Index {
             writer,
         ) {
             (Some((id, space)), _) => {
-                self.families
-                    .entry(space.family)
+                self.fork_groups
+                    .entry(space.fork_group)
                     .or_default()
                     .writers
                     .insert(id);
                 (&mut space.code, space.is_over_limit)
             }
-            (None, Writer::Relative(family, pid)) => {
-                let Some(family) = self.families.get_mut(&family) else {
+            (None, Writer::Relative(fork_group, pid)) => {
+                let Some(fork_group) = self.fork_groups.get_mut(&fork_group) else {
                     return;
                 };
-                (family.strangers.entry(pid).or_default(), false)
+                (fork_group.strangers.entry(pid).or_default(), false)
             }
             (None, Writer::Process(_)) => return,
         };
@@ -213,9 +213,9 @@ impl Index {
     fn process_of(&self, writer: Writer) -> Option<ProcessId> {
         match writer {
             Writer::Process(id) => Some(id),
-            Writer::Relative(family, pid) => {
-                let mut members = self.families.get(&family)?.members.iter().copied();
-                members.find(|id| {
+            Writer::Relative(fork_group, pid) => {
+                let mut processes = self.fork_groups.get(&fork_group)?.processes.iter().copied();
+                processes.find(|id| {
                     self.spaces
                         .get(id)
                         .is_some_and(|space| space.inner_pid == pid)
@@ -233,31 +233,33 @@ impl Index {
             next += 1;
         }
         let own = audience.first().and_then(|id| self.spaces.get(id));
-        let family = match (writer, own) {
-            (Writer::Relative(family, _), _) => Some(family),
+        let fork_group = match (writer, own) {
+            (Writer::Relative(fork_group, _), _) => Some(fork_group),
             (_, own) => own
                 .filter(|own| own.mappings.has_shared)
-                .map(|own| own.family),
+                .map(|own| own.fork_group),
         };
-        family
-            .and_then(|family| self.families.get(&family))
-            .map_or(audience, |family| family.members.iter().copied().collect())
+        fork_group
+            .and_then(|fork_group| self.fork_groups.get(&fork_group))
+            .map_or(audience, |fork_group| {
+                fork_group.processes.iter().copied().collect()
+            })
     }
 
     /// Whether the process or a relative has announced anything.
     pub(crate) fn has_code(&self, process: ProcessId) -> bool {
-        let family = self
+        let fork_group = self
             .spaces
             .get(&process)
-            .and_then(|space| self.families.get(&space.family));
-        family.is_some_and(|family| !family.writers.is_empty())
+            .and_then(|space| self.fork_groups.get(&space.fork_group));
+        fork_group.is_some_and(|fork_group| !fork_group.writers.is_empty())
     }
 
     /// Drops the history that nothing can need. For each process, `horizon` gives the times from
     /// which samples have yet to be named, and from which frames may still be corrected.
     pub(crate) fn prune(&mut self, horizon: impl Fn(ProcessId) -> (Timestamp, Timestamp)) {
-        for family in self.families.values_mut() {
-            let horizons = family.members.iter().map(|&id| horizon(id));
+        for fork_group in self.fork_groups.values_mut() {
+            let horizons = fork_group.processes.iter().map(|&id| horizon(id));
             let earlier =
                 |a: (Timestamp, Timestamp), b: (Timestamp, Timestamp)| (a.0.min(b.0), a.1.min(b.1));
             let (unnamed_from, open_from) =
@@ -271,11 +273,11 @@ impl Index {
                 code.dump.prune(&needs);
                 code.map.prune(&needs);
             };
-            family
+            fork_group
                 .strangers
                 .values_mut()
                 .for_each(|code| prune(code, &[]));
-            for id in &family.members {
+            for id in &fork_group.processes {
                 let children = self
                     .spaces
                     .get(id)
@@ -296,9 +298,9 @@ impl Index {
     /// About how much memory the announced code takes.
     pub(crate) fn bytes(&self) -> usize {
         let strangers = self
-            .families
+            .fork_groups
             .values()
-            .flat_map(|family| family.strangers.values());
+            .flat_map(|fork_group| fork_group.strangers.values());
         self.spaces
             .values()
             .map(|space| &space.code)
@@ -316,9 +318,9 @@ impl Index {
                 .iter_mut()
                 .max_by_key(|(_, space)| space.code.bytes());
             let strangers = self
-                .families
+                .fork_groups
                 .values_mut()
-                .map(|family| &mut family.strangers);
+                .map(|fork_group| &mut fork_group.strangers);
             let bytes = |strangers: &HashMap<Pid, JitCode>| {
                 strangers.values().map(JitCode::bytes).sum::<usize>()
             };
@@ -344,18 +346,23 @@ impl Index {
             return;
         };
         space.is_released = true;
-        let family = space.family;
+        let fork_group = space.fork_group;
         let mut next = Some(process);
         while let Some(id) = next {
             next = self.remove_if_unneeded(id);
         }
         let is_gone = |id| self.spaces.get(id).is_none_or(|space| space.is_released);
         if self
-            .families
-            .get(&family)
-            .is_some_and(|family| family.members.iter().all(is_gone))
+            .fork_groups
+            .get(&fork_group)
+            .is_some_and(|fork_group| fork_group.processes.iter().all(is_gone))
         {
-            for id in self.families.remove(&family).unwrap_or_default().members {
+            for id in self
+                .fork_groups
+                .remove(&fork_group)
+                .unwrap_or_default()
+                .processes
+            {
                 self.spaces.remove(&id);
             }
         }
@@ -370,9 +377,9 @@ impl Index {
             return None;
         }
         let space = self.spaces.remove(&id)?;
-        if let Some(family) = self.families.get_mut(&space.family) {
-            family.members.remove(&id);
-            family.writers.remove(&id);
+        if let Some(fork_group) = self.fork_groups.get_mut(&space.fork_group) {
+            fork_group.processes.remove(&id);
+            fork_group.writers.remove(&id);
         }
         for child in &space.children {
             self.spaces

@@ -3,17 +3,17 @@
 use std::rc::Rc;
 
 use super::Index;
+use super::address_space::AddressSpace;
 use super::layer::Found;
 use super::mappings::MappingEntry;
-use super::space::Space;
-use super::store::{Entry, EntryId};
+use super::store::{CodeId, CodeRef};
 use crate::units::{Address, ProcessId, Timestamp, Window};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Resolution<'a> {
-    Jit(Entry<'a>),
+    Jit(CodeRef<'a>),
     /// This parent has the code, but whether it had it at the fork is not known.
-    PerhapsInherited(Entry<'a>, ProcessId),
+    PerhapsInherited(CodeRef<'a>, ProcessId),
     Native(&'a Rc<MappingEntry>),
     /// Executable memory that nothing names.
     Unannounced,
@@ -25,8 +25,8 @@ pub(crate) enum Resolution<'a> {
 /// Tells a [`Resolution`] from every other, however the index changes.
 #[derive(Clone, Debug)]
 pub(crate) enum Identity {
-    Jit(EntryId),
-    PerhapsInherited(EntryId),
+    Jit(CodeId),
+    PerhapsInherited(CodeId),
     Native(Rc<MappingEntry>),
     Unannounced,
     Unmapped,
@@ -96,7 +96,7 @@ impl Index {
             return Resolution::Uncertain;
         };
         let native = mapping.filter(|entry| entry.mapping.is_native());
-        let (found, doubted_parent) = match mapping.filter(|entry| entry.mapping.region.shared) {
+        let (found, unsure_parent) = match mapping.filter(|entry| entry.mapping.region.shared) {
             Some(shared) => (self.find_shared(space, shared, address, time), None),
             None => self.find_private(space, address, time),
         };
@@ -115,7 +115,7 @@ impl Index {
             _ if mapping.is_none() => return Resolution::Unmapped,
             _ => return Resolution::Unannounced,
         };
-        match doubted_parent {
+        match unsure_parent {
             Some(parent) => Resolution::PerhapsInherited(entry, parent),
             None => Resolution::Jit(entry),
         }
@@ -124,7 +124,7 @@ impl Index {
     /// The process's own code, or else what it inherited, with the parent if that is in doubt.
     fn find_private<'a>(
         &'a self,
-        space: &'a Space,
+        space: &'a AddressSpace,
         address: Address,
         time: Timestamp,
     ) -> (Found<'a>, Option<ProcessId>) {
@@ -134,11 +134,11 @@ impl Index {
         {
             return (own, None);
         }
-        let (mut heir, mut in_doubt) = (space, false);
+        let (mut heir, mut is_untraced) = (space, false);
         while let Some(inheritance) = heir.inheritance
             && let Some(parent) = self.spaces.get(&inheritance.parent)
         {
-            in_doubt |= !inheritance.witnessed;
+            is_untraced |= !inheritance.traced;
             let entry = match parent.find(address, inheritance.at) {
                 Found::Held(entry) => entry,
                 Found::Upcoming(entry) if entry.born().may_precede(inheritance.at) => entry,
@@ -149,44 +149,44 @@ impl Index {
                 }
             };
             let is_contested = matches!(&own, Found::Upcoming(own) if own.born().may_precede(time) && own.name() != entry.name());
-            let is_doubted = in_doubt && entry.born() == Window::UNDATED;
+            let is_unsure = is_untraced && entry.born() == Window::UNDATED;
             // The child may have forked before the parent reused the address.
             if is_contested
-                || is_doubted && entry.is_reuse()
+                || is_unsure && entry.is_reuse()
                 || space.may_have_replaced(entry.born(), time)
             {
                 return (Found::Uncertain, None);
             }
-            return (Found::Held(entry), is_doubted.then_some(inheritance.parent));
+            return (Found::Held(entry), is_unsure.then_some(inheritance.parent));
         }
         (own, None)
     }
 
-    /// The latest code that any member of the family has put in this shared memory.
+    /// The latest code that any process of the fork group has put in this shared memory.
     fn find_shared(
         &self,
-        space: &Space,
+        space: &AddressSpace,
         shared: &MappingEntry,
         address: Address,
         time: Timestamp,
     ) -> Found<'_> {
-        let Some(family) = self.families.get(&space.family) else {
+        let Some(fork_group) = self.fork_groups.get(&space.fork_group) else {
             return Found::Nothing;
         };
-        let sharers = family
+        let sharers = fork_group
             .writers
             .iter()
             .filter_map(|id| self.spaces.get(id))
-            .filter(|member| {
-                let theirs = member.mappings.at(address, time).ok().flatten();
+            .filter(|relative| {
+                let theirs = relative.mappings.at(address, time).ok().flatten();
                 theirs.is_none_or(|theirs| theirs.mapping.has_same_backing(&shared.mapping))
             });
-        let strangers = family
+        let strangers = fork_group
             .strangers
             .values()
             .map(|code| code.find(address, time));
         sharers
-            .map(|member| member.find(address, time))
+            .map(|relative| relative.find(address, time))
             .chain(strangers)
             .fold(Found::Nothing, newer)
     }
@@ -201,8 +201,8 @@ impl Index {
             .changes(address)
             .chain(space.missed.iter().copied())
             .collect();
-        if let Some(family) = self.families.get(&space.family) {
-            let writers = family
+        if let Some(fork_group) = self.fork_groups.get(&space.fork_group) {
+            let writers = fork_group
                 .writers
                 .iter()
                 .filter(|&&id| id == process || space.mappings.has_shared);
@@ -215,7 +215,7 @@ impl Index {
                 );
             }
             windows.extend(
-                family
+                fork_group
                     .strangers
                     .values()
                     .flat_map(|code| code.changes(address)),
@@ -235,7 +235,12 @@ impl Index {
 }
 
 /// Whether the memory that `address` had at `time` is still there when code is announced in it.
-fn stays_mapped(space: &Space, address: Address, time: Timestamp, announced: Window) -> bool {
+fn stays_mapped(
+    space: &AddressSpace,
+    address: Address,
+    time: Timestamp,
+    announced: Window,
+) -> bool {
     let then = space.mappings.at(address, announced.latest);
     then.is_ok_and(|then| then.is_none_or(|then| then.ends_code_before <= time))
 }

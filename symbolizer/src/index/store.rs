@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::timeline::Keeper;
+use super::timeline::VersionStore;
 use crate::index::{Code, DumpSpans, DumpStore};
 use crate::profile::{JitFormat, Symbol};
 use crate::units::{Address, Pid, Timestamp, Window};
@@ -143,9 +143,9 @@ impl Store {
         self.bytes
     }
 
-    pub(super) fn get(&self, slot: Slot) -> Entry<'_> {
+    pub(super) fn get(&self, slot: Slot) -> CodeRef<'_> {
         let (page, at) = slot.place();
-        Entry {
+        CodeRef {
             store: self,
             record: &self.pages[page].records[at],
             slot,
@@ -272,7 +272,7 @@ impl Store {
     }
 }
 
-impl Keeper for Store {
+impl VersionStore for Store {
     type Version = Slot;
 
     fn born(&self, slot: &Slot) -> Window {
@@ -301,23 +301,23 @@ impl Keeper for Store {
 
 /// Announced code, as the index holds it.
 #[derive(Clone, Copy)]
-pub(crate) struct Entry<'a> {
+pub(crate) struct CodeRef<'a> {
     store: &'a Store,
     record: &'a Record,
     slot: Slot,
 }
 
-/// Tells an [`Entry`] from every other, even after it has gone.
+/// Tells an [`CodeRef`] from every other, even after it has gone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct EntryId {
+pub(crate) struct CodeId {
     store: u64,
     slot: Slot,
     serial: u32,
 }
 
-impl<'a> Entry<'a> {
-    pub(crate) fn id(self) -> EntryId {
-        EntryId {
+impl<'a> CodeRef<'a> {
+    pub(crate) fn id(self) -> CodeId {
+        CodeId {
             store: self.store.id,
             slot: self.slot,
             serial: self.record.serial,
@@ -400,7 +400,7 @@ impl<'a> Entry<'a> {
     }
 }
 
-impl fmt::Debug for Entry<'_> {
+impl fmt::Debug for CodeRef<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.code().fmt(f)
     }

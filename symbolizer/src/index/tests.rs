@@ -77,12 +77,12 @@ fn any_load() -> impl Strategy<Value = Code> {
         0..30_u64,
         prop_oneof![Just(0), 0..8_u64],
     )
-        .prop_map(|(name, start, size, time, doubt)| {
+        .prop_map(|(name, start, size, time, spread)| {
             code(
                 &format!("f{name}"),
                 start,
                 size,
-                Window::between(Timestamp(time), Timestamp(time + doubt)),
+                Window::between(Timestamp(time), Timestamp(time + spread)),
             )
         })
 }
@@ -218,13 +218,13 @@ impl Fixture {
         };
         self.0.start(&Birth {
             id,
-            family: FamilyId(parent.unwrap_or(id).0),
+            fork_group: ForkGroupId(parent.unwrap_or(id).0),
             began: Timestamp(time),
-            witnessed: true,
+            traced: true,
             parent,
             comm: String::new(),
             handle: Arc::new(ProcessHandle::new(task, None)),
-            wants_look: Arc::default(),
+            wants_rescan: Arc::default(),
         });
     }
 
@@ -295,7 +295,7 @@ fn a_child_keeps_what_it_inherited_after_its_parent_has_gone() {
         ["inherited", "Unannounced", "child's"]
     );
     index.0.release(CHILD);
-    assert!(index.0.spaces.is_empty() && index.0.families.is_empty());
+    assert!(index.0.spaces.is_empty() && index.0.fork_groups.is_empty());
 }
 
 #[test]
@@ -331,7 +331,7 @@ fn a_map_fills_in_for_a_dump_that_has_stopped() {
 }
 
 #[test]
-fn a_buffered_line_casts_doubt_on_a_dump_that_lacks_it() {
+fn a_buffered_line_makes_a_dump_that_lacks_it_uncertain() {
     let dumped = |name, time| Code {
         format: JitFormat::Jitdump,
         ..code(name, 0, 10, at(time))
@@ -347,7 +347,7 @@ fn a_buffered_line_casts_doubt_on_a_dump_that_lacks_it() {
 }
 
 #[test]
-fn lost_announcements_cast_doubt_on_older_code_only() {
+fn lost_announcements_make_only_older_code_uncertain() {
     let mut index = Fixture::new(Limits::DEFAULT);
     index.load(PARENT, code("old", 0, 10, at(1)));
     index

@@ -12,7 +12,7 @@ use super::sorted::Sorted;
 use crate::units::{Address, Timestamp, Window};
 
 /// Keeps what the tree's versions stand for, for as long as a segment holds them.
-pub(super) trait Keeper {
+pub(super) trait VersionStore {
     type Version: Debug;
 
     fn born(&self, version: &Self::Version) -> Window;
@@ -29,25 +29,25 @@ struct Segment<V> {
 }
 
 #[derive(Debug)]
-pub(super) struct Timeline<K: Keeper> {
-    pub keeper: K,
+pub(super) struct Timeline<K: VersionStore> {
+    pub store: K,
     segments: Sorted<Segment<K::Version>>,
     /// The versions of each segment that has several, by its start. They are ordered by the latest
     /// time of birth, and then by arrival.
     histories: HashMap<Address, Vec<K::Version>>,
 }
 
-impl<K: Keeper + Default> Default for Timeline<K> {
+impl<K: VersionStore + Default> Default for Timeline<K> {
     fn default() -> Self {
         Self {
-            keeper: K::default(),
+            store: K::default(),
             segments: Sorted::default(),
             histories: HashMap::default(),
         }
     }
 }
 
-impl<V: Debug, K: Keeper<Version = V>> Timeline<K> {
+impl<V: Debug, K: VersionStore<Version = V>> Timeline<K> {
     /// The number of distinct ranges.
     pub(super) fn len(&self) -> usize {
         self.segments.len()
@@ -74,7 +74,7 @@ impl<V: Debug, K: Keeper<Version = V>> Timeline<K> {
         V: 'a,
     {
         let history = self.history(address).iter();
-        history.map(|version| self.keeper.born(version))
+        history.map(|version| self.store.born(version))
     }
 
     /// The last version at `address` that was surely born by `time`, and all those after it.
@@ -84,7 +84,7 @@ impl<V: Debug, K: Keeper<Version = V>> Timeline<K> {
 
     /// The same, in a history that is at hand.
     pub(super) fn split<'a>(&self, history: &'a [V], time: Timestamp) -> (Option<&'a V>, &'a [V]) {
-        let is_past = |version: &V| self.keeper.born(version).latest <= time;
+        let is_past = |version: &V| self.store.born(version).latest <= time;
         let (past, future) = history.split_at(history.partition_point(is_past));
         (past.last(), future)
     }
@@ -145,7 +145,7 @@ impl<V: Debug, K: Keeper<Version = V>> Timeline<K> {
     }
 
     fn fill(&mut self, gap: Range<Address>, version: &V) {
-        let (end, only) = (gap.end, Some(self.keeper.hold(version)));
+        let (end, only) = (gap.end, Some(self.store.hold(version)));
         self.segments.insert(gap.start, Segment { end, only });
     }
 
@@ -154,10 +154,10 @@ impl<V: Debug, K: Keeper<Version = V>> Timeline<K> {
         let segment = self.segments.floor_mut(start);
         let history = self.histories.entry(start).or_default();
         history.extend(segment.and_then(|(_, segment)| segment.only.take()));
-        let time = self.keeper.born(version).latest;
-        let is_later = |other: &&V| self.keeper.born(other).latest > time;
+        let time = self.store.born(version).latest;
+        let is_later = |other: &&V| self.store.born(other).latest > time;
         let later = history.iter().rev().take_while(is_later).count();
-        history.insert(history.len() - later, self.keeper.hold(version));
+        history.insert(history.len() - later, self.store.hold(version));
     }
 
     fn split_at(&mut self, address: Address) {
@@ -165,7 +165,7 @@ impl<V: Debug, K: Keeper<Version = V>> Timeline<K> {
             && start < address
             && address < segment.end
         {
-            let mut hold = |version| self.keeper.hold(version);
+            let mut hold = |version| self.store.hold(version);
             let upper = Segment {
                 end: std::mem::replace(&mut segment.end, address),
                 only: segment.only.as_ref().map(&mut hold),
@@ -180,19 +180,19 @@ impl<V: Debug, K: Keeper<Version = V>> Timeline<K> {
 
     /// Drops each replaced version for which `is_needed(.., the time of its replacement)` is false.
     pub(super) fn prune(&mut self, is_needed: impl Fn(&K, &V, Timestamp) -> bool) {
-        let keeper = &mut self.keeper;
+        let store = &mut self.store;
         let is_settled = |_: &Address, history: &mut Vec<V>| {
             let mut kept = 0;
             for at in 0..history.len() {
-                let replaced = history.get(at + 1).map(|next| keeper.born(next).latest);
-                if replaced.is_none_or(|time| is_needed(keeper, &history[at], time)) {
+                let replaced = history.get(at + 1).map(|next| store.born(next).latest);
+                if replaced.is_none_or(|time| is_needed(store, &history[at], time)) {
                     history.swap(kept, at);
                     kept += 1;
                 }
             }
             history
                 .drain(kept..)
-                .for_each(|version| keeper.release(version));
+                .for_each(|version| store.release(version));
             history.shrink_to(2 * kept);
             kept == 1
         };
@@ -220,7 +220,7 @@ impl<V: Debug, K: Keeper<Version = V>> Timeline<K> {
             && let Some((_, lower)) = self.segments.floor_mut(below)
         {
             lower.end = end;
-            only.into_iter().for_each(|it| self.keeper.release(it));
+            only.into_iter().for_each(|it| self.store.release(it));
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::space::Space;
+use super::one_process::OneProcess;
 use crate::export::folded;
 use crate::formats::jitdump::{self, Body, Header, Record};
 use crate::formats::pairing::{Pairer, Pairing};
@@ -108,7 +108,7 @@ fn index(format: JitFormat, file: &[u8]) {
         Change::Load(code) => Some((code.start, code.born.latest)),
         _ => None,
     });
-    let (places, mut space) = (places.collect::<Vec<_>>(), Space::new());
+    let (places, mut space) = (places.collect::<Vec<_>>(), OneProcess::new());
     space.apply(changes.into_iter());
     for &(address, time) in &places {
         space.resolve(address, time);

@@ -3,8 +3,8 @@
 
 pub mod fuzz;
 mod measure;
+mod one_process;
 mod replay;
-mod space;
 mod symbols;
 
 pub use measure::measure;

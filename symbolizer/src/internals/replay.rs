@@ -10,7 +10,7 @@ use anyhow::{Result, anyhow};
 use rustix::time::{ClockId, clock_gettime};
 
 use super::Figures;
-use super::space::task;
+use super::one_process::task;
 use crate::agent::pipeline::Pipeline;
 use crate::event::{
     Batch, Event, EventKind, FileId, FileWrite, JitFileRef, RawSample, Region, UserState,
@@ -185,7 +185,7 @@ pub(super) fn measure(rate: u64, seconds: u32) -> Result<Figures> {
     let starts = (0..PROCESSES).flat_map(|it| host.start(it)).collect();
     host.deliver(starts);
     runtime.block_on(host.pipeline.settle());
-    // The clock starts once the namer has taken all that in.
+    // The clock starts once the symbolizer has taken all that in.
     host.deliver(Vec::new());
     while times.recv()? < host.time {}
 

@@ -8,7 +8,7 @@ use std::time::Instant;
 use anyhow::{Context as _, Result, ensure};
 
 use super::Figures;
-use super::space::Space;
+use super::one_process::OneProcess;
 use crate::index::Resolution;
 use crate::jit_files::offline::Reader;
 use crate::profile::JitFormat;
@@ -67,7 +67,7 @@ fn heap_bytes() -> Result<f64> {
 }
 
 /// The nanoseconds for a look-up of one of `among` functions, picked at random out of `count`.
-fn look_up(space: &Space, among: u64, count: u64) -> Result<f64> {
+fn look_up(space: &OneProcess, among: u64, count: u64) -> Result<f64> {
     let random = foldhash::quality::FixedState::default();
     let pick = |turn: u64| random.hash_one(random.hash_one(turn) % among) % (count * CODE_BYTES);
     let addresses: Vec<_> = (0..LOOK_UPS).map(|n| Address(BASE + pick(n))).collect();
@@ -91,7 +91,7 @@ pub(super) fn measure(format: JitFormat, count: u64) -> Result<Figures> {
     let mut file = write_file(format, count)?;
     let reading = read(&mut file, |_| {})?;
     let before = heap_bytes()?;
-    let (mut reader, mut space) = (Reader::new(format), Space::new());
+    let (mut reader, mut space) = (Reader::new(format), OneProcess::new());
     let ingest = read(&mut file, |bytes| {
         space.apply(reader.feed(bytes).into_iter());
     })?;

@@ -50,7 +50,7 @@ fn memory_file() -> Option<File> {
         .map(File::from)
 }
 
-/// The namer serves every process, so it gets a local copy of what is on a remote filesystem.
+/// The symbolizer serves every process, so it gets a local copy of what is on a remote filesystem.
 fn made_local(open: OpenFile) -> Option<OpenFile> {
     if !open.is_remote {
         return Some(open);

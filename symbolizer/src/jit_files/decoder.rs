@@ -10,19 +10,19 @@ use crate::host::clock;
 use crate::host::open::OpenFile;
 use crate::index::{Announcement, Change, Code, DumpStore, Oversized, Writer};
 use crate::profile::JitFormat;
-use crate::units::{FamilyId, Pid, ProcessId, Timestamp, Window};
+use crate::units::{ForkGroupId, Pid, ProcessId, Timestamp, Window};
 
 /// The process that made a file, or that first was found with it.
 #[derive(Clone, Debug)]
 pub(super) struct Owner {
     pub id: ProcessId,
-    pub family: FamilyId,
+    pub fork_group: ForkGroupId,
     pub pid: Pid,
     pub inner_pid: Pid,
-    /// None of its family's code is older.
+    /// None of its fork group's code is older.
     pub began: Timestamp,
     /// Events cover its whole life.
-    pub witnessed: bool,
+    pub traced: bool,
     /// When it was forked, unless it has exec'd since.
     pub forked_at: Option<Timestamp>,
     /// It has workers from before the run, whose writes may cause no events.
@@ -176,7 +176,7 @@ fn map_item(
     *lines += 1;
     let writer = match from.writer {
         None if owner.has_unseen_workers && code.born.earliest > Timestamp::ORIGIN => {
-            Writer::Relative(owner.family, Pid(0))
+            Writer::Relative(owner.fork_group, Pid(0))
         }
         writer => Writer::Process(writer.unwrap_or(owner.id)),
     };
@@ -259,7 +259,7 @@ impl DumpState {
             None if is_inherited || [owner.inner_pid, Pid(0)].contains(&pid) => {
                 Writer::Process(owner.id)
             }
-            None => Writer::Relative(owner.family, pid),
+            None => Writer::Relative(owner.fork_group, pid),
         }
     }
 }

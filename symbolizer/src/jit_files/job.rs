@@ -1,4 +1,4 @@
-//! What the process table asks of the sources.
+//! What the process table asks of the file workers.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -7,7 +7,7 @@ use crate::event::{FileId, FileWrite, JitFileRef};
 use crate::index::{Birth, Mapping};
 use crate::units::{ProcessId, Timestamp, Window};
 
-/// A family's jobs are done in the order of their events.
+/// A fork group's jobs are done in the order of their events.
 #[derive(Debug)]
 pub(crate) enum Job {
     Join(Birth, Arc<Progress>),
@@ -15,31 +15,31 @@ pub(crate) enum Job {
     Mapped(ProcessId, Mapping),
     Marker(ProcessId, JitFileRef),
     Write(ProcessId, JitFileRef, Timestamp, FileWrite),
-    /// Another family wrote to a map that this one writes too.
+    /// Another fork group wrote to a map that this one writes too.
     ForeignWrite(FileId, Timestamp, FileWrite),
     /// A sample found the process's stdio buffers filled this far.
     Pointers(ProcessId, Timestamp, [u64; 2]),
     /// Events from this window were lost.
     Lost(Window),
     /// Samples are waiting. All jobs from events up to this time came before this one.
-    CatchUp(ProcessId, Timestamp),
+    Sync(ProcessId, Timestamp),
     Leave(ProcessId, Timestamp),
     /// The run is over: read whatever is left of this process's files.
     Finish(ProcessId),
 }
 
-/// How far the sources have got with one process.
+/// How far the file workers have got with one process.
 #[derive(Debug, Default)]
 pub(crate) struct Progress {
-    caught_up: AtomicU64,
+    watermark: AtomicU64,
     is_asked: AtomicBool,
     is_sampled: AtomicBool,
     is_scanned: AtomicBool,
 }
 
 impl Progress {
-    pub(crate) fn caught_up(&self) -> Timestamp {
-        Timestamp(self.caught_up.load(Ordering::Relaxed))
+    pub(crate) fn watermark(&self) -> Timestamp {
+        Timestamp(self.watermark.load(Ordering::Relaxed))
     }
 
     pub(crate) fn note_sample(&self) {
@@ -59,13 +59,13 @@ impl Progress {
         self.is_scanned.store(true, Ordering::Relaxed);
     }
 
-    /// Whether to send a [`Job::CatchUp`]: not while the last one is unanswered.
+    /// Whether to send a [`Job::Sync`]: not while the last one is unanswered.
     pub(crate) fn ask(&self) -> bool {
         !self.is_asked.swap(true, Ordering::Relaxed)
     }
 
     pub(super) fn answer(&self, until: Timestamp) {
-        self.caught_up.fetch_max(until.0, Ordering::Relaxed);
+        self.watermark.fetch_max(until.0, Ordering::Relaxed);
         self.is_asked.store(false, Ordering::Relaxed);
     }
 }

@@ -1,15 +1,14 @@
 //! Finds, opens and tails the files of profiled processes.
 //!
-//! All of that can block on a process's filesystem or memory. So each family has a mailbox, served
-//! by a pool thread while it has jobs, and a slow family holds up no other.
+//! All of that can block on a process's filesystem or memory. So each fork group has a mailbox, served
+//! by a pool thread while it has jobs, and a slow fork group holds up no other.
 
 mod binaries;
 mod decoder;
 pub(crate) mod discover;
-mod family;
+mod fork_group;
 mod job;
 mod marks;
-mod member;
 #[cfg(feature = "internals")]
 pub(crate) mod offline;
 mod pending;
@@ -17,6 +16,7 @@ mod record_clock;
 pub(crate) mod shared;
 mod stdio;
 mod tail;
+mod watched_process;
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -26,12 +26,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use foldhash::HashMap;
 use tokio::task::JoinSet;
 
-use self::family::Family;
+use self::fork_group::ForkGroup;
 pub(crate) use self::job::{Job, Progress};
 pub(crate) use self::shared::Settings;
 use self::shared::{Outbox, Shared};
-use crate::symbolize::Post;
-use crate::units::{FamilyId, Timestamp, Window};
+use crate::symbolize::Sender;
+use crate::units::{ForkGroupId, Timestamp, Window};
 
 /// A worker that is this far behind gets no more writes, and reads the file instead.
 const MAX_WAITING_JOBS: usize = 50_000;
@@ -46,7 +46,7 @@ struct Inbox {
     /// When the writes that were left out happened.
     dropped: Option<Window>,
     /// Taken by the thread that serves the mailbox.
-    family: Option<Box<Family>>,
+    fork_group: Option<Box<ForkGroup>>,
     is_served: bool,
 }
 
@@ -84,20 +84,20 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Mailbox {
     fn serve(&self, shared: &Shared) {
-        let mut family = lock(&self.0).family.take().unwrap_or_default();
+        let mut fork_group = lock(&self.0).fork_group.take().unwrap_or_default();
         loop {
             let mut inbox = lock(&self.0);
             inbox.own_up();
             if inbox.jobs.is_empty() {
-                (inbox.family, inbox.is_served) = (Some(family), false);
+                (inbox.fork_group, inbox.is_served) = (Some(fork_group), false);
                 return;
             }
             let jobs = std::mem::take(&mut inbox.jobs);
             inbox.payload_bytes = 0;
             drop(inbox);
             let out = &mut Outbox::new(shared);
-            if catch_unwind(AssertUnwindSafe(|| family.run(jobs, out))).is_err() {
-                family.give_up(out);
+            if catch_unwind(AssertUnwindSafe(|| fork_group.run(jobs, out))).is_err() {
+                fork_group.give_up(out);
             }
         }
     }
@@ -111,17 +111,17 @@ struct Queue {
     coming: usize,
 }
 
-pub(crate) struct Sources {
+pub(crate) struct JitFiles {
     shared: Arc<Shared>,
-    mailboxes: HashMap<FamilyId, Arc<Mailbox>>,
+    mailboxes: HashMap<ForkGroupId, Arc<Mailbox>>,
     queue: Arc<Mutex<Queue>>,
     workers: JoinSet<()>,
 }
 
-impl Sources {
-    pub(crate) fn new(settings: Settings, post: Post) -> Self {
+impl JitFiles {
+    pub(crate) fn new(settings: Settings, sender: Sender) -> Self {
         Self {
-            shared: Arc::new(Shared::new(settings, post)),
+            shared: Arc::new(Shared::new(settings, sender)),
             mailboxes: HashMap::default(),
             queue: Arc::default(),
             workers: JoinSet::new(),
@@ -132,11 +132,11 @@ impl Sources {
         self.shared.settings.started
     }
 
-    /// Hands jobs to their families' workers. It must be called inside a tokio runtime.
-    pub(crate) fn dispatch(&mut self, jobs: Vec<(FamilyId, Job)>) {
+    /// Hands jobs to their fork groups' workers. It must be called inside a tokio runtime.
+    pub(crate) fn dispatch(&mut self, jobs: Vec<(ForkGroupId, Job)>) {
         let mut idle = Vec::new();
-        for (family, job) in jobs {
-            let mailbox = self.mailboxes.entry(family).or_default();
+        for (fork_group, job) in jobs {
+            let mailbox = self.mailboxes.entry(fork_group).or_default();
             let mut inbox = lock(&mailbox.0);
             inbox.push(job);
             if !std::mem::replace(&mut inbox.is_served, true) {
@@ -162,9 +162,9 @@ impl Sources {
         while self.workers.try_join_next().is_some() {}
     }
 
-    /// The family's last job has been dispatched.
-    pub(crate) fn retire(&mut self, family: FamilyId) {
-        self.mailboxes.remove(&family);
+    /// The fork group's last job has been dispatched.
+    pub(crate) fn retire(&mut self, fork_group: ForkGroupId) {
+        self.mailboxes.remove(&fork_group);
     }
 
     /// Bytes of existing files that are still to be read.
@@ -183,7 +183,7 @@ impl Sources {
     }
 }
 
-impl Drop for Sources {
+impl Drop for JitFiles {
     fn drop(&mut self) {
         self.shared.is_abandoned.store(true, Ordering::Relaxed);
         self.workers.detach_all();

@@ -5,17 +5,17 @@ use super::pending::Pending;
 use super::stdio::Stream;
 use crate::index::Change;
 use crate::profile::JitFormat;
-use crate::units::{FamilyId, Pid, ProcessId, Timestamp, Window};
+use crate::units::{ForkGroupId, Pid, ProcessId, Timestamp, Window};
 
 pub(crate) const STREAM_BYTES: usize = 128;
 
 const OWNER: Owner = Owner {
     id: ProcessId(1),
-    family: FamilyId(1),
+    fork_group: ForkGroupId(1),
     pid: Pid(1),
     inner_pid: Pid(1),
     began: Timestamp::ORIGIN,
-    witnessed: true,
+    traced: true,
     forked_at: None,
     has_unseen_workers: false,
     clock_offset: 0,

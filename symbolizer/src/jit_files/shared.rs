@@ -1,4 +1,4 @@
-//! What all the families' workers have in common, and the way that their findings leave.
+//! What all the fork groups' workers have in common, and the way that their findings leave.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -8,13 +8,13 @@ use tokio::sync::Semaphore;
 use super::binaries::Binaries;
 use crate::index::Announcement;
 use crate::profile::Notice;
-use crate::symbolize::Fact;
-use crate::symbolize::{Parcel, Post};
+use crate::symbolize::Update;
+use crate::symbolize::{Batch, Sender};
 use crate::units::{Pid, ProcessId, Timestamp};
 
-/// So many announcements make a parcel large.
+/// So many announcements make a batch large.
 const LARGE: usize = 1024;
-/// How many large parcels may wait for the namer. A flood then slows its own worker and no other.
+/// How many large batches may wait for the symbolizer. A flood then slows its own worker and no other.
 const LARGE_IN_FLIGHT: usize = 4;
 
 pub(crate) struct Settings {
@@ -51,12 +51,12 @@ pub(crate) struct Shared {
     pub has_unreported_changes: AtomicBool,
     /// The user has been told that jitsym may not look at some process.
     pub has_met_closed_process: AtomicBool,
-    post: Post,
+    sender: Sender,
     room: Arc<Semaphore>,
 }
 
 impl Shared {
-    pub(crate) fn new(settings: Settings, post: Post) -> Self {
+    pub(crate) fn new(settings: Settings, sender: Sender) -> Self {
         Self {
             settings,
             binaries: Binaries::default(),
@@ -64,7 +64,7 @@ impl Shared {
             is_abandoned: AtomicBool::new(false),
             has_unreported_changes: AtomicBool::new(false),
             has_met_closed_process: AtomicBool::new(false),
-            post,
+            sender,
             room: Arc::new(Semaphore::new(LARGE_IN_FLIGHT)),
         }
     }
@@ -73,7 +73,7 @@ impl Shared {
 /// One worker's findings, sent in order when it is dropped or has many.
 pub(crate) struct Outbox<'a> {
     pub shared: &'a Shared,
-    facts: Vec<Fact>,
+    updates: Vec<Update>,
     announcements: Vec<Announcement>,
     announced: usize,
 }
@@ -82,7 +82,7 @@ impl<'a> Outbox<'a> {
     pub(crate) fn new(shared: &'a Shared) -> Self {
         Self {
             shared,
-            facts: Vec::new(),
+            updates: Vec::new(),
             announcements: Vec::new(),
             announced: 0,
         }
@@ -96,13 +96,13 @@ impl<'a> Outbox<'a> {
         }
     }
 
-    pub(crate) fn push(&mut self, fact: Fact) {
+    pub(crate) fn push(&mut self, update: Update) {
         self.close_announcements();
-        self.facts.push(fact);
+        self.updates.push(update);
     }
 
     pub(crate) fn warn(&mut self, process: ProcessId, text: String) {
-        self.push(Fact::Notice(Notice {
+        self.push(Update::Notice(Notice {
             process: Some(process),
             text,
         }));
@@ -110,14 +110,14 @@ impl<'a> Outbox<'a> {
 
     fn close_announcements(&mut self) {
         if !self.announcements.is_empty() {
-            self.facts
-                .push(Fact::Announced(std::mem::take(&mut self.announcements)));
+            self.updates
+                .push(Update::Announced(std::mem::take(&mut self.announcements)));
         }
     }
 
     pub(crate) fn send(&mut self) {
         self.close_announcements();
-        if self.facts.is_empty() {
+        if self.updates.is_empty() {
             return;
         }
         let runtime = tokio::runtime::Handle::try_current()
@@ -129,8 +129,8 @@ impl<'a> Outbox<'a> {
                 .ok()
         });
         self.announced = 0;
-        self.shared.post.send(Parcel {
-            facts: std::mem::take(&mut self.facts),
+        self.shared.sender.send(Batch {
+            updates: std::mem::take(&mut self.updates),
             _permit: permit,
         });
     }

@@ -47,7 +47,7 @@ fn word(bytes: &[u8], at: usize) -> u64 {
         .map_or(0, |word| u64::from_ne_bytes(*word))
 }
 
-/// One look at a `FILE`.
+/// One reading of a `FILE`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Stream {
     address: u64,
@@ -164,7 +164,7 @@ impl Stream {
             })
     }
 
-    /// Another look at it, or `None` if it has been closed.
+    /// Another reading of it, or `None` if it has been closed.
     pub(super) fn again(&self, process: &ProcessHandle) -> Option<Self> {
         Self::recognise(
             &process.memory(self.address, STRUCT_BYTES)?,

@@ -50,12 +50,12 @@ impl Attr {
     }
 
     /// What is counted. On a CPU with two kinds of core, two events count each thing.
-    pub(super) fn subject(&self) -> (u32, u32) {
+    pub(super) fn event_type(&self) -> (u32, u32) {
         (self.word(0) as u32, self.word(1) as u32)
     }
 
     pub(super) fn is_dummy(&self) -> bool {
-        self.subject() == (SOFTWARE, DUMMY as u32)
+        self.event_type() == (SOFTWARE, DUMMY as u32)
     }
 
     pub(crate) fn has(&self, fields: u64) -> bool {
@@ -92,7 +92,7 @@ impl Attr {
     /// Samples for each second of CPU time, or 0 for an event that does not measure time.
     pub(super) fn frequency(&self) -> u32 {
         let uses_frequency = self.word(5) & USES_FREQUENCY != 0;
-        let frequency = match self.subject() {
+        let frequency = match self.event_type() {
             (SOFTWARE, 0 | 1) | (HARDWARE, CYCLES | REFERENCE_CYCLES) if uses_frequency => {
                 self.word(2)
             }

@@ -24,7 +24,7 @@ pub(crate) enum Event<'a> {
         parent_pid: Pid,
         parent_tid: Pid,
         /// Not so for the forks that perf makes up for threads that were already running.
-        witnessed: bool,
+        traced: bool,
     },
     Exit {
         pid: Pid,
@@ -87,7 +87,7 @@ impl RawRecord<'_> {
             }
             record::FORK | record::EXIT => {
                 let ((pid, parent_pid), (tid, parent_tid)) = (pair(&mut body)?, pair(&mut body)?);
-                let witnessed = !is_variant && self.time.0 > 0;
+                let traced = !is_variant && self.time.0 > 0;
                 match self.kind {
                     record::EXIT => Event::Exit { pid, tid },
                     _ => Event::Fork {
@@ -95,7 +95,7 @@ impl RawRecord<'_> {
                         tid,
                         parent_pid,
                         parent_tid,
-                        witnessed,
+                        traced,
                     },
                 }
             }

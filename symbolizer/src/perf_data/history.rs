@@ -15,13 +15,13 @@ use super::records::PerfData;
 use crate::event::Region;
 use crate::formats::names;
 use crate::host::proc;
-use crate::units::{FamilyId, Pid, ProcessId, Timestamp};
+use crate::units::{ForkGroupId, Pid, ProcessId, Timestamp};
 
 /// One program in one process.
 pub(super) struct Life {
     pub id: ProcessId,
     pub pid: Pid,
-    pub family: FamilyId,
+    pub fork_group: ForkGroupId,
     /// The process that it was seen to fork from.
     pub parent: Option<ProcessId>,
     /// The pid of its parent, if it was already running.
@@ -65,7 +65,7 @@ pub(super) struct History {
     /// By id.
     pub lives: Vec<Life>,
     pub steps: Vec<Step>,
-    pub sampled: HashSet<FamilyId>,
+    pub sampled: HashSet<ForkGroupId>,
     pub kernel: Kernel,
     pub tsc: Option<TscScale>,
     pub first_sample: Option<Timestamp>,
@@ -108,8 +108,8 @@ impl History {
                 let life = self.living(sample.stamp.pid);
                 // Threads can outlive the main one, and an exiting thread is still sampled.
                 life.ended = life.ended.map(|_| time);
-                let family = life.family;
-                self.sampled.insert(family);
+                let fork_group = life.fork_group;
+                self.sampled.insert(fork_group);
             }
             Event::Mmap(mmap) if mmap.is_kernel => self.kernel.note_mapping(&mmap),
             Event::Mmap(mmap) => self.map(&mmap, time),
@@ -129,15 +129,15 @@ impl History {
                 tid,
                 parent_pid,
                 parent_tid,
-                witnessed,
+                traced,
             } => {
-                if pid == tid && pid != parent_pid && witnessed {
+                if pid == tid && pid != parent_pid && traced {
                     let parent = self.living(parent_pid).id;
                     self.begin(pid, time, Some(parent));
-                } else if pid == tid && !witnessed {
+                } else if pid == tid && !traced {
                     self.living(pid).found_under = Some(parent_pid);
                 }
-                if let Some(name) = self.thread_names.get(&parent_tid).filter(|_| witnessed) {
+                if let Some(name) = self.thread_names.get(&parent_tid).filter(|_| traced) {
                     self.name(pid, tid, name.clone());
                 }
             }
@@ -183,7 +183,7 @@ impl History {
         let life = Life {
             id,
             pid,
-            family: forked_from.map_or(FamilyId(id.0), |parent| parent.family),
+            fork_group: forked_from.map_or(ForkGroupId(id.0), |parent| parent.fork_group),
             parent,
             found_under: None,
             began,

@@ -49,7 +49,7 @@ struct Content {
     /// How many functions were left out for their size.
     oversized: u64,
     /// Why its names may be wrong.
-    doubts: Vec<String>,
+    caveats: Vec<String>,
     /// Its records have times that cannot be compared with the samples'.
     is_undated: bool,
     /// Some records were made outside the process's life.
@@ -140,8 +140,8 @@ impl<'a> JitFiles<'a> {
                 }
             };
             content.losses.warning(&place).map(&mut warn);
-            for doubt in &content.doubts {
-                warn(format!("{} {doubt}", place.display()));
+            for caveat in &content.caveats {
+                warn(format!("{} {caveat}", place.display()));
             }
             if content.is_undated {
                 warn(format!(
@@ -208,25 +208,25 @@ impl<'a> JitFiles<'a> {
             return refuse("it is not from the time and the host where the process ran");
         }
         if format == JitFormat::PerfMap && is_original {
-            content.doubts = self.doubts(&metadata);
+            content.caveats = self.caveats(&metadata);
         }
         Ok((content, metadata.len()))
     }
 
     /// A map has no times, and a perf.data does not say whose each process was.
-    fn doubts(&self, map: &Metadata) -> Vec<String> {
-        let mut doubts = Vec::new();
+    fn caveats(&self, map: &Metadata) -> Vec<String> {
+        let mut caveats = Vec::new();
         if self.reading(map.modified()) > Some(self.history.end + FILE_TOLERANCE) {
-            doubts.push("was written to after the recording ended, so an address that was reused since may have a later name; `jitsym record` can date a map's lines".into());
+            caveats.push("was written to after the recording ended, so an address that was reused since may have a later name; `jitsym record` can date a map's lines".into());
         }
         let recorder = self.data.file.metadata().map(|data| data.uid()).ok();
         if !user::is_trusted(map.uid()) && Some(map.uid()) != recorder {
-            doubts.push(format!(
+            caveats.push(format!(
                 "belongs to uid {}; if the process ran as another user, do not trust its names",
                 map.uid()
             ));
         }
-        doubts
+        caveats
     }
 
     /// What the samples' clock read at a file's time. Any earlier time is its origin.
@@ -309,10 +309,10 @@ impl<'a> JitFiles<'a> {
             return (Writer::Process(owner.id), self.lifetime(owner));
         }
         let mut lives = self.lives_of.get(&pid).into_iter().flatten();
-        match lives.rfind(|life| life.family == owner.family && life.began <= when.latest) {
+        match lives.rfind(|life| life.fork_group == owner.fork_group && life.began <= when.latest) {
             Some(life) => (Writer::Process(life.id), self.lifetime(life)),
             None => (
-                Writer::Relative(owner.family, pid),
+                Writer::Relative(owner.fork_group, pid),
                 Timestamp::ORIGIN..=self.any_time().latest,
             ),
         }

@@ -1,6 +1,6 @@
 //! perf.data as a source of samples.
 //!
-//! A first pass over the records finds each process's life and files. A second gives the namer
+//! A first pass over the records finds each process's life and files. A second gives the symbolizer
 //! that history, the code in those files and the samples, as the live agent would have.
 
 mod attr;

@@ -1,4 +1,4 @@
-//! The second pass: gives the namer each process's history, code and samples.
+//! The second pass: gives the symbolizer each process's history, code and samples.
 
 use std::collections::VecDeque;
 use std::io;
@@ -21,12 +21,12 @@ use crate::event::{RawSample, Task};
 use crate::host::ProcessHandle;
 use crate::index::{Announcement, Birth, Writer};
 use crate::profile::{CodeKind, Frame, Losses, Profile, Record, Run, Status};
-use crate::symbolize::{Fact, Namer, Options};
+use crate::symbolize::{Options, Symbolizer, Update};
 use crate::units::{Address, Pid, ProcessId, Timestamp};
 
 /// How many samples are named at a time.
 const BATCH: u64 = 256;
-/// How many samples pass before the namer is told the time, which makes it go over all its history.
+/// How many samples pass before the symbolizer is told the time, which makes it go over all its history.
 const TIDY_EVERY: u64 = 64 * BATCH;
 
 /// Which samples of a file with several events to take.
@@ -58,7 +58,7 @@ pub(crate) fn read(
         leaving: leaving.into(),
         binaries: Binaries::new(data, &history, &files),
         jit_files: JitFiles::new(data, &history, &files, progress),
-        namer: Namer::new(Options {
+        symbolizer: Symbolizer::new(Options {
             read_memory: false,
             ..Options::DEFAULT
         }),
@@ -77,12 +77,12 @@ pub(crate) fn read(
         },
     };
     if history.kernel.is_running {
-        replay.namer.expect_kernel_frames();
+        replay.symbolizer.expect_kernel_frames();
     }
     let mut left_out = 0_u64;
     data.for_each(progress, |record| {
         if let Some(Event::Sample(sample)) = record.parse() {
-            let is_wanted = events == Events::All || record.attr.subject() == main.subject();
+            let is_wanted = events == Events::All || record.attr.event_type() == main.event_type();
             left_out += u64::from(!is_wanted);
             replay.sample(&sample, is_wanted);
         }
@@ -126,13 +126,13 @@ struct Replay<'a> {
     leaving: VecDeque<&'a Life>,
     binaries: Binaries<'a>,
     jit_files: JitFiles<'a>,
-    namer: Namer,
+    symbolizer: Symbolizer,
     profile: Profile,
     current: HashMap<Pid, ProcessId>,
     thread_names: HashMap<Pid, &'a str>,
     /// Code from a shared dump, whose writer has yet to be forked.
     early_code: HashMap<ProcessId, Vec<Announcement>>,
-    /// The stacks of a kernel that is not running, which the namer would get wrong, for each
+    /// The stacks of a kernel that is not running, which the symbolizer would get wrong, for each
     /// process's waiting samples.
     kernel_stacks: HashMap<ProcessId, VecDeque<Vec<Address>>>,
     samples: u64,
@@ -167,19 +167,20 @@ impl<'a> Replay<'a> {
             let stack = std::mem::take(&mut raw.kernel_stack);
             self.kernel_stacks.entry(id).or_default().push_back(stack);
         }
-        self.namer
-            .apply(Fact::Sample(id, stamp.time, Box::new(raw)));
+        self.symbolizer
+            .apply(Update::Sample(id, stamp.time, Box::new(raw)));
     }
 
     fn step(&mut self, step: &'a Step) {
         let life = self.history.life(step.process);
         match &step.change {
             Change::Named(tid, name) => drop(self.thread_names.insert(*tid, name)),
-            _ if !self.history.sampled.contains(&life.family) => {}
+            _ if !self.history.sampled.contains(&life.fork_group) => {}
             Change::Started => self.start(life),
             Change::Mapped(time, mapped) => {
                 let mapping = self.binaries.mapping(mapped);
-                self.namer.apply(Fact::Mapped(life.id, *time, mapping));
+                self.symbolizer
+                    .apply(Update::Mapped(life.id, *time, mapping));
             }
         }
     }
@@ -194,16 +195,16 @@ impl<'a> Replay<'a> {
             forked: life.parent.is_some(),
         };
         self.current.insert(life.pid, life.id);
-        self.namer.apply(Fact::Started(Birth {
+        self.symbolizer.apply(Update::Started(Birth {
             id: life.id,
-            family: life.family,
+            fork_group: life.fork_group,
             began: life.began,
             // perf makes up events for what was there before it.
-            witnessed: true,
+            traced: true,
             parent: life.parent,
             comm: life.comm.clone(),
             handle: Arc::new(ProcessHandle::new(task, None)),
-            wants_look: Arc::default(),
+            wants_rescan: Arc::default(),
         }));
         let mut found = self.jit_files.of(life);
         let is_unborn =
@@ -214,18 +215,18 @@ impl<'a> Replay<'a> {
             }
         }
         let early = self.early_code.remove(&life.id).unwrap_or_default();
-        let facts = [
-            Fact::Announced(early),
-            Fact::Announced(found.announcements),
-            Fact::CaughtUp(life.id, found.reading),
+        let updates = [
+            Update::Announced(early),
+            Update::Announced(found.announcements),
+            Update::Watermark(life.id, found.reading),
         ];
-        let notices = found.notices.into_iter().map(Fact::Notice);
-        let end = life.ended.map(|time| Fact::Ended(life.id, time));
-        facts
+        let notices = found.notices.into_iter().map(Update::Notice);
+        let end = life.ended.map(|time| Update::Ended(life.id, time));
+        updates
             .into_iter()
             .chain(notices)
             .chain(end)
-            .for_each(|fact| self.namer.apply(fact));
+            .for_each(|update| self.symbolizer.apply(update));
     }
 
     fn tick(&mut self, now: Timestamp) {
@@ -233,13 +234,13 @@ impl<'a> Replay<'a> {
             .leaving
             .pop_front_if(|life| life.last_seen <= self.samples)
         {
-            self.namer.apply(Fact::Released(life.id));
+            self.symbolizer.apply(Update::Released(life.id));
         }
         if self.samples.is_multiple_of(TIDY_EVERY) {
             self.status.time = now;
         }
-        self.namer.apply(Fact::Tick(self.status));
-        for record in self.namer.take_records() {
+        self.symbolizer.apply(Update::Tick(self.status));
+        for record in self.symbolizer.take_records() {
             self.profile.apply(with_safe_kernel_frames(
                 record,
                 &self.history.kernel,
@@ -249,7 +250,7 @@ impl<'a> Replay<'a> {
     }
 
     fn finish(mut self) -> Profile {
-        for record in self.namer.finish() {
+        for record in self.symbolizer.finish() {
             self.profile.apply(with_safe_kernel_frames(
                 record,
                 &self.history.kernel,

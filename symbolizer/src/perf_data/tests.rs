@@ -72,8 +72,8 @@ fn read_bytes(directory: &Path, bytes: &[u8]) -> anyhow::Result<Profile> {
 
 fn stacks(profile: &Profile) -> Vec<Vec<Result<&str, Reason>>> {
     let frames = profile
-        .ticks(&Filter::default())
-        .map(|tick| profile.stacks().frames_of(tick.stack));
+        .samples(&Filter::default())
+        .map(|stored| profile.stacks().frames_of(stored.stack));
     let names = frames.map(|frames| {
         frames
             .map(|it| it.symbol.as_ref().map(|it| &*it.name).map_err(|it| *it))
@@ -210,7 +210,7 @@ fn counters_before_the_call_chain_are_skipped() {
 }
 
 #[test]
-fn a_map_in_tmp_is_doubted_if_it_is_later_and_refused_if_it_is_from_an_earlier_boot() {
+fn a_map_in_tmp_gets_a_warning_if_it_is_later_and_is_refused_if_it_is_from_an_earlier_boot() {
     let (directory, pid) = (
         tempfile::tempdir().unwrap(),
         Pid(5_000_000 + std::process::id()),

@@ -3,7 +3,6 @@
 
 #[expect(dead_code, reason = "the kernel programs use the rest")]
 mod abi;
-mod bell;
 mod btf;
 mod decode;
 mod error;
@@ -11,6 +10,7 @@ mod kernel_types;
 pub(crate) mod preflight;
 mod programs;
 mod side_band;
+mod wakeup;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -22,13 +22,13 @@ use aya::programs::perf_event::PerfEventLink;
 use aya_log::EbpfLogger;
 use tokio::task::JoinSet;
 
-use self::bell::Bell;
 pub(crate) use self::btf::BTF_PATH;
 use self::error::Attempt as _;
 pub(crate) use self::error::ProbeError;
 use self::kernel_types::KernelTypes;
 use self::programs::{KernelLog, Programs};
 use self::side_band::SideBand;
+use self::wakeup::Wakeup;
 use crate::event::{Batch, Event, EventKind};
 use crate::host::clock;
 use crate::profile::{HookSet, Losses};
@@ -101,7 +101,7 @@ pub(crate) struct Probe {
     ring_losses: PerCpuArray<MapData, abi::Lost>,
     watched: Arc<Mutex<HashMap<MapData, u32, [u64; abi::WATCHED_BUFFERS]>>>,
     cpus: BTreeMap<u32, Cpu>,
-    bell: Bell,
+    wakeup: Wakeup,
     _waiters: JoinSet<()>,
     /// Events from during the last drain. Another ring may hold earlier ones.
     held_back: Vec<Event>,
@@ -156,12 +156,12 @@ impl Probe {
         }
 
         let rings: [RingBuf<_>; 2] = [programs.take_map("SAMPLES")?, programs.take_map("EVENTS")?];
-        let (bell, mut waiters) = (Bell::default(), JoinSet::new());
+        let (wakeup, mut waiters) = (Wakeup::default(), JoinSet::new());
         for ring in &rings {
-            bell.connect(ring, &mut waiters)?;
+            wakeup.connect(ring, &mut waiters)?;
         }
         if log::log_enabled!(log::Level::Debug) {
-            bell.connect(&log, &mut waiters)?;
+            wakeup.connect(&log, &mut waiters)?;
         }
         let mut probe = Self {
             ring_losses: programs.take_map("LOST")?,
@@ -173,7 +173,7 @@ impl Probe {
             log,
             rings,
             cpus: BTreeMap::new(),
-            bell,
+            wakeup,
             _waiters: waiters,
             held_back: Vec::new(),
             lost: Losses::default(),
@@ -190,7 +190,7 @@ impl Probe {
         let side_band =
             SideBand::open(cpu, self.config.side_band_bytes()).to("open perf's side-band event")?;
         let mut waiter = JoinSet::new();
-        self.bell.connect(&side_band, &mut waiter)?;
+        self.wakeup.connect(&side_band, &mut waiter)?;
         let sampler = Some(self.programs.sample(cpu, self.config.frequency)?);
         self.cpus.insert(
             cpu,
@@ -225,7 +225,7 @@ impl Probe {
 
     /// Waits for an event that should not wait for the timer, or for a ring to fill.
     pub(crate) async fn urgent(&self) {
-        self.bell.wait().await;
+        self.wakeup.wait().await;
     }
 
     pub(crate) fn stop_sampling(&mut self) {
@@ -259,7 +259,7 @@ impl Probe {
         let may_be_urgent = |event: &Event| !matches!(event.kind, EventKind::Sample(..));
         if self.held_back.iter().any(may_be_urgent) {
             // Its wake-up is spent.
-            self.bell.ring();
+            self.wakeup.wake();
         }
 
         if until >= self.next_housekeeping {

@@ -61,7 +61,7 @@ enum Identity<'a> {
 
 /// A function of one process, or its unnamed frames with one reason and module.
 #[derive(Clone)]
-pub(crate) struct Function<'a> {
+pub(crate) struct ProfiledFunction<'a> {
     pub process: ProcessId,
     pub kind: CodeKind,
     /// Without the runtime's decoration. It may hold any character.
@@ -80,7 +80,7 @@ pub(crate) struct Function<'a> {
     identity: Identity<'a>,
 }
 
-impl Function<'_> {
+impl ProfiledFunction<'_> {
     /// A number that stays with the function from one [`Functions`] to the next.
     pub(crate) fn fingerprint(&self) -> u64 {
         use std::hash::BuildHasher as _;
@@ -101,7 +101,7 @@ pub(crate) struct Version<'a> {
 /// The functions of a selection.
 pub(crate) struct Functions<'a> {
     pub selection: &'a Selection<'a>,
-    list: Vec<Function<'a>>,
+    list: Vec<ProfiledFunction<'a>>,
     /// By frame: its part of `chains`.
     spans: Vec<Range<u32>>,
     chains: Vec<FunctionId>,
@@ -149,7 +149,9 @@ impl<'a> Functions<'a> {
     }
 
     /// In order of first appearance.
-    pub(crate) fn iter(&self) -> impl ExactSizeIterator<Item = (FunctionId, &Function<'a>)> {
+    pub(crate) fn iter(
+        &self,
+    ) -> impl ExactSizeIterator<Item = (FunctionId, &ProfiledFunction<'a>)> {
         (0..self.list.len() as u32).map(FunctionId).zip(&self.list)
     }
 
@@ -174,7 +176,7 @@ impl<'a> Functions<'a> {
     pub(crate) fn find(&self, name: &str) -> Vec<FunctionId> {
         let tests: [&dyn Fn(&str) -> bool; 2] = [&|text| text == name, &|text| text.contains(name)];
         for test in tests {
-            let named = |function: &Function| function.name.as_deref().is_ok_and(test);
+            let named = |function: &ProfiledFunction| function.name.as_deref().is_ok_and(test);
             let mut matches: Vec<bool> = self.list.iter().map(named).collect();
             for visit in self.selection.visits() {
                 let symbol = &self.selection.frame(visit).symbol;
@@ -228,9 +230,9 @@ impl<'a> Functions<'a> {
 }
 
 impl<'a> Index<FunctionId> for Functions<'a> {
-    type Output = Function<'a>;
+    type Output = ProfiledFunction<'a>;
 
-    fn index(&self, id: FunctionId) -> &Function<'a> {
+    fn index(&self, id: FunctionId) -> &ProfiledFunction<'a> {
         &self.list[id.0 as usize]
     }
 }
@@ -245,7 +247,7 @@ type Key<'a> = (
 struct Builder<'a> {
     selection: &'a Selection<'a>,
     tiers: Tiers,
-    list: Vec<Function<'a>>,
+    list: Vec<ProfiledFunction<'a>>,
     ids: HashMap<Key<'a>, FunctionId>,
     symbols: HashMap<(ProcessId, SymbolId), FunctionId>,
     runtimes: HashMap<ProcessId, Option<&'static Runtime>>,
@@ -259,7 +261,7 @@ impl<'a> Builder<'a> {
         let module = placement
             .filter(|_| kind != CodeKind::Jit)
             .map(|placement| &*placement.module);
-        let plain = |name, identity| Function {
+        let plain = |name, identity| ProfiledFunction {
             process,
             kind,
             name,
@@ -294,7 +296,7 @@ impl<'a> Builder<'a> {
         for call in &frame.inlined {
             let file = call.line.as_ref().map(|source| &*source.file);
             let function = plain(Ok(Cow::Borrowed(&*call.name)), Identity::Inlined(file));
-            chain.push(self.intern(Function {
+            chain.push(self.intern(ProfiledFunction {
                 file,
                 inlined: true,
                 ..function
@@ -302,7 +304,7 @@ impl<'a> Builder<'a> {
         }
     }
 
-    fn describe_jit(&mut self, symbol: &'a Symbol, function: &mut Function<'a>) {
+    fn describe_jit(&mut self, symbol: &'a Symbol, function: &mut ProfiledFunction<'a>) {
         let (profile, process) = (self.selection.profile, function.process);
         let runtime = self.runtimes.entry(process);
         let runtime = *runtime.or_insert_with(|| runtimes::recognise(profile.process(process)));
@@ -324,7 +326,7 @@ impl<'a> Builder<'a> {
         function.name = Ok(name.function);
     }
 
-    fn intern(&mut self, new: Function<'a>) -> FunctionId {
+    fn intern(&mut self, new: ProfiledFunction<'a>) -> FunctionId {
         let next = FunctionId(self.list.len() as u32);
         let key = (new.process, new.name.clone(), new.module, new.identity);
         let id = *self.ids.entry(key).or_insert(next);

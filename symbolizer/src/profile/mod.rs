@@ -31,7 +31,7 @@ pub(crate) use frame::{
     CodeKind, Frame, InlinedCall, JitDetail, LineRow, Module, Placement, Reason, SourceLine,
     Symbol, SymbolId, UnwindData,
 };
-pub(crate) use functions::{Function, FunctionId, Functions, Order, Tiers};
+pub(crate) use functions::{FunctionId, Functions, Order, ProfiledFunction, Tiers};
 pub(crate) use names::{file_name, unknown};
 pub(crate) use process::{JitFile, JitFormat, Process};
 pub(crate) use processes::{Counts, ProcessRow};
@@ -39,7 +39,7 @@ pub(crate) use record::{Correction, Record, Sample};
 pub(crate) use run::{HookSet, Losses, Notice, Run, Status};
 pub(crate) use selection::{Filter, Selection, Weight};
 pub(crate) use stacks::{FrameId, StackId, Stacks};
-pub(crate) use store::{Thread, ThreadId, Tick};
+pub(crate) use store::{StoredSample, Thread, ThreadId};
 pub(crate) use tally::Tally;
 
 use crate::units::{ProcessId, Timestamp};
@@ -86,7 +86,7 @@ impl Profile {
                 };
                 let (time, cut) = (sample.time, sample.cut);
                 let thread = self.intern_thread(Thread::of(&sample));
-                self.push(Tick {
+                self.push(StoredSample {
                     time,
                     thread,
                     stack,
@@ -146,9 +146,9 @@ impl Profile {
         self.store_mut().threads.intern(thread)
     }
 
-    /// The tick's thread and stack must be of one process.
-    pub(crate) fn push(&mut self, tick: Tick) {
-        self.store_mut().ticks.push(tick);
+    /// The sample's thread and stack must be of one process.
+    pub(crate) fn push(&mut self, stored: StoredSample) {
+        self.store_mut().samples.push(stored);
     }
 
     pub(crate) fn run(&self) -> &Run {
@@ -183,7 +183,7 @@ impl Profile {
 
     /// The last moment that the profile knows of.
     pub(crate) fn end(&self) -> Timestamp {
-        let times = self.store().ticks.iter().map(|tick| tick.time);
+        let times = self.store().samples.iter().map(|stored| stored.time);
         times.fold(self.status.time, Timestamp::max)
     }
 
@@ -192,25 +192,25 @@ impl Profile {
     }
 
     /// The samples that pass `filter` and still have their own times, in the order they came.
-    pub(crate) fn ticks(&self, filter: &Filter) -> impl Iterator<Item = Tick> + use<'_> {
+    pub(crate) fn samples(&self, filter: &Filter) -> impl Iterator<Item = StoredSample> + use<'_> {
         let (threads, times) = (self.threads_passing(filter), filter.times());
-        let ticks = self.store().ticks.iter().copied();
-        ticks.filter(move |tick| threads[tick.thread.index()] && times.contains(&tick.time))
+        let samples = self.store().samples.iter().copied();
+        samples.filter(move |stored| threads[stored.thread.index()] && times.contains(&stored.time))
     }
 
     /// A stream that rebuilds the part that passes `filter`, already corrected. It leaves out
     /// samples that were folded.
     pub(crate) fn records<'a>(&'a self, filter: &'a Filter) -> impl Iterator<Item = Record> + 'a {
         let processes = self.processes().filter(|process| filter.admits(process));
-        let samples = self.ticks(filter).map(|tick| {
-            let thread = self.thread(tick.thread);
+        let samples = self.samples(filter).map(|stored| {
+            let thread = self.thread(stored.thread);
             Record::Sample(Sample {
-                time: tick.time,
+                time: stored.time,
                 process: thread.process,
                 tid: thread.tid,
                 thread_name: thread.name.clone(),
-                frames: self.stacks().frames_of(tick.stack).cloned().collect(),
-                cut: tick.cut,
+                frames: self.stacks().frames_of(stored.stack).cloned().collect(),
+                cut: stored.cut,
             })
         });
         std::iter::once(Record::Run(self.run.clone()))

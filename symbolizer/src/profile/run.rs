@@ -1,4 +1,4 @@
-//! Facts about a whole run.
+//! Updates about a whole run.
 
 use serde::{Deserialize, Serialize};
 

@@ -134,8 +134,8 @@ impl Profile {
             cut: 0,
         };
         let mut threads: Vec<_> = store.threads.iter().map(row).collect();
-        let ticks = store.ticks.iter().copied().map(Bundle::from);
-        for Bundle { first, last, count } in ticks.chain(store.bundles.iter().copied()) {
+        let samples = store.samples.iter().copied().map(Bundle::from);
+        for Bundle { first, last, count } in samples.chain(store.bundles.iter().copied()) {
             let thread = first.thread.index();
             if passing[thread] && times.contains(&first.time) && times.contains(&last) {
                 let cell = &mut cells[first.stack.index()];

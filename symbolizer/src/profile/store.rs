@@ -70,7 +70,7 @@ impl Threads {
 
 /// A sample as a profile stores it.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Tick {
+pub(crate) struct StoredSample {
     pub time: Timestamp,
     pub thread: ThreadId,
     pub stack: StackId,
@@ -81,13 +81,13 @@ pub(crate) struct Tick {
 #[derive(Clone, Copy)]
 pub(super) struct Bundle {
     /// The earliest.
-    pub first: Tick,
+    pub first: StoredSample,
     pub last: Timestamp,
     pub count: u64,
 }
 
-impl From<Tick> for Bundle {
-    fn from(first: Tick) -> Self {
+impl From<StoredSample> for Bundle {
+    fn from(first: StoredSample) -> Self {
         Self {
             first,
             last: first.time,
@@ -100,7 +100,7 @@ impl From<Tick> for Bundle {
 pub(super) struct Store {
     pub stacks: Stacks,
     pub threads: Threads,
-    pub ticks: Vec<Tick>,
+    pub samples: Vec<StoredSample>,
     pub bundles: Vec<Bundle>,
     pub shed: u64,
     waiting: Corrections,
@@ -110,7 +110,7 @@ pub(super) struct Store {
 
 impl Store {
     pub(super) fn correct(&mut self, correction: Correction) {
-        self.waiting.add(correction, self.ticks.len());
+        self.waiting.add(correction, self.samples.len());
     }
 
     /// Applies the corrections that are waiting.
@@ -119,8 +119,8 @@ impl Store {
             return;
         }
         let mut batch = mem::take(&mut self.waiting).bind(&mut self.stacks);
-        for (position, tick) in self.ticks.iter_mut().enumerate() {
-            tick.stack = batch.apply(tick.stack, Some(position), tick.time, tick.time);
+        for (position, stored) in self.samples.iter_mut().enumerate() {
+            stored.stack = batch.apply(stored.stack, Some(position), stored.time, stored.time);
         }
         for Bundle { first, last, .. } in &mut self.bundles {
             first.stack = batch.apply(first.stack, None, first.time, *last);
@@ -129,14 +129,14 @@ impl Store {
 
     pub(super) fn forget_before(&mut self, time: Timestamp) {
         self.settle();
-        self.ticks.retain(|tick| tick.time >= time);
+        self.samples.retain(|stored| stored.time >= time);
         self.bundles.retain(|bundle| bundle.last >= time);
         self.sweep();
     }
 
     pub(super) fn fold_before(&mut self, time: Timestamp) {
         self.settle();
-        let old = self.ticks.extract_if(.., |tick| tick.time < time);
+        let old = self.samples.extract_if(.., |stored| stored.time < time);
         self.bundles.extend(old.map(Bundle::from));
         let key = |bundle: &Bundle| (bundle.first.stack, bundle.first.thread, bundle.first.cut);
         // The stable sort is linear in the part that the last call sorted.
@@ -162,16 +162,16 @@ impl Store {
     /// Frees the stacks and threads that no sample uses, once the tables have grown by half.
     fn sweep(&mut self) {
         let size = |store: &Self| store.stacks.ids().len() + store.threads.list.len();
-        let is_empty = self.ticks.is_empty() && self.bundles.is_empty();
+        let is_empty = self.samples.is_empty() && self.bundles.is_empty();
         if !is_empty && size(self) <= self.swept_size / 2 * 3 {
             return;
         }
         let old = mem::take(&mut self.threads);
         let firsts = self.bundles.iter_mut().map(|bundle| &mut bundle.first);
         self.stacks
-            .retain(firsts.chain(&mut self.ticks).map(|tick| {
-                tick.thread = self.threads.intern(old.get(tick.thread).clone());
-                &mut tick.stack
+            .retain(firsts.chain(&mut self.samples).map(|stored| {
+                stored.thread = self.threads.intern(old.get(stored.thread).clone());
+                &mut stored.stack
             }));
         self.swept_size = size(self);
     }

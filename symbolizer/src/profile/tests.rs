@@ -26,7 +26,7 @@ fn table(profile: &Profile, tiers: Tiers) -> Vec<(String, u64, u64)> {
     let selection = profile.select(&Filter::default());
     let functions = Functions::new(&selection, tiers);
     let row = |id| {
-        let Function { name, weight, .. } = &functions[id];
+        let ProfiledFunction { name, weight, .. } = &functions[id];
         (
             name.as_deref().unwrap_or("?").to_owned(),
             weight.own,
@@ -222,7 +222,7 @@ fn filters_combine() {
 }
 
 #[test]
-fn folded_samples_take_whole_corrections_and_doubt_partial_ones() {
+fn folded_samples_take_whole_corrections_and_partial_ones_make_them_uncertain() {
     let (late, old) = (unnamed(Reason::NotAnnounced, 1), jit("old", 2));
     let mut profile = profile_of((0..4).map(|time| sample(1, time, &[late.clone(), old.clone()])));
     profile.fold_before(Timestamp(9));

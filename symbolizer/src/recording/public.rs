@@ -7,7 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::ReadError;
-use crate::profile::{CodeKind, Filter, Frame, Profile, Tick};
+use crate::profile::{CodeKind, Filter, Frame, Profile, StoredSample};
 
 /// A file written by `jitsym record`, held in memory with every late name applied.
 ///
@@ -45,8 +45,8 @@ impl Recording {
     pub fn samples(&self) -> impl Iterator<Item = RecordedSample<'_>> {
         let profile = &self.0;
         profile
-            .ticks(&Filter::default())
-            .map(move |tick| RecordedSample { profile, tick })
+            .samples(&Filter::default())
+            .map(move |stored| RecordedSample { profile, stored })
     }
 
     /// Samples per second of CPU time.
@@ -72,42 +72,42 @@ impl fmt::Debug for Recording {
 #[derive(Clone, Copy)]
 pub struct RecordedSample<'a> {
     profile: &'a Profile,
-    tick: Tick,
+    stored: StoredSample,
 }
 
 impl<'a> RecordedSample<'a> {
     /// The time since the run began.
     pub fn time(&self) -> Duration {
-        self.tick.time.since(self.profile.run().started)
+        self.stored.time.since(self.profile.run().started)
     }
 
     /// The process's id, in the pid namespace where jitsym ran.
     pub fn pid(&self) -> u32 {
-        let process = self.profile.thread(self.tick.thread).process;
+        let process = self.profile.thread(self.stored.thread).process;
         self.profile.process(process).pid.0
     }
 
     /// The thread's id, in the pid namespace where jitsym ran.
     pub fn tid(&self) -> u32 {
-        self.profile.thread(self.tick.thread).tid.0
+        self.profile.thread(self.stored.thread).tid.0
     }
 
     /// The thread's name at that moment.
     pub fn thread_name(&self) -> &'a str {
-        &self.profile.thread(self.tick.thread).name
+        &self.profile.thread(self.stored.thread).name
     }
 
     /// The stack, leaf first. It is never empty.
     pub fn frames(&self) -> impl Iterator<Item = RecordedFrame<'a>> + use<'a> {
         self.profile
             .stacks()
-            .frames_of(self.tick.stack)
+            .frames_of(self.stored.stack)
             .map(|frame| RecordedFrame(frame))
     }
 
     /// Whether the stack stops short of the thread's outermost frame.
     pub fn is_cut(&self) -> bool {
-        self.tick.cut
+        self.stored.cut
     }
 }
 

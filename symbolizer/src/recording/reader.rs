@@ -8,9 +8,9 @@ use foldhash::HashMap;
 use super::ReadError;
 use super::chunk::{Chunk, ChunkReader};
 use super::decode::{self, Decoder};
-use super::wire::{Entry, MAX_DEPTH};
+use super::wire::{ChunkEntry, MAX_DEPTH};
 use crate::profile::{
-    Correction, FrameId, Notice, Profile, Record, StackId, Symbol, Thread, ThreadId, Tick,
+    Correction, FrameId, Notice, Profile, Record, StackId, StoredSample, Symbol, Thread, ThreadId,
 };
 use crate::units::{Pid, ProcessId, Timestamp};
 
@@ -82,16 +82,16 @@ struct Loader {
 }
 
 /// Roughly the memory that an entry takes once loaded, besides its texts and bytes.
-fn cost(entry: &Entry) -> usize {
+fn cost(entry: &ChunkEntry) -> usize {
     let items = match entry {
-        Entry::Sample { .. } => return 24,
-        Entry::Stack { .. } => return STACK_COST,
-        Entry::Frame(frame) => frame.inlined.0.len(),
-        Entry::Symbol(symbol) => symbol
+        ChunkEntry::Sample { .. } => return 24,
+        ChunkEntry::Stack { .. } => return STACK_COST,
+        ChunkEntry::Frame(frame) => frame.inlined.0.len(),
+        ChunkEntry::Symbol(symbol) => symbol
             .jit
             .as_ref()
             .map_or(0, |jit| jit.rows.0.len() + jit.files.0.len()),
-        Entry::Process(process) => process.binaries.0.len() + 2 * process.jit_files.0.len(),
+        ChunkEntry::Process(process) => process.binaries.0.len() + 2 * process.jit_files.0.len(),
         _ => 0,
     };
     256 + 32 * items
@@ -108,7 +108,7 @@ impl Loader {
                 postcard::take_from_bytes(bytes).or(Err("an entry does not decode"))?;
             let cost = (cost(&entry) + bytes.len() - rest.len()) as u64;
             self.spent += cost;
-            if let Entry::Process(process) = &entry {
+            if let ChunkEntry::Process(process) = &entry {
                 // It replaces the one before, of which only the time to read it stays spent.
                 let replaced = self.process_costs.insert(process.id, cost).unwrap_or(0);
                 self.spent -= replaced - replaced / 32;
@@ -122,10 +122,10 @@ impl Loader {
         Ok(())
     }
 
-    fn apply(&mut self, entry: Entry) -> Option<()> {
+    fn apply(&mut self, entry: ChunkEntry) -> Option<()> {
         let profile = &mut self.profile;
         match entry {
-            Entry::Sample {
+            ChunkEntry::Sample {
                 delay,
                 thread,
                 stack,
@@ -137,14 +137,14 @@ impl Loader {
                     .filter(|row| row.process == process)?
                     .id;
                 self.time = Timestamp(self.time.0.wrapping_add_signed(delay));
-                profile.push(Tick {
+                profile.push(StoredSample {
                     time: self.time,
                     thread,
                     stack,
                     cut,
                 });
             }
-            Entry::Stack { caller, frame } => {
+            ChunkEntry::Stack { caller, frame } => {
                 let &(frame, process) = frame.get(&self.frames)?;
                 let fits = |row: &&StackRow| row.process == process && row.depth < MAX_DEPTH;
                 let caller = match caller {
@@ -157,13 +157,13 @@ impl Loader {
                 let depth = caller.map_or(1, |row| row.depth + 1);
                 self.stacks.push(StackRow { id, process, depth });
             }
-            Entry::Frame(frame) => {
+            ChunkEntry::Frame(frame) => {
                 let process = ProcessId(frame.process);
                 let frame = Arc::new(self.decoder.frame(frame, &self.symbols)?);
                 self.frames
                     .push((profile.stacks_mut().intern_frame(process, frame), process));
             }
-            Entry::Thread { process, tid, name } => {
+            ChunkEntry::Thread { process, tid, name } => {
                 let (process, name) = (ProcessId(process), self.decoder.text(name));
                 let thread = profile.intern_thread(Thread {
                     process,
@@ -172,11 +172,11 @@ impl Loader {
                 });
                 self.threads.push((thread, process));
             }
-            Entry::Symbol(symbol) => self.symbols.push(Arc::new(self.decoder.symbol(symbol)?)),
-            Entry::Code { symbol, bytes } => {
+            ChunkEntry::Symbol(symbol) => self.symbols.push(Arc::new(self.decoder.symbol(symbol)?)),
+            ChunkEntry::Code { symbol, bytes } => {
                 symbol.get(&self.symbols)?.code.get_or_init(|| bytes.into());
             }
-            Entry::Correction { frame, first, last } => {
+            ChunkEntry::Correction { frame, first, last } => {
                 let &(frame, process) = frame.get(&self.frames)?;
                 let frame = profile.stacks_mut().frame(frame).clone();
                 let during = Timestamp(first)..=Timestamp(last);
@@ -186,17 +186,17 @@ impl Loader {
                     frame,
                 }));
             }
-            Entry::Reset => (self.threads, self.frames, self.stacks) = Default::default(),
-            Entry::Run(run) => profile.apply(Record::Run(decode::run(run))),
-            Entry::Process(process) => {
+            ChunkEntry::Reset => (self.threads, self.frames, self.stacks) = Default::default(),
+            ChunkEntry::Run(run) => profile.apply(Record::Run(decode::run(run))),
+            ChunkEntry::Process(process) => {
                 profile.apply(Record::Process(Arc::new(decode::process(process))))
             }
-            Entry::Notice { process, text } => profile.apply(Record::Notice(Notice {
+            ChunkEntry::Notice { process, text } => profile.apply(Record::Notice(Notice {
                 process: process.map(ProcessId),
                 text: text.into(),
             })),
-            Entry::Status(status) => profile.apply(Record::Status(decode::status(status))),
-            Entry::End => self.ended = true,
+            ChunkEntry::Status(status) => profile.apply(Record::Status(decode::status(status))),
+            ChunkEntry::End => self.ended = true,
         }
         Some(())
     }

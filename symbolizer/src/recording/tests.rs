@@ -110,7 +110,7 @@ fn other_files_are_refused_with_a_remedy() {
 
 #[test]
 fn a_bomb_is_stopped() {
-    let reset = postcard::to_stdvec(&wire::Entry::Reset)
+    let reset = postcard::to_stdvec(&wire::ChunkEntry::Reset)
         .unwrap()
         .repeat(MAX_UNPACKED);
     assert!(warning(&read(&*file_of([&*reset])).unwrap()).contains("far more"));
@@ -123,7 +123,7 @@ fn a_process_that_is_restated_for_hours_is_no_bomb() {
         binaries,
         ..Process::default()
     };
-    let entry = postcard::to_stdvec(&wire::Entry::Process(encode::process(&process))).unwrap();
+    let entry = postcard::to_stdvec(&wire::ChunkEntry::Process(encode::process(&process))).unwrap();
     let file = file_of([&*entry.repeat(2100)]);
     assert!(warning(&read(&*file).unwrap()).contains("cut short"));
 }
@@ -215,6 +215,6 @@ proptest! {
         crate::views::report::write_table(&mut text, &profile, 10).unwrap();
         crate::export::folded::write(&mut text, &selection).unwrap();
         prop_assert!(!text.contains(&0x1b));
-        prop_assert_eq!(selection.total(), profile.ticks(&Filter::default()).count() as u64);
+        prop_assert_eq!(selection.total(), profile.samples(&Filter::default()).count() as u64);
     }
 }

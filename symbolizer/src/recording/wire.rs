@@ -19,7 +19,7 @@ pub(super) const MAX_TEXT: usize = 1 << 20;
 pub(super) const MAX_BYTES: usize = 8 << 20;
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum Entry<'a> {
+pub(super) enum ChunkEntry<'a> {
     Sample {
         /// Nanoseconds since the previous sample, or since 0. It wraps.
         delay: i64,

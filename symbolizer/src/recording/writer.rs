@@ -7,7 +7,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::chunk::ChunkWriter;
 use super::encode;
-use super::wire::{Entry, MAX_BYTES, MAX_DEPTH, Ref};
+use super::wire::{ChunkEntry, MAX_BYTES, MAX_DEPTH, Ref};
 use crate::profile::{Record, Sample, Stacks, Symbol, SymbolId, Thread};
 use crate::units::{ProcessId, Timestamp};
 
@@ -62,7 +62,7 @@ impl<W: Write> Writer<W> {
     pub(crate) fn append(out: W, size: u64, symbols: usize) -> io::Result<Self> {
         let mut writer = Self::over(ChunkWriter::after(out, size)?);
         writer.symbols_written = symbols;
-        writer.push(&Entry::Reset)?;
+        writer.push(&ChunkEntry::Reset)?;
         Ok(writer)
     }
 
@@ -85,23 +85,23 @@ impl<W: Write> Writer<W> {
             self.tables = Tables::default();
             self.symbols
                 .retain(|_, written| written.symbol.strong_count() > 0);
-            self.push(&Entry::Reset)?;
+            self.push(&ChunkEntry::Reset)?;
         }
         match record {
-            Record::Run(run) => self.push(&Entry::Run(encode::run(run))),
+            Record::Run(run) => self.push(&ChunkEntry::Run(encode::run(run))),
             Record::Process(process) => {
                 match process.ended {
                     None => self.running.insert(process.id),
                     Some(_) => self.running.remove(&process.id),
                 };
-                self.push(&Entry::Process(encode::process(process)))
+                self.push(&ChunkEntry::Process(encode::process(process)))
             }
             Record::Sample(sample) => self.sample(sample),
             Record::Correction(correction) => {
                 let stacks = &mut self.tables.stacks;
                 let frame = stacks.intern_frame(correction.process, correction.frame.clone());
                 self.define_frames()?;
-                self.push(&Entry::Correction {
+                self.push(&ChunkEntry::Correction {
                     frame: Ref::new(frame.index(), self.tables.frames_written),
                     first: correction.during.start().0,
                     last: correction.during.end().0,
@@ -110,11 +110,11 @@ impl<W: Write> Writer<W> {
             // A symbol that this file has not met will bring its code along.
             Record::Code(symbol) if !self.symbols.contains_key(&symbol.id) => Ok(()),
             Record::Code(symbol) => self.symbol(symbol).map(drop),
-            Record::Notice(notice) => self.push(&Entry::Notice {
+            Record::Notice(notice) => self.push(&ChunkEntry::Notice {
                 process: notice.process.map(|id| id.0),
                 text: encode::text(&notice.text),
             }),
-            Record::Status(status) => self.push(&Entry::Status(encode::status(status))),
+            Record::Status(status) => self.push(&ChunkEntry::Status(encode::status(status))),
         }
     }
 
@@ -137,7 +137,7 @@ impl<W: Write> Writer<W> {
 
     /// Marks the recording as complete.
     pub(crate) fn finish(mut self) -> io::Result<W> {
-        postcard::to_io(&Entry::End, &mut self.buffer).map_err(io::Error::other)?;
+        postcard::to_io(&ChunkEntry::End, &mut self.buffer).map_err(io::Error::other)?;
         self.write_chunk(true)?;
         Ok(self.chunks.out)
     }
@@ -151,15 +151,17 @@ impl<W: Write> Writer<W> {
         self.symbols_written
     }
 
-    fn push(&mut self, entry: &Entry) -> io::Result<()> {
+    fn push(&mut self, entry: &ChunkEntry) -> io::Result<()> {
         let start = self.buffer.len();
         postcard::to_io(entry, &mut self.buffer).map_err(io::Error::other)?;
         let size = self.buffer.len() - start;
         self.tables.cost += match entry {
-            Entry::Stack { .. } => STACK_COST,
-            Entry::Frame(_) | Entry::Thread { .. } | Entry::Code { .. } => ROW_COST + size,
+            ChunkEntry::Stack { .. } => STACK_COST,
+            ChunkEntry::Frame(_) | ChunkEntry::Thread { .. } | ChunkEntry::Code { .. } => {
+                ROW_COST + size
+            }
             // Frames keep symbols alive, and a line table is far larger in memory.
-            Entry::Symbol(_) => ROW_COST + 4 * size,
+            ChunkEntry::Symbol(_) => ROW_COST + 4 * size,
             _ => 0,
         };
         if self.buffer.len() >= CHUNK_SIZE {
@@ -183,14 +185,14 @@ impl<W: Write> Writer<W> {
             .or_insert(known);
         if thread == known {
             let name = encode::text(&sample.thread_name);
-            self.push(&Entry::Thread {
+            self.push(&ChunkEntry::Thread {
                 process: sample.process.0,
                 tid: sample.tid.0,
                 name,
             })?;
         }
         let previous = std::mem::replace(&mut self.last_time, sample.time);
-        self.push(&Entry::Sample {
+        self.push(&ChunkEntry::Sample {
             delay: sample.time.0.wrapping_sub(previous.0).cast_signed(),
             thread: Ref::new(thread, self.tables.threads.len()),
             stack: Ref::new(stack.index(), self.tables.stacks_written),
@@ -208,7 +210,7 @@ impl<W: Write> Writer<W> {
                 Ok(symbol) => Ok(self.symbol(symbol)?),
                 Err(reason) => Err((*reason).into()),
             };
-            self.push(&Entry::Frame(encode::frame(process, &frame, symbol)))?;
+            self.push(&ChunkEntry::Frame(encode::frame(process, &frame, symbol)))?;
             self.tables.frames_written += 1;
         }
         Ok(())
@@ -222,7 +224,7 @@ impl<W: Write> Writer<W> {
                 stacks_written,
                 ..
             } = &self.tables;
-            self.push(&Entry::Stack {
+            self.push(&ChunkEntry::Stack {
                 caller: stacks
                     .caller(id)
                     .map(|caller| Ref::new(caller.index(), *stacks_written)),
@@ -249,11 +251,11 @@ impl<W: Write> Writer<W> {
         written.has_code |= code.is_some();
         if index == next {
             self.symbols_written += 1;
-            self.push(&Entry::Symbol(encode::symbol(symbol)))?;
+            self.push(&ChunkEntry::Symbol(encode::symbol(symbol)))?;
         }
         let symbol = Ref::new(index, self.symbols_written);
         if let Some(bytes) = code {
-            self.push(&Entry::Code { symbol, bytes })?;
+            self.push(&ChunkEntry::Code { symbol, bytes })?;
         }
         Ok(symbol)
     }

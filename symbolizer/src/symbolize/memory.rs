@@ -1,13 +1,13 @@
-//! Reads profiled processes' code and files for the namer, which serves them all and so cannot
+//! Reads profiled processes' code and files for the symbolizer, which serves them all and so cannot
 //! wait for one.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::host::{ProcessHandle, patience};
+use crate::host::{ProcessHandle, with_timeout};
 use crate::units::{Address, Timestamp};
 
-const PATIENCE: Duration = Duration::from_millis(250);
+const READ_TIMEOUT: Duration = Duration::from_millis(250);
 /// How long a process is left alone after a read of it has hung.
 const REST: Duration = Duration::from_secs(10);
 
@@ -60,7 +60,7 @@ impl Memory {
         if !self.is_allowed || ProcessHandle::is_gone(process.task()) {
             return None;
         }
-        self.within(PATIENCE, move || process.memory(address.0, length))
+        self.within(READ_TIMEOUT, move || process.memory(address.0, length))
     }
 
     /// Does other work that the process could make hang, such as opening its files.
@@ -84,7 +84,7 @@ impl Memory {
         {
             return None;
         }
-        let result = patience::within(limit, work);
+        let result = with_timeout(limit, work);
         self.resting_until = result.is_none().then(|| Instant::now() + REST);
         result?
     }

@@ -1,13 +1,13 @@
 //! Turns raw samples into named stacks, and corrects them when records come late.
 
+pub(crate) mod context;
+mod frame_cache;
 pub(crate) mod jit;
 mod kernel;
 pub(crate) mod memory;
-mod post;
-pub(crate) mod scene;
-mod sites;
+mod process_state;
+mod sender;
 pub(crate) mod start_up;
-mod subject;
 mod ticks;
 mod update;
 
@@ -16,12 +16,12 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
+use self::context::ResolveContext;
 use self::kernel::KernelNames;
-pub(crate) use self::post::{Parcel, Post};
-use self::scene::Scene;
-use self::subject::Subject;
+use self::process_state::ProcessState;
+pub(crate) use self::sender::{Batch, Sender};
 use self::ticks::Ticks;
-pub(crate) use self::update::{Fact, Reading};
+pub(crate) use self::update::{Reading, Update};
 use crate::binary::NativeNames;
 use crate::host::ProcessHandle;
 use crate::index::{Announcement, Excess, Index, Limits};
@@ -52,10 +52,10 @@ impl Options {
     };
 }
 
-pub(crate) struct Namer {
+pub(crate) struct Symbolizer {
     options: Options,
     index: Index,
-    subjects: HashMap<ProcessId, Subject>,
+    processes: HashMap<ProcessId, ProcessState>,
     handles: HashMap<ProcessId, Arc<ProcessHandle>>,
     native: NativeNames,
     kernel: KernelNames,
@@ -67,12 +67,12 @@ pub(crate) struct Namer {
     records: Vec<Record>,
 }
 
-impl Namer {
+impl Symbolizer {
     pub(crate) fn new(options: Options) -> Self {
         Self {
             options,
             index: Index::new(options.limits),
-            subjects: HashMap::default(),
+            processes: HashMap::default(),
             handles: HashMap::default(),
             native: NativeNames::new(options.native_lines),
             kernel: KernelNames::default(),
@@ -94,49 +94,51 @@ impl Namer {
         std::mem::take(&mut self.records)
     }
 
-    fn with(&mut self, id: ProcessId, change: impl FnOnce(&mut Subject)) {
-        self.subjects.get_mut(&id).map(change);
+    fn with(&mut self, id: ProcessId, change: impl FnOnce(&mut ProcessState)) {
+        self.processes.get_mut(&id).map(change);
     }
 
-    pub(crate) fn apply(&mut self, fact: Fact) {
-        match fact {
-            Fact::Started(birth) => {
+    pub(crate) fn apply(&mut self, update: Update) {
+        match update {
+            Update::Started(birth) => {
                 self.index.start(&birth);
-                let parent = birth.parent.and_then(|parent| self.subjects.get(&parent));
-                self.subjects.insert(
+                let parent = birth.parent.and_then(|parent| self.processes.get(&parent));
+                self.processes.insert(
                     birth.id,
-                    Subject::new(&birth, parent, self.options.read_memory),
+                    ProcessState::new(&birth, parent, self.options.read_memory),
                 );
                 self.handles.insert(birth.id, birth.handle);
             }
-            Fact::Renamed(id, comm) => self.with(id, |subject| subject.info.comm = comm),
-            Fact::Mapped(id, time, mapping) => {
+            Update::Renamed(id, comm) => self.with(id, |state| state.info.comm = comm),
+            Update::Mapped(id, time, mapping) => {
                 self.index.map(id, time, &mapping);
-                self.with(id, |subject| subject.note_mapping(&mapping));
+                self.with(id, |state| state.note_mapping(&mapping));
             }
-            Fact::Sample(id, time, sample) => {
-                self.with(id, |subject| subject.waiting.push_back((time, sample)))
+            Update::Sample(id, time, sample) => {
+                self.with(id, |state| state.waiting.push_back((time, sample)))
             }
-            Fact::Ended(id, time) => self.with(id, |subject| subject.info.ended = Some(time)),
-            Fact::Released(id) => self.with(id, |subject| subject.is_released = true),
-            Fact::KernelCode(time, code) => self.kernel.note_code(time, code),
-            Fact::Tick(status) => self.tick(status),
-            Fact::Scanned(id, scan) => self.with(id, |subject| subject.scans.push_back(scan)),
-            Fact::Emulates(id, guest) => self.with(id, |subject| subject.guest = Some(guest)),
-            Fact::Announced(announcements) => self.announce(announcements),
-            Fact::Missed(id, window) => {
+            Update::Ended(id, time) => self.with(id, |state| state.info.ended = Some(time)),
+            Update::Released(id) => self.with(id, |state| state.is_released = true),
+            Update::KernelCode(time, code) => self.kernel.note_code(time, code),
+            Update::Tick(status) => self.tick(status),
+            Update::Scanned(id, scan) => self.with(id, |state| state.scans.push_back(scan)),
+            Update::Emulates(id, guest) => self.with(id, |state| state.guest = Some(guest)),
+            Update::Announced(announcements) => self.announce(announcements),
+            Update::Missed(id, window) => {
                 self.index.miss(id, window);
                 for id in self.index.audience(crate::index::Writer::Process(id)) {
-                    self.with(id, |subject| {
-                        subject.sites.doubt(Address::EVERYWHERE, window.earliest)
+                    self.with(id, |state| {
+                        state
+                            .frame_cache
+                            .invalidate(Address::EVERYWHERE, window.earliest)
                     });
                 }
             }
-            Fact::CaughtUp(id, reading) => {
-                self.with(id, |subject| subject.note_reading(reading));
+            Update::Watermark(id, reading) => {
+                self.with(id, |state| state.note_reading(reading));
                 self.advance(id, self.status.time);
             }
-            Fact::Notice(notice) => self.records.push(Record::Notice(notice)),
+            Update::Notice(notice) => self.records.push(Record::Notice(notice)),
         }
     }
 
@@ -147,17 +149,17 @@ impl Namer {
             let run = std::iter::from_fn(|| announcements.next_if(|next| next.writer == writer));
             let mut audience = self.index.audience(writer);
             audience.retain(|id| {
-                self.subjects
+                self.processes
                     .get(id)
-                    .is_some_and(|subject| !subject.sites.is_empty())
+                    .is_some_and(|state| !state.frame_cache.is_empty())
             });
             self.index.apply(
                 writer,
                 run.map(|announcement| announcement.change),
                 |range, when| {
                     for id in &audience {
-                        self.subjects.entry(*id).and_modify(|subject| {
-                            subject.sites.doubt(range.clone(), when.earliest)
+                        self.processes.entry(*id).and_modify(|state| {
+                            state.frame_cache.invalidate(range.clone(), when.earliest)
                         });
                     }
                 },
@@ -178,13 +180,9 @@ impl Namer {
         if status.time >= self.next_tidy {
             self.next_tidy = status.time + TIDY_EVERY;
             let mut sampled = 0;
-            for subject in self
-                .subjects
-                .values_mut()
-                .filter(|subject| subject.was_sent())
-            {
-                subject.sites.close_old(status.time);
-                subject.send(&mut self.records);
+            for state in self.processes.values_mut().filter(|state| state.was_sent()) {
+                state.frame_cache.close_old(status.time);
+                state.send(&mut self.records);
                 sampled += 1;
             }
             self.unwinder.expect(sampled);
@@ -192,14 +190,12 @@ impl Namer {
             self.native.tidy();
         }
         self.enforce_limits();
-        let is_done = |subject: &Subject| {
-            subject.is_released
-                && subject.caught_up == Timestamp::NEVER
-                && subject.waiting.is_empty()
+        let is_done = |state: &ProcessState| {
+            state.is_released && state.watermark == Timestamp::NEVER && state.waiting.is_empty()
         };
-        for (id, mut subject) in self.subjects.extract_if(|_, subject| is_done(subject)) {
-            if subject.was_sent() {
-                subject.send(&mut self.records);
+        for (id, mut state) in self.processes.extract_if(|_, state| is_done(state)) {
+            if state.was_sent() {
+                state.send(&mut self.records);
             }
             self.handles.remove(&id);
             self.index.release(id);
@@ -211,15 +207,15 @@ impl Namer {
         // A correction needs the history that is about to go.
         self.advance_all(self.status.time);
         let recent = self.status.time - STRAGGLE;
-        self.index.prune(|id| match self.subjects.get(&id) {
-            Some(subject) => {
-                let open_from = if subject.sites.is_empty() {
+        self.index.prune(|id| match self.processes.get(&id) {
+            Some(state) => {
+                let open_from = if state.frame_cache.is_empty() {
                     recent
                 } else {
-                    subject.sites.open_from
+                    state.frame_cache.open_from
                 };
                 (
-                    subject
+                    state
                         .first_unnamed()
                         .map_or(recent, |first| first.min(recent)),
                     open_from,
@@ -250,103 +246,99 @@ impl Namer {
                     ),
                 ),
             };
-            if let Some(subject) = self.subjects.get_mut(&id) {
+            if let Some(state) = self.processes.get_mut(&id) {
                 if excess == Excess::Memory(id) {
                     // The names that it was given were right, and could not be worked out again.
-                    subject.sites = sites::Sites::default();
+                    state.frame_cache = frame_cache::FrameCache::default();
                 }
                 self.records.push(Record::Notice(Notice {
                     process: Some(id),
-                    text: format!("{} {text}", subject.label()),
+                    text: format!("{} {text}", state.label()),
                 }));
             }
         }
     }
 
     fn advance_all(&mut self, events_until: Timestamp) {
-        let busy = self
-            .subjects
-            .iter()
-            .filter(|(_, subject)| subject.has_work());
+        let busy = self.processes.iter().filter(|(_, state)| state.has_work());
         for id in busy.map(|(&id, _)| id).collect::<Vec<_>>() {
             self.advance(id, events_until);
         }
     }
 
-    /// Corrects a process's doubted frames, and names those of its samples that are ready or overdue.
+    /// Corrects a process's invalidated frames, and names those of its samples that are ready or overdue.
     fn advance(&mut self, id: ProcessId, events_until: Timestamp) {
-        let Some(subject) = self.subjects.get_mut(&id) else {
+        let Some(state) = self.processes.get_mut(&id) else {
             return;
         };
-        while let Some(scan) = subject
+        while let Some(scan) = state
             .scans
             .pop_front_if(|scan| scan.read_at <= events_until)
         {
             // After an exec, the scan is of another program.
-            if subject.info.ended.is_none_or(|ended| scan.read_at < ended) {
+            if state.info.ended.is_none_or(|ended| scan.read_at < ended) {
                 self.index.merge(id, &scan);
                 scan.mappings
                     .iter()
-                    .for_each(|mapping| subject.note_mapping(mapping));
-                if !std::mem::replace(&mut subject.has_mappings, true) || scan.lost_since.is_some()
-                {
-                    subject
-                        .sites
-                        .doubt(Address::EVERYWHERE, scan.lost_since.unwrap_or_default());
+                    .for_each(|mapping| state.note_mapping(mapping));
+                if !std::mem::replace(&mut state.has_mappings, true) || scan.lost_since.is_some() {
+                    state
+                        .frame_cache
+                        .invalidate(Address::EVERYWHERE, scan.lost_since.unwrap_or_default());
                 }
             }
         }
-        let needs_scan = subject
+        let needs_scan = state
             .scans
             .iter()
-            .any(|scan| !subject.has_mappings || scan.lost_since.is_some());
+            .any(|scan| !state.has_mappings || scan.lost_since.is_some());
         let ready_until = if needs_scan {
             Timestamp::ORIGIN
         } else {
-            subject.caught_up
+            state.watermark
         };
         let overdue = if events_until == Timestamp::NEVER {
             events_until
-        } else if subject.has_mappings {
+        } else if state.has_mappings {
             self.ticks.overdue_for_files()
-        } else if subject.scans.is_empty() {
+        } else if state.scans.is_empty() {
             self.ticks.overdue_for_mappings()
         } else {
             // Its mappings are here, and the next tick lets them in.
             Timestamp::ORIGIN
         };
         let is_due = |time: Timestamp| time <= ready_until.max(overdue);
-        if let Some((_, first)) = subject
+        if let Some((_, first)) = state
             .waiting
             .front()
-            .filter(|(time, _)| is_due(*time) && !subject.was_sent())
+            .filter(|(time, _)| is_due(*time) && !state.was_sent())
         {
-            if subject.info.comm.is_empty() {
-                subject.info.comm.clone_from(&first.thread_name);
+            if state.info.comm.is_empty() {
+                state.info.comm.clone_from(&first.thread_name);
             }
-            subject.send(&mut self.records);
+            state.send(&mut self.records);
         }
-        let frame_pointers = subject.recognise();
-        let mut scene = Scene {
+        let frame_pointers = state.recognise();
+        let mut context = ResolveContext {
             process: id,
             index: &self.index,
-            unannounced: subject.unannounced(self.index.has_code(id)),
+            unannounced: state.unannounced(self.index.has_code(id)),
             frame_pointers,
-            guest: subject.guest.as_deref(),
+            guest: state.guest.as_deref(),
             native: &mut self.native,
-            memory: &mut subject.memory,
+            memory: &mut state.memory,
             handles: &self.handles,
-            wants_look: &subject.wants_look,
-            caught_up: subject.caught_up,
+            wants_rescan: &state.wants_rescan,
+            watermark: state.watermark,
         };
-        subject.sites.review(&mut scene, |during, frame| {
+        state.frame_cache.revalidate(&mut context, |during, frame| {
             self.records.push(Record::Correction(Correction {
                 process: id,
                 during,
                 frame,
             }));
         });
-        while let Some((time, raw)) = subject.waiting.pop_front_if(|(time, _)| is_due(*time)) {
+        while let Some((time, raw)) = state.waiting.pop_front_if(|(time, _)| is_due(*time)) {
             // Every frame but the leaf is a return address, which may be just past its function.
             let calls = raw
                 .kernel_stack
@@ -359,10 +351,10 @@ impl Namer {
             let walk = raw
                 .user
                 .as_ref()
-                .map(|user| self.unwinder.walk(user, time, &mut scene));
+                .map(|user| self.unwinder.walk(user, time, &mut context));
             for &(address, code) in walk.iter().flat_map(|walk| &walk.places) {
-                let answer = scene.vet(code, time);
-                frames.push(subject.sites.frame(address, time, answer, &mut scene));
+                let answer = context.vet(code, time);
+                frames.push(state.frame_cache.frame(address, time, answer, &mut context));
             }
             if frames.is_empty() {
                 frames.push(Arc::new(Frame::new(
@@ -370,7 +362,7 @@ impl Namer {
                     Err(Reason::NoKernelSymbol),
                 )));
             }
-            let hot = scene.note_leaf(&frames[0], time);
+            let hot = context.note_leaf(&frames[0], time);
             self.records.push(Record::Sample(Sample {
                 time,
                 process: id,
@@ -387,12 +379,8 @@ impl Namer {
     pub(crate) fn finish(mut self) -> Vec<Record> {
         self.advance_all(Timestamp::NEVER);
         self.enforce_limits();
-        for subject in self
-            .subjects
-            .values_mut()
-            .filter(|subject| subject.was_sent())
-        {
-            subject.send(&mut self.records);
+        for state in self.processes.values_mut().filter(|state| state.was_sent()) {
+            state.send(&mut self.records);
         }
         self.records.push(Record::Status(self.status));
         self.records

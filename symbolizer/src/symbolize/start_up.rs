@@ -3,7 +3,7 @@
 //! That code keeps no frame pointers, so a walk of a stack deeper than the copy ends inside it, with
 //! none of the program's frames missing. It is known by its call to `main`, or from whole walks.
 
-use super::scene::Scene;
+use super::context::ResolveContext;
 use crate::binary::Binary;
 use crate::host::proc;
 use crate::index::{Mapping, Resolution};
@@ -18,13 +18,13 @@ const MAX_CALLS: usize = 16;
 
 /// The binary at a place and the offset in it, if `wanted` accepts the mapping.
 fn locate<'a>(
-    scene: &'a mut Scene<'_>,
+    context: &'a mut ResolveContext<'_>,
     (address, code): (Address, Resolution<'_>),
     wanted: fn(&Mapping) -> bool,
 ) -> Option<(&'a mut Binary, u64)> {
     match code {
         Resolution::Native(entry) if wanted(&entry.mapping) => Some((
-            scene.binary(&entry.mapping)?,
+            context.binary(&entry.mapping)?,
             entry.mapping.file_offset(address),
         )),
         _ => None,
@@ -39,12 +39,12 @@ fn is_c_library(mapping: &Mapping) -> bool {
 }
 
 /// Notes the C library's calls at the root of a whole stack, whose leaf comes first.
-pub(crate) fn learn(stack: &[(Address, Resolution<'_>)], scene: &mut Scene<'_>) {
+pub(crate) fn learn(stack: &[(Address, Resolution<'_>)], context: &mut ResolveContext<'_>) {
     let [_leaf, calls @ .., _outermost] = stack else {
         return;
     };
     for &call in calls.iter().rev().take(MAX_FRAMES) {
-        let Some((binary, offset)) = locate(scene, call, is_c_library) else {
+        let Some((binary, offset)) = locate(context, call, is_c_library) else {
             return;
         };
         let known = &mut binary.start_up_calls;
@@ -55,7 +55,10 @@ pub(crate) fn learn(stack: &[(Address, Resolution<'_>)], scene: &mut Scene<'_>) 
 }
 
 /// Whether the last frame of `stack` is start-up code or `main`.
-pub(crate) fn is_reached(stack: &[(Address, Resolution<'_>)], scene: &mut Scene<'_>) -> bool {
+pub(crate) fn is_reached(
+    stack: &[(Address, Resolution<'_>)],
+    context: &mut ResolveContext<'_>,
+) -> bool {
     let Some(&last) = stack.last() else {
         return false;
     };
@@ -65,11 +68,11 @@ pub(crate) fn is_reached(stack: &[(Address, Resolution<'_>)], scene: &mut Scene<
             .symbol(offset)
             .is_ok_and(|symbol| &*symbol.name == "main")
     };
-    matches!(last.1, Resolution::Jit(entry) if runtimes::is_stack_root(&scene.jit_symbol(entry).name))
-        || locate(scene, last, is_c_library).is_some_and(is_known)
+    matches!(last.1, Resolution::Jit(entry) if runtimes::is_stack_root(&context.jit_symbol(entry).name))
+        || locate(context, last, is_c_library).is_some_and(is_known)
         || stack
             .iter()
             .rev()
             .take(2)
-            .any(|&place| locate(scene, place, |mapping| mapping.is_program).is_some_and(is_main))
+            .any(|&place| locate(context, place, |mapping| mapping.is_program).is_some_and(is_main))
 }

@@ -1,14 +1,15 @@
-//! Tells which samples have waited long enough for the sources.
+//! Tells which samples have waited long enough for the file workers.
 //!
-//! A sample's age will not do. On a starved host it is seconds old before the sources are asked
-//! for its process's files, and a stack that is walked without them stays cut.
+//! A sample waits up to 0.5 s for its process's files to be read. The clock starts when the read is
+//! requested, not when the sample was taken. An overloaded jitsym may be seconds late in asking, and
+//! would otherwise give up at once and cut the stack for good.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use crate::units::Timestamp;
 
-/// How long the sources have to read a process's files. Names are corrected if they take longer.
+/// How long the file workers have to read a process's files. Names are corrected if they take longer.
 const WAIT_FOR_FILES: Duration = Duration::from_millis(500);
 /// The most that leaves a recording within two seconds of the present.
 const WAIT_FOR_MAPPINGS: Duration = Duration::from_millis(1000);

@@ -1,4 +1,4 @@
-//! What the process table and the sources have found out. The index and the namer act on it.
+//! What the process table and the file workers have found out. The index and the symbolizer act on it.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use crate::runtimes::Guest;
 use crate::units::{ProcessId, Timestamp, Window};
 
 #[derive(Debug)]
-pub(crate) enum Fact {
+pub(crate) enum Update {
     /// Comes before all else about a process.
     Started(Birth),
     Renamed(ProcessId, String),
@@ -28,7 +28,7 @@ pub(crate) enum Fact {
     Announced(Vec<Announcement>),
     /// Code may have been announced in this window, and what it was will never be known.
     Missed(ProcessId, Window),
-    CaughtUp(ProcessId, Reading),
+    Watermark(ProcessId, Reading),
     Notice(Notice),
 }
 

@@ -16,8 +16,8 @@ use self::stack::Stack;
 use crate::event::UserState;
 use crate::index::Resolution;
 use crate::runtimes::FramePointers;
+use crate::symbolize::context::ResolveContext;
 use crate::symbolize::jit::Glimpse;
-use crate::symbolize::scene::Scene;
 use crate::symbolize::start_up;
 use crate::units::{Address, Timestamp};
 
@@ -51,22 +51,22 @@ impl Unwinder {
         &mut self,
         user: &UserState,
         time: Timestamp,
-        scene: &mut Scene<'a>,
+        context: &mut ResolveContext<'a>,
     ) -> Walk<'a> {
         if let Some(returns) = &user.walked {
             let calls = returns
                 .iter()
                 .map(|address| Address(address.0.wrapping_sub(1)));
-            let place = |address| (address, scene.resolve(address, time));
+            let place = |address| (address, context.resolve(address, time));
             return Walk {
                 places: [user.ip].into_iter().chain(calls).map(place).collect(),
                 cut: false,
             };
         }
-        scene.memory.note_time(time);
+        context.memory.note_time(time);
         let mut walker = Walker {
             planner: &mut self.planner,
-            scene,
+            context,
             time,
             stack: Stack::new(user),
             switches: 0,
@@ -74,10 +74,10 @@ impl Unwinder {
         let mut places = Vec::with_capacity(32);
         let is_whole = walker.walk(user, &mut places);
         if is_whole {
-            start_up::learn(&places, scene);
+            start_up::learn(&places, context);
         }
         Walk {
-            cut: !is_whole && !start_up::is_reached(&places, scene),
+            cut: !is_whole && !start_up::is_reached(&places, context),
             places,
         }
     }
@@ -89,17 +89,17 @@ struct Frame<'a> {
     code: Resolution<'a>,
 }
 
-struct Walker<'a, 'scene> {
+struct Walker<'a, 'index> {
     planner: &'a mut Planner,
-    scene: &'a mut Scene<'scene>,
+    context: &'a mut ResolveContext<'index>,
     time: Timestamp,
     stack: Stack<'a>,
     switches: u32,
 }
 
-impl<'scene> Walker<'_, 'scene> {
+impl<'index> Walker<'_, 'index> {
     /// Returns whether it came to a frame that has no caller.
-    fn walk(&mut self, user: &UserState, places: &mut Vec<(Address, Resolution<'scene>)>) -> bool {
+    fn walk(&mut self, user: &UserState, places: &mut Vec<(Address, Resolution<'index>)>) -> bool {
         let mut frame = Frame {
             registers: Registers {
                 ip: user.ip.0,
@@ -148,14 +148,14 @@ impl<'scene> Walker<'_, 'scene> {
         false
     }
 
-    fn resolve(&self, address: u64) -> Resolution<'scene> {
-        self.scene.resolve(Address(address), self.time)
+    fn resolve(&self, address: u64) -> Resolution<'index> {
+        self.context.resolve(Address(address), self.time)
     }
 
     fn plan(&mut self, frame: &Frame<'_>, place: Place<'_>) -> Plan {
-        let frame_pointers = self.scene.frame_pointers;
+        let frame_pointers = self.context.frame_pointers;
         match frame.code {
-            Resolution::Native(entry) => match self.scene.binary(&entry.mapping) {
+            Resolution::Native(entry) => match self.context.binary(&entry.mapping) {
                 Some(binary) => {
                     let file_offset = entry.mapping.file_offset(place.address());
                     self.planner.native(binary, file_offset, place)
@@ -167,7 +167,7 @@ impl<'scene> Walker<'_, 'scene> {
                     address: Address(place.ip),
                     bytes: place.sampled_code,
                 });
-                let symbol = self.scene.glimpsed_symbol(entry, glimpse);
+                let symbol = self.context.glimpsed_symbol(entry, glimpse);
                 let starts_function = frame_pointers != FramePointers::Absent;
                 match self.planner.jit(&symbol, starts_function, place) {
                     Plan::Unknown if symbol.code.get().is_none() => self.plan_unnamed(frame, place),
@@ -186,15 +186,15 @@ impl<'scene> Walker<'_, 'scene> {
         {
             return known;
         }
-        if self.scene.frame_pointers == FramePointers::Kept && !self.may_skip_caller(frame) {
+        if self.context.frame_pointers == FramePointers::Kept && !self.may_skip_caller(frame) {
             return Plan::Unknown;
         }
         self.planner
-            .unnamed(self.scene.process, self.scene.memory, place)
+            .unnamed(self.context.process, self.context.memory, place)
     }
 
     /// The caller that `rule` gives, if that lies up the stack and in code.
-    fn follow(&self, frame: &Frame<'_>, rule: Rule) -> Option<Frame<'scene>> {
+    fn follow(&self, frame: &Frame<'_>, rule: Rule) -> Option<Frame<'index>> {
         let registers = rule.apply(frame.registers, &self.stack)?;
         if let Some(drop) = frame.registers.sp.checked_sub(registers.sp)
             && (self.switches >= MAX_STACK_SWITCHES || (drop < DEAD_ZONE && !rule.is_signal))
@@ -210,9 +210,9 @@ impl<'scene> Walker<'_, 'scene> {
     }
 
     /// The caller of a frame whose code tells nothing, if rbp can be believed.
-    fn follow_chain(&mut self, frame: &Frame<'_>) -> Option<Frame<'scene>> {
+    fn follow_chain(&mut self, frame: &Frame<'_>) -> Option<Frame<'index>> {
         let is_jit = !matches!(frame.code, Resolution::Native(_));
-        if is_jit && self.scene.frame_pointers == FramePointers::Absent {
+        if is_jit && self.context.frame_pointers == FramePointers::Absent {
             return None;
         }
         let caller = self.follow(frame, Rule::FRAME_POINTER)?;
@@ -221,7 +221,7 @@ impl<'scene> Walker<'_, 'scene> {
 
     /// Whether a return address lies below the one that rbp leads to. If so, rbp may be a caller's.
     fn may_skip_caller(&mut self, frame: &Frame<'_>) -> bool {
-        let words = match self.scene.frame_pointers {
+        let words = match self.context.frame_pointers {
             FramePointers::Kept => frame.is_interrupted.into(),
             _ => SEARCHED_WORDS,
         };
@@ -241,11 +241,11 @@ impl<'scene> Walker<'_, 'scene> {
                 let end = entry.mapping.file_offset(Address(address));
                 let before = end.saturating_sub(CALL_BYTES as u64)..end;
                 Some(ends_in_call(
-                    &self.scene.binary(&entry.mapping)?.code(before),
+                    &self.context.binary(&entry.mapping)?.code(before),
                 ))
             }
             Resolution::Jit(entry) | Resolution::PerhapsInherited(entry, _) => {
-                let symbol = self.scene.jit_symbol(entry);
+                let symbol = self.context.jit_symbol(entry);
                 let end = address.wrapping_sub(symbol.start) as usize;
                 symbol.code.get()?.get(..end).map(ends_in_call)
             }

@@ -19,7 +19,7 @@ const COLUMNS: usize = 124;
 const ROWS: usize = 22;
 /// A function of each service, and a window that has filled.
 const EXPECTED: [&str; 4] = ["verifyToken", "settle", "score", "last 10 s"];
-const PATIENCE: Duration = Duration::from_secs(180);
+const START_TIMEOUT: Duration = Duration::from_secs(180);
 
 /// Redraw docs/images/top.svg from a run on Node, a JVM and CPython
 #[derive(clap::Args)]
@@ -69,7 +69,7 @@ fn fetched_python() -> Option<PathBuf> {
     programs.filter(|program| program.exists()).min()
 }
 
-/// A tmux server of its own, run by root. Ending it ends the scene.
+/// A tmux server of its own, run by root. Ending it ends the workloads.
 struct Tmux(tempfile::TempDir);
 
 impl Tmux {
@@ -97,7 +97,7 @@ fn photograph(jitsym: &Path, python: &Path) -> Result<String> {
         "set -g status off ; set -g remain-on-exit on ; new-session -d -x {COLUMNS} -y {ROWS} \
          unshare --pid --fork --mount-proc --kill-child sh"
     ))?;
-    start.arg(host::root().join("xtask/src/picture/scene/start.sh"));
+    start.arg(host::root().join("xtask/src/picture/workloads/start.sh"));
     start.args([jitsym, python]).run()?;
     eprintln!("xtask: waiting for three services to warm up, and for ten seconds of samples");
     let began = Instant::now();
@@ -108,7 +108,7 @@ fn photograph(jitsym: &Path, python: &Path) -> Result<String> {
             return Ok(screen);
         }
         ensure!(!child::interrupted(), "interrupted");
-        let is_hopeful = began.elapsed() < PATIENCE && !screen.contains("Pane is dead");
+        let is_hopeful = began.elapsed() < START_TIMEOUT && !screen.contains("Pane is dead");
         ensure!(
             is_hopeful,
             "the screen never showed {EXPECTED:?}:\n{screen}"

@@ -28,7 +28,7 @@ const MAX_NAMES: usize = 4096;
 const MAX_NAME_BYTES: usize = 16 * 1024;
 /// How many references may lie between a call and its function's name.
 const MAX_HOPS: usize = 4;
-/// How long a binary's debug info may hold up the namer at first, and its share of the time after.
+/// How long a binary's debug info may hold up the symbolizer at first, and its share of the time after.
 const FIRST_ALLOWANCE: Duration = Duration::from_secs(10);
 const LATER_SHARE: u32 = 10;
 

@@ -11,7 +11,7 @@ use indicatif::ProgressBar;
 use object::elf;
 
 use super::directory::Directory;
-use super::jitted::{Function, Jitted};
+use super::jitted::{Jitted, JittedFunction};
 use super::sampled::Sampled;
 use crate::formats::jitdump::{Body, Header, Load, Record};
 use crate::formats::pairing::Pairing;
@@ -97,7 +97,7 @@ fn write_function(
     let machine = MACHINES
         .into_iter()
         .find(|&it| u32::from(it) == header.elf_machine);
-    let function = Function {
+    let function = JittedFunction {
         pid: Pid(load.pid),
         index: load.code_index,
         machine: machine.unwrap_or(elf::EM_X86_64),

@@ -16,7 +16,7 @@ use crate::units::Pid;
 /// Bounds the sizes that a damaged input may claim.
 pub(super) const MAX_SIZE: u64 = 1 << 32;
 
-pub(super) struct Function<'a> {
+pub(super) struct JittedFunction<'a> {
     pub pid: Pid,
     pub index: u64,
     pub machine: u16,
@@ -28,7 +28,7 @@ pub(super) struct Function<'a> {
     pub unwind: Option<&'a UnwindData>,
 }
 
-impl<'a> Function<'a> {
+impl<'a> JittedFunction<'a> {
     pub(super) fn of(symbol: &'a Symbol, detail: &'a JitDetail) -> Self {
         Self {
             pid: detail.writer_pid,
@@ -86,7 +86,7 @@ impl Jitted {
     pub(super) fn ensure(
         &mut self,
         directory: &mut Directory,
-        function: &Function<'_>,
+        function: &JittedFunction<'_>,
     ) -> io::Result<JittedFile> {
         let build_id = function.build_id();
         match self.written.get(&(function.pid, function.index, build_id)) {
@@ -102,7 +102,7 @@ impl Jitted {
     pub(super) fn write(
         &mut self,
         directory: &mut Directory,
-        function: &Function<'_>,
+        function: &JittedFunction<'_>,
     ) -> io::Result<JittedFile> {
         let number = self
             .taken
@@ -144,7 +144,7 @@ impl Jitted {
     }
 }
 
-fn file_name(Function { pid, index, .. }: &Function<'_>, number: u32) -> String {
+fn file_name(JittedFunction { pid, index, .. }: &JittedFunction<'_>, number: u32) -> String {
     match number {
         1 => format!("jitted-{pid}-{index}.so"),
         _ => format!("jitted-{pid}-{index}-{number}.so"),

@@ -107,9 +107,9 @@ impl Places {
 
 /// The parts of an address space in which perf's view is known: by start, each end and content.
 #[derive(Default)]
-struct Space(BTreeMap<Address, (Address, Content)>);
+struct KnownRanges(BTreeMap<Address, (Address, Content)>);
 
-impl Space {
+impl KnownRanges {
     fn shows(&self, address: Address, content: Content) -> bool {
         let piece = self.0.range(..=address).next_back();
         piece.is_some_and(|(_, &(end, shown))| address < end && shown == content)
@@ -131,7 +131,7 @@ impl Space {
 
 pub(super) struct Mappings<'a> {
     places: &'a Places,
-    spaces: HashMap<Pid, Space>,
+    spaces: HashMap<Pid, KnownRanges>,
     wanted: Vec<(Address, Target)>,
 }
 

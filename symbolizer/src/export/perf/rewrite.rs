@@ -8,7 +8,7 @@ use super::interrupt;
 use super::mappings::{Mappings, Places};
 use super::sampled::Sampled;
 use crate::perf_data::{Event, PerfData, Sample, Writer};
-use crate::profile::{CodeKind, Tick};
+use crate::profile::{CodeKind, StoredSample};
 use crate::units::Address;
 
 pub(super) fn write(
@@ -19,7 +19,7 @@ pub(super) fn write(
     progress: &ProgressBar,
 ) -> io::Result<()> {
     let (mut mappings, stacks) = (Mappings::new(places), sampled.stacks);
-    let mut is_used = vec![false; sampled.ticks.len()];
+    let mut is_used = vec![false; sampled.samples.len()];
     progress.inc_length(data.size());
     let copied = data.for_each(progress, |record| {
         interrupt::check()?;
@@ -27,10 +27,12 @@ pub(super) fn write(
             None => return Ok(()),
             Some(Event::Sample(sample)) => {
                 // One that is not there did not pass the filter.
-                let Some(tick) = take_tick(sampled, &mut is_used, &sample) else {
+                let Some(stored) = take_stored(sampled, &mut is_used, &sample) else {
                     return Ok(());
                 };
-                let frames = stacks.ancestry(tick.stack).map(|stack| stacks.leaf(stack));
+                let frames = stacks
+                    .ancestry(stored.stack)
+                    .map(|stack| stacks.leaf(stack));
                 let user = frames.filter(|&id| stacks.frame(id).kind() != CodeKind::Kernel);
                 for (depth, id) in user.enumerate() {
                     // perf looks up a chain's return addresses as they are.
@@ -59,14 +61,19 @@ pub(super) fn write(
 }
 
 /// What the profile made of a sample. Several events may sample a thread at one time.
-fn take_tick(sampled: &Sampled<'_>, is_used: &mut [bool], sample: &Sample<'_>) -> Option<Tick> {
-    let (ticks, stamp) = (&sampled.ticks, sample.stamp);
-    let first = ticks.partition_point(|tick| tick.time < stamp.time);
-    let candidates = ticks[first..].iter().zip(&mut is_used[first..]);
-    let mut candidates = candidates.take_while(|(tick, _)| tick.time == stamp.time);
+fn take_stored(
+    sampled: &Sampled<'_>,
+    is_used: &mut [bool],
+    sample: &Sample<'_>,
+) -> Option<StoredSample> {
+    let (samples, stamp) = (&sampled.samples, sample.stamp);
+    let first = samples.partition_point(|stored| stored.time < stamp.time);
+    let candidates = samples[first..].iter().zip(&mut is_used[first..]);
+    let mut candidates = candidates.take_while(|(stored, _)| stored.time == stamp.time);
     let is_same_thread =
-        |tick: &Tick| sampled.selection.profile.thread(tick.thread).tid == stamp.tid;
-    let (tick, is_used) = candidates.find(|(tick, is_used)| !**is_used && is_same_thread(tick))?;
+        |stored: &StoredSample| sampled.selection.profile.thread(stored.thread).tid == stamp.tid;
+    let (stored, is_used) =
+        candidates.find(|(stored, is_used)| !**is_used && is_same_thread(stored))?;
     *is_used = true;
-    Some(*tick)
+    Some(*stored)
 }

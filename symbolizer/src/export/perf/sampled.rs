@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::native::Functions;
 use crate::profile::{
-    CodeKind, Frame, FrameId, JitDetail, Module, Selection, Stacks, Symbol, Tick,
+    CodeKind, Frame, FrameId, JitDetail, Module, Selection, Stacks, StoredSample, Symbol,
 };
 
 /// The samples to export, and their frames.
@@ -12,19 +12,19 @@ pub(super) struct Sampled<'a> {
     pub selection: &'a Selection<'a>,
     pub stacks: &'a Stacks,
     /// In time order.
-    pub ticks: Vec<Tick>,
+    pub samples: Vec<StoredSample>,
     frames: Vec<(FrameId, &'a Frame)>,
 }
 
 impl<'a> Sampled<'a> {
     pub(super) fn of(selection: &'a Selection<'a>) -> Self {
         let stacks = selection.profile.stacks();
-        let mut ticks: Vec<_> = selection.profile.ticks(&selection.filter).collect();
-        ticks.sort_by_key(|tick| tick.time);
+        let mut samples: Vec<_> = selection.profile.samples(&selection.filter).collect();
+        samples.sort_by_key(|stored| stored.time);
         let mut is_seen = vec![false; stacks.ids().len()];
         let mut is_used = vec![false; stacks.frame_ids().len()];
-        for tick in &ticks {
-            let ancestry = stacks.ancestry(tick.stack);
+        for stored in &samples {
+            let ancestry = stacks.ancestry(stored.stack);
             for id in ancestry.take_while(|id| !std::mem::replace(&mut is_seen[id.index()], true)) {
                 is_used[stacks.leaf(id).index()] = true;
             }
@@ -34,7 +34,7 @@ impl<'a> Sampled<'a> {
         Self {
             selection,
             stacks,
-            ticks,
+            samples,
             frames,
         }
     }

@@ -34,15 +34,15 @@ pub(super) fn write(
     let (mut mappings, mut threads) = (Mappings::new(places), Threads::default());
     let (mut kernel, mut user) = (Vec::new(), Vec::new());
     let period = SECOND / u64::from(profile.run().frequency.max(1));
-    progress.inc_length(sampled.ticks.len() as u64);
-    for tick in progress.wrap_iter(sampled.ticks.iter()) {
+    progress.inc_length(sampled.samples.len() as u64);
+    for stored in progress.wrap_iter(sampled.samples.iter()) {
         interrupt::check()?;
-        let thread = profile.thread(tick.thread);
+        let thread = profile.thread(stored.thread);
         let process = profile.process(thread.process);
         let stamp = Stamp {
             pid: process.pid,
             tid: thread.tid,
-            time: tick.time,
+            time: stored.time,
             ..Stamp::default()
         };
         let main = Stamp {
@@ -57,7 +57,10 @@ pub(super) fn write(
         kernel.clear();
         user.clear();
         // A caller's address stays inside its call, as perf looks it up without stepping back.
-        for id in stacks.ancestry(tick.stack).map(|stack| stacks.leaf(stack)) {
+        for id in stacks
+            .ancestry(stored.stack)
+            .map(|stack| stacks.leaf(stack))
+        {
             let frame = stacks.frame(id);
             mappings.want(id, frame.address, frame.address);
             match frame.kind() {

@@ -9,7 +9,7 @@ use indicatif::ProgressBar;
 
 use super::directory::Directory;
 use super::elf::TEXT;
-use super::jitted::{Function, Jitted};
+use super::jitted::{Jitted, JittedFunction};
 use super::mappings::{FileIndex, Places, Target};
 use super::native::{self, Functions};
 use super::sampled::{NativeFrame, Sampled};
@@ -82,7 +82,7 @@ impl<'a> Targets<'a> {
         let (symbols, mut targets) = (sampled.jit_symbols(), HashMap::default());
         progress.inc_length(symbols.len() as u64);
         for (symbol, detail) in symbols {
-            let written = jitted.ensure(self.directory, &Function::of(symbol, detail))?;
+            let written = jitted.ensure(self.directory, &JittedFunction::of(symbol, detail))?;
             let file = self.enter(&written.name, (&written.build_id, false), |_| Ok(()))?;
             let size = if perf_unwinds {
                 written.loaded_size

@@ -156,9 +156,9 @@ fn every_sample_is_read_back() {
     let data = PerfData::open(File::open(directory.path().join(DATA_FILE)).unwrap(), None).unwrap();
     let (again, _) = crate::perf_data::read(&data, Events::First, &ProgressBar::hidden()).unwrap();
     let samples = |profile: &Profile| {
-        let samples = profile.ticks(&Filter::default()).map(|tick| {
-            let depth = profile.stacks().ancestry(tick.stack).count();
-            (tick.time, profile.thread(tick.thread).tid, depth)
+        let samples = profile.samples(&Filter::default()).map(|stored| {
+            let depth = profile.stacks().ancestry(stored.stack).count();
+            (stored.time, profile.thread(stored.thread).tid, depth)
         });
         samples.collect::<BTreeSet<_>>()
     };

@@ -63,7 +63,7 @@ impl Tables {
 }
 
 /// A frame description entry, and the common entry that it refers to.
-struct Entry<'a> {
+struct FrameDescription<'a> {
     cie: &'a [u8],
     fde: &'a [u8],
     /// The size of an address in it.
@@ -72,7 +72,7 @@ struct Entry<'a> {
     code: Range<i64>,
 }
 
-fn entries(data: &UnwindData) -> impl Iterator<Item = Entry<'_>> {
+fn entries(data: &UnwindData) -> impl Iterator<Item = FrameDescription<'_>> {
     let section = EhFrame::new(&data.eh_frame, LittleEndian);
     let bases = BaseAddresses::default().set_eh_frame(0);
     let (mut entries, mut found) = (section.entries(&bases), Vec::new());
@@ -81,13 +81,18 @@ fn entries(data: &UnwindData) -> impl Iterator<Item = Entry<'_>> {
         if let CieOrFde::Fde(fde) = entry
             && let Ok(cie) = section.cie_from_offset(&bases, fde.cie_offset())
         {
-            found.extend(Entry::new(data, &cie, fde.offset(), fde.entry_len()));
+            found.extend(FrameDescription::new(
+                data,
+                &cie,
+                fde.offset(),
+                fde.entry_len(),
+            ));
         }
     }
     found.into_iter()
 }
 
-impl<'a> Entry<'a> {
+impl<'a> FrameDescription<'a> {
     fn new(data: &'a UnwindData, cie: &Cie<'_>, offset: usize, length: usize) -> Option<Self> {
         let encoding = cie.fde_address_encoding();
         let width = match encoding

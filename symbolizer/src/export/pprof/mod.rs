@@ -20,8 +20,8 @@ const SECOND: i64 = 1_000_000_000;
 pub(crate) fn write(out: &mut impl Write, selection: &Selection) -> io::Result<()> {
     let (profile, stacks) = (selection.profile, selection.profile.stacks());
     let mut counts: BTreeMap<_, i64> = BTreeMap::new();
-    for tick in profile.ticks(&selection.filter) {
-        *counts.entry((tick.thread, tick.stack)).or_default() += 1;
+    for stored in profile.samples(&selection.filter) {
+        *counts.entry((stored.thread, stored.stack)).or_default() += 1;
     }
     let period = SECOND.checked_div(profile.run().frequency.into());
     let mut out = GzEncoder::new(out, Compression::default());

@@ -115,7 +115,7 @@ impl<'a> Tables<'a> {
         let entry = self.functions.entry((name, filename, start_line));
         *entry.or_insert_with(|| {
             let id = self.out.function.len() as u64 + 1;
-            self.out.function.push(proto::Function {
+            self.out.function.push(proto::PprofFunction {
                 id,
                 name,
                 filename,

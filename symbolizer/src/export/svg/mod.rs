@@ -31,7 +31,7 @@ const SPARE_ROWS: usize = 3;
 const WIDTH: f64 = 1200.0;
 const MARGIN: f64 = 10.0;
 const PADDING: f64 = 3.0;
-/// The width of a character in the style sheet's monospace font.
+/// The width of a character in the style list view's monospace font.
 const COLUMN: f64 = 6.7;
 const ROW: usize = 16;
 const HEADER: usize = 76;
@@ -134,21 +134,21 @@ fn write_header(
     layout: &Layout,
 ) -> io::Result<()> {
     let run = selection.profile.run();
-    let mut facts = count(selection.total());
+    let mut updates = count(selection.total());
     if selection.filter != Default::default() {
-        facts += " after filtering";
+        updates += " after filtering";
     }
     let span = selection.span();
     let seconds = span.end.since(span.start).as_secs_f64();
-    facts += &format!(", from {seconds:.1} s{}", label::rate(run.frequency));
+    updates += &format!(", from {seconds:.1} s{}", label::rate(run.frequency));
     if layout.cutoff > 0 {
-        facts += &format!("; boxes of up to {} are left out", count(layout.cutoff));
+        updates += &format!("; boxes of up to {} are left out", count(layout.cutoff));
     }
     writeln!(
         out,
         r#"<g id="header"><rect class="paper" width="100%" height="{}"/>
 <text id="heading" x="{MARGIN}" y="22">{}</text>
-<text class="note" x="{MARGIN}" y="40">{facts}</text>"#,
+<text class="note" x="{MARGIN}" y="40">{updates}</text>"#,
         HEADER - 6,
         Xml(&fit(&printable(&run.target), 90)),
     )?;

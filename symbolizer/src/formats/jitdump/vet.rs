@@ -44,8 +44,8 @@ impl Vetter {
         }
         self.search_inside(raw, prefix, ended)?;
         let body = body?;
-        let doubtful = match &body {
-            Body::Load(load) => self.is_doubtful(load, prefix, raw.take(prefix.size)),
+        let suspect = match &body {
+            Body::Load(load) => self.is_suspect(load, prefix, raw.take(prefix.size)),
             Body::Unknown(id) => {
                 let pause = self.clues.time.map(|time| time.abs_diff(prefix.timestamp));
                 *id > 0xff || pause.is_none_or(|pause| pause > SHORT_PAUSE)
@@ -53,7 +53,7 @@ impl Vetter {
             _ => false,
         };
         let after = raw.skip(prefix.size);
-        if doubtful && !(ended && after.bytes.is_empty()) {
+        if suspect && !(ended && after.bytes.is_empty()) {
             let confirmed = self.confirms(after, prefix).ok_or(Stop::NotYet)?;
             require(confirmed, DamageKind::BadRecord)?;
         }
@@ -104,7 +104,7 @@ impl Vetter {
     }
 
     /// Whether the name may have been ended, early or late, by the bytes of something else.
-    fn is_doubtful(&self, load: &Load<'_>, prefix: Prefix, record: Raw<'_>) -> bool {
+    fn is_suspect(&self, load: &Load<'_>, prefix: Prefix, record: Raw<'_>) -> bool {
         if load.code.is_empty() && (1..=load.name.len() as u64).contains(&load.code_size) {
             // The name may have run on through the place of the code.
             return true;
@@ -128,22 +128,22 @@ impl Vetter {
         ends_in_id || is_prefix || self.never_pads || !is_aligned(load, prefix.size)
     }
 
-    /// Whether a later record starts right `after` a doubtful one, or `None` if that takes more bytes.
-    fn confirms(&self, after: Raw<'_>, doubtful: Prefix) -> Option<bool> {
+    /// Whether a later record starts right `after` a suspect one, or `None` if that takes more bytes.
+    fn confirms(&self, after: Raw<'_>, suspect: Prefix) -> Option<bool> {
         let next = after.prefix()?;
         // Bytes that were written twice can end at a record too, but at an older one.
-        if next.id != MAGIC && doubtful.id == LOAD && next.timestamp < doubtful.timestamp {
+        if next.id != MAGIC && suspect.id == LOAD && next.timestamp < suspect.timestamp {
             return Some(false);
         }
         let pause = next
             .timestamp
-            .abs_diff(self.clues.time.unwrap_or(doubtful.timestamp));
+            .abs_diff(self.clues.time.unwrap_or(suspect.timestamp));
         if pause <= SHORT_PAUSE && (fixed_size(next.id)..=MAX_RECORD).contains(&next.size) {
             return Some(true);
         }
         let strict = Clues {
             lost: false,
-            ..self.clues_inside(doubtful)
+            ..self.clues_inside(suspect)
         };
         strict.is_start(after)
     }

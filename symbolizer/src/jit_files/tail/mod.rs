@@ -4,9 +4,9 @@
 //! from the file where it reported none, and from the writer's buffer before they are written.
 
 mod other_owners;
+mod polled;
+mod traced;
 mod unflushed;
-mod unwitnessed;
-mod witnessed;
 
 use std::mem::{Discriminant, discriminant};
 use std::ops::Range;
@@ -14,7 +14,7 @@ use std::os::unix::fs::FileExt as _;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use self::witnessed::Waiting;
+use self::traced::Waiting;
 use super::decoder::{Decoder, Fault, Finding, Owner, Provenance};
 use super::pending::Pending;
 use super::shared::Outbox;
@@ -23,7 +23,7 @@ use crate::formats::limits::MAX_CODE_BYTES;
 use crate::host::open::{FileState, OpenFile};
 use crate::index::Change;
 use crate::profile::{JitFile, JitFormat};
-use crate::symbolize::Fact;
+use crate::symbolize::Update;
 use crate::units::{Pid, ProcessId, Timestamp, Window};
 
 const READ_BYTES: u64 = 256 << 10;
@@ -57,7 +57,7 @@ pub(super) struct Tail {
     is_block_buffered: bool,
 
     /// The bytes last read with no event, and when. Their events may yet come.
-    unwitnessed: (Range<u64>, Timestamp),
+    polled: (Range<u64>, Timestamp),
     /// The file's size when it was last overwritten from the start. Old bytes may remain up to there.
     leftover: u64,
     /// A change that no event has explained so far, and when it was seen.
@@ -84,10 +84,10 @@ impl Tail {
         let created = file
             .as_ref()
             .and_then(|open| FileState::of(&open.file).ok()?.created);
-        let may_be_stale = !owner.witnessed
-            && created.is_some_and(|created| created + other_owners::START_DOUBT < owner.began);
+        let may_be_stale = !owner.traced
+            && created.is_some_and(|created| created + other_owners::START_SLACK < owner.began);
         // Events that were lost before the owner began were none of its own.
-        let lost_until = Some(lost_until).filter(|&it| !owner.witnessed || it >= owner.began);
+        let lost_until = Some(lost_until).filter(|&it| !owner.traced || it >= owner.began);
         Self {
             writer: owner.id,
             summary: JitFile {
@@ -112,7 +112,7 @@ impl Tail {
             last_write: None,
             has_several_writers: false,
             is_block_buffered: false,
-            unwitnessed: (0..0, Timestamp::ORIGIN),
+            polled: (0..0, Timestamp::ORIGIN),
             leftover: 0,
             glimpse: None,
             accounted: None,
@@ -159,7 +159,7 @@ impl Tail {
             self.decoder.seek(offset);
         }
         (self.offset, self.announced, self.glimpse) = (offset, offset, None);
-        self.unwitnessed.0 = 0..0;
+        self.polled.0 = 0..0;
         self.fingerprint.clear();
         self.pending.bytes.clear();
         self.pending.marks.clear();
@@ -278,7 +278,7 @@ impl Tail {
     /// Announcements from `window` are gone for good.
     fn miss(&self, process: ProcessId, window: Window, out: &mut Outbox<'_>) {
         log::debug!("{}: part of it was lost", self.summary.path);
-        out.push(Fact::Missed(process, window));
+        out.push(Update::Missed(process, window));
     }
 
     /// Nothing will write to the file again.

@@ -4,33 +4,33 @@
 use std::time::Duration;
 
 use super::Tail;
-use super::unwitnessed::CONVERSION_ERROR;
+use super::polled::CONVERSION_ERROR;
 use crate::host::clock;
 use crate::host::open::FileState;
 use crate::profile::JitFormat;
 use crate::units::Timestamp;
 
 /// How much older than a process that was found running its own file may seem.
-pub(super) const START_DOUBT: Duration = Duration::from_millis(20);
+pub(super) const START_SLACK: Duration = Duration::from_millis(20);
 
 impl Tail {
     /// Whether every write of the owner's has an event.
     fn has_all_events(&self) -> bool {
-        self.owner.witnessed && !self.is_lossy()
+        self.owner.traced && !self.is_lossy()
     }
 
     /// Passes over what an earlier owner of the pid left. It must be told now: one more write
     /// would make the file seem new.
     pub(in crate::jit_files) fn skip_if_stale(&mut self) {
         // Without its write events, a process's own new file can seem older than its exec.
-        let doubt = if self.owner.witnessed && self.lost_until < self.owner.began {
+        let slack = if self.owner.traced && self.lost_until < self.owner.began {
             Duration::ZERO
         } else {
-            START_DOUBT
+            START_SLACK
         };
         let state = self.state();
         let state = state.filter(|_| !self.is_remote() && !self.is_successor);
-        if let Some(state) = state.filter(|state| state.modified + doubt < self.owner.began) {
+        if let Some(state) = state.filter(|state| state.modified + slack < self.owner.began) {
             self.pass_over(&state);
         }
     }

@@ -48,7 +48,7 @@ impl Tail {
 
     /// Reads the file and then the buffer, given that events up to `events_until` have been seen.
     /// It returns the time before which everything that was announced has been passed on.
-    pub(in crate::jit_files) fn catch_up(
+    pub(in crate::jit_files) fn sync(
         &mut self,
         writer: Option<&ProcessHandle>,
         events_until: Timestamp,

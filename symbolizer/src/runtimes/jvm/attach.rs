@@ -24,7 +24,7 @@ const REQUEST: &[u8] = b"1\0jcmd\0Compiler.perfmap\0\0\0";
 const MAX_REPLY_BYTES: u64 = 4096;
 const POLL: Duration = Duration::from_millis(10);
 /// How long a JVM may take to start, then to listen, and then to answer.
-const PATIENCE: Duration = Duration::from_secs(20);
+const ATTACH_TIMEOUT: Duration = Duration::from_secs(20);
 /// The signal is sent a second time after this long. One that comes just as the JVM starts is lost.
 const RESEND_AFTER: Duration = Duration::from_secs(3);
 const SOCKET_DELAY: Duration = Duration::from_secs(1);
@@ -52,7 +52,7 @@ pub(crate) enum Failure {
     File(String, io::Error, &'static str),
     #[error("cannot signal it ({0}); run jitsym as root, or with CAP_KILL")]
     Signal(io::Error),
-    #[error("it did not start to listen within {} s; {AT_EXIT}", PATIENCE.as_secs())]
+    #[error("it did not start to listen within {} s; {AT_EXIT}", ATTACH_TIMEOUT.as_secs())]
     Deaf,
     #[error("it would overwrite what is at {0} ({1}); remove that")]
     MapInTheWay(String, OpenError),
@@ -128,7 +128,7 @@ fn try_connect(process: &ProcessHandle) -> Result<Option<UnixStream>, Failure> {
     let task = process.task();
     let name = format!(".java_pid{}", task.inner_pid);
     let connected = process.act_in(DIRECTORY, |directory| {
-        socket::connect(directory, &name, task.pid, PATIENCE)
+        socket::connect(directory, &name, task.pid, ATTACH_TIMEOUT)
     });
     match connected {
         Ok(stream) => Ok(Some(stream)),
@@ -154,10 +154,10 @@ pub(super) fn connect(
     process: &ProcessHandle,
     sleep: impl FnMut(Duration) -> Result<(), Failure>,
 ) -> Result<UnixStream, Failure> {
-    connect_patiently(process, sleep).map_err(|failure| unless_gone(process, failure))
+    connect_retrying(process, sleep).map_err(|failure| unless_gone(process, failure))
 }
 
-fn connect_patiently(
+fn connect_retrying(
     process: &ProcessHandle,
     mut sleep: impl FnMut(Duration) -> Result<(), Failure>,
 ) -> Result<UnixStream, Failure> {
@@ -168,7 +168,7 @@ fn connect_patiently(
             return Ok(stream);
         }
         match signalled[..] {
-            [first, _] if first.elapsed() > PATIENCE => return Err(Failure::Deaf),
+            [first, _] if first.elapsed() > ATTACH_TIMEOUT => return Err(Failure::Deaf),
             [_, _] => {}
             [first] if first.elapsed() < RESEND_AFTER => {}
             _ => match readiness::of(process) {
@@ -176,7 +176,7 @@ fn connect_patiently(
                 Readiness::Embedded => return Err(Failure::Embedded),
                 // Under -Xrs the listening thread is up a moment before its socket.
                 Readiness::NoHandler if start.elapsed() < SOCKET_DELAY => {}
-                Readiness::Starting if start.elapsed() < PATIENCE => {}
+                Readiness::Starting if start.elapsed() < ATTACH_TIMEOUT => {}
                 Readiness::NoHandler | Readiness::Starting => return Err(Failure::NoHandler),
                 Readiness::Ready => {
                     if trigger.is_none() {

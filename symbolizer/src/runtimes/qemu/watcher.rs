@@ -15,11 +15,11 @@ use crate::host::{ProcessHandle, clock};
 use crate::index::{Birth, Mapping};
 use crate::jit_files::shared::{Outbox, Shared};
 use crate::runtimes::Guest;
-use crate::symbolize::Fact;
+use crate::symbolize::Update;
 use crate::units::Timestamp;
 
-/// After so many looks, the pause between two is this many times what it takes to list the mappings.
-const FREE_LOOKS: u32 = 16;
+/// After so many rescans, the pause between two is this many times what it takes to list the mappings.
+const FREE_RESCANS: u32 = 16;
 const PAUSE_PER_COST: u32 = 100;
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 const MAX_MAPPINGS: usize = 4096;
@@ -31,22 +31,22 @@ pub(crate) struct GuestWatcher {
     guest: Arc<Guest>,
     /// The mappings that it was made from.
     regions: Vec<Region>,
-    looks: u32,
-    next_look: Timestamp,
+    rescans: u32,
+    next_rescan: Timestamp,
 }
 
 impl GuestWatcher {
     /// Passes on what the process now runs, if that has changed.
-    pub(crate) fn look(&mut self, birth: &Birth, out: &mut Outbox<'_>) {
+    pub(crate) fn rescan(&mut self, birth: &Birth, out: &mut Outbox<'_>) {
         let (started, process) = (clock::now(), &*birth.handle);
-        if started < self.next_look {
+        if started < self.next_rescan {
             return;
         }
         let regions = data_regions(process);
-        self.looks = self.looks.saturating_add(1);
-        if self.looks >= FREE_LOOKS {
+        self.rescans = self.rescans.saturating_add(1);
+        if self.rescans >= FREE_RESCANS {
             let pause = clock::now().since(started) * PAUSE_PER_COST;
-            self.next_look = started + pause.min(LONGEST_PAUSE);
+            self.next_rescan = started + pause.min(LONGEST_PAUSE);
         }
         if regions != self.regions || self.guest.base.is_none() {
             let mut guest = Guest::clone(&self.guest);
@@ -55,7 +55,7 @@ impl GuestWatcher {
             // A process that has just gone shows less than it had.
             if found >= known.max(1) || !process.maps().is_empty() {
                 (self.guest, self.regions) = (Arc::new(guest), regions);
-                out.push(Fact::Emulates(birth.id, Arc::clone(&self.guest)));
+                out.push(Update::Emulates(birth.id, Arc::clone(&self.guest)));
             }
         }
     }

@@ -15,7 +15,7 @@ use object::{
     RelocationTarget, SymbolKind,
 };
 
-use super::files::{Found, patiently};
+use super::files::{Found, unless_stalled};
 use crate::binary::{Inspector, demangle};
 use crate::profile::{CodeKind, Module, Selection, SourceLine};
 use crate::units::{Address, ProcessId};
@@ -125,7 +125,7 @@ impl Binary {
             "it had no build id to check the file by"
         );
         let path = PathBuf::from(&*module.path);
-        let open = patiently(move || Found::at(&path)?.open())?;
+        let open = unless_stalled(move || Found::at(&path)?.open())?;
         let file = open.file.try_clone()?;
         let cache = ReadCache::new(&file);
         let elf = ElfFile::parse(&cache)

@@ -11,10 +11,10 @@ use std::time::{Duration, Instant};
 use rustix::fs::Access;
 
 use crate::host::open::{OpenError, OpenFile, Reference};
-use crate::host::patience;
+use crate::host::with_timeout;
 
 pub(super) const MAX_SOURCE_SIZE: u64 = 16 << 20;
-const PATIENCE: Duration = Duration::from_secs(5);
+const OPEN_TIMEOUT: Duration = Duration::from_secs(5);
 const REST: Duration = Duration::from_secs(60);
 const OTHERS_READ: u32 = 0o004;
 const OTHERS_ENTER: u32 = 0o001;
@@ -57,14 +57,14 @@ impl From<OpenError> for Refusal {
 
 /// The result of `work`, unless a filesystem stalls it. None is then tried for a while, since the
 /// live view would wait again at each refresh.
-pub(super) fn patiently<T: Send + 'static>(
+pub(super) fn unless_stalled<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Refusal> + Send + 'static,
 ) -> Result<T, Refusal> {
     thread_local!(static STALLED: Cell<Option<Instant>> = const { Cell::new(None) });
     if STALLED.get().is_some_and(|then| then.elapsed() < REST) {
         return Err(Refusal::Stalled);
     }
-    patience::within(PATIENCE, work).unwrap_or_else(|| {
+    with_timeout(OPEN_TIMEOUT, work).unwrap_or_else(|| {
         STALLED.set(Some(Instant::now()));
         Err(Refusal::Stalled)
     })

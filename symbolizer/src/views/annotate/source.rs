@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::files::{Found, Refusal, patiently};
+use super::files::{Found, Refusal, unless_stalled};
 use super::model::{Row, Source};
 use crate::profile::{Process, Profile};
 use crate::text::printable;
@@ -41,7 +41,7 @@ pub(super) fn fill(rows: &mut [Row], profile: &Profile, process: &Process) -> Ve
         let is_relative = path.is_relative();
         let read =
             move || Found::at(&path).and_then(|file| Ok((file.read_source()?, file.modified())));
-        match patiently(read) {
+        match unless_stalled(read) {
             Ok((content, modified)) => {
                 shown = true;
                 copy_lines(&content, wanted);

@@ -17,7 +17,7 @@ use crate::units::Timestamp;
 const MAX_FILES: usize = 16;
 const CHUNK_BYTES: usize = 256 << 10;
 /// A process's start and a file's time are both rounded down to a timer tick.
-const TICK_DOUBT: Duration = Duration::from_millis(20);
+const TICK_SLACK: Duration = Duration::from_millis(20);
 
 pub(super) struct FoundFile {
     /// As its process sees it.
@@ -92,7 +92,7 @@ fn read(
     deadline: Instant,
 ) -> io::Result<Contents> {
     let state = FileState::of(file)?;
-    if state.modified + TICK_DOUBT < began {
+    if state.modified + TICK_SLACK < began {
         return Err(io::Error::other("an earlier process with this pid left it"));
     }
     Ok(Contents {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::files::{self, FoundFile};
 use crate::event::Task;
-use crate::host::{ProcessHandle, patience, proc};
+use crate::host::{ProcessHandle, proc, with_timeout};
 use crate::profile::Process;
 use crate::runtimes::{self, Runtime};
 use crate::units::Pid;
@@ -85,7 +85,7 @@ impl Survey {
         let work = || {
             while let Some((task, comm)) = next() {
                 let (pid, name) = (task.pid, comm.clone());
-                let in_time = || patience::within(limit, move || examine(task, name));
+                let in_time = || with_timeout(limit, move || examine(task, name));
                 let examined = (Instant::now() < end).then(in_time).flatten();
                 let mut survey = survey.lock().unwrap_or_else(PoisonError::into_inner);
                 match examined.unwrap_or(Err(Obstacle::TimedOut)) {

@@ -23,7 +23,7 @@ struct Report<'a> {
     watchers: Value,
     processes: Vec<Value>,
     threads: Vec<Value>,
-    functions: Vec<Function<'a>>,
+    functions: Vec<JsonFunction<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     lines: Option<Vec<Line<'a>>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -35,7 +35,7 @@ struct Report<'a> {
 }
 
 #[derive(Serialize)]
-struct Function<'a> {
+struct JsonFunction<'a> {
     name: String,
     file: Option<Cow<'a, str>>,
     line: Option<u32>,
@@ -173,9 +173,9 @@ fn process(
     })
 }
 
-fn function<'a>(functions: &Functions<'a>, id: FunctionId) -> Function<'a> {
+fn function<'a>(functions: &Functions<'a>, id: FunctionId) -> JsonFunction<'a> {
     let function = &functions[id];
-    Function {
+    JsonFunction {
         name: label::name(function),
         file: function.file.map(printable),
         line: function.line,
@@ -194,7 +194,7 @@ fn function<'a>(functions: &Functions<'a>, id: FunctionId) -> Function<'a> {
 fn lines<'a>(functions: &Functions<'a>, options: &Options) -> Vec<Line<'a>> {
     let rows = options.limited(functions.lines(options.order)).into_iter();
     rows.map(|row| {
-        let Function {
+        let JsonFunction {
             name, kind, pid, ..
         } = function(functions, row.function);
         let (file, line) = (printable(&row.source.file), row.source.line);

@@ -2,7 +2,7 @@
 
 use super::shorten::shorten;
 use super::table::MAX_WIDTH;
-use crate::profile::{CodeKind, Function, JitFormat, Process, file_name, unknown};
+use crate::profile::{CodeKind, JitFormat, Process, ProfiledFunction, file_name, unknown};
 use crate::text::printable;
 
 pub(super) fn kind(kind: CodeKind) -> &'static str {
@@ -31,7 +31,7 @@ pub(crate) fn process(process: &Process) -> String {
     printable(&format!("{} {}{place}", process.comm, process.pid)).into_owned()
 }
 
-pub(crate) fn name(function: &Function) -> String {
+pub(crate) fn name(function: &ProfiledFunction) -> String {
     match &function.name {
         Ok(name) => printable(name).into_owned(),
         Err(reason) => printable(&unknown(*reason, function.module)).into_owned(),
@@ -39,7 +39,7 @@ pub(crate) fn name(function: &Function) -> String {
 }
 
 /// What tells it from others of its name.
-fn mark(function: &Function) -> String {
+fn mark(function: &ProfiledFunction) -> String {
     match function.address {
         Some(address) => format!(" @{address:#x}"),
         None if function.inlined => " (inlined)".into(),
@@ -48,7 +48,7 @@ fn mark(function: &Function) -> String {
 }
 
 /// The name, shortened if it is a native one that would not fit a column.
-pub(super) fn fitted(function: &Function) -> String {
+pub(super) fn fitted(function: &ProfiledFunction) -> String {
     let name = name(function);
     match function.kind {
         CodeKind::Jit => name,
@@ -56,16 +56,16 @@ pub(super) fn fitted(function: &Function) -> String {
     }
 }
 
-pub(super) fn full_name(function: &Function) -> String {
+pub(super) fn full_name(function: &ProfiledFunction) -> String {
     name(function) + &mark(function)
 }
 
-pub(crate) fn short_name(function: &Function) -> String {
+pub(crate) fn short_name(function: &ProfiledFunction) -> String {
     fitted(function) + &mark(function)
 }
 
 /// The full name and the source.
-pub(crate) fn title(function: &Function) -> String {
+pub(crate) fn title(function: &ProfiledFunction) -> String {
     [full_name(function), source(function)]
         .join(" ")
         .trim_end()
@@ -73,7 +73,7 @@ pub(crate) fn title(function: &Function) -> String {
 }
 
 /// Its tier if just one was sampled, or else its kind.
-pub(super) fn tier(function: &Function) -> &'static str {
+pub(super) fn tier(function: &ProfiledFunction) -> &'static str {
     match function.tiers[..] {
         [only] => only.name(),
         _ => kind(function.kind),
@@ -81,7 +81,7 @@ pub(super) fn tier(function: &Function) -> &'static str {
 }
 
 /// `file:line`, or failing that the binary.
-pub(crate) fn source(function: &Function) -> String {
+pub(crate) fn source(function: &ProfiledFunction) -> String {
     match (function.file, function.line, function.module) {
         (Some(file), Some(line), _) => format!("{}:{line}", printable(file)),
         (Some(file), None, _) => printable(file).into_owned(),

@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use super::label::{self, count, percent};
 use super::{Options, table};
 use crate::profile::{
-    CodeKind, Function, FunctionId, Functions, JitFile, JitFormat, Order, Profile, Selection,
-    Weight,
+    CodeKind, FunctionId, Functions, JitFile, JitFormat, Order, Profile, ProfiledFunction,
+    Selection, Weight,
 };
 use crate::runtimes::TierClass;
 use crate::text::printable;
@@ -104,11 +104,11 @@ impl<W: Write> Page<'_, W> {
         writeln!(self.out)
     }
 
-    fn process(&self, function: &Function) -> String {
+    fn process(&self, function: &ProfiledFunction) -> String {
         label::process(self.selection.profile.process(function.process))
     }
 
-    fn name(&self, function: &Function) -> String {
+    fn name(&self, function: &ProfiledFunction) -> String {
         match self.options.limit {
             Some(_) => label::short_name(function),
             None => label::full_name(function),
@@ -177,7 +177,7 @@ impl<W: Write> Page<'_, W> {
 
         // Some runtimes' frames are never the leaf, so by self time they would not show at all.
         let is_heavy = |id: &FunctionId| {
-            let Function {
+            let ProfiledFunction {
                 kind,
                 name,
                 weight,

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use ratatui::crossterm::event::{Event, KeyCode};
 
-use super::data::Ledger;
+use super::data::SampleWindow;
 use super::screen::harness::Harness;
 use crate::profile::{CodeKind, Frame, Process, Record, Run, Sample, Symbol};
 use crate::units::{Address, Pid, ProcessId, Timestamp};
@@ -59,7 +59,7 @@ pub(crate) fn press_keys(functions: u64) -> Vec<KeyTime> {
         ("help", Char('?')),
         ("pause", Char('p')),
     ];
-    let mut screen = Harness::new(ledger(functions), 200, 50);
+    let mut screen = Harness::new(sample_window(functions), 200, 50);
     let time = |(action, key): (_, KeyCode)| {
         let start = Instant::now();
         screen.send(&Event::Key(key.into()));
@@ -76,7 +76,7 @@ pub(crate) fn press_keys(functions: u64) -> Vec<KeyTime> {
 }
 
 /// Each process's functions form a tree, and each is the leaf of one sample.
-fn ledger(functions: u64) -> Ledger {
+fn sample_window(functions: u64) -> SampleWindow {
     let (run, each) = (
         Run {
             frequency: 99,
@@ -107,9 +107,9 @@ fn ledger(functions: u64) -> Ledger {
             }));
         }
     }
-    let mut ledger = Ledger::live(&run, WINDOW, true);
-    ledger.absorb(records);
-    ledger
+    let mut sample_window = SampleWindow::live(&run, WINDOW, true);
+    sample_window.absorb(records);
+    sample_window
 }
 
 fn frame(number: u64) -> Arc<Frame> {

@@ -11,7 +11,7 @@ use serde_json::json;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::advice::Advised;
-use super::data::{Cost, Feed, Ledger, Meter, Overview, Scope, Table, Wake};
+use super::data::{Cost, Feed, Meter, Overview, SampleWindow, Scope, Table, Wake};
 use super::{Options, Outcome, summary};
 use crate::agent::{Ending, Session};
 use crate::profile::Functions;
@@ -61,21 +61,21 @@ pub(crate) fn run(
     let printer = thread::Builder::new().name("jitsym-print".into());
     let printer = printer.spawn(print).context("cannot start a thread")?;
 
-    let mut ledger = Ledger::live(&session.run, options.window, false);
+    let mut sample_window = SampleWindow::live(&session.run, options.window, false);
     let (mut feed, mut meter) = (Feed::new(options.pace), Meter::start());
     let (mut advised, mut shown) = (Advised::default(), 0);
-    while options.refreshes != Some(shown) && !ledger.is_over && !printer.is_finished() {
+    while options.refreshes != Some(shown) && !sample_window.is_over && !printer.is_finished() {
         session.rest(feed.pause());
         let wake = match feed.poll(&session.records) {
             None | Some(Wake::Preview) => continue,
             Some(wake) => wake,
         };
-        ledger.absorb(feed.take());
-        ledger.is_over = wake == Wake::Over;
+        sample_window.absorb(feed.take());
+        sample_window.is_over = wake == Wake::Over;
         if wake == Wake::Full {
             continue;
         }
-        let (page, overview) = refresh(&ledger, options, format, meter.read())?;
+        let (page, overview) = refresh(&sample_window, options, format, meter.read())?;
         let mut next = advised.clone();
         match pages.try_send((page, next.news(&overview))) {
             Ok(()) => (advised, shown) = (next, shown + 1),
@@ -85,7 +85,7 @@ pub(crate) fn run(
     }
     drop(pages);
     let ending = session.finish()?;
-    let is_signalled = ledger.is_over && ending == Ending::Stopped;
+    let is_signalled = sample_window.is_over && ending == Ending::Stopped;
     for signal in [SIGINT, SIGTERM] {
         // The session's handlers outlive it, and would make the wait below endless.
         let always = Arc::new(AtomicBool::new(!is_signalled));
@@ -99,12 +99,12 @@ pub(crate) fn run(
         Ok(outcome) => outcome.context("cannot write to standard output")?,
         Err(RecvTimeoutError::Timeout | RecvTimeoutError::Disconnected) => {}
     }
-    let emptiness = ledger.emptiness();
+    let emptiness = sample_window.emptiness();
     Ok(Outcome { ending, emptiness })
 }
 
 pub(super) fn refresh(
-    ledger: &Ledger,
+    sample_window: &SampleWindow,
     options: &Options,
     format: Format,
     cost: Option<Cost>,
@@ -113,12 +113,12 @@ pub(super) fn refresh(
         tiers: options.tiers,
         ..Scope::default()
     };
-    let selection = ledger.select(&scope);
+    let selection = sample_window.select(&scope);
     let functions = Functions::new(&selection, scope.tiers);
     let limit = format.limit.or((!format.json).then_some(DEFAULT_ROWS));
     let limit = limit.filter(|&limit| limit > 0);
     if !format.json {
-        let table = Table::new(ledger, &scope, &functions, cost);
+        let table = Table::new(sample_window, &scope, &functions, cost);
         let text = summary::text(
             &table,
             &scope,
@@ -128,7 +128,7 @@ pub(super) fn refresh(
         ) + "\n";
         return Ok((text.into(), table.overview));
     }
-    let overview = Overview::new(ledger, &scope, &selection, cost);
+    let overview = Overview::new(sample_window, &scope, &selection, cost);
     let listed = report::Options {
         order: options.order,
         limit,

@@ -17,9 +17,13 @@ pub(super) fn text(
 ) -> String {
     let overview = &table.overview;
     let (run, counts) = (header::run(overview), header::counts(overview, scope.span));
-    let facts = header::clock(overview).into_iter().chain(run);
-    let facts: Vec<_> = facts.chain(header::cost(overview)).collect();
-    let mut text = format!("jitsym top: {}\n{}\n", facts.join(", "), counts.join(", "));
+    let updates = header::clock(overview).into_iter().chain(run);
+    let updates: Vec<_> = updates.chain(header::cost(overview)).collect();
+    let mut text = format!(
+        "jitsym top: {}\n{}\n",
+        updates.join(", "),
+        counts.join(", ")
+    );
     if overview.counts.total == 0 {
         return text;
     }

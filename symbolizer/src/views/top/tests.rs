@@ -7,7 +7,7 @@ use ratatui::crossterm::event::{Event, KeyCode, KeyModifiers, MouseEvent, MouseE
 use ratatui::style::Modifier;
 use serde_json::{Value, json};
 
-use super::data::{Cost, Extra, Ledger, Scope, Snapshot, Span, Table, save};
+use super::data::{Cost, Extra, SampleWindow, Scope, Snapshot, Span, Table, save};
 use super::screen::harness::Harness;
 use super::*;
 use crate::profile::testing::{SECOND, every_kind, jit, named, profile_of, sample, unnamed};
@@ -20,7 +20,7 @@ use crate::units::{Address, Pid, ProcessId, Timestamp};
 const WINDOW: Duration = Duration::from_secs(10);
 const TENTH: u64 = SECOND / 10;
 
-fn live() -> Ledger {
+fn live() -> SampleWindow {
     let run = Run {
         started_unix_ns: 1_700_000_000 * SECOND,
         frequency: 10,
@@ -28,7 +28,7 @@ fn live() -> Ledger {
         hooks: Some(HookSet::Fentry),
         ..Run::default()
     };
-    Ledger::live(&run, WINDOW, true)
+    SampleWindow::live(&run, WINDOW, true)
 }
 
 fn process(pid: u32, comm: &str, loads: Option<u64>) -> Process {
@@ -82,7 +82,7 @@ fn parse(second: u64) -> Arc<Frame> {
 }
 
 /// Ten seconds of a contained Node that keeps recompiling, of CPython, and of a JVM with no map.
-fn host() -> Ledger {
+fn host() -> SampleWindow {
     let frame = |kind, name, address| Arc::new(named(kind, name, address));
     let main = frame(CodeKind::Native, "main", 1);
     let eval = frame(CodeKind::Native, "_PyEval_EvalFrameDefault", 2);
@@ -126,9 +126,9 @@ fn host() -> Ledger {
         Record::Notice(Notice { process, text }),
         status(10 * SECOND, 0),
     ]);
-    let mut ledger = live();
-    ledger.absorb(records);
-    ledger
+    let mut sample_window = live();
+    sample_window.absorb(records);
+    sample_window
 }
 
 impl Harness {
@@ -166,14 +166,14 @@ fn screen() -> Harness {
     Harness::new(host(), 80, 24)
 }
 
-fn table(ledger: &Ledger, span: Span) -> Table {
+fn table(sample_window: &SampleWindow, span: Span) -> Table {
     let scope = Scope {
         span,
         ..Scope::default()
     };
-    let selection = ledger.select(&scope);
+    let selection = sample_window.select(&scope);
     Table::new(
-        ledger,
+        sample_window,
         &scope,
         &Functions::new(&selection, scope.tiers),
         None,
@@ -242,15 +242,17 @@ fn json_is_a_report_of_the_window_on_one_line() {
 
 #[test]
 fn advice_is_given_once_although_its_numbers_change() {
-    let (mut ledger, mut advised) = (host(), super::advice::Advised::default());
-    ledger.absorb(vec![status(10 * SECOND, 5)]);
+    let (mut sample_window, mut advised) = (host(), super::advice::Advised::default());
+    sample_window.absorb(vec![status(10 * SECOND, 5)]);
     assert_eq!(
-        advised.news(&table(&ledger, Span::Recent).overview).len(),
+        advised
+            .news(&table(&sample_window, Span::Recent).overview)
+            .len(),
         3
     );
-    ledger.absorb(vec![status(11 * SECOND, 9)]);
+    sample_window.absorb(vec![status(11 * SECOND, 9)]);
     assert_eq!(
-        advised.news(&table(&ledger, Span::Recent).overview),
+        advised.news(&table(&sample_window, Span::Recent).overview),
         [""; 0]
     );
 }
@@ -259,11 +261,11 @@ fn advice_is_given_once_although_its_numbers_change() {
 fn the_selection_stays_on_its_function_when_rows_move() {
     let mut screen = screen();
     assert!(screen.keys("j").selected().contains("score"));
-    let (mut ledger, risen) = (host(), [jit("risen", 9)]);
-    ledger.absorb((0..500).map(|_| sample(41, 10 * SECOND, &risen)).collect());
+    let (mut sample_window, risen) = (host(), [jit("risen", 9)]);
+    sample_window.absorb((0..500).map(|_| sample(41, 10 * SECOND, &risen)).collect());
     screen.app.show(Snapshot {
         query: screen.app.query(),
-        table: table(&ledger, Span::Recent).into(),
+        table: table(&sample_window, Span::Recent).into(),
         extra: Extra::Nothing,
     });
     screen.draw();
@@ -312,36 +314,36 @@ fn tiers_split_and_a_recording_keeps_its_filter() {
         pids,
         ..Filter::default()
     };
-    let ledger = Ledger::recorded(profile_of(every_kind()), filter, WINDOW);
-    let mut screen = Harness::new(ledger, 120, 24);
+    let sample_window = SampleWindow::recorded(profile_of(every_kind()), filter, WINDOW);
+    let mut screen = Harness::new(sample_window, 120, 24);
     assert!(!screen.text().contains("sparkplug") && !screen.text().contains("no-jit-file"));
     assert!(screen.keys("t").text().contains("sparkplug"));
 }
 
 #[test]
 fn the_window_moves_on_and_the_whole_run_stays_until_a_reset() {
-    let (mut ledger, frames) = (live(), [jit("f", 1)]);
+    let (mut sample_window, frames) = (live(), [jit("f", 1)]);
     for second in 1..=100 {
         let lost = second.min(50);
-        ledger.absorb(vec![
+        sample_window.absorb(vec![
             sample(1, second * SECOND, &frames),
             status(second * SECOND, lost),
         ]);
     }
-    let counts = |ledger: &Ledger, span| {
-        let overview = table(ledger, span).overview;
+    let counts = |sample_window: &SampleWindow, span| {
+        let overview = table(sample_window, span).overview;
         (overview.counts.total, overview.lost)
     };
-    assert_eq!(counts(&ledger, Span::Recent), (11, 0));
-    assert_eq!(counts(&ledger, Span::Whole), (100, 50));
-    ledger.reset();
-    ledger.absorb(
+    assert_eq!(counts(&sample_window, Span::Recent), (11, 0));
+    assert_eq!(counts(&sample_window, Span::Whole), (100, 50));
+    sample_window.reset();
+    sample_window.absorb(
         [99, 101]
             .map(|second| sample(1, second * SECOND, &frames))
             .into(),
     );
-    assert_eq!(counts(&ledger, Span::Whole), (1, 0));
-    assert_eq!(ledger.emptiness(), None);
+    assert_eq!(counts(&sample_window, Span::Whole), (1, 0));
+    assert_eq!(sample_window.emptiness(), None);
 }
 
 #[test]

@@ -12,7 +12,7 @@ const POLL: Duration = Duration::from_millis(250);
 /// How long a run counts as having just begun.
 const BEGINNING: Duration = Duration::from_secs(2);
 /// How much of a run the first refresh waits for if it has no names to show.
-const PATIENCE: Duration = Duration::from_millis(1500);
+const REFRESH_TIMEOUT: Duration = Duration::from_millis(1500);
 /// How far the records may lag before the first refresh waits for them, and how long it waits.
 const USUAL_LAG: Duration = Duration::from_millis(400);
 const STALL_LIMIT: Duration = Duration::from_secs(10);
@@ -118,7 +118,7 @@ impl Feed {
     fn is_first_due(&self, age: Duration) -> bool {
         let (Pace { delay, eager }, progress) = (self.pace, self.progress());
         age >= delay.saturating_add(STALL_LIMIT)
-            || progress >= delay.max(PATIENCE)
+            || progress >= delay.max(REFRESH_TIMEOUT)
             || (age >= delay && progress + USUAL_LAG >= delay && self.samples > 0)
             || (eager && age >= EAGER_TIME && self.samples >= EAGER_SAMPLES)
     }

@@ -3,8 +3,8 @@
 mod calls;
 mod feed;
 mod focus;
-mod ledger;
 mod overview;
+mod sample_window;
 mod save;
 mod table;
 
@@ -14,8 +14,8 @@ pub(super) use calls::{Calls, Node};
 pub(crate) use feed::Pace;
 pub(super) use feed::{Feed, Wake};
 pub(super) use focus::{Code, Detail, Extra, Focus};
-pub(super) use ledger::{Ledger, Scope, Span};
 pub(super) use overview::{Cost, Meter, Overview, ProcessLine};
+pub(super) use sample_window::{SampleWindow, Scope, Span};
 pub(super) use save::save;
 pub(super) use table::{Key, Row, Table};
 

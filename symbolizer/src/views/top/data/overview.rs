@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use rustix::time::{ClockId, clock_gettime};
 
-use super::ledger::{Ledger, Scope};
+use super::sample_window::{SampleWindow, Scope};
 use crate::profile::{Counts, ProcessRow, Run, Selection};
 use crate::runtimes;
 use crate::text::printable;
@@ -120,22 +120,22 @@ pub(in crate::views::top) struct Overview {
 
 impl Overview {
     pub(in crate::views::top) fn new(
-        ledger: &Ledger,
+        sample_window: &SampleWindow,
         scope: &Scope,
         selection: &Selection,
         cost: Option<Cost>,
     ) -> Self {
-        let (profile, times) = (selection.profile, ledger.times(scope.span));
-        let (kept, lost) = ledger.kept_and_lost(scope.span);
+        let (profile, times) = (selection.profile, sample_window.times(scope.span));
+        let (kept, lost) = sample_window.kept_and_lost(scope.span);
         let process = |row: ProcessRow| {
-            let rate = ledger.compile_rate(row.process.id, scope.span);
+            let rate = sample_window.compile_rate(row.process.id, scope.span);
             ProcessLine::new(row, rate)
         };
         let notices = profile.notices_for(&selection.filter);
         Self {
             run: profile.run().clone(),
             times: *times.start()..*times.end(),
-            is_over: ledger.is_over,
+            is_over: sample_window.is_over,
             counts: selection.counts(),
             kept,
             lost,

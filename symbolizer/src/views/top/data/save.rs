@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::ledger::{Ledger, Scope};
+use super::sample_window::{SampleWindow, Scope};
 use crate::host::output::create_private;
 use crate::profile::{Record, Run, Selection};
 use crate::recording::Writer;
@@ -14,23 +14,23 @@ use crate::views::top::words;
 
 /// Writes a new file in `directory`, and says what it did or why it could not.
 pub(in crate::views::top) fn save(
-    ledger: &Ledger,
+    sample_window: &SampleWindow,
     scope: &Scope,
     directory: &Path,
 ) -> Result<String, String> {
-    let selection = ledger.select(scope);
-    let ticks = || selection.profile.ticks(&selection.filter);
-    let Some(first) = ticks().map(|tick| tick.time).min() else {
+    let selection = sample_window.select(scope);
+    let samples = || selection.profile.samples(&selection.filter);
+    let Some(first) = samples().map(|stored| stored.time).min() else {
         return Err("there are no samples to write".into());
     };
-    let (timed, times) = (ticks().count() as u64, ledger.times(scope.span));
+    let (timed, times) = (samples().count() as u64, sample_window.times(scope.span));
     let is_partial = timed < selection.total();
     let start = if is_partial { first } else { *times.start() };
     let (path, file) = create(directory).map_err(|error| {
         format!("cannot write a recording: {error}; run jitsym in a writable directory")
     })?;
     let name = printable(&path.to_string_lossy()).into_owned();
-    let lost = ledger.kept_and_lost(scope.span).1;
+    let lost = sample_window.kept_and_lost(scope.span).1;
     if let Err(error) = write(file, &selection, start..*times.end(), lost) {
         let _ = fs::remove_file(&path);
         return Err(format!("cannot write {name}: {error}; free some space"));

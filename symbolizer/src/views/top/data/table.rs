@@ -5,9 +5,9 @@ use std::ops::RangeInclusive;
 
 use foldhash::HashMap;
 
-use super::ledger::{Ledger, Scope, Span};
 use super::overview::{Cost, Overview, ProcessLine};
-use crate::profile::{CodeKind, Filter, Function, FunctionId, Functions, Order, Weight};
+use super::sample_window::{SampleWindow, Scope, Span};
+use crate::profile::{CodeKind, Filter, FunctionId, Functions, Order, ProfiledFunction, Weight};
 use crate::runtimes::{Tier, TierClass};
 use crate::units::Timestamp;
 use crate::views::report::label;
@@ -44,7 +44,7 @@ pub(in crate::views::top) struct Row {
 }
 
 impl Row {
-    fn new(function: &Function, process: usize) -> Self {
+    fn new(function: &ProfiledFunction, process: usize) -> Self {
         let (tier, title) = (function.tiers.last().copied(), label::title(function));
         let mut haystack = [&*title, tier.map_or("", Tier::name)].join(" ");
         haystack.make_ascii_lowercase();
@@ -84,23 +84,25 @@ pub(in crate::views::top) struct Table {
 
 impl Table {
     pub(in crate::views::top) fn new(
-        ledger: &Ledger,
+        sample_window: &SampleWindow,
         scope: &Scope,
         functions: &Functions,
         cost: Option<Cost>,
     ) -> Self {
-        let overview = Overview::new(ledger, scope, functions.selection, cost);
+        let overview = Overview::new(sample_window, scope, functions.selection, cost);
         let processes = overview.processes.iter().map(|process| process.id);
         let processes: HashMap<_, _> = processes.zip(0..).collect();
-        let row = |(_, function): (_, &Function)| Row::new(function, processes[&function.process]);
+        let row = |(_, function): (_, &ProfiledFunction)| {
+            Row::new(function, processes[&function.process])
+        };
         let mut rows: Vec<_> = functions.iter().map(row).collect();
         delegate(functions, &mut rows);
         // The older samples of a live run have lost their times.
-        let span = match ledger.is_live {
+        let span = match sample_window.is_live {
             true => Span::Recent,
             false => scope.span,
         };
-        trace_trends(functions, ledger.times(span), &mut rows);
+        trace_trends(functions, sample_window.times(span), &mut rows);
         Self {
             by_own: rank(&rows, Order::Own),
             by_total: rank(&rows, Order::Total),
@@ -171,11 +173,11 @@ fn trace_trends(functions: &Functions, times: RangeInclusive<Timestamp>, rows: &
         time: Some(times),
         ..functions.selection.filter.clone()
     };
-    let stride = profile.ticks(&filter).count().div_ceil(TREND_SAMPLES);
+    let stride = profile.samples(&filter).count().div_ceil(TREND_SAMPLES);
     let (stacks, mut last_seen) = (profile.stacks(), vec![usize::MAX; rows.len()]);
-    for (number, tick) in profile.ticks(&filter).step_by(stride.max(1)).enumerate() {
-        let step = tick.time.since(start).as_nanos() * TREND_STEPS as u128 / length;
-        let stack = stacks.ancestry(tick.stack);
+    for (number, stored) in profile.samples(&filter).step_by(stride.max(1)).enumerate() {
+        let step = stored.time.since(start).as_nanos() * TREND_STEPS as u128 / length;
+        let stack = stacks.ancestry(stored.stack);
         for id in stack.flat_map(|stack| functions.of_frame(stacks.leaf(stack))) {
             if std::mem::replace(&mut last_seen[id.index()], number) != number {
                 rows[id.index()].trend[step as usize] += 1;

@@ -2,7 +2,7 @@
 
 use ratatui::text::{Line, Span};
 
-use super::sheet::{Entry, Sheet};
+use super::list_view::{ListItem, ListView};
 use super::{detail, theme};
 use crate::profile::Weight;
 use crate::text::printable;
@@ -15,13 +15,16 @@ const HOT_PERCENT: u64 = 5;
 const TITLES: &str = "  SELF CALLED OFFSET  INSTRUCTION";
 const INDENT: usize = TITLES.len() - "INSTRUCTION".len();
 
-pub(in crate::views::top) fn sheet(table: &Table, code: &Code) -> Sheet {
+pub(in crate::views::top) fn list_view(table: &Table, code: &Code) -> ListView {
     let mut heading = detail::heading(table, &table.rows[code.function]);
     let listing = match &code.listing {
         Ok(listing) => listing,
         Err(why) => {
-            let sheet = Sheet::saying(format!("There is no code to show: {why}."));
-            return Sheet { heading, ..sheet };
+            let list_view = ListView::saying(format!("There is no code to show: {why}."));
+            return ListView {
+                heading,
+                ..list_view
+            };
         }
     };
     let ((number, versions), Weight { total, .. }) = (listing.version, listing.weight);
@@ -44,7 +47,7 @@ pub(in crate::views::top) fn sheet(table: &Table, code: &Code) -> Sheet {
             source_note = Some(Span::styled(line.trim().to_owned(), theme::ACCENT));
             entry
         }
-        Row::Instruction(instruction) => Entry {
+        Row::Instruction(instruction) => ListItem {
             // Its source row may be far above.
             notes: source_note.iter().chain(&notes).take(2).cloned().collect(),
             ..instruction_entry(instruction, total)
@@ -54,24 +57,24 @@ pub(in crate::views::top) fn sheet(table: &Table, code: &Code) -> Sheet {
         (Row::Instruction(instruction), at) => Some((instruction.weight.total, at)),
         _ => None,
     });
-    Sheet {
+    ListView {
         heading,
         start: weights.max().map(|(_, at)| at),
-        ..Sheet::new(&[], entries.collect())
+        ..ListView::new(&[], entries.collect())
     }
 }
 
-fn source_entry(source: &Source) -> Entry {
+fn source_entry(source: &Source) -> ListItem {
     let place = source.place.as_ref().map_or("(no source)".into(), |place| {
         let file = place.file.rsplit('/').next().unwrap_or_default();
         format!("{}:{}", printable(file), place.line)
     });
     let text = source.text.clone().unwrap_or_default();
     let place = Span::styled(format!("{place:>0$}  ", INDENT - 2), theme::ACCENT);
-    Entry::prose(None, vec![place, Span::styled(text, theme::ACCENT)])
+    ListItem::prose(None, vec![place, Span::styled(text, theme::ACCENT)])
 }
 
-fn instruction_entry(instruction: &Instruction, whole: u64) -> Entry {
+fn instruction_entry(instruction: &Instruction, whole: u64) -> ListItem {
     let Weight { own, total } = instruction.weight;
     let share = |samples| match samples {
         0 => String::new(),
@@ -91,8 +94,8 @@ fn instruction_entry(instruction: &Instruction, whole: u64) -> Entry {
     ];
     let remark = instruction.remark.iter();
     cells.extend(remark.map(|remark| Span::styled(format!("  ; {remark}"), theme::FAINT)));
-    Entry {
+    ListItem {
         is_landmark: is_hot,
-        ..Entry::prose(Some(instruction.offset as u64), cells)
+        ..ListItem::prose(Some(instruction.offset as u64), cells)
     }
 }

@@ -6,7 +6,7 @@ use std::ops::{Range, RangeInclusive};
 use foldhash::quality::FixedState;
 use ratatui::text::{Line, Span};
 
-use super::sheet::{Entry, Link, Sheet};
+use super::list_view::{Link, ListItem, ListView};
 use super::{functions, theme};
 use crate::profile::CodeKind;
 use crate::units::Timestamp;
@@ -48,7 +48,11 @@ pub(super) fn heading(table: &Table, row: &Row) -> Vec<Line<'static>> {
     vec![title.into(), shares.into()]
 }
 
-pub(in crate::views::top) fn sheet(table: &Table, detail: &Detail, search: &Search) -> Sheet {
+pub(in crate::views::top) fn list_view(
+    table: &Table,
+    detail: &Detail,
+    search: &Search,
+) -> ListView {
     let row = &table.rows[detail.function];
     let mut entries = Vec::new();
     for (title, calls) in [("Callers", &detail.callers), ("Callees", &detail.callees)] {
@@ -61,10 +65,10 @@ pub(in crate::views::top) fn sheet(table: &Table, detail: &Detail, search: &Sear
             cells.extend(functions::marked(other));
             let source = Span::styled(functions::file(other), theme::FAINT);
             cells.extend([functions::tier(other), source]);
-            Entry {
+            ListItem {
                 link: Link::Function(other.key),
                 notes: vec![functions::describe(table, other).into()],
-                ..Entry::new(FixedState::default().hash_one((title, other.key)), cells)
+                ..ListItem::new(FixedState::default().hash_one((title, other.key)), cells)
             }
         };
         section(&mut entries, title, calls.clone().count(), calls.map(call));
@@ -75,9 +79,9 @@ pub(in crate::views::top) fn sheet(table: &Table, detail: &Detail, search: &Sear
         let rows = versions(table, detail);
         section(&mut entries, &title, detail.versions.len(), rows);
     }
-    Sheet {
+    ListView {
         heading: heading(table, row),
-        ..Sheet::new(COLUMNS, entries)
+        ..ListView::new(COLUMNS, entries)
     }
 }
 
@@ -86,21 +90,26 @@ fn share(samples: u64, of: &Row) -> [Span<'static>; 2] {
     [share.into(), samples.to_string().into()]
 }
 
-fn section(entries: &mut Vec<Entry>, title: &str, total: usize, rows: impl Iterator<Item = Entry>) {
+fn section(
+    entries: &mut Vec<ListItem>,
+    title: &str,
+    total: usize,
+    rows: impl Iterator<Item = ListItem>,
+) {
     let number = match total {
         0 => "none sampled".into(),
         1..=MAX_ROWS => total.to_string(),
         _ => format!("the first {MAX_ROWS} of {total}"),
     };
     let title = Span::styled(format!("{title} ({number})"), theme::STRONG);
-    entries.extend([Vec::new(), vec![title]].map(|cells| Entry::prose(None, cells)));
-    entries.extend(rows.take(MAX_ROWS).enumerate().map(|(at, entry)| Entry {
+    entries.extend([Vec::new(), vec![title]].map(|cells| ListItem::prose(None, cells)));
+    entries.extend(rows.take(MAX_ROWS).enumerate().map(|(at, entry)| ListItem {
         is_landmark: at == 0,
         ..entry
     }));
 }
 
-fn versions(table: &Table, detail: &Detail) -> impl Iterator<Item = Entry> {
+fn versions(table: &Table, detail: &Detail) -> impl Iterator<Item = ListItem> {
     let (row, times) = (&table.rows[detail.function], &table.overview.times);
     detail.versions.iter().rev().map(move |version| {
         let age = |time| format!("compiled {} ago", duration(times.end.since(time)));
@@ -113,10 +122,10 @@ fn versions(table: &Table, detail: &Detail) -> impl Iterator<Item = Entry> {
             version.tier.map_or("", |tier| tier.name()).into(),
             Span::styled(age.clone(), theme::FAINT),
         ]);
-        Entry {
+        ListItem {
             link: Link::Version(row.key, version.symbol),
             notes: vec![format!("{size} at {start:#x}, {age}. Enter shows its code.").into()],
-            ..Entry::new(FixedState::default().hash_one(version.symbol), cells)
+            ..ListItem::new(FixedState::default().hash_one(version.symbol), cells)
         }
     })
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ratatui::text::Span;
 
-use super::sheet::{Body, Entry, Link, Sheet};
+use super::list_view::{Body, Link, ListItem, ListView};
 use super::theme;
 use crate::profile::{CodeKind, Order};
 use crate::views::top::data::{Row, Table};
@@ -27,16 +27,16 @@ pub(in crate::views::top) const COLUMNS: &[Column] = &[
 pub(in crate::views::top) const DELEGATED: &str =
     "(N%) is time in the native code that the function calls directly.";
 
-pub(in crate::views::top) fn sheet(
+pub(in crate::views::top) fn list_view(
     table: &Arc<Table>,
     order: Order,
     only: Option<CodeKind>,
     search: &Search,
-) -> Sheet {
+) -> ListView {
     let ranked = table.ranked(order, |row| {
         only.is_none_or(|kind| kind == row.kind) && matches(table, row, search)
     });
-    Sheet {
+    ListView {
         heading: Vec::new(),
         start: None,
         columns: COLUMNS,
@@ -56,15 +56,15 @@ pub(super) fn matches(table: &Table, row: &Row, search: &Search) -> bool {
     search.finds(&[&row.haystack, &table.process(row).haystack])
 }
 
-fn entry(table: &Table, row: &Row) -> Entry {
+fn entry(table: &Table, row: &Row) -> ListItem {
     let mut notes = vec![describe(table, row).into()];
     notes.extend(row.delegated.map(|_| Span::styled(DELEGATED, theme::FAINT)));
     let hint = table.process(row).hint.clone().filter(|_| !row.is_named);
     notes.extend(hint.map(|hint| Span::styled(hint, theme::ALERT)));
-    Entry {
+    ListItem {
         link: Link::Function(row.key),
         notes,
-        ..Entry::new(row.key, cells(table, row, trend(&row.trend), file(row)))
+        ..ListItem::new(row.key, cells(table, row, trend(&row.trend), file(row)))
     }
 }
 

@@ -1,4 +1,4 @@
-//! The facts above every page, most important first.
+//! The updates above every page, most important first.
 
 use crate::text::printable;
 use crate::views::top::data::{Overview, Span};
@@ -19,10 +19,10 @@ pub(in crate::views::top) fn clock(overview: &Overview) -> Option<String> {
 pub(in crate::views::top) fn run(overview: &Overview) -> Vec<String> {
     let run = &overview.run;
     let target = head(&printable(&run.target), MAX_TARGET_WIDTH).into_owned();
-    let mut facts = vec![target];
-    facts.extend((run.frequency > 0).then(|| format!("{} Hz", run.frequency)));
-    facts.extend(run.hooks.map(|hooks| format!("{} hooks", hooks.name())));
-    facts
+    let mut updates = vec![target];
+    updates.extend((run.frequency > 0).then(|| format!("{} Hz", run.frequency)));
+    updates.extend(run.hooks.map(|hooks| format!("{} hooks", hooks.name())));
+    updates
 }
 
 pub(in crate::views::top) fn cost(overview: &Overview) -> Option<String> {
@@ -33,7 +33,7 @@ pub(in crate::views::top) fn cost(overview: &Overview) -> Option<String> {
 
 pub(in crate::views::top) fn counts(overview: &Overview, span: Span) -> Vec<String> {
     let (counts, length) = (overview.counts, duration(overview.length()));
-    let mut facts = vec![
+    let mut updates = vec![
         match span {
             Span::Recent => format!("last {length}"),
             Span::Whole => format!("whole {length}"),
@@ -42,12 +42,12 @@ pub(in crate::views::top) fn counts(overview: &Overview, span: Span) -> Vec<Stri
         format!("{:.0}% CPU", overview.cpu(counts.total)),
     ];
     if counts.total > 0 {
-        facts.push(format!("{} named", percent(counts.named, counts.total)));
+        updates.push(format!("{} named", percent(counts.named, counts.total)));
     }
     let taken = overview.kept.saturating_add(overview.lost);
-    facts.push(format!("{} lost", percent(overview.lost, taken)));
-    facts.extend(backlog(overview));
-    facts
+    updates.push(format!("{} lost", percent(overview.lost, taken)));
+    updates.extend(backlog(overview));
+    updates
 }
 
 pub(in crate::views::top) fn backlog(overview: &Overview) -> Option<String> {

@@ -2,7 +2,7 @@
 
 use ratatui::text::Span;
 
-use super::sheet::{Entry, Sheet};
+use super::list_view::{ListItem, ListView};
 use super::theme;
 use crate::views::top::grid::{Column, Fit};
 
@@ -47,10 +47,10 @@ const KEYS: &[(&str, &str)] = &[
     ),
 ];
 
-pub(in crate::views::top) fn sheet() -> Sheet {
+pub(in crate::views::top) fn list_view() -> ListView {
     let entries = KEYS.iter().zip(0..).map(|(&(keys, meaning), number)| {
         let cells = vec![Span::styled(keys, theme::STRONG), meaning.into()];
-        Entry::new(number, cells)
+        ListItem::new(number, cells)
     });
-    Sheet::new(COLUMNS, entries.collect())
+    ListView::new(COLUMNS, entries.collect())
 }

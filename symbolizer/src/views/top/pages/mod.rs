@@ -6,7 +6,7 @@ pub(super) mod flame;
 pub(super) mod functions;
 pub(super) mod header;
 pub(super) mod help;
+pub(super) mod list_view;
 pub(super) mod log;
 pub(super) mod processes;
-pub(super) mod sheet;
 pub(super) mod theme;

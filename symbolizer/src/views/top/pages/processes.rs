@@ -2,7 +2,7 @@
 
 use ratatui::text::{Line, Span};
 
-use super::sheet::{Entry, Link, Sheet};
+use super::list_view::{Link, ListItem, ListView};
 use super::theme;
 use crate::views::top::data::{Overview, ProcessLine};
 use crate::views::top::grid::{Cells, Column, Fit};
@@ -44,7 +44,7 @@ impl Sort {
     }
 }
 
-pub(in crate::views::top) fn sheet(overview: &Overview, sort: Sort) -> Sheet {
+pub(in crate::views::top) fn list_view(overview: &Overview, sort: Sort) -> ListView {
     let mut processes: Vec<_> = overview.processes.iter().collect();
     let (sorted_by, measure): (_, fn(&ProcessLine) -> f64) = match sort {
         Sort::Cpu => ("CPU", |it| it.counts.total as f64),
@@ -54,18 +54,18 @@ pub(in crate::views::top) fn sheet(overview: &Overview, sort: Sort) -> Sheet {
         Sort::Compiles => ("COMPILES/S", |it| it.compile_rate.unwrap_or(-1.0)),
     };
     processes.sort_by(|a, b| measure(b).total_cmp(&measure(a)));
-    let entry = |process: &ProcessLine| Entry {
+    let entry = |process: &ProcessLine| ListItem {
         link: Link::Process(process.id),
         notes: vec![match &process.hint {
             Some(hint) => Span::styled(hint.clone(), theme::ALERT),
             None => describe(process).into(),
         }],
-        ..Entry::new(process.id.0, cells(overview, process))
+        ..ListItem::new(process.id.0, cells(overview, process))
     };
-    Sheet {
+    ListView {
         sorted_by,
         if_empty: "No process has been sampled here, or none matches.".into(),
-        ..Sheet::new(COLUMNS, processes.into_iter().map(entry).collect())
+        ..ListView::new(COLUMNS, processes.into_iter().map(entry).collect())
     }
 }
 
@@ -102,7 +102,7 @@ fn describe(process: &ProcessLine) -> String {
 }
 
 /// The page of an overview that has been narrowed to one process.
-pub(in crate::views::top) fn threads(overview: &Overview, width: usize) -> Sheet {
+pub(in crate::views::top) fn threads(overview: &Overview, width: usize) -> ListView {
     let entries = overview.threads.iter().map(|thread| {
         let cells = [
             format!("{:.1}%", overview.cpu(thread.samples)),
@@ -110,9 +110,9 @@ pub(in crate::views::top) fn threads(overview: &Overview, width: usize) -> Sheet
             thread.tid.to_string(),
             thread.name.clone(),
         ];
-        Entry {
+        ListItem {
             link: Link::Thread(thread.tid),
-            ..Entry::new(thread.tid.0.into(), cells.map(Span::from).into())
+            ..ListItem::new(thread.tid.0.into(), cells.map(Span::from).into())
         }
     });
     let mut heading = Vec::new();
@@ -121,10 +121,10 @@ pub(in crate::views::top) fn threads(overview: &Overview, width: usize) -> Sheet
         let hint = process.hint.iter().flat_map(|hint| wrap(hint, width));
         heading.extend(hint.map(|line| Line::styled(line.to_owned(), theme::ALERT)));
     }
-    Sheet {
+    ListView {
         heading,
         sorted_by: "CPU",
         if_empty: "No thread has been sampled here, or none matches. Esc goes back.".into(),
-        ..Sheet::new(THREAD_COLUMNS, entries.collect())
+        ..ListView::new(THREAD_COLUMNS, entries.collect())
     }
 }

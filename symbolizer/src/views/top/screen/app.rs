@@ -2,12 +2,12 @@
 
 use std::process::ExitStatus;
 
-use super::keeper::Request;
+use super::aggregator::Request;
 use super::output::Output;
 use crate::profile::{CodeKind, Order, SymbolId};
 use crate::views::top::data::{Extra, Focus, Key, Query, Scope, Snapshot};
 use crate::views::top::pages::flame::{Flame, Place};
-use crate::views::top::pages::sheet::{Cursor, Link, Sheet};
+use crate::views::top::pages::list_view::{Cursor, Link, ListView};
 use crate::views::top::pages::{code, detail, functions, help, log, processes};
 use crate::views::top::words::Search;
 
@@ -73,7 +73,7 @@ pub(in crate::views::top) struct App {
     pub(super) snapshot: Snapshot,
     pub(super) width: u16,
     /// `None` once it is out of date.
-    sheet: Option<Sheet>,
+    list_view: Option<ListView>,
     asked: Query,
     /// What the snapshot answers, once there is one.
     answered: Option<Query>,
@@ -103,7 +103,7 @@ impl App {
             message: None,
             snapshot: Snapshot::default(),
             width: 0,
-            sheet: None,
+            list_view: None,
             asked: query,
             answered: None,
             requests: Vec::new(),
@@ -172,7 +172,7 @@ impl App {
     }
 
     pub(super) fn invalidate(&mut self) {
-        self.sheet = None;
+        self.list_view = None;
     }
 
     pub(super) fn say(&mut self, text: impl Into<String>) {
@@ -195,11 +195,11 @@ impl App {
     }
 
     /// The page's list and the cursor in it, brought up to date.
-    pub(super) fn list(&mut self) -> (&Sheet, &mut Cursor) {
-        let sheet = self.sheet.take().unwrap_or_else(|| {
-            let sheet = self.arrange();
-            self.page_mut().cursor.follow(&sheet);
-            sheet
+    pub(super) fn list(&mut self) -> (&ListView, &mut Cursor) {
+        let list_view = self.list_view.take().unwrap_or_else(|| {
+            let list_view = self.arrange();
+            self.page_mut().cursor.follow(&list_view);
+            list_view
         });
         let shows_threads = self.shows_threads();
         let page = match self.stack.last_mut() {
@@ -207,27 +207,29 @@ impl App {
             None if shows_threads => &mut self.threads,
             None => &mut self.tabs[self.tab],
         };
-        (self.sheet.insert(sheet), &mut page.cursor)
+        (self.list_view.insert(list_view), &mut page.cursor)
     }
 
-    fn arrange(&self) -> Sheet {
+    fn arrange(&self) -> ListView {
         let (table, search, width) = (&self.snapshot.table, self.search(), self.width.into());
         let overview = &table.overview;
         match (self.page().view, &self.snapshot.extra) {
-            (View::Help, _) => help::sheet().filtered(&search),
+            (View::Help, _) => help::list_view().filtered(&search),
             // Until the new sums come, the old rows are better than none.
-            (View::Functions, _) => functions::sheet(table, self.order, self.only, &search),
-            (View::Processes, _) => processes::sheet(overview, self.process_sort).filtered(&search),
+            (View::Functions, _) => functions::list_view(table, self.order, self.only, &search),
+            (View::Processes, _) => {
+                processes::list_view(overview, self.process_sort).filtered(&search)
+            }
             (View::Log, _) => {
                 let output = self.output.as_ref().map(Output::tail);
                 let output = output.as_ref().map(|(first, text)| (*first, &**text));
-                log::sheet(overview, output, width).filtered(&search)
+                log::list_view(overview, output, width).filtered(&search)
             }
-            _ if self.is_waiting() => Sheet::saying(""),
+            _ if self.is_waiting() => ListView::saying(""),
             (View::Threads, _) => processes::threads(overview, width).filtered(&search),
-            (View::Detail(_), Extra::Detail(found)) => detail::sheet(table, found, &search),
-            (View::Code(..), Extra::Code(found)) => code::sheet(table, found).filtered(&search),
-            _ => Sheet::saying(
+            (View::Detail(_), Extra::Detail(found)) => detail::list_view(table, found, &search),
+            (View::Code(..), Extra::Code(found)) => code::list_view(table, found).filtered(&search),
+            _ => ListView::saying(
                 "This function has no samples in view now. Esc goes back, and m switches between the recent window and the whole run.",
             ),
         }
@@ -252,9 +254,9 @@ impl App {
         if let Some(flame) = self.flame() {
             return flame.function().map_or(Link::None, Link::Function);
         }
-        let (sheet, cursor) = self.list();
-        cursor.step(sheet, 0);
-        sheet
+        let (list_view, cursor) = self.list();
+        cursor.step(list_view, 0);
+        list_view
             .entry(cursor.at)
             .map_or(Link::None, |entry| entry.link)
     }

@@ -83,10 +83,10 @@ fn page(app: &mut App, area: Rect, buffer: &mut Buffer) -> (Vec<Span<'static>>, 
         app.page_mut().cursor.height = area.height.into();
         return drawn;
     }
-    let (sheet, cursor) = app.list();
-    sheet.draw(cursor, area, buffer);
-    let notes = sheet.entry(cursor.at).map(|entry| entry.notes.clone());
-    (notes.unwrap_or_default(), cursor.rows_below(sheet))
+    let (list_view, cursor) = app.list();
+    list_view.draw(cursor, area, buffer);
+    let notes = list_view.entry(cursor.at).map(|entry| entry.notes.clone());
+    (notes.unwrap_or_default(), cursor.rows_below(list_view))
 }
 
 /// Each note gets a row, and the first has those that are left over.
@@ -128,29 +128,29 @@ fn title(app: &App, width: usize) -> Line<'static> {
     let overview = &app.snapshot.table.overview;
     let mut spans = vec![Span::styled("jitsym ", theme::ACCENT.bold())];
     if overview.run.frequency > 0 {
-        let mut facts = header::run(overview);
-        let target = facts.remove(0);
-        facts.extend(header::cost(overview));
-        let facts = format!("{GAP}{}", facts.join(GAP));
-        let room = width.saturating_sub(spans[0].width() + facts.width());
+        let mut updates = header::run(overview);
+        let target = updates.remove(0);
+        updates.extend(header::cost(overview));
+        let updates = format!("{GAP}{}", updates.join(GAP));
+        let room = width.saturating_sub(spans[0].width() + updates.width());
         let target = head(&target, room.max(12)).into_owned();
-        spans.extend([Span::styled(target, theme::STRONG), facts.into()]);
+        spans.extend([Span::styled(target, theme::STRONG), updates.into()]);
     }
     spans.into()
 }
 
 fn counts(app: &App, width: usize) -> Line<'static> {
     let overview = &app.snapshot.table.overview;
-    let mut facts = header::counts(overview, app.snapshot.query.scope.span);
-    facts.retain(|fact| Some(fact) != header::backlog(overview).as_ref());
+    let mut updates = header::counts(overview, app.snapshot.query.scope.span);
+    updates.retain(|update| Some(update) != header::backlog(overview).as_ref());
     let state = match header::backlog(overview) {
         _ if app.is_paused => Some("PAUSED".into()),
         _ if app.exit.is_some() => Some("ENDED".into()),
         backlog => backlog,
     };
     let state = state.map(|text| Span::styled(text, theme::ALERT));
-    let facts = facts.into_iter().map(|fact| Span::from(fact + GAP));
-    spread(facts.collect(), state.into_iter().collect(), width)
+    let updates = updates.into_iter().map(|update| Span::from(update + GAP));
+    spread(updates.collect(), state.into_iter().collect(), width)
 }
 
 /// The tabs, and all that narrows what they show.

@@ -1,4 +1,4 @@
-//! The whole screen, keeper included, on a terminal that exists only in memory.
+//! The whole screen, aggregator included, on a terminal that exists only in memory.
 
 use std::sync::mpsc::{self, Receiver, Sender};
 
@@ -6,11 +6,11 @@ use ratatui::Terminal;
 use ratatui::backend::TestBackend;
 use ratatui::crossterm::event::Event as Input;
 
+use super::aggregator::{Aggregator, Event, Mailbox, Request};
 use super::app::App;
 use super::draw::draw;
-use super::keeper::{Event, Keeper, Mailbox, Request};
 use crate::profile::{Order, Tiers};
-use crate::views::top::data::{Ledger, Span};
+use crate::views::top::data::{SampleWindow, Span};
 
 pub(in crate::views::top) struct Harness {
     pub app: App,
@@ -21,15 +21,15 @@ pub(in crate::views::top) struct Harness {
 }
 
 impl Harness {
-    pub(in crate::views::top) fn new(ledger: Ledger, width: u16, height: u16) -> Self {
+    pub(in crate::views::top) fn new(sample_window: SampleWindow, width: u16, height: u16) -> Self {
         let ((event_sender, events), (requests, inbox)) = (mpsc::channel(), mpsc::channel());
         let query = super::query(Span::Recent, Tiers::Merged);
         let (app, mailbox) = (
-            App::new(query, Order::Own, ledger.is_live),
+            App::new(query, Order::Own, sample_window.is_live),
             Mailbox::new(event_sender),
         );
-        let keeper = Keeper::new(ledger, None, query, inbox, mailbox.clone());
-        std::thread::spawn(|| drop(keeper.serve()));
+        let aggregator = Aggregator::new(sample_window, None, query, inbox, mailbox.clone());
+        std::thread::spawn(|| drop(aggregator.serve()));
         let Ok(terminal) = Terminal::new(TestBackend::new(width, height));
         let mut harness = Self {
             app,
@@ -61,7 +61,7 @@ impl Harness {
         while self.app.is_waiting() {
             match self.events.recv() {
                 Ok(Event::Ready) => self.app.show(self.mailbox.take()),
-                Ok(Event::Quit) | Err(_) => panic!("the keeper has ended"),
+                Ok(Event::Quit) | Err(_) => panic!("the aggregator has ended"),
                 Ok(_) => continue,
             }
             self.draw();

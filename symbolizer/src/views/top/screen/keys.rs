@@ -2,12 +2,12 @@
 
 use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers, MouseEventKind};
 
+use super::aggregator::Request;
 use super::app::{App, Page, TABS, View};
-use super::keeper::Request;
 use crate::profile::{CodeKind, Order, Tiers};
 use crate::units::ProcessId;
 use crate::views::top::data::Span;
-use crate::views::top::pages::sheet::Link;
+use crate::views::top::pages::list_view::Link;
 
 const WHEEL_ROWS: isize = 3;
 const MAX_FILTER_BYTES: usize = 200;
@@ -153,8 +153,8 @@ impl App {
         if let Some(mut flame) = self.flame() {
             return flame.descend(rows);
         }
-        let (sheet, cursor) = self.list();
-        cursor.step(sheet, rows);
+        let (list_view, cursor) = self.list();
+        cursor.step(list_view, rows);
     }
 
     fn sidestep(&mut self, by: isize) {
@@ -168,8 +168,8 @@ impl App {
         if let Some(mut flame) = self.flame() {
             return flame.find(&search, true);
         }
-        let (sheet, cursor) = self.list();
-        cursor.leap(sheet);
+        let (list_view, cursor) = self.list();
+        cursor.leap(list_view);
     }
 
     fn switch(&mut self, tab: usize) {

@@ -1,13 +1,13 @@
 //! The interactive screen.
 //!
-//! The calling thread reads events and draws. A keeper thread owns the samples and does the sums,
+//! The calling thread reads events and draws. A aggregator thread owns the samples and does the sums,
 //! so neither a stalled terminal nor a large profile holds up the other side.
 
+mod aggregator;
 mod app;
 mod draw;
 #[cfg(any(test, feature = "internals"))]
 pub(super) mod harness;
-mod keeper;
 mod keys;
 mod output;
 mod terminal;
@@ -18,12 +18,12 @@ use std::time::Duration;
 
 use anyhow::Context as _;
 
+use self::aggregator::{Aggregator, Ended, Event, Live, Mailbox, Request};
 use self::app::App;
-use self::keeper::{Ended, Event, Keeper, Live, Mailbox, Request};
 pub(crate) use self::output::Output;
 use self::terminal::Screen;
 pub(crate) use self::terminal::is_available;
-use super::data::{Ledger, Query, Scope, Span};
+use super::data::{Query, SampleWindow, Scope, Span};
 use super::{Options, Outcome};
 use crate::agent::Session;
 use crate::profile::{Filter, Order, Profile, Tiers};
@@ -46,10 +46,10 @@ pub(crate) fn watch(
     options: &Options,
     output: Option<Output>,
 ) -> anyhow::Result<Farewell> {
-    let ledger = Ledger::live(&session.run, options.window, true);
+    let sample_window = SampleWindow::live(&session.run, options.window, true);
     let mut app = App::new(query(Span::Recent, options.tiers), options.order, true);
     app.output = output;
-    let ended = show(app, ledger, Some(Live::new(session, options)))?;
+    let ended = show(app, sample_window, Some(Live::new(session, options)))?;
     Ok(Farewell {
         outcome: Outcome {
             ending: ended.ending?,
@@ -68,8 +68,8 @@ pub(crate) fn browse(
     tiers: Tiers,
 ) -> anyhow::Result<Vec<String>> {
     let app = App::new(query(Span::Whole, tiers), order, false);
-    let ledger = Ledger::recorded(profile, filter, RECORDED_WINDOW);
-    Ok(show(app, ledger, None)?.advice)
+    let sample_window = SampleWindow::recorded(profile, filter, RECORDED_WINDOW);
+    Ok(show(app, sample_window, None)?.advice)
 }
 
 fn query(span: Span, tiers: Tiers) -> Query {
@@ -84,20 +84,20 @@ fn query(span: Span, tiers: Tiers) -> Query {
     }
 }
 
-fn show(mut app: App, ledger: Ledger, live: Option<Live>) -> anyhow::Result<Ended> {
+fn show(mut app: App, sample_window: SampleWindow, live: Option<Live>) -> anyhow::Result<Ended> {
     let ((event_sender, events), (requests, inbox)) = (mpsc::channel(), mpsc::channel());
     let mailbox = Mailbox::new(event_sender.clone());
-    let keeper = Keeper::new(ledger, live, app.query(), inbox, mailbox.clone());
+    let aggregator = Aggregator::new(sample_window, live, app.query(), inbox, mailbox.clone());
     let thread = thread::Builder::new().name("jitsym-sums".into());
-    let keeper = thread.spawn(|| keeper.serve());
-    let keeper = keeper.context("cannot start a thread")?;
+    let aggregator = thread.spawn(|| aggregator.serve());
+    let aggregator = aggregator.context("cannot start a thread")?;
     let shown = Screen::open(event_sender)
         .and_then(|screen| converse(screen, &mut app, &events, &mailbox, &requests));
     let _ = requests.send(Request::Quit {
         order: app.order,
         is_signalled: terminal::was_signalled(),
     });
-    let ended = keeper.join();
+    let ended = aggregator.join();
     let mut ended = ended.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
     // A terminal that has hung up is not a fault.
     if !terminal::was_signalled() {

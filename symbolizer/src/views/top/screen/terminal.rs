@@ -16,7 +16,7 @@ use ratatui::{Frame, Terminal};
 use signal_hook::consts::{SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP};
 use signal_hook::iterator::Signals;
 
-use super::keeper::Event;
+use super::aggregator::Event;
 
 /// Buttons and the wheel, without the stream of movements that crossterm would ask for too.
 const MOUSE_ON: &str = "\x1b[?1000h\x1b[?1006h";

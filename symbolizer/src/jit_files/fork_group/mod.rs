@@ -1,4 +1,4 @@
-//! Serves one family of processes: follows their files, and says how far that has got.
+//! Serves one fork group of processes: follows their files, and says how far that has got.
 
 mod buffers;
 mod files;
@@ -7,27 +7,27 @@ use foldhash::HashMap;
 
 use super::discover;
 use super::job::Job;
-use super::member::{Member, add_file};
 use super::shared::Outbox;
 use super::tail::Tail;
+use super::watched_process::{WatchedProcess, add_file};
 use crate::event::FileId;
 use crate::host::{clock, proc};
 use crate::index::Birth;
 use crate::profile::JitFormat;
-use crate::symbolize::{Fact, Reading};
+use crate::symbolize::{Reading, Update};
 use crate::units::{ProcessId, Timestamp, Window};
 
 #[derive(Default)]
-pub(super) struct Family {
-    members: HashMap<ProcessId, Member>,
-    /// Each file, and how many members use it.
+pub(super) struct ForkGroup {
+    processes: HashMap<ProcessId, WatchedProcess>,
+    /// Each file, and how many processes use it.
     tails: HashMap<FileId, (Tail, usize)>,
-    /// None of the family's code is older.
+    /// None of the fork group's code is older.
     began: Option<Timestamp>,
     lost_until: Timestamp,
 }
 
-impl Family {
+impl ForkGroup {
     pub(super) fn run(&mut self, jobs: Vec<Job>, out: &mut Outbox<'_>) {
         let rewrites: HashMap<_, _> = jobs
             .iter()
@@ -38,22 +38,22 @@ impl Family {
             .collect();
         for job in jobs {
             match job {
-                Job::Join(birth, progress) => self.join(Member::new(birth, progress), out),
+                Job::Join(birth, progress) => self.join(WatchedProcess::new(birth, progress), out),
                 Job::Mapped(id, mapping) => {
-                    self.members
+                    self.processes
                         .get(&id)
                         .into_iter()
-                        .for_each(|member| out.shared.binaries.open(member.handle(), &mapping));
+                        .for_each(|watched| out.shared.binaries.open(watched.handle(), &mapping));
                 }
                 Job::Marker(id, file) => self.note_use(id, &file, None, out),
                 Job::Write(id, file, time, write) => {
                     let is_creating_dump = file.format == JitFormat::Jitdump && write.offset == 0;
-                    let is_named = |member: &Member| {
-                        discover::is_named_for(proc::file_name(&file.name), member.handle().task())
+                    let is_named = |watched: &WatchedProcess| {
+                        discover::is_named_for(proc::file_name(&file.name), watched.handle().task())
                     };
                     if self.tails.contains_key(&file.id)
                         || is_creating_dump
-                        || self.members.get(&id).is_some_and(is_named)
+                        || self.processes.get(&id).is_some_and(is_named)
                     {
                         self.note_use(id, &file, Some(write.buffer), out);
                     }
@@ -75,28 +75,28 @@ impl Family {
                     self.tails
                         .values_mut()
                         .for_each(|(tail, _)| tail.note_loss(window.latest));
-                    self.members
+                    self.processes
                         .values_mut()
-                        .for_each(|member| _ = member.lost_since.get_or_insert(window.earliest));
+                        .for_each(|watched| _ = watched.lost_since.get_or_insert(window.earliest));
                 }
-                Job::CatchUp(id, events_until) => self.catch_up(id, events_until, out),
-                Job::Finish(id) => self.catch_up(id, Timestamp::NEVER, out),
+                Job::Sync(id, events_until) => self.sync(id, events_until, out),
+                Job::Finish(id) => self.sync(id, Timestamp::NEVER, out),
                 Job::Leave(id, time) => self.leave(id, time, out),
             }
         }
     }
 
-    /// A job has panicked. The members get no more names, and every other family goes on.
+    /// A job has panicked. The processes get no more names, and every other fork group goes on.
     pub(super) fn give_up(&mut self, out: &mut Outbox<'_>) {
-        for (id, member) in std::mem::take(self).members {
-            let pid = member.handle().task().pid;
+        for (id, watched) in std::mem::take(self).processes {
+            let pid = watched.handle().task().pid;
             out.warn(id, format!("the files of pid {pid} are no longer read, through a bug in jitsym; please report it"));
-            out.push(Fact::Missed(
+            out.push(Update::Missed(
                 id,
-                Window::between(member.progress.caught_up(), Timestamp::NEVER),
+                Window::between(watched.progress.watermark(), Timestamp::NEVER),
             ));
-            member.progress.answer(Timestamp::NEVER);
-            out.push(Fact::CaughtUp(
+            watched.progress.answer(Timestamp::NEVER);
+            out.push(Update::Watermark(
                 id,
                 Reading {
                     until: Timestamp::NEVER,
@@ -107,59 +107,63 @@ impl Family {
         }
     }
 
-    fn join(&mut self, mut member: Member, out: &mut Outbox<'_>) {
+    fn join(&mut self, mut watched: WatchedProcess, out: &mut Outbox<'_>) {
         let Birth {
             id,
             began,
-            witnessed,
+            traced,
             parent,
             ..
-        } = member.birth;
-        let is_forked = member.handle().task().forked;
+        } = watched.birth;
+        let is_forked = watched.handle().task().forked;
         self.began
             .get_or_insert(if is_forked { Timestamp::ORIGIN } else { began });
-        if !witnessed {
+        if !traced {
             // Its first write, or a relative's, may have the worker read a long file.
-            member.scan(out);
+            watched.scan(out);
         } else if !is_forked {
-            member.handle().refresh();
+            watched.handle().refresh();
         }
         // A child may be gone by its first tick, so what it cannot inherit is looked up at once.
-        let parent = parent.and_then(|parent| self.members.get(&parent));
-        let unknown = parent.filter(|parent| witnessed && parent.mappings_known_from > began);
+        let parent = parent.and_then(|parent| self.processes.get(&parent));
+        let unknown = parent.filter(|parent| traced && parent.mappings_known_from > began);
         let unseen = unknown
-            .filter(|parent| !parent.was_looked_at())
+            .filter(|parent| !parent.was_rescanned())
             .map(|parent| parent.birth.id);
         let parent = parent.map(|parent| parent.birth.id);
         if unknown.is_some() {
-            member.mappings_known_from = Timestamp::NEVER;
-            member.scan(out);
+            watched.mappings_known_from = Timestamp::NEVER;
+            watched.scan(out);
         }
-        self.members.insert(id, member);
-        unseen.into_iter().for_each(|parent| self.look(parent, out));
+        self.processes.insert(id, watched);
+        unseen
+            .into_iter()
+            .for_each(|parent| self.rescan(parent, out));
         // Were the parent's files dropped at its exit, the child would find them and take all as its own.
-        let inherited = parent.and_then(|parent| Some(self.members.get(&parent)?.files.clone()));
+        let inherited = parent.and_then(|parent| Some(self.processes.get(&parent)?.files.clone()));
         inherited
             .into_iter()
             .flatten()
             .for_each(|file| self.add_user(id, file, out));
     }
 
-    /// The members that `id` was forked from, eldest first, each with the time of the next fork.
+    /// The processes that `id` was forked from, eldest first, each with the time of the next fork.
     fn ancestors(&self, id: ProcessId) -> Vec<(ProcessId, Timestamp)> {
-        let parent =
-            |child: &Member| Some((self.members.get(&child.birth.parent?)?, child.birth.began));
-        let line = std::iter::successors(self.members.get(&id).and_then(parent), |(member, _)| {
-            parent(member)
-        });
+        let parent = |child: &WatchedProcess| {
+            Some((self.processes.get(&child.birth.parent?)?, child.birth.began))
+        };
+        let line =
+            std::iter::successors(self.processes.get(&id).and_then(parent), |(watched, _)| {
+                parent(watched)
+            });
         let mut ancestors: Vec<_> = line
-            .map(|(member, forked)| (member.birth.id, forked))
+            .map(|(watched, forked)| (watched.birth.id, forked))
             .collect();
         ancestors.reverse();
         ancestors
     }
 
-    /// Reads what a member has inherited. It returns how far that has got, unless it is all done.
+    /// Reads what a process has inherited. It returns how far that has got, unless it is all done.
     fn read_ancestors(
         &mut self,
         id: ProcessId,
@@ -169,9 +173,9 @@ impl Family {
         let mut limit = Timestamp::NEVER;
         for (ancestor, forked) in self.ancestors(id) {
             if self
-                .members
+                .processes
                 .get(&ancestor)
-                .is_some_and(|member| member.progress.caught_up() < forked)
+                .is_some_and(|watched| watched.progress.watermark() < forked)
             {
                 let until = self.read(ancestor, events_until, out);
                 self.report(ancestor, until, out);
@@ -185,7 +189,7 @@ impl Family {
         limit
     }
 
-    fn catch_up(&mut self, id: ProcessId, events_until: Timestamp, out: &mut Outbox<'_>) {
+    fn sync(&mut self, id: ProcessId, events_until: Timestamp, out: &mut Outbox<'_>) {
         let limit = self.read_ancestors(id, events_until, out);
         let until = self.read(id, events_until, out);
         self.report(
@@ -199,28 +203,32 @@ impl Family {
         );
     }
 
-    /// Brings a member's files up to date, and returns the time up to which they now are.
+    /// Brings a process's files up to date, and returns the time up to which they now are.
     fn read(&mut self, id: ProcessId, events_until: Timestamp, out: &mut Outbox<'_>) -> Timestamp {
         let mut until = clock::now();
-        if self.members.get(&id).is_some_and(Member::is_due_a_look) {
-            self.look(id, out);
+        if self
+            .processes
+            .get(&id)
+            .is_some_and(WatchedProcess::is_due_a_rescan)
+        {
+            self.rescan(id, out);
         }
-        if let Some(member) = self.members.get_mut(&id) {
-            member.look_for_guest(out);
+        if let Some(watched) = self.processes.get_mut(&id) {
+            watched.rescan_guest(out);
         }
         self.check_usual_path(id, out);
         for file in self
-            .members
+            .processes
             .get(&id)
             .into_iter()
-            .flat_map(|member| &member.files)
+            .flat_map(|watched| &watched.files)
         {
             if let Some((tail, _)) = self.tails.get_mut(file) {
                 let writer = self
-                    .members
+                    .processes
                     .get(&tail.writer)
                     .map(|writer| &**writer.handle());
-                until = until.min(tail.catch_up(writer, events_until, out));
+                until = until.min(tail.sync(writer, events_until, out));
             }
         }
         self.watch(id, out);
@@ -228,52 +236,52 @@ impl Family {
     }
 
     fn report(&mut self, id: ProcessId, until: Timestamp, out: &mut Outbox<'_>) {
-        let Some(member) = self.members.get(&id) else {
+        let Some(watched) = self.processes.get(&id) else {
             return;
         };
-        let mut files = member.closed_files.clone();
-        for (tail, _) in member.files.iter().filter_map(|file| self.tails.get(file)) {
+        let mut files = watched.closed_files.clone();
+        for (tail, _) in watched.files.iter().filter_map(|file| self.tails.get(file)) {
             add_file(&mut files, tail.summary.clone());
         }
-        member.progress.answer(until);
-        out.push(Fact::CaughtUp(
+        watched.progress.answer(until);
+        out.push(Update::Watermark(
             id,
             Reading {
                 until,
                 files,
-                refused: member.has_refused_file,
+                refused: watched.has_refused_file,
             },
         ));
     }
 
     fn leave(&mut self, id: ProcessId, time: Timestamp, out: &mut Outbox<'_>) {
         if self
-            .members
+            .processes
             .get(&id)
-            .is_some_and(|member| member.progress.is_sampled())
+            .is_some_and(|watched| watched.progress.is_sampled())
         {
             self.read_ancestors(id, time, out);
             self.check_usual_path(id, out);
         }
-        let Some(member) = self.members.get_mut(&id) else {
+        let Some(watched) = self.processes.get_mut(&id) else {
             return;
         };
-        let (files, grandparent) = (std::mem::take(&mut member.files), member.birth.parent);
+        let (files, grandparent) = (std::mem::take(&mut watched.files), watched.birth.parent);
         for file in files {
             if let Some((tail, _)) = self
                 .tails
                 .get_mut(&file)
                 .filter(|(tail, _)| tail.writer == id)
             {
-                tail.catch_up(None, time, out);
+                tail.sync(None, time, out);
                 tail.lose_buffer(time, out);
             }
             self.drop_user(id, file, time, out);
         }
         self.report(id, Timestamp::NEVER, out);
-        self.members.remove(&id);
+        self.processes.remove(&id);
         for child in self
-            .members
+            .processes
             .values_mut()
             .filter(|child| child.birth.parent == Some(id))
         {

@@ -51,17 +51,17 @@ pub(super) trait Naming<'a> {
 }
 
 #[derive(Default)]
-pub(super) struct Sites {
+pub(super) struct FrameCache {
     bindings: BTreeMap<Address, SmallVec<[Binding; 1]>>,
     count: usize,
-    doubted: BTreeSet<Address>,
+    invalid: BTreeSet<Address>,
     /// The addresses that were sampled before their files were read, and the first such time.
     unread: (BTreeSet<Address>, Option<Timestamp>),
     /// Frames from before this time are final, unless they have no name.
     pub open_from: Timestamp,
 }
 
-impl Sites {
+impl FrameCache {
     pub(super) fn frame<'a>(
         &mut self,
         address: Address,
@@ -101,8 +101,8 @@ impl Sites {
         self.unread.1
     }
 
-    pub(super) fn has_doubts(&self) -> bool {
-        !self.doubted.is_empty()
+    pub(super) fn has_invalid(&self) -> bool {
+        !self.invalid.is_empty()
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -110,7 +110,7 @@ impl Sites {
     }
 
     /// What `range` holds has changed, no earlier than `since`.
-    pub(super) fn doubt(&mut self, range: Range<Address>, since: Timestamp) {
+    pub(super) fn invalidate(&mut self, range: Range<Address>, since: Timestamp) {
         if range.is_empty() {
             return;
         }
@@ -122,23 +122,23 @@ impl Sites {
                 .flatten()
                 .any(is_affected)
             {
-                self.doubted.insert(address);
+                self.invalid.insert(address);
             }
         }
     }
 
     /// More of the process's files has been read.
-    pub(super) fn doubt_unread(&mut self) {
-        self.doubted.append(&mut std::mem::take(&mut self.unread).0);
+    pub(super) fn invalidate_unread(&mut self) {
+        self.invalid.append(&mut std::mem::take(&mut self.unread).0);
     }
 
-    /// Names the doubted addresses again, and reports each stretch of time whose frame has changed.
-    pub(super) fn review<'a>(
+    /// Names the invalidated addresses again, and reports each stretch of time whose frame has changed.
+    pub(super) fn revalidate<'a>(
         &mut self,
         naming: &mut impl Naming<'a>,
         mut correct: impl FnMut(RangeInclusive<Timestamp>, Arc<Frame>),
     ) {
-        for address in std::mem::take(&mut self.doubted) {
+        for address in std::mem::take(&mut self.invalid) {
             let Some(old_bindings) = self.bindings.remove(&address) else {
                 continue;
             };

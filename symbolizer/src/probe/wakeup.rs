@@ -11,10 +11,10 @@ use tokio::task::JoinSet;
 use super::error::{Attempt as _, ProbeError};
 
 #[derive(Clone, Default)]
-pub(super) struct Bell(Arc<Notify>);
+pub(super) struct Wakeup(Arc<Notify>);
 
-impl Bell {
-    /// Rings each time that the kernel wakes the readers of `source`, for as long as `tasks` lives.
+impl Wakeup {
+    /// Wakes it each time that the kernel wakes the readers of `source`, for as long as `tasks` lives.
     pub(super) fn connect(
         &self,
         source: &impl AsFd,
@@ -29,27 +29,27 @@ impl Bell {
         let source = source
             .map_err(std::io::Error::from)
             .to("wait on a ring buffer")?;
-        let bell = self.clone();
+        let wakeup = self.clone();
         tasks.spawn(async move {
             while let Ok(mut woken) = source.readable().await
                 && !woken.ready().is_read_closed()
             {
                 woken.clear_ready();
-                bell.ring();
+                wakeup.wake();
             }
         });
         Ok(())
     }
 
-    pub(super) fn ring(&self) {
+    pub(super) fn wake(&self) {
         self.0.notify_one();
     }
 
-    /// Returns at once if it has rung since the last wait. A cancelled wait may use up a ring.
+    /// Returns at once if it was woken since the last wait. A cancelled wait may use up a wake-up.
     pub(super) async fn wait(&self) {
         self.0.notified().await;
         // The runtime sees timers and signals only while the loop is suspended, and a loop that
-        // rings in every round never would be.
+        // wakes itself in every round never would be.
         tokio::task::yield_now().await;
     }
 }
@@ -62,15 +62,15 @@ mod tests {
 
     #[tokio::test]
     async fn a_loop_that_rings_in_every_round_still_sees_its_timer() {
-        let bell = Bell::default();
+        let wakeup = Wakeup::default();
         let mut timer = std::pin::pin!(tokio::time::sleep(Duration::from_millis(5)));
         for _ in 0..100 {
             std::thread::sleep(Duration::from_millis(1));
-            bell.ring();
+            wakeup.wake();
             tokio::select! {
                 biased;
                 () = &mut timer => return,
-                () = bell.wait() => {}
+                () = wakeup.wait() => {}
             }
         }
         panic!("the timer was never seen");

@@ -22,14 +22,14 @@ const MAX_TABLE_BYTES: usize = 256 << 20;
 /// Debug info is some ten times larger than symbols.
 const MAX_TABLE_BYTES_WITH_LINES: usize = 2 << 30;
 
-struct Shelved {
+struct Cached {
     binary: Binary,
     last_used: u32,
 }
 
 pub(crate) struct NativeNames {
     wants_lines: bool,
-    binaries: HashMap<*const BinaryFile, Shelved>,
+    binaries: HashMap<*const BinaryFile, Cached>,
     opened: u64,
     round: u32,
 }
@@ -61,15 +61,15 @@ impl NativeNames {
         process: &mut Memory,
         wants_lines: bool,
     ) -> &mut Binary {
-        let shelved = self.binaries.entry(Arc::as_ptr(file)).or_insert_with(|| {
+        let cached = self.binaries.entry(Arc::as_ptr(file)).or_insert_with(|| {
             self.opened += 1;
-            Shelved {
+            Cached {
                 binary: Binary::open(self.opened, file, path, process, wants_lines),
                 last_used: 0,
             }
         });
-        shelved.last_used = self.round;
-        &mut shelved.binary
+        cached.last_used = self.round;
+        &mut cached.binary
     }
 
     /// The function at an address of an emulated program, and the line in it.
@@ -130,11 +130,11 @@ impl NativeNames {
             false => MAX_TABLE_BYTES,
         };
         let (mut idle, mut unwanted) = (0, Vec::new());
-        for (rank, (&key, shelved)) in latest_first.into_iter().enumerate() {
-            let binary = &mut shelved.binary;
+        for (rank, (&key, cached)) in latest_first.into_iter().enumerate() {
+            let binary = &mut cached.binary;
             let is_idle = Arc::strong_count(&binary.elf.file) == 1;
             idle += usize::from(is_idle);
-            if is_idle && (idle > MAX_IDLE || self.round - shelved.last_used > IDLE_ROUNDS) {
+            if is_idle && (idle > MAX_IDLE || self.round - cached.last_used > IDLE_ROUNDS) {
                 unwanted.push(key);
             } else if binary.bytes() > room && rank > 0 {
                 binary.drop_tables();

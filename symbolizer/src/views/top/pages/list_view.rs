@@ -27,7 +27,7 @@ pub(in crate::views::top) enum Link {
 }
 
 #[derive(Clone, Default)]
-pub(in crate::views::top) struct Entry {
+pub(in crate::views::top) struct ListItem {
     /// `None` for a row that the cursor skips.
     pub key: Option<Key>,
     pub cells: Cells,
@@ -40,7 +40,7 @@ pub(in crate::views::top) struct Entry {
     pub notes: Vec<Span<'static>>,
 }
 
-impl Entry {
+impl ListItem {
     pub(super) fn new(key: Key, cells: Cells) -> Self {
         Self {
             key: Some(key),
@@ -60,12 +60,12 @@ impl Entry {
 }
 
 pub(in crate::views::top) enum Body {
-    Entries(Vec<Entry>),
+    Entries(Vec<ListItem>),
     /// Positions in a table, whose entries are made only when they are seen.
-    Rows(Arc<Table>, Vec<usize>, fn(&Table, &Row) -> Entry),
+    Rows(Arc<Table>, Vec<usize>, fn(&Table, &Row) -> ListItem),
 }
 
-pub(in crate::views::top) struct Sheet {
+pub(in crate::views::top) struct ListView {
     /// Lines that stay above the list.
     pub heading: Vec<Line<'static>>,
     pub columns: &'static [Column],
@@ -78,8 +78,8 @@ pub(in crate::views::top) struct Sheet {
     pub if_empty: Cow<'static, str>,
 }
 
-impl Sheet {
-    pub(super) fn new(columns: &'static [Column], entries: Vec<Entry>) -> Self {
+impl ListView {
+    pub(super) fn new(columns: &'static [Column], entries: Vec<ListItem>) -> Self {
         Self {
             heading: Vec::new(),
             columns,
@@ -123,7 +123,7 @@ impl Sheet {
         }
     }
 
-    pub(in crate::views::top) fn entry(&self, at: usize) -> Option<Cow<'_, Entry>> {
+    pub(in crate::views::top) fn entry(&self, at: usize) -> Option<Cow<'_, ListItem>> {
         Some(match &self.body {
             Body::Entries(entries) => Cow::Borrowed(entries.get(at)?),
             Body::Rows(table, positions, make) => {
@@ -186,21 +186,24 @@ pub(in crate::views::top) struct Cursor {
 
 impl Cursor {
     /// Finds its row again, or if that has gone, the one nearest to where it was.
-    pub(in crate::views::top) fn follow(&mut self, sheet: &Sheet) {
-        if let (None, Some(at)) = (self.key, sheet.start) {
-            (self.at, self.key) = (at, sheet.key(at));
+    pub(in crate::views::top) fn follow(&mut self, list_view: &ListView) {
+        if let (None, Some(at)) = (self.key, list_view.start) {
+            (self.at, self.key) = (at, list_view.key(at));
         }
-        let is_mine = |&at: &usize| self.key.is_some() && sheet.key(at) == self.key;
-        let found = [self.at].into_iter().chain(0..sheet.len()).find(is_mine);
-        if let Some(at) = found.or_else(|| Self::nearest(sheet, self.at, true)) {
+        let is_mine = |&at: &usize| self.key.is_some() && list_view.key(at) == self.key;
+        let found = [self.at]
+            .into_iter()
+            .chain(0..list_view.len())
+            .find(is_mine);
+        if let Some(at) = found.or_else(|| Self::nearest(list_view, self.at, true)) {
             self.at = at;
         }
     }
 
-    fn nearest(sheet: &Sheet, at: usize, forwards: bool) -> Option<usize> {
-        let at = at.min(sheet.len().checked_sub(1)?);
-        let is_stop = |at: &usize| sheet.key(*at).is_some();
-        let after = || (at..sheet.len()).find(is_stop);
+    fn nearest(list_view: &ListView, at: usize, forwards: bool) -> Option<usize> {
+        let at = at.min(list_view.len().checked_sub(1)?);
+        let is_stop = |at: &usize| list_view.key(*at).is_some();
+        let after = || (at..list_view.len()).find(is_stop);
         let before = || (0..=at).rfind(is_stop);
         match forwards {
             true => after().or_else(before),
@@ -208,10 +211,10 @@ impl Cursor {
         }
     }
 
-    pub(in crate::views::top) fn step(&mut self, sheet: &Sheet, rows: isize) {
+    pub(in crate::views::top) fn step(&mut self, list_view: &ListView, rows: isize) {
         let wanted = self.at.saturating_add_signed(rows);
-        if let Some(at) = Self::nearest(sheet, wanted, rows >= 0) {
-            (self.at, self.key) = (at, sheet.key(at));
+        if let Some(at) = Self::nearest(list_view, wanted, rows >= 0) {
+            (self.at, self.key) = (at, list_view.key(at));
         }
     }
 
@@ -221,18 +224,18 @@ impl Cursor {
     }
 
     /// How many rows lie below those that were last drawn.
-    pub(in crate::views::top) fn rows_below(&self, sheet: &Sheet) -> usize {
-        sheet.len().saturating_sub(self.top + self.height)
+    pub(in crate::views::top) fn rows_below(&self, list_view: &ListView) -> usize {
+        list_view.len().saturating_sub(self.top + self.height)
     }
 
     /// Goes to the next landmark, and round to the first.
-    pub(in crate::views::top) fn leap(&mut self, sheet: &Sheet) {
-        let Body::Entries(entries) = &sheet.body else {
+    pub(in crate::views::top) fn leap(&mut self, list_view: &ListView) {
+        let Body::Entries(entries) = &list_view.body else {
             return;
         };
         let mut order = (self.at + 1..entries.len()).chain(0..entries.len());
         if let Some(at) = order.find(|&at| entries[at].is_landmark) {
-            (self.at, self.key) = (at, sheet.key(at));
+            (self.at, self.key) = (at, list_view.key(at));
         }
     }
 

@@ -4,16 +4,16 @@
 # namespaces, so that they are all that jitsym sees, and all end with it.
 set -eu
 [ $$ -eq 1 ]
-mount -t tmpfs scene /srv
+mount -t tmpfs picture /srv
 cp "$(dirname "$0")"/* /srv
 cp "$1" /srv/jitsym
-mount -t tmpfs scene /tmp
+mount -t tmpfs picture /tmp
 cd /srv
 
 node --perf-prof --no-turbo-inlining api.js >/dev/null &
 java -XX:+PreserveFramePointer Ledger.java >/dev/null &
 jvm=$!
-unshare --pid --fork --mount-proc sh -c 'mount -t tmpfs scene /tmp && exec "$@"' sh \
+unshare --pid --fork --mount-proc sh -c 'mount -t tmpfs picture /tmp && exec "$@"' sh \
     "$2" -X perf_jit ranker.py >/dev/null &
 until [ -e warm ]; do sleep 1; done
 jcmd "$jvm" Compiler.perfmap >/dev/null

@@ -20,7 +20,7 @@ fn start_helper() -> Option<Sender<Work>> {
 }
 
 /// The result of `work`, or `None` if it takes longer than `limit`. Its thread is then left to it.
-pub(crate) fn within<T: Send + 'static>(
+pub(crate) fn with_timeout<T: Send + 'static>(
     limit: Duration,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Option<T> {
@@ -42,9 +42,9 @@ mod tests {
     fn work_that_hangs_does_not_hold_up_the_next() {
         let (_keep_waiting, never) = mpsc::channel::<()>();
         assert_eq!(
-            within(Duration::from_millis(10), move || never.recv()),
+            with_timeout(Duration::from_millis(10), move || never.recv()),
             None
         );
-        assert_eq!(within(Duration::from_secs(600), || 7), Some(7));
+        assert_eq!(with_timeout(Duration::from_secs(600), || 7), Some(7));
     }
 }

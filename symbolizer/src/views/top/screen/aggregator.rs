@@ -13,7 +13,7 @@ use crate::agent::{Ending, Session};
 use crate::profile::{Functions, Order};
 use crate::views::top::advice::Advised;
 use crate::views::top::data::{
-    Cost, Extra, Feed, Ledger, Meter, Query, Snapshot, Table, Wake, save,
+    Cost, Extra, Feed, Meter, Query, SampleWindow, Snapshot, Table, Wake, save,
 };
 use crate::views::top::{Options, plain, summary};
 
@@ -64,7 +64,7 @@ impl Mailbox {
         self.swap(None).unwrap_or_default()
     }
 
-    fn post(&self, snapshot: Snapshot) {
+    fn sender(&self, snapshot: Snapshot) {
         if self.swap(Some(snapshot)).is_none() {
             self.tell(Event::Ready);
         }
@@ -75,7 +75,7 @@ impl Mailbox {
     }
 }
 
-/// Ends the screen when the keeper ends, as by a panic.
+/// Ends the screen when the aggregator ends, as by a panic.
 struct QuitOnDrop(Mailbox);
 
 impl Drop for QuitOnDrop {
@@ -114,7 +114,7 @@ enum Step {
     Woken(Wake),
 }
 
-/// Where the keeper's work comes from.
+/// Where the aggregator's work comes from.
 struct Inbox {
     requests: Receiver<Request>,
     peeked: Option<Request>,
@@ -147,10 +147,10 @@ impl Inbox {
     }
 }
 
-pub(in crate::views::top) struct Keeper {
-    ledger: Ledger,
+pub(in crate::views::top) struct Aggregator {
+    sample_window: SampleWindow,
     /// What is shown during a pause.
-    frozen: Option<Ledger>,
+    frozen: Option<SampleWindow>,
     query: Query,
     cost: Option<Cost>,
     inbox: Inbox,
@@ -159,9 +159,9 @@ pub(in crate::views::top) struct Keeper {
     savers: Vec<JoinHandle<()>>,
 }
 
-impl Keeper {
+impl Aggregator {
     pub(in crate::views::top) fn new(
-        ledger: Ledger,
+        sample_window: SampleWindow,
         live: Option<Live>,
         query: Query,
         requests: Receiver<Request>,
@@ -169,7 +169,7 @@ impl Keeper {
     ) -> Self {
         let peeked = None;
         Self {
-            ledger,
+            sample_window,
             frozen: None,
             query,
             cost: None,
@@ -205,15 +205,15 @@ impl Keeper {
 
     /// Sums the samples, and answers from those sums for as long as they will do.
     fn publish(&mut self) -> Step {
-        let (ledger, scope) = (
-            self.frozen.as_ref().unwrap_or(&self.ledger),
+        let (sample_window, scope) = (
+            self.frozen.as_ref().unwrap_or(&self.sample_window),
             self.query.scope,
         );
-        let selection = ledger.select(&scope);
+        let selection = sample_window.select(&scope);
         let functions = Functions::new(&selection, scope.tiers);
-        let table = Arc::new(Table::new(ledger, &scope, &functions, self.cost));
+        let table = Arc::new(Table::new(sample_window, &scope, &functions, self.cost));
         loop {
-            self.mailbox.post(Snapshot {
+            self.mailbox.sender(Snapshot {
                 query: self.query,
                 table: Arc::clone(&table),
                 extra: Extra::new(&functions, &table, self.query.focus),
@@ -227,7 +227,7 @@ impl Keeper {
 
     fn absorb(&mut self) {
         if let Some(live) = &mut self.inbox.live {
-            self.ledger.absorb(live.feed.take());
+            self.sample_window.absorb(live.feed.take());
         }
     }
 
@@ -235,11 +235,11 @@ impl Keeper {
     fn obey(&mut self, request: Request) -> bool {
         match request {
             Request::Query(query) => self.query = query,
-            Request::Pause(true) => self.frozen = Some(self.ledger.clone()),
+            Request::Pause(true) => self.frozen = Some(self.sample_window.clone()),
             Request::Pause(false) => self.frozen = None,
             Request::Reset => {
                 self.absorb();
-                self.ledger.reset();
+                self.sample_window.reset();
             }
             Request::Save => {
                 self.save();
@@ -252,9 +252,9 @@ impl Keeper {
 
     /// A slow disk must not hold up the records.
     fn save(&mut self) {
-        let ledger = self.frozen.as_ref().unwrap_or(&self.ledger).clone();
+        let sample_window = self.frozen.as_ref().unwrap_or(&self.sample_window).clone();
         let (scope, mailbox) = (self.query.scope, self.mailbox.clone());
-        let saver = move || mailbox.tell(Event::Saved(save(&ledger, &scope, Path::new(""))));
+        let saver = move || mailbox.tell(Event::Saved(save(&sample_window, &scope, Path::new(""))));
         self.savers.retain(|saver| !saver.is_finished());
         match thread::Builder::new().spawn(saver) {
             Ok(saver) => self.savers.push(saver),
@@ -270,7 +270,7 @@ impl Keeper {
         self.absorb();
         let is_shown = self.frozen.is_none() && wake != Wake::Full;
         if let Some(live) = self.inbox.live.take_if(|_| wake == Wake::Over) {
-            self.ledger.is_over = true;
+            self.sample_window.is_over = true;
             self.ending = live.session.finish();
             self.mailbox
                 .tell(match (&self.ending, live.refreshes_left) {
@@ -299,20 +299,20 @@ impl Keeper {
         }
         self.savers.drain(..).for_each(|saver| drop(saver.join()));
         let (mut summary, mut advice) = (String::new(), Vec::new());
-        if self.ledger.is_live {
-            let (ledger, scope) = (
-                self.frozen.as_ref().unwrap_or(&self.ledger),
+        if self.sample_window.is_live {
+            let (sample_window, scope) = (
+                self.frozen.as_ref().unwrap_or(&self.sample_window),
                 self.query.scope,
             );
-            let selection = ledger.select(&scope);
+            let selection = sample_window.select(&scope);
             let functions = Functions::new(&selection, scope.tiers);
-            let table = Table::new(ledger, &scope, &functions, self.cost);
+            let table = Table::new(sample_window, &scope, &functions, self.cost);
             summary = summary::text(&table, &scope, order, SUMMARY_ROWS, plain::width());
             advice = Advised::default().news(&table.overview);
         }
         Ended {
             ending: self.ending,
-            emptiness: self.ledger.emptiness(),
+            emptiness: self.sample_window.emptiness(),
             summary,
             advice,
         }

@@ -11,7 +11,7 @@ use crate::profile::JitFormat;
 use crate::units::{ProcessId, Timestamp, Window};
 
 /// How long a write waits for the event of the one before it.
-pub(super) const PATIENCE: Duration = Duration::from_millis(30);
+pub(super) const EVENT_TIMEOUT: Duration = Duration::from_millis(30);
 const MAX_WAITING: usize = 256;
 /// A write's event can come this long after its bytes show, if its thread is preempted.
 const MAX_EVENT_DELAY: Duration = Duration::from_secs(2);
@@ -19,7 +19,7 @@ const MAX_EVENT_DELAY: Duration = Duration::from_secs(2);
 const BLOCK_BYTES: u64 = 1024;
 
 pub(super) struct Waiting {
-    /// `None` for a process outside the family, whose bytes are passed over.
+    /// `None` for a process outside the fork group, whose bytes are passed over.
     writer: Option<ProcessId>,
     time: Timestamp,
     write: FileWrite,
@@ -43,7 +43,7 @@ impl Tail {
                 .any(|other| other.write.tid != write.tid);
         if self.is_fresh() && self.waiting.is_empty() && write.offset > 0 {
             self.read_prefix(write.offset, time, is_overwritten, out);
-        } else if self.is_fresh() && write.offset == 0 && !self.owner.witnessed {
+        } else if self.is_fresh() && write.offset == 0 && !self.owner.traced {
             // A file's time lags, so one made just after the start can seem to predate it.
             let old = out.shared.settings.started - Duration::from_secs(1);
             if self.summary.format == JitFormat::PerfMap
@@ -53,7 +53,7 @@ impl Tail {
                 self.miss(self.writer, Window::between(Timestamp::ORIGIN, time), out);
             }
         } else if write.offset < self.offset {
-            let (read, read_at) = &self.unwitnessed;
+            let (read, read_at) = &self.polled;
             let is_rewrite = write.offset == 0 && time > *read_at;
             if read.start <= write.offset
                 && write.end() <= read.end
@@ -70,7 +70,7 @@ impl Tail {
             write,
             is_overwritten,
         });
-        self.take_waiting(time - PATIENCE, out);
+        self.take_waiting(time - EVENT_TIMEOUT, out);
     }
 
     /// The writer has truncated the file, or is overwriting it.

@@ -1,11 +1,11 @@
-//! What the namer keeps for one process.
+//! What the symbolizer keeps for one process.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use super::frame_cache::FrameCache;
 use super::memory::Memory;
-use super::sites::Sites;
 use crate::event::RawSample;
 use crate::host::proc;
 use crate::index::{Birth, Mapping, Scan};
@@ -16,20 +16,20 @@ use crate::units::Timestamp;
 
 const MAX_BINARIES: usize = 256;
 
-pub(super) struct Subject {
+pub(super) struct ProcessState {
     pub info: Process,
     /// The last `info` that was sent. Nothing is sent of a process that has no samples.
     sent: Option<Arc<Process>>,
     pub memory: Memory,
-    pub wants_look: Arc<AtomicBool>,
-    pub sites: Sites,
+    pub wants_rescan: Arc<AtomicBool>,
+    pub frame_cache: FrameCache,
     /// Samples that wait for the process's files to be read.
     pub waiting: VecDeque<(Timestamp, Box<RawSample>)>,
     /// Scans that wait for the events that came before them.
     pub scans: VecDeque<Scan>,
     /// Whether events or a scan have given its mappings.
     pub has_mappings: bool,
-    pub caught_up: Timestamp,
+    pub watermark: Timestamp,
     has_refused_file: bool,
     /// Worked out again when it maps another binary.
     frame_pointers: Option<FramePointers>,
@@ -37,7 +37,7 @@ pub(super) struct Subject {
     pub is_released: bool,
 }
 
-impl Subject {
+impl ProcessState {
     pub(super) fn new(birth: &Birth, parent: Option<&Self>, read_memory: bool) -> Self {
         let task = birth.handle.task();
         let info = Process {
@@ -54,12 +54,12 @@ impl Subject {
             info,
             sent: None,
             memory: Memory::new(Arc::clone(&birth.handle), read_memory),
-            wants_look: Arc::clone(&birth.wants_look),
-            sites: Sites::default(),
+            wants_rescan: Arc::clone(&birth.wants_rescan),
+            frame_cache: FrameCache::default(),
             waiting: VecDeque::new(),
             scans: VecDeque::new(),
-            has_mappings: birth.witnessed && parent.is_none_or(|parent| parent.has_mappings),
-            caught_up: Timestamp::ORIGIN,
+            has_mappings: birth.traced && parent.is_none_or(|parent| parent.has_mappings),
+            watermark: Timestamp::ORIGIN,
             has_refused_file: false,
             frame_pointers: None,
             guest: parent.and_then(|parent| parent.guest.clone()),
@@ -85,15 +85,15 @@ impl Subject {
     }
 
     pub(super) fn note_reading(&mut self, reading: Reading) {
-        self.caught_up = self.caught_up.max(reading.until);
+        self.watermark = self.watermark.max(reading.until);
         self.info.jit_files = reading.files;
         self.has_refused_file = reading.refused;
-        self.sites.doubt_unread();
+        self.frame_cache.invalidate_unread();
     }
 
     /// Why executable memory with no name has none.
-    pub(super) fn unannounced(&self, family_has_code: bool) -> Reason {
-        if family_has_code {
+    pub(super) fn unannounced(&self, group_has_code: bool) -> Reason {
+        if group_has_code {
             Reason::NotAnnounced
         } else if self.has_refused_file {
             Reason::RefusedJitFile
@@ -106,7 +106,7 @@ impl Subject {
 
     /// The time of the earliest sample that has yet to be named from the index.
     pub(super) fn first_unnamed(&self) -> Option<Timestamp> {
-        self.sites
+        self.frame_cache
             .first_unread()
             .into_iter()
             .chain(self.waiting.front().map(|(time, _)| *time))
@@ -114,7 +114,7 @@ impl Subject {
     }
 
     pub(super) fn has_work(&self) -> bool {
-        !self.waiting.is_empty() || !self.scans.is_empty() || self.sites.has_doubts()
+        !self.waiting.is_empty() || !self.scans.is_empty() || self.frame_cache.has_invalid()
     }
 
     pub(super) fn was_sent(&self) -> bool {

@@ -5,12 +5,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use foldhash::HashMap;
 
+use super::frame_cache::{Answer, Naming};
 use super::jit::{self, Glimpse};
 use super::memory::Memory;
-use super::sites::{Answer, Naming};
 use crate::binary::{Binary, NativeNames};
 use crate::host::ProcessHandle;
-use crate::index::{Entry, Index, Mapping, Resolution};
+use crate::index::{CodeRef, Index, Mapping, Resolution};
 use crate::profile::{CodeKind, Frame, Reason, Symbol};
 use crate::runtimes::{FramePointers, Guest};
 use crate::units::{Address, ProcessId, Timestamp};
@@ -18,7 +18,7 @@ use crate::units::{Address, ProcessId, Timestamp};
 /// How much of a function is compared to tell whether a child has inherited it.
 const COMPARED_BYTES: u32 = 4096;
 
-pub(crate) struct Scene<'a> {
+pub(crate) struct ResolveContext<'a> {
     pub process: ProcessId,
     pub index: &'a Index,
     pub native: &'a mut NativeNames,
@@ -26,15 +26,15 @@ pub(crate) struct Scene<'a> {
     /// The program that the process emulates, if it is a user-mode QEMU.
     pub guest: Option<&'a Guest>,
     pub handles: &'a HashMap<ProcessId, Arc<ProcessHandle>>,
-    pub wants_look: &'a AtomicBool,
+    pub wants_rescan: &'a AtomicBool,
     /// The process's files have been read up to this time.
-    pub caught_up: Timestamp,
+    pub watermark: Timestamp,
     /// Why executable memory with no name has none.
     pub unannounced: Reason,
     pub frame_pointers: FramePointers,
 }
 
-impl<'a> Scene<'a> {
+impl<'a> ResolveContext<'a> {
     pub(crate) fn resolve(&self, address: Address, time: Timestamp) -> Resolution<'a> {
         self.index.resolve(self.process, address, time)
     }
@@ -42,21 +42,21 @@ impl<'a> Scene<'a> {
     /// What a sample from `time` may be told, given what the index says of it.
     pub(crate) fn vet(&self, resolution: Resolution<'a>, time: Timestamp) -> Answer<'a> {
         if matches!(resolution, Resolution::Unannounced | Resolution::Unmapped) {
-            self.wants_look.store(true, Ordering::Relaxed);
+            self.wants_rescan.store(true, Ordering::Relaxed);
         }
         let is_native =
             matches!(resolution, Resolution::Native(entry) if entry.mapping.binary.get().is_some());
-        (time <= self.caught_up || is_native).then_some(resolution)
+        (time <= self.watermark || is_native).then_some(resolution)
     }
 
-    pub(crate) fn jit_symbol(&mut self, entry: Entry<'_>) -> Arc<Symbol> {
+    pub(crate) fn jit_symbol(&mut self, entry: CodeRef<'_>) -> Arc<Symbol> {
         self.glimpsed_symbol(entry, None)
     }
 
     /// The same, for code of which a sample may hold some bytes.
     pub(crate) fn glimpsed_symbol(
         &mut self,
-        entry: Entry<'_>,
+        entry: CodeRef<'_>,
         glimpse: Option<Glimpse<'_>>,
     ) -> Arc<Symbol> {
         if let Some(symbol) = entry.symbol() {
@@ -96,7 +96,7 @@ impl<'a> Scene<'a> {
 
     /// A map line has no time, so whether it came before a fork that jitsym did not see is not
     /// known. The same bytes in both processes settle it.
-    fn has_inherited(&mut self, entry: Entry<'_>, parent: ProcessId) -> bool {
+    fn has_inherited(&mut self, entry: CodeRef<'_>, parent: ProcessId) -> bool {
         let (start, length) = (
             entry.start(),
             entry.code().size.min(COMPARED_BYTES) as usize,
@@ -112,10 +112,10 @@ impl<'a> Scene<'a> {
     }
 }
 
-impl<'a> Naming<'a> for Scene<'a> {
+impl<'a> Naming<'a> for ResolveContext<'a> {
     fn change_times(&self, address: Address) -> Vec<Timestamp> {
         let mut times = self.index.change_times(self.process, address);
-        if let Some(unread) = self.caught_up.0.checked_add(1).map(Timestamp)
+        if let Some(unread) = self.watermark.0.checked_add(1).map(Timestamp)
             && let Err(place) = times.binary_search(&unread)
         {
             times.insert(place, unread);

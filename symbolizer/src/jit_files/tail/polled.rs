@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::Tail;
-use super::witnessed::PATIENCE;
+use super::traced::EVENT_TIMEOUT;
 use crate::host::clock;
 use crate::host::open::FileState;
 use crate::jit_files::decoder::Provenance;
@@ -28,7 +28,7 @@ impl Tail {
         if self.is_prefix_stale() {
             return self.seek(end);
         }
-        let may_be_recent = self.owner.witnessed || self.is_lossy() || self.is_successor;
+        let may_be_recent = self.owner.traced || self.is_lossy() || self.is_successor;
         let when = if may_be_recent {
             Window::between(self.known_until, time)
         } else {
@@ -73,12 +73,12 @@ impl Tail {
             self.miss(self.writer, when, out);
             self.seek(end);
         }
-        let joined = if self.unwitnessed.0.end == start {
-            self.unwitnessed.0.start
+        let joined = if self.polled.0.end == start {
+            self.polled.0.start
         } else {
             start
         };
-        self.unwitnessed = (joined..end, read_at);
+        self.polled = (joined..end, read_at);
     }
 
     /// The file was rewritten at some time in `when`.
@@ -122,7 +122,7 @@ impl Tail {
         events_until: Timestamp,
         out: &mut Outbox<'_>,
     ) -> Option<FileState> {
-        self.take_waiting(events_until - PATIENCE, out);
+        self.take_waiting(events_until - EVENT_TIMEOUT, out);
         if !self.waiting.is_empty() {
             return None;
         }
@@ -139,10 +139,10 @@ impl Tail {
             return None;
         };
         // A change is read only once it is so old that its event, if it had one, would have come.
-        let is_old = state.changed + clock::file_time_lag() + PATIENCE < events_until;
+        let is_old = state.changed + clock::file_time_lag() + EVENT_TIMEOUT < events_until;
         let old_glimpse = self
             .glimpse
-            .take_if(|(_, seen_at)| *seen_at + PATIENCE < events_until);
+            .take_if(|(_, seen_at)| *seen_at + EVENT_TIMEOUT < events_until);
         if let Some((settled, seen_at)) = is_old.then_some((state, now)).or(old_glimpse) {
             if !self.explains(&settled, seen_at) {
                 self.read_change(&settled, seen_at, out);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::event::Task;
 use crate::host::ProcessHandle;
 use crate::index::{Birth, Change, Index, Limits, Resolution, Writer};
-use crate::units::{Address, FamilyId, Pid, ProcessId, Timestamp};
+use crate::units::{Address, ForkGroupId, Pid, ProcessId, Timestamp};
 
 const PROCESS: ProcessId = ProcessId(1);
 
@@ -21,20 +21,20 @@ pub(super) fn task(number: u32) -> Task {
     }
 }
 
-pub(super) struct Space(Index);
+pub(super) struct OneProcess(Index);
 
-impl Space {
+impl OneProcess {
     pub(super) fn new() -> Self {
         let mut index = Index::new(Limits::DEFAULT);
         index.start(&Birth {
             id: PROCESS,
-            family: FamilyId(1),
+            fork_group: ForkGroupId(1),
             began: Timestamp::ORIGIN,
-            witnessed: true,
+            traced: true,
             parent: None,
             comm: String::new(),
             handle: Arc::new(ProcessHandle::new(task(0), None)),
-            wants_look: Arc::default(),
+            wants_rescan: Arc::default(),
         });
         Self(index)
     }

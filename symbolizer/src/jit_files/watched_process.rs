@@ -1,4 +1,4 @@
-//! What the sources keep for one process.
+//! What the file workers keep for one process.
 
 use std::io::ErrorKind;
 use std::sync::Arc;
@@ -14,18 +14,18 @@ use crate::host::{ProcessHandle, clock};
 use crate::index::{Birth, Mapping, Scan};
 use crate::profile::JitFile;
 use crate::runtimes;
-use crate::symbolize::Fact;
+use crate::symbolize::Update;
 use crate::units::{Address, Timestamp};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
-/// A look at a process with very many descriptors is slow, and may take this share of the time.
+/// A rescan at a process with very many descriptors is slow, and may take this share of the time.
 const PAUSE_PER_COST: u32 = 500;
 const MAX_CLOSED_FILES: usize = 8;
-/// The namer applies a scan only once it has the events that came before it, which takes a tick.
+/// The symbolizer applies a scan only once it has the events that came before it, which takes a tick.
 const SCAN_DELAY: Duration = Duration::from_millis(500);
 
-pub(super) struct Member {
+pub(super) struct WatchedProcess {
     pub birth: Birth,
     pub progress: Arc<Progress>,
     /// The files that it writes or is named by, oldest first.
@@ -34,11 +34,11 @@ pub(super) struct Member {
     pub closed_files: Vec<JitFile>,
     /// What was last at its map's usual path, and when that was.
     pub at_usual_path: (Option<(u64, u64)>, Timestamp),
-    /// The last file there that prompted a look, whether or not it was accepted.
+    /// The last file there that prompted a rescan, whether or not it was accepted.
     pub newest_at_usual_path: Option<(u64, u64)>,
     pub has_refused_file: bool,
     /// The write pointers that its samples carry.
-    pub watched: [u64; 2],
+    pub watched_pointers: [u64; 2],
     /// Since when its mapping events may have been lost.
     pub lost_since: Option<Timestamp>,
     /// A child forked from this time on starts out with all of its mappings.
@@ -46,14 +46,14 @@ pub(super) struct Member {
     jvm: runtimes::JvmAsker,
     /// Only for a user-mode QEMU.
     guest: Option<runtimes::GuestWatcher>,
-    looks: u32,
-    next_look: Timestamp,
+    rescans: u32,
+    next_rescan: Timestamp,
 }
 
-impl Member {
+impl WatchedProcess {
     pub(super) fn new(birth: Birth, progress: Arc<Progress>) -> Self {
         Self {
-            mappings_known_from: if birth.witnessed {
+            mappings_known_from: if birth.traced {
                 Timestamp::ORIGIN
             } else {
                 Timestamp::NEVER
@@ -65,12 +65,12 @@ impl Member {
             at_usual_path: (None, Timestamp::ORIGIN),
             newest_at_usual_path: None,
             has_refused_file: false,
-            watched: [0; 2],
+            watched_pointers: [0; 2],
             lost_since: None,
             jvm: runtimes::JvmAsker::default(),
             guest: None,
-            looks: 0,
-            next_look: Timestamp::ORIGIN,
+            rescans: 0,
+            next_rescan: Timestamp::ORIGIN,
         }
     }
 
@@ -78,15 +78,15 @@ impl Member {
         &self.birth.handle
     }
 
-    pub(super) fn was_looked_at(&self) -> bool {
-        self.looks > 0
+    pub(super) fn was_rescanned(&self) -> bool {
+        self.rescans > 0
     }
 
-    pub(super) fn is_due_a_look(&self) -> bool {
-        !self.was_looked_at()
+    pub(super) fn is_due_a_rescan(&self) -> bool {
+        !self.was_rescanned()
             || self.lost_since.is_some()
-            || clock::now() >= self.next_look
-                && self.birth.wants_look.swap(false, Ordering::Relaxed)
+            || clock::now() >= self.next_rescan
+                && self.birth.wants_rescan.swap(false, Ordering::Relaxed)
     }
 
     /// Passes on the process's executable mappings, and returns all of them.
@@ -138,7 +138,7 @@ impl Member {
         mappings
             .iter()
             .for_each(|mapping| out.shared.binaries.open(process, mapping));
-        out.push(Fact::Scanned(
+        out.push(Update::Scanned(
             self.birth.id,
             Scan {
                 read_at,
@@ -152,7 +152,7 @@ impl Member {
     }
 
     /// Scans it before a search for its files, and asks a JVM to write one.
-    pub(super) fn begin_look(&mut self, out: &mut Outbox<'_>) -> Vec<MapsEntry> {
+    pub(super) fn begin_rescan(&mut self, out: &mut Outbox<'_>) -> Vec<MapsEntry> {
         let maps = self.scan(out);
         self.progress.note_scan();
         // What a JVM forks has its mappings, but no thread to answer.
@@ -162,21 +162,21 @@ impl Member {
         maps
     }
 
-    pub(super) fn look_for_guest(&mut self, out: &mut Outbox<'_>) {
+    pub(super) fn rescan_guest(&mut self, out: &mut Outbox<'_>) {
         if let Some(guest) = &mut self.guest {
-            guest.look(&self.birth, out);
+            guest.rescan(&self.birth, out);
         }
     }
 
-    pub(super) fn note_look(&mut self, cost: Duration) {
-        let pause = (FIRST_PAUSE * (1 << self.looks.min(8))).min(LONGEST_PAUSE);
-        let fair_pause = if self.looks < 4 {
+    pub(super) fn note_rescan(&mut self, cost: Duration) {
+        let pause = (FIRST_PAUSE * (1 << self.rescans.min(8))).min(LONGEST_PAUSE);
+        let fair_pause = if self.rescans < 4 {
             Duration::ZERO
         } else {
             (cost * PAUSE_PER_COST).min(20 * LONGEST_PAUSE)
         };
-        self.next_look = clock::now() + pause.max(fair_pause);
-        self.looks = self.looks.saturating_add(1);
+        self.next_rescan = clock::now() + pause.max(fair_pause);
+        self.rescans = self.rescans.saturating_add(1);
     }
 
     /// Says once why a file is not used.

@@ -2,10 +2,10 @@
 
 use super::layer::{Found, Layer};
 use super::mappings::Mappings;
-use super::store::Entry;
+use super::store::CodeRef;
 use crate::profile::JitFormat;
 use crate::runtimes;
-use crate::units::{Address, FamilyId, Pid, ProcessId, Timestamp, Window};
+use crate::units::{Address, ForkGroupId, Pid, ProcessId, Timestamp, Window};
 
 /// More windows than this are merged, which only makes more frames uncertain.
 const MAX_MISSED: usize = 16;
@@ -15,7 +15,7 @@ pub(super) struct Inheritance {
     pub parent: ProcessId,
     pub at: Timestamp,
     /// jitsym saw the fork, so code that predates the run predates the fork too.
-    pub witnessed: bool,
+    pub traced: bool,
 }
 
 #[derive(Debug, Default)]
@@ -61,7 +61,7 @@ impl JitCode {
 
     /// Whether the map has a line that may have replaced `load` by `time`, and that the dump, which
     /// would date it, lacks.
-    fn may_be_outdated(&self, load: Entry<'_>, address: Address, time: Timestamp) -> bool {
+    fn may_be_outdated(&self, load: CodeRef<'_>, address: Address, time: Timestamp) -> bool {
         self.map.since(address, time).any(|line| {
             line.born().earliest >= load.born().latest
                 && line.born().may_precede(time)
@@ -74,13 +74,13 @@ impl JitCode {
     }
 }
 
-fn is_same(line: Entry<'_>, load: Entry<'_>) -> bool {
+fn is_same(line: CodeRef<'_>, load: CodeRef<'_>) -> bool {
     line.start() == load.start() && runtimes::same_function(line.name(), load.name())
 }
 
 #[derive(Debug)]
-pub(super) struct Space {
-    pub family: FamilyId,
+pub(super) struct AddressSpace {
+    pub fork_group: ForkGroupId,
     pub inner_pid: Pid,
     pub mappings: Mappings,
     pub code: JitCode,
@@ -93,7 +93,7 @@ pub(super) struct Space {
     pub is_released: bool,
 }
 
-impl Space {
+impl AddressSpace {
     pub(super) fn has_shared_code(&self) -> bool {
         let layers = [&self.code.dump, &self.code.map];
         self.mappings

@@ -1,9 +1,9 @@
-//! Which files a family follows, and which members use each.
+//! Which files a fork group follows, and which processes use each.
 
 use std::path::Path;
 use std::sync::Arc;
 
-use super::Family;
+use super::ForkGroup;
 use crate::event::{FileId, JitFileRef};
 use crate::formats::names;
 use crate::host::open::{OpenError, OpenFile};
@@ -18,8 +18,8 @@ use crate::units::{ProcessId, Timestamp};
 /// A process with more files than this loses the oldest. Real ones have two.
 const MAX_FILES: usize = 16;
 
-impl Family {
-    /// An event says that a member has written or mapped a file.
+impl ForkGroup {
+    /// An event says that a process has written or mapped a file.
     pub(super) fn note_use(
         &mut self,
         id: ProcessId,
@@ -31,29 +31,29 @@ impl Family {
             // What the file already holds is an ancestor's, if one has it open.
             for (ancestor, _) in self.ancestors(id) {
                 if self
-                    .members
+                    .processes
                     .get(&ancestor)
-                    .is_some_and(|member| !member.birth.witnessed && !member.was_looked_at())
+                    .is_some_and(|watched| !watched.birth.traced && !watched.was_rescanned())
                 {
-                    self.look(ancestor, out);
+                    self.rescan(ancestor, out);
                 }
             }
         }
-        let Some(member) = self.members.get_mut(&id) else {
+        let Some(watched) = self.processes.get_mut(&id) else {
             return;
         };
-        let process = Arc::clone(member.handle());
+        let process = Arc::clone(watched.handle());
         if !self.tails.contains_key(&file.id) {
             process.refresh();
             let mut opened = discover::open_reported(&process, file);
             let path = opened
                 .as_ref()
                 .map_or_else(|_| file.name.clone(), |open| open.path.clone());
-            if member.birth.witnessed && file.format == JitFormat::PerfMap {
+            if watched.birth.traced && file.format == JitFormat::PerfMap {
                 // Events bring all that the process itself writes, and another user's lines count for nothing.
                 opened = opened.and_then(|open| process.check_owner(open.owner).map(|()| open));
             }
-            let opened = opened.inspect_err(|error| member.refuse(&path, error, out));
+            let opened = opened.inspect_err(|error| watched.refuse(&path, error, out));
             self.follow(id, file.id, &path, file.format, opened.ok());
         }
         self.add_user(id, file.id, out);
@@ -73,15 +73,15 @@ impl Family {
         format: JitFormat,
         open: Option<OpenFile>,
     ) {
-        let Some(member) = self.members.get(&id) else {
+        let Some(watched) = self.processes.get(&id) else {
             return;
         };
-        let (birth, task) = (&member.birth, member.handle().task());
+        let (birth, task) = (&watched.birth, watched.handle().task());
         // A file with a forked child's own pid in its name is no older than the child.
         let is_own = !task.forked || discover::has_pid(proc::file_name(path), task);
         let owner = Owner {
             id,
-            family: birth.family,
+            fork_group: birth.fork_group,
             pid: task.pid,
             inner_pid: task.inner_pid,
             began: if is_own && format == JitFormat::PerfMap {
@@ -89,12 +89,12 @@ impl Family {
             } else {
                 self.began.unwrap_or_default()
             },
-            witnessed: birth.witnessed,
+            traced: birth.traced,
             forked_at: task.forked.then_some(birth.began),
             has_unseen_workers: format == JitFormat::PerfMap
-                && !birth.witnessed
-                && discover::has_forked_children(member.handle()),
-            clock_offset: member.handle().clock_offset(),
+                && !birth.traced
+                && discover::has_forked_children(watched.handle()),
+            clock_offset: watched.handle().clock_offset(),
         };
         let mut tail = Tail::new(
             owner,
@@ -103,25 +103,25 @@ impl Family {
             open,
             self.lost_until,
         );
-        let mut followed = member.files.iter().filter_map(|file| self.tails.get(file));
+        let mut followed = watched.files.iter().filter_map(|file| self.tails.get(file));
         tail.is_successor = followed.any(|(other, _)| other.summary.path == tail.summary.path);
         if path == names::usual_map_path(task.inner_pid) {
-            tail.note_absence(member.at_usual_path.1);
+            tail.note_absence(watched.at_usual_path.1);
         }
         self.tails.insert(file, (tail, 0));
     }
 
     pub(super) fn add_user(&mut self, id: ProcessId, file: FileId, out: &mut Outbox<'_>) {
-        let (Some(member), Some((tail, users))) =
-            (self.members.get_mut(&id), self.tails.get_mut(&file))
+        let (Some(watched), Some((tail, users))) =
+            (self.processes.get_mut(&id), self.tails.get_mut(&file))
         else {
             return;
         };
-        if member.files.contains(&file) {
+        if watched.files.contains(&file) {
             return;
         }
         *users += 1;
-        member.files.push(file);
+        watched.files.push(file);
         let path = tail.summary.path.clone();
         let is_replaced = |old: &FileId| {
             self.tails.get(old).is_some_and(|(old, _)| {
@@ -129,20 +129,26 @@ impl Family {
             })
         };
         // The file just before may still be written, through a descriptor that predates its unlinking.
-        let spent = member.files.iter().rev().skip(2).copied().find(is_replaced);
+        let spent = watched
+            .files
+            .iter()
+            .rev()
+            .skip(2)
+            .copied()
+            .find(is_replaced);
         if let Some(old) = spent.or_else(|| {
-            member
+            watched
                 .files
                 .first()
                 .copied()
-                .filter(|_| member.files.len() > MAX_FILES)
+                .filter(|_| watched.files.len() > MAX_FILES)
         }) {
-            member.files.retain(|&other| other != old);
+            watched.files.retain(|&other| other != old);
             self.drop_user(id, old, Timestamp::NEVER, out);
         }
     }
 
-    /// `ended` is when the member did, if it has.
+    /// `ended` is when the process did, if it has.
     pub(super) fn drop_user(
         &mut self,
         id: ProcessId,
@@ -160,8 +166,8 @@ impl Family {
             tail.read_the_rest(ended, out);
             self.tails.remove(&file).map(|(tail, _)| tail.close(out))
         };
-        if let (Some(member), Some(summary)) = (self.members.get_mut(&id), summary) {
-            member.remember(summary);
+        if let (Some(watched), Some(summary)) = (self.processes.get_mut(&id), summary) {
+            watched.remember(summary);
         }
     }
 
@@ -174,11 +180,11 @@ impl Family {
         opened: Result<OpenFile, OpenError>,
         out: &mut Outbox<'_>,
     ) -> Option<FileId> {
-        let member = self.members.get_mut(&id)?;
+        let watched = self.processes.get_mut(&id)?;
         let open = opened
-            .inspect_err(|error| member.refuse(path, error, out))
+            .inspect_err(|error| watched.refuse(path, error, out))
             .ok()?;
-        let file = member.handle().file_id(&open.file).ok()?;
+        let file = watched.handle().file_id(&open.file).ok()?;
         if !self.tails.contains_key(&file) {
             self.follow(id, file, &open.path.clone(), format, Some(open));
             self.tails
@@ -189,15 +195,15 @@ impl Family {
         Some(file)
     }
 
-    /// Finds a member's mappings and files in /proc.
-    pub(super) fn look(&mut self, id: ProcessId, out: &mut Outbox<'_>) {
-        let Some(member) = self.members.get_mut(&id) else {
+    /// Finds a process's mappings and files in /proc.
+    pub(super) fn rescan(&mut self, id: ProcessId, out: &mut Outbox<'_>) {
+        let Some(watched) = self.processes.get_mut(&id) else {
             return;
         };
-        let (started, process) = (clock::now(), Arc::clone(member.handle()));
-        let maps = member.begin_look(out);
+        let (started, process) = (clock::now(), Arc::clone(watched.handle()));
+        let maps = watched.begin_rescan(out);
         let held = discover::held_files(&process, &maps);
-        member.note_look(clock::now().since(started));
+        watched.note_rescan(clock::now().since(started));
         for held in held.into_iter().take(MAX_FILES) {
             let file = self.adopt(
                 id,
@@ -209,7 +215,7 @@ impl Family {
             if let (Some((tail, _)), Some(descriptor)) = (
                 file.and_then(|file| self.tails.get_mut(&file)),
                 held.descriptor,
-            ) && (tail.writer == id || !self.members.contains_key(&tail.writer))
+            ) && (tail.writer == id || !self.processes.contains_key(&tail.writer))
             {
                 tail.note_writer((id, &process), descriptor, None, out);
             }
@@ -218,22 +224,22 @@ impl Family {
 
     /// Notices a map that was renamed into place, or that another program wrote.
     pub(super) fn check_usual_path(&mut self, id: ProcessId, out: &mut Outbox<'_>) {
-        let Some(member) = self.members.get_mut(&id) else {
+        let Some(watched) = self.processes.get_mut(&id) else {
             return;
         };
-        let (now, process) = (clock::now(), Arc::clone(member.handle()));
+        let (now, process) = (clock::now(), Arc::clone(watched.handle()));
         let path = names::usual_map_path(process.task().inner_pid);
         let there = process
             .peek_path(&path)
-            .inspect_err(|error| member.refuse(&path, error, out));
+            .inspect_err(|error| watched.refuse(&path, error, out));
         let there = there
             .ok()
             .map(|reference| (reference.stat.st_dev, reference.stat.st_ino));
-        let is_new = there.is_some() && there != member.at_usual_path.0;
-        if is_new && member.newest_at_usual_path != there {
+        let is_new = there.is_some() && there != watched.at_usual_path.0;
+        if is_new && watched.newest_at_usual_path != there {
             // The process may have changed its user, and may be holding lines back in a buffer.
-            member.newest_at_usual_path = there;
-            self.look(id, out);
+            watched.newest_at_usual_path = there;
+            self.rescan(id, out);
         }
         // What is refused now may be mended, by a chown or a chmod.
         let opened = is_new.then(|| discover::open_usual_map(&process));
@@ -241,8 +247,8 @@ impl Family {
             self.adopt(id, &path, JitFormat::PerfMap, opened, out)
                 .is_some()
         });
-        self.members
+        self.processes
             .entry(id)
-            .and_modify(|member| member.at_usual_path = (there.filter(|_| is_followed), now));
+            .and_modify(|watched| watched.at_usual_path = (there.filter(|_| is_followed), now));
     }
 }

@@ -75,7 +75,7 @@ impl Counter {
 }
 
 #[derive(Clone)]
-pub(in crate::views::top) struct Ledger {
+pub(in crate::views::top) struct SampleWindow {
     /// The recent window of a live run, or all of a recording.
     profile: Profile,
     /// All of a live run. It is apart so that a refresh of the window costs no more on the third day.
@@ -98,7 +98,7 @@ pub(in crate::views::top) struct Ledger {
     backlog_until: Timestamp,
 }
 
-impl Ledger {
+impl SampleWindow {
     /// Only with `keeps_whole` does [`Span::Whole`] reach further back than the window.
     pub(in crate::views::top) fn live(run: &Run, window: Duration, keeps_whole: bool) -> Self {
         let mut profile = Profile::default();
@@ -121,7 +121,7 @@ impl Ledger {
             first: (since, 0),
             changes: [(Timestamp::NEVER, value)].into(),
         };
-        let taken = total(profile.ticks(&Filter::default()).count() as u64);
+        let taken = total(profile.samples(&Filter::default()).count() as u64);
         let lost = total(profile.status().lost.samples);
         if let Some(time) = &base.time {
             (since, now) = (since.max(*time.start()), now.min(*time.end()));
@@ -198,9 +198,9 @@ impl Ledger {
     fn fold(&mut self) {
         if let Some(whole) = &mut self.whole {
             let all = Filter::default();
-            let excess = whole.ticks(&all).count().saturating_sub(MAX_TIMED);
-            let oldest = whole.ticks(&all).nth(excess);
-            let oldest = oldest.map_or(self.now, |tick| tick.time);
+            let excess = whole.samples(&all).count().saturating_sub(MAX_TIMED);
+            let oldest = whole.samples(&all).nth(excess);
+            let oldest = oldest.map_or(self.now, |stored| stored.time);
             whole.fold_before(oldest);
         }
         let kept = self.whole.as_ref().unwrap_or(&self.profile).processes();

@@ -1,27 +1,27 @@
-//! The way by which facts reach the namer's thread.
+//! The way by which updates reach the symbolizer's thread.
 //!
 //! Waking a thread costs more than naming a sample does, so a sender chooses whether to.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::Sender;
+use std::sync::mpsc;
 use std::thread::Thread;
 
 use tokio::sync::OwnedSemaphorePermit;
 
-use crate::symbolize::Fact;
+use crate::symbolize::Update;
 
 #[derive(Default)]
-pub(crate) struct Parcel {
-    pub facts: Vec<Fact>,
-    /// Dropping it lets another parcel in.
+pub(crate) struct Batch {
+    pub updates: Vec<Update>,
+    /// Dropping it lets another batch in.
     pub _permit: Option<OwnedSemaphorePermit>,
 }
 
 #[derive(Clone)]
-pub(crate) struct Post {
-    parcels: Sender<Parcel>,
-    /// A parcel has been left since the reader was last woken.
+pub(crate) struct Sender {
+    batches: mpsc::Sender<Batch>,
+    /// A batch has been left since the reader was last woken.
     is_overlooked: Arc<AtomicBool>,
     /// Dropped last, so that the reader wakes to find the channel closed.
     reader: Reader,
@@ -36,29 +36,29 @@ impl Drop for Reader {
     }
 }
 
-impl Post {
-    /// `reader` parks when it has taken all the parcels.
-    pub(crate) fn new(parcels: Sender<Parcel>, reader: Thread) -> Self {
+impl Sender {
+    /// `reader` parks when it has taken all the batches.
+    pub(crate) fn new(batches: mpsc::Sender<Batch>, reader: Thread) -> Self {
         let reader = Reader(reader);
         Self {
-            parcels,
+            batches,
             is_overlooked: Arc::default(),
             reader,
         }
     }
 
-    /// Leaves a parcel for when the reader next wakes, unless one is already waiting for that.
-    pub(crate) fn leave(&self, parcel: Parcel) {
+    /// Leaves a batch for when the reader next wakes, unless one is already waiting for that.
+    pub(crate) fn leave(&self, batch: Batch) {
         match self.is_overlooked.swap(true, Ordering::Relaxed) {
-            true => self.send(parcel),
-            false => _ = self.parcels.send(parcel),
+            true => self.send(batch),
+            false => _ = self.batches.send(batch),
         }
     }
 
     /// The reader goes away only when the run is over.
-    pub(crate) fn send(&self, parcel: Parcel) {
+    pub(crate) fn send(&self, batch: Batch) {
         self.is_overlooked.store(false, Ordering::Relaxed);
-        let _ = self.parcels.send(parcel);
+        let _ = self.batches.send(batch);
         self.reader.0.unpark();
     }
 }
