@@ -105,6 +105,11 @@ impl Lab {
             let targeted = has(&["-p", "--pid", "--cgroup", "--"]) && !has(&["-a", "--all"]);
             let contained = self.namespaces.is_some() || in_vm();
             assert!(targeted || contained, "only the VM may be profiled whole");
+            let rate = rest.windows(2).find(|pair| pair[0] == "-F");
+            let rate = rate.and_then(|pair| pair[1].parse::<u32>().ok());
+            // A rate beyond the flag's range is refused before anything is sampled.
+            let is_high = rate.is_some_and(|rate| (5001..=100_000).contains(&rate));
+            assert!(!is_high || in_vm(), "rates above 5,000 Hz belong in the VM");
             command.args(hooks().iter().flat_map(|hooks| ["--hooks", hooks]));
         }
         command.args(rest);
@@ -120,19 +125,27 @@ impl Lab {
     /// Starts a command. If it prints `START PID`, that process's perf map is removed afterwards.
     pub fn spawn(&self, command: &mut Command) -> Process {
         let child = match &self.namespaces {
-            None => command.spawn(),
+            None => die_with_this_thread(command).spawn(),
             Some(namespaces) => namespaces.spawn(command, self.directory.path()),
         };
         let child = child.unwrap_or_else(|error| panic!("cannot start {command:?}: {error}"));
         Process::new(command, child, self.namespaces.is_none())
     }
 
-    /// Starts a command ahead of the machine's other work, for a test that the wall clock bounds.
+    /// Starts a command ahead of the other tests' work, for a test that the wall clock bounds. The
+    /// lead is small enough that the machine's own services still get their turn.
     pub fn spawn_urgent(&self, command: &mut Command) -> Process {
         // SAFETY: the closure makes one system call.
-        unsafe { command.pre_exec(|| check(libc::setpriority(libc::PRIO_PROCESS, 0, -15))) };
+        unsafe { command.pre_exec(|| check(libc::setpriority(libc::PRIO_PROCESS, 0, -5))) };
         self.spawn(command)
     }
+}
+
+/// A runner that is killed drops nothing, so the kernel must end its processes. Those in a lab's
+/// own pid namespace end with its first process, which is started in this way.
+fn die_with_this_thread(command: &mut Command) -> &mut Command {
+    // SAFETY: the closure makes one system call.
+    unsafe { command.pre_exec(|| check(libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL))) }
 }
 
 impl Namespaces {

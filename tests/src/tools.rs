@@ -88,12 +88,7 @@ impl Tool {
         Self::Qemu,
         Self::CrossGcc,
         Self::Node20,
-        Self::Node22,
-        Self::Node24,
-        Self::Node,
-        Self::Python313,
         Self::Python315,
-        Self::Java,
         Self::Dotnet,
         Self::Erlang,
         Self::Julia,
@@ -101,8 +96,16 @@ impl Tool {
         Self::Wasmtime,
     ];
 
-    /// The tools that take minutes to build, and are fetched only on request.
-    pub const REBUILT: &[Self] = &[Self::LuaJit, Self::Mesa];
+    /// What `--full` adds: the other versions, and the tools that take minutes to build.
+    pub const FULL: &[Self] = &[
+        Self::Node22,
+        Self::Node24,
+        Self::Node,
+        Self::Python313,
+        Self::Java,
+        Self::LuaJit,
+        Self::Mesa,
+    ];
 
     /// What is fetched for this tool.
     pub fn pin(self) -> Pin {
@@ -174,12 +177,16 @@ impl Tool {
         if program.is_none() {
             let needs = match self.pin().origin {
                 Origin::CondaForge => ", with micromamba on PATH",
-                Origin::PyPi => "",
-                Origin::DebianSource => ", with `-- --rebuilt`",
+                Origin::PyPi | Origin::DebianSource => "",
+            };
+            let full = if Self::FULL.contains(&self) {
+                " -- --full"
+            } else {
+                ""
             };
             let name = self.name();
             skip(&format!(
-                "{name} is not fetched: run `cargo run -p jitsym-tests --bin fetch-tools`{needs}"
+                "{name} is not fetched: run `cargo run -p jitsym-tests --bin fetch-tools{full}`{needs}"
             ));
         }
         program

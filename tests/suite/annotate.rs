@@ -161,12 +161,10 @@ fn native_code_comes_from_its_binary_only_while_that_is_the_same_build() {
     );
 
     build("-O0");
-    let stale = annotate(&lab, &main);
-    if stale.status.success() {
-        // The recording kept the code, but nothing may be taken from the new binary.
-        assert_has(&stale.stdout, &["; mix\n"]);
-        assert!(!stale.stdout.contains("; never"), "{stale}");
-    } else {
-        stale.assert_error(&["another build"]);
-    }
+    // The recording kept the hot code, but nothing may be taken from the new binary.
+    let kept = annotate(&lab, &["mix"]).success().stdout;
+    assert_has(&kept, &["imul"]);
+    assert!(!kept.contains("mix.c:4"), "{kept}");
+    // This caller is too rarely the leaf for its code to be kept.
+    annotate(&lab, &main).assert_error(&["another build"]);
 }

@@ -85,7 +85,7 @@ fn jitsym_in_a_namespace_profiles_one_below_it() {
 }
 
 #[test]
-fn jitsym_refuses_a_proc_of_another_namespace_or_sees_through_it() {
+fn jitsym_refuses_a_proc_of_another_namespace() {
     require!(root);
     let lab = Lab::new();
     let [jitsym, jit] = [jitsym_tests::jitsym_path(), jitsym_tests::test_jit_path()];
@@ -95,14 +95,10 @@ fn jitsym_refuses_a_proc_of_another_namespace_or_sees_through_it() {
         jit.display()
     );
     let outcome = lab.spawn(lab.command(&jit).args(["run", &script])).finish();
-    match outcome.status.success() {
-        true => Profile::read(&lab, outcome).judge().assert_right([0]),
-        false => {
-            let error = outcome.stderr.lines().next().unwrap_or_default();
-            assert!(error.starts_with("jitsym: error: "), "{outcome}");
-            assert!(error.contains("/proc"), "{outcome}");
-        }
-    }
+    let error = outcome.stderr.lines().next().unwrap_or_default();
+    assert!(!outcome.status.success(), "{outcome}");
+    assert!(error.starts_with("jitsym: error: "), "{outcome}");
+    assert!(error.contains("/proc"), "{outcome}");
 }
 
 #[test]

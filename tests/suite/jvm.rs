@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use jitsym_tests::tools::Tool;
 use jitsym_tests::{Process, Profile, Recorder, require};
 
 use crate::runtimes::{Bench, commonest, java_17, java_bench, totals, unnamed_jit};
@@ -99,9 +98,13 @@ fn running(java: Option<PathBuf>) {
 
 cases! {
     java_17_is_asked_from_its_start: launched(java_17());
-    the_newest_java_is_asked_from_its_start: launched(Tool::Java.find_or_skip());
     java_17_is_named_in_a_short_recording_and_only_on_request: running(java_17());
-    the_newest_java_is_named_in_a_short_recording_and_only_on_request: running(Tool::Java.find_or_skip());
+}
+
+#[cfg(feature = "full")]
+cases! {
+    the_newest_java_is_asked_from_its_start: launched(jitsym_tests::tools::Tool::Java.find_or_skip());
+    the_newest_java_is_named_in_a_short_recording_and_only_on_request: running(jitsym_tests::tools::Tool::Java.find_or_skip());
 }
 
 #[test]

@@ -7,7 +7,7 @@ fn top_and_record_stay_right_and_level_over_churning_jits() {
     require!(root);
     let lab = Lab::new();
     let mut soak = lab.command(env!("CARGO_BIN_EXE_soak"));
-    soak.args(["--rounds", "12", "--seconds", "12"]);
+    soak.args(["--rounds", "32", "--seconds", "12"]);
     soak.env("JITSYM_BIN", jitsym_path());
     soak.env("JITSYM_TEST_JIT", test_jit_path());
     let outcome = lab.spawn(&mut soak).finish().success();

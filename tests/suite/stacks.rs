@@ -20,20 +20,17 @@ fn native_frames_are_demangled_and_kernel_frames_come_last() {
 }
 
 #[test]
-fn a_stack_300_deep_is_whole_or_counted_as_cut() {
+fn a_stack_300_deep_is_whole() {
     require!(root);
     let profile = Session::profile("open map; load 0; spin 0 200 depth=300");
     profile.judge().assert_right([0]);
-    let short = profile.samples(|stack| {
-        let depth = stack
-            .frames
-            .iter()
-            .filter(|frame| *frame == "recurse")
-            .count();
-        assert!(depth <= 300, "{stack:?}");
-        stack.user_frames().last() == Some(&"gen_00") && depth < 300
-    });
-    assert!(profile.number("/samples/cut") >= short);
+    for stack in &profile.stacks {
+        let frames = stack.user_frames();
+        if frames.last() == Some(&"gen_00") {
+            let depth = frames.iter().filter(|frame| **frame == "recurse").count();
+            assert_eq!((frames[0], depth), ("_start", 300), "{stack:?}");
+        }
+    }
 }
 
 #[test]

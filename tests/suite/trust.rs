@@ -163,13 +163,12 @@ fn replaced_code_does_not_count_towards_the_limit() {
 #[test]
 fn a_sparse_map_of_a_terabyte_holds_nothing_up() {
     require!(root);
-    let lab = Lab::new();
+    // The lab's own /tmp goes with it, however the test ends.
+    let lab = Lab::isolated();
     let mut hollow = Jit::start(&lab, "open map; load 0");
-    let map = fs::File::options()
-        .write(true)
-        .open(hollow.map_path())
-        .unwrap();
-    map.set_len(1 << 40).unwrap();
+    let mut grow = lab.command("truncate");
+    grow.arg("--size=1T").arg(hollow.map_path());
+    lab.spawn(&mut grow).finish().success();
     let mut neighbour = Jit::named(&lab, "neighbour", "open map; load 1");
     let recorder = Recorder::start(
         &lab,

@@ -7,6 +7,7 @@ mod costs;
 mod cpus;
 mod guest;
 mod host;
+mod rates;
 mod scenarios;
 
 use jitsym_tests::{Lab, in_vm};

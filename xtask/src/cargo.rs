@@ -24,13 +24,16 @@ pub(crate) fn cargo(arguments: &str) -> Command {
 pub(crate) fn optimised(arguments: &str) -> Command {
     let mut command = cargo(arguments);
     command.arg("--target-dir").arg(optimised_directory());
-
     command
 }
 
 pub(crate) fn optimised_jitsym() -> Result<PathBuf> {
     let mut build = optimised("build --release --locked --package=jitsym");
     Built::by(&mut build)?.program("jitsym")
+}
+
+pub(crate) fn dev_jitsym() -> Result<PathBuf> {
+    Built::by(&mut cargo("build --locked --workspace --bin=jitsym"))?.program("jitsym")
 }
 
 pub(crate) fn optimised_directory() -> PathBuf {

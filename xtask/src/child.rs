@@ -13,7 +13,7 @@ use crate::process::cannot_start;
 pub(crate) struct Child(process::Child);
 
 impl Child {
-    /// Call this on the main thread: the kernel ties the child to the thread that started it.
+    /// The kernel ties the child to the thread that started it, so that thread must outlive it.
     pub(crate) fn spawn(mut command: Command) -> Result<Self> {
         let parent = process::id();
         let die_with_parent = move || {

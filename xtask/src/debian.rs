@@ -11,6 +11,13 @@ use crate::process::Run as _;
 /// For the end-to-end tests. Add what a new test needs here.
 pub(crate) const TESTS: &[Package] = &[
     program("binutils", "readelf"),
+    program("bindfs", "bindfs"),
+    files("btrfs-progs"),
+    program("debuginfod", "debuginfod"),
+    program("dwz", "dwz"),
+    program("fuse-overlayfs", "fuse-overlayfs"),
+    program("fuse3", "fusermount3"),
+    program("g++", "g++"),
     program("gcc", "gcc"),
     files("libc6-dev"),
     program("linux-perf", "perf"),
@@ -22,6 +29,7 @@ pub(crate) const TESTS: &[Package] = &[
     program("sudo", "sudo"),
     program("tmux", "tmux"),
     program("util-linux", "unshare"),
+    program("xz-utils", "xz"),
 ];
 
 /// For building LuaJIT and Mesa, and running Mesa's workload.
@@ -79,9 +87,11 @@ pub(crate) const GIT: &[Package] = &[program("git", "git")];
 pub(crate) const SHELL_LINTERS: &[Package] = &[program("shellcheck", "shellcheck")];
 pub(crate) const C_LINTERS: &[Package] = &[
     program("cppcheck", "cppcheck"),
+    program("g++", "g++"),
     program("gcc", "gcc"),
     files("libegl-dev"),
 ];
+pub(crate) const GO_LINTERS: &[Package] = &[program("golang-go", "gofmt")];
 pub(crate) const LUA_LINTERS: &[Package] = &[program("lua-check", "luacheck")];
 pub(crate) const NPM: &[Package] = &[program("nodejs", "node"), program("npm", "npm")];
 pub(crate) const PIP: &[Package] = &[program("python3", "python3"), files("python3-venv")];

@@ -34,6 +34,10 @@ impl Skips {
         }
     }
 
+    pub(crate) fn extend(&mut self, others: Self) {
+        self.0.extend(others.0);
+    }
+
     pub(crate) fn list(&self) -> &[String] {
         &self.0
     }

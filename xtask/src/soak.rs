@@ -21,10 +21,11 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
-    let mut build = cargo("build --locked --workspace --bin=test-jit --bin=soak");
-    let built = Built::by(build.args(args.debug.then_some("--bin=jitsym")))?;
+    let built = Built::by(&mut cargo(
+        "build --locked --workspace --bin=test-jit --bin=soak",
+    ))?;
     let jitsym = match args.debug {
-        true => built.program("jitsym")?,
+        true => cargo::dev_jitsym()?,
         false => cargo::optimised_jitsym()?,
     };
     let variables = [

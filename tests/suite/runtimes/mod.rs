@@ -35,13 +35,13 @@ fn python_bench(python: &Path, option: &str) -> Bench {
     Bench::with(&["python/hot.py"]).command(python, &format!("-X {option} hot.py"))
 }
 
-fn python(tool: Tool, option: &str, reach: Reach) {
+fn python(tool: Tool, option: &str) {
     require!(root, "perf");
     let mut bench = python_bench(&tool!(tool), option);
     if tool == Tool::Python313 {
         bench = bench.perf_unwinds();
     }
-    bench.measure().check(reach);
+    bench.measure().check(Reach::Driver);
 }
 
 /// Debian's JVM, which every user can run. If there is none, the test is skipped.
@@ -161,16 +161,9 @@ fn qemu(flag: &str) {
 cases! {
     node_20_map: node(Tool::Node20, "--perf-basic-prof");
     node_20_dump: node(Tool::Node20, "--perf-prof");
-    node_22_dump: node(Tool::Node22, "--perf-prof");
-    node_24_dump: node(Tool::Node24, "--perf-prof");
-    node_newest_map: node(Tool::Node, "--perf-basic-prof");
-    node_newest_dump: node(Tool::Node, "--perf-prof");
-    python_3_13_map: python(Tool::Python313, "perf", Reach::AsPerf);
-    python_3_13_dump: python(Tool::Python313, "perf_jit", Reach::Driver);
-    python_3_15_map: python(Tool::Python315, "perf", Reach::Driver);
-    python_3_15_dump: python(Tool::Python315, "perf_jit", Reach::Driver);
+    python_3_15_map: python(Tool::Python315, "perf");
+    python_3_15_dump: python(Tool::Python315, "perf_jit");
     java_17_map: jvm(java_17());
-    java_newest_map: jvm(Tool::Java.find_or_skip());
     dotnet_map: dotnet("3");
     dotnet_dump: dotnet("2");
     erlang_map: erlang("map");
@@ -186,9 +179,9 @@ cases! {
     qemu_dump: qemu("-jitdump");
 }
 
-/// `cargo xtask test --rebuilt` builds these runtimes and turns these tests on.
-#[cfg(feature = "rebuilt")]
-mod rebuilt {
+/// `cargo xtask test --full` fetches these runtimes and turns these tests on.
+#[cfg(feature = "full")]
+mod full {
     use super::*;
 
     fn luajit() {
@@ -216,6 +209,13 @@ mod rebuilt {
     }
 
     cases! {
+        node_22_dump: node(Tool::Node22, "--perf-prof");
+        node_24_dump: node(Tool::Node24, "--perf-prof");
+        node_newest_map: node(Tool::Node, "--perf-basic-prof");
+        node_newest_dump: node(Tool::Node, "--perf-prof");
+        python_3_13_map: python(Tool::Python313, "perf");
+        python_3_13_dump: python(Tool::Python313, "perf_jit");
+        java_newest_map: jvm(Tool::Java.find_or_skip());
         luajit_map: luajit();
         mesa_map: mesa();
     }

@@ -1,5 +1,6 @@
 //! Installs jitsym as users do, and makes each copy do the main job outside the checkout.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::io::{Seek as _, Write as _};
 use std::path::{Path, PathBuf};
@@ -13,28 +14,46 @@ use crate::{cargo, debian, host, tree, workload};
 /// Every package in the workspace has this version.
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-pub(super) fn check() -> Result<()> {
-    debian::install(debian::TESTS)?;
+/// The release build that the tests run. It is the copy installed from the package, so that one
+/// build serves the install step, the suite and the VM.
+#[derive(Default)]
+pub(super) struct Release(Option<PathBuf>);
+
+impl Release {
+    pub(super) fn jitsym(&mut self) -> Result<PathBuf> {
+        if let Some(jitsym) = &self.0 {
+            return Ok(jitsym.clone());
+        }
+        let scratch = tempfile::tempdir()?;
+        let package = unpacked_package(scratch.path())?;
+        let jitsym = install("package", ["--path".as_ref(), package.as_os_str()])?;
+        Ok(self.0.insert(jitsym).clone())
+    }
+
+    /// With `full`, it also installs from git.
+    pub(super) fn check(&mut self, full: bool) -> Result<()> {
+        debian::install(debian::TESTS)?;
+        profile_node(&self.jitsym()?).context("the copy installed from the package")?;
+        if full {
+            let repository = format!("file://{}", snapshot()?.display());
+            let jitsym = install("git", ["--git".as_ref(), repository.as_ref()])?;
+            profile_node(&jitsym).context("the copy installed from git")?;
+        }
+        Ok(())
+    }
+}
+
+fn install(name: &str, source: [&OsStr; 2]) -> Result<PathBuf> {
     // Cargo would take an earlier run's build for fresh: a package's times are fixed, and a build
     // from git is not keyed by its commit.
     cargo::optimised("clean --release --package=jitsym").run()?;
-    let scratch = tempfile::tempdir()?;
-    let package = unpacked_package(scratch.path())?;
-    let repository = format!("file://{}", snapshot()?.display());
-    let sources = [
-        ("package", ["--path".as_ref(), package.as_os_str()]),
-        ("git", ["--git".as_ref(), repository.as_ref()]),
-    ];
-    for (name, source) in sources {
-        let prefix = scratch.path().join(name);
-        cargo::optimised("install --locked jitsym")
-            .args(source)
-            .arg("--root")
-            .arg(&prefix)
-            .run()?;
-        profile_node(&prefix).with_context(|| format!("the copy installed from {name}"))?;
-    }
-    Ok(())
+    let prefix = cargo::optimised_directory().join("installed").join(name);
+    cargo::optimised("install --locked --force jitsym")
+        .args(source)
+        .arg("--root")
+        .arg(&prefix)
+        .run()?;
+    Ok(prefix.join("bin/jitsym"))
 }
 
 fn unpacked_package(directory: &Path) -> Result<PathBuf> {
@@ -80,8 +99,10 @@ fn snapshot() -> Result<PathBuf> {
     Ok(repository)
 }
 
-fn profile_node(prefix: &Path) -> Result<()> {
-    let jitsym = prefix.join("bin/jitsym");
+fn profile_node(installed: &Path) -> Result<()> {
+    let scratch = tempfile::tempdir()?;
+    let (prefix, jitsym) = (scratch.path(), scratch.path().join("jitsym"));
+    fs::copy(installed, &jitsym)?;
     fs::copy(workload::hot_js(), prefix.join("hot.js"))?;
     let mut node = None;
     let recorded = host::as_root(&jitsym, &[])?

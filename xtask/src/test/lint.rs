@@ -23,11 +23,9 @@ const PIP_PACKAGES: &[&str] = &["ruff==0.17.8", "mypy==2.5.0"];
 
 pub(super) fn rust() -> Result<()> {
     // `--all-targets` leaves out the VM's tests, which plain `cargo test` must not run.
-    for targets in ["--all-targets --features=jitsym-tests/rebuilt", "--test=vm"] {
-        cargo(&format!(
-            "clippy --locked --workspace --features=jitsym/internals {targets} -- -D warnings"
-        ))
-        .run()?;
+    let clippy = "clippy --locked --workspace --features=jitsym/internals,jitsym-tests/full";
+    for targets in ["--all-targets", "--test=vm"] {
+        cargo(&format!("{clippy} {targets} -- -D warnings")).run()?;
     }
     cargo("check --locked --workspace").run()?;
     cargo("doc --locked --workspace --no-deps --document-private-items")
@@ -40,10 +38,11 @@ pub(super) fn rust() -> Result<()> {
 /// The other workloads are checked in the suite, by their own runtimes with warnings denied.
 pub(super) fn other_languages() -> Result<()> {
     type Check = fn(&[&str]) -> Result<()>;
-    let languages: [(&str, &[&str], Check); 5] = [
+    let languages: [(&str, &[&str], Check); 6] = [
         ("shell", &["sh"], shell),
         ("JavaScript", &["js", "cjs", "mjs"], javascript),
-        ("C", &["c"], c),
+        ("C and C++", &["c", "cc"], c),
+        ("Go", &["go"], go),
         ("Python", &["py"], python),
         ("Lua", &["lua"], lua),
     ];
@@ -144,10 +143,25 @@ fn c(files: &[&str]) -> Result<()> {
     // Some warnings come only from the optimiser.
     let options = "-Wall -Wextra -Werror -O2 -S -o /dev/null";
     for file in files {
-        tool("gcc", options).arg(file).run()?;
+        let standard = file.ends_with(".cc").then_some("-std=c++20");
+        tool("gcc", options).args(standard).arg(file).run()?;
     }
     let options = "--enable=warning,portability --error-exitcode=1 --inline-suppr --quiet";
     tool("cppcheck", options).args(files).run()
+}
+
+fn go(files: &[&str]) -> Result<()> {
+    debian::install(debian::GO_LINTERS)?;
+    let unformatted = tool("gofmt", "-l").args(files).read()?;
+    ensure!(unformatted.is_empty(), "run gofmt on {unformatted}");
+    // Each file is a program of its own.
+    let vet = |file| {
+        tool("go", "vet")
+            .arg(file)
+            .env("GOTOOLCHAIN", "local")
+            .run()
+    };
+    files.iter().try_for_each(vet)
 }
 
 fn lua(files: &[&str]) -> Result<()> {

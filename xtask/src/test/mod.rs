@@ -1,5 +1,6 @@
 //! `cargo xtask test`: every check, in steps that can be picked by name.
 
+mod imports;
 mod install;
 mod lint;
 mod native;
@@ -10,7 +11,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
-use crate::cargo::cargo;
+use self::install::Release;
+use crate::cargo::{cargo, dev_jitsym};
 use crate::process::{Run as _, echo};
 use crate::skips::Skips;
 use crate::{ebpf, vm};
@@ -21,19 +23,19 @@ pub(crate) struct Args {
     /// Run only these steps
     #[arg(value_name = "STEP")]
     steps: Vec<Step>,
-    /// Put the dev build of jitsym in the VM
+    /// Test the dev build of jitsym in the suite and the VM
     #[arg(long)]
     debug: bool,
-    /// Also build LuaJIT and Mesa, which takes minutes, and test them in the suite
-    #[arg(long)]
-    rebuilt: bool,
+    /// Test every version of each runtime, LuaJIT and Mesa, every kernel and every install
+    #[arg(long, alias = "rebuilt")]
+    full: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Step {
     /// rustfmt
     Format,
-    /// clippy, cargo check and rustdoc
+    /// clippy, cargo check, rustdoc, and that no modules import each other
     Lint,
     /// The linters and type checkers of shell, JavaScript, C, Python and Lua
     Scripts,
@@ -41,28 +43,32 @@ enum Step {
     Ebpf,
     /// Unit and documentation tests
     Unit,
+    /// Install from the package, and profile Node with that
+    Install,
     /// End-to-end tests on this machine, as root
     Suite,
-    /// Install from the package and from git, and profile Node with each
-    Install,
     /// Host-wide tests in QEMU
     Vm,
 }
 
 impl Step {
-    fn run(self, args: &Args, skips: &mut Skips) -> Result<()> {
+    fn run(self, args: &Args, release: &mut Release, skips: &mut Skips) -> Result<()> {
+        let mut jitsym = || match args.debug {
+            true => dev_jitsym(),
+            false => release.jitsym(),
+        };
         match self {
             Self::Format => cargo("fmt --all --check")
                 .run()
                 .and_then(|()| cargo("fmt --manifest-path=fuzz/Cargo.toml --check").run()),
-            Self::Lint => lint::rust(),
+            Self::Lint => imports::check().and_then(|()| lint::rust()),
             Self::Scripts => lint::other_languages(),
             Self::Ebpf => ebpf::clippy().and_then(|()| ebpf::check(skips)),
             Self::Unit => native::unit(skips),
-            Self::Suite => native::suite(args.rebuilt, skips),
-            Self::Install => install::check(),
+            Self::Suite => native::suite(jitsym()?, args.full, skips),
+            Self::Install => release.check(args.full),
             Self::Vm => {
-                let verdict = vm::run(&vm::Args::everything(args.debug), skips);
+                let verdict = vm::run(&vm::Args::of_tests(jitsym()?, args.full), skips);
                 ensure!(verdict == ExitCode::SUCCESS, "its verdict says why");
                 Ok(())
             }
@@ -99,12 +105,12 @@ pub(crate) fn run(args: &Args) -> ExitCode {
         [] => Step::value_variants(),
         chosen => chosen,
     };
-    let mut outcomes = Vec::new();
+    let (mut outcomes, mut release) = (Vec::new(), Release::default());
     for step in steps {
         echo(&format!("\n=== {}", step.name()));
         let start = Instant::now();
         let mut skips = Skips::default();
-        let result = step.run(args, &mut skips);
+        let result = step.run(args, &mut release, &mut skips);
         let outcome = Outcome {
             name: step.name(),
             time: start.elapsed(),

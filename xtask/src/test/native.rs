@@ -1,6 +1,7 @@
 //! The tests that run on this machine's own kernel.
 
 use std::env;
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Result, bail, ensure};
@@ -33,22 +34,22 @@ pub(super) fn unit(skips: &mut Skips) -> Result<()> {
 }
 
 /// The end-to-end tests. Only their binary runs as root, so cargo's files stay the user's.
-pub(super) fn suite(rebuilt: bool, skips: &mut Skips) -> Result<()> {
+pub(super) fn suite(jitsym: PathBuf, full: bool, skips: &mut Skips) -> Result<()> {
     debian::install(debian::TESTS)?;
     debian::install(debian::PIP)?;
-    let mut build = cargo("build --locked --workspace --bin=jitsym --bin=test-jit --test=suite");
+    let mut build = cargo("build --locked --workspace --bin=test-jit --test=suite");
     build.arg("--bin=fetch-tools");
-    if rebuilt {
+    if full {
         debian::install(debian::REBUILDS)?;
-        build.arg("--features=jitsym-tests/rebuilt");
+        build.arg("--features=jitsym-tests/full");
     }
     let built = Built::by(&mut build)?;
     // The tests that have their tools still run if another tool cannot be fetched.
     let mut fetch = Command::new(built.program("fetch-tools")?);
-    let fetched = fetch.args(rebuilt.then_some("--rebuilt")).run();
+    let fetched = fetch.args(full.then_some("--full")).run();
 
     let mut variables = vec![
-        ("JITSYM_BIN", built.program("jitsym")?.into_os_string()),
+        ("JITSYM_BIN", jitsym.into_os_string()),
         ("JITSYM_TEST_JIT", built.program("test-jit")?.into()),
         ("XDG_CACHE_HOME", host::cache_home()?.into()),
     ];

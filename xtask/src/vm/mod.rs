@@ -6,8 +6,9 @@ mod qemu;
 mod verdict;
 
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
@@ -42,13 +43,20 @@ pub(crate) struct Args {
     /// Fail a boot that lasts longer than this [default: 900]
     #[arg(long, value_name = "SECONDS")]
     timeout: Option<u64>,
+    /// The jitsym to test, if it is built already.
+    #[arg(skip)]
+    jitsym: Option<PathBuf>,
+    /// Boot each kernel with only one of the hook sets.
+    #[arg(skip)]
+    is_brief: bool,
 }
 
 impl Args {
-    /// Every test, on every kernel, with every hook set.
-    pub(crate) fn everything(debug: bool) -> Self {
+    /// Every test, on every kernel. Without `full`, each kernel takes one hook set.
+    pub(crate) fn of_tests(jitsym: PathBuf, full: bool) -> Self {
         Self {
-            debug,
+            jitsym: Some(jitsym),
+            is_brief: !full,
             ..Self::default()
         }
     }
@@ -74,41 +82,83 @@ fn boot_all(args: &Args, skips: &mut Skips) -> Result<String> {
     debian::install(debian::VM)?;
     let initramfs = initramfs(args)?;
     let accelerator = Accelerator::choose(first)?;
-    let limit = Duration::from_secs(args.timeout.unwrap_or(TIMEOUT_SECONDS));
     let hook_sets = args
         .hooks
         .as_deref()
         .map_or(HOOK_SETS.to_vec(), |it| vec![it]);
+    let mut boots = Vec::new();
+    for (turn, (kernel, image)) in kernels.iter().enumerate() {
+        let chosen = match args.is_brief {
+            true => &hook_sets[turn % hook_sets.len()..][..1],
+            false => &hook_sets[..],
+        };
+        boots.extend(chosen.iter().map(|hooks| Boot {
+            name: format!("{kernel} with {hooks}"),
+            image,
+            hooks,
+        }));
+    }
 
+    // An emulated guest keeps one core busy, however many CPUs it has.
+    let at_once = match accelerator {
+        Accelerator::Kvm => 1,
+        Accelerator::Emulation => thread::available_parallelism()?.get(),
+    };
     let mut results = Vec::new();
-    for (kernel, image) in &kernels {
-        for hooks in &hook_sets {
-            let name = format!("{kernel} with {hooks}");
-            echo(&format!("xtask: booting {name} hooks, under {accelerator}"));
-            let ci = if host::is_ci() { "CI=true" } else { "" };
-            let dist = if args.dist {
-                "JITSYM_TEST_STATIC=1"
-            } else {
-                ""
-            };
-            let variables = format!("JITSYM_TEST_HOOKS={hooks} {ci} {dist}");
-            let mut evidence = Evidence::default();
-            let skipped_before = skips.list().len();
-            let end = accelerator.boot(image, &initramfs, &variables, limit, |line| {
-                echo(line);
-                evidence.see(line);
-                skips.see(line);
-            })?;
-            // A test that skips counts as passed for its runner.
-            let skipped = skips.list().len() - skipped_before;
-            let passed = evidence.judge(end).with_context(|| name.clone())?;
-            ensure!(passed > skipped, "{name}: every test was skipped");
-            results.push(format!("{} on {name}", passed - skipped));
+    for boots in boots.chunks(at_once) {
+        let outcomes: Vec<_> = thread::scope(|scope| {
+            let initramfs = &initramfs;
+            let start = |boot| scope.spawn(move || Boot::run(boot, args, accelerator, initramfs));
+            let threads: Vec<_> = boots.iter().map(start).collect();
+            threads.into_iter().map(|it| it.join()).collect()
+        });
+        for (boot, outcome) in boots.iter().zip(outcomes) {
+            let outcome = outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            let (passed, skipped) = outcome.with_context(|| boot.name.clone())?;
+            skips.extend(skipped);
+            results.push(format!("{passed} on {}", boot.name));
         }
     }
     skips.forbid_in_ci()?;
     let skipped = skips.list().len();
     Ok(format!("{}; {skipped} skipped", results.join(", ")))
+}
+
+struct Boot<'a> {
+    name: String,
+    image: &'a Path,
+    hooks: &'a str,
+}
+
+impl Boot<'_> {
+    /// Returns how many tests passed, and those that were skipped.
+    fn run(
+        &self,
+        args: &Args,
+        accelerator: Accelerator,
+        initramfs: &File,
+    ) -> Result<(usize, Skips)> {
+        let Self { name, image, hooks } = self;
+        echo(&format!("xtask: booting {name} hooks, under {accelerator}"));
+        let ci = if host::is_ci() { "CI=true" } else { "" };
+        let dist = if args.dist {
+            "JITSYM_TEST_STATIC=1"
+        } else {
+            ""
+        };
+        let variables = format!("JITSYM_TEST_HOOKS={hooks} {ci} {dist}");
+        let limit = Duration::from_secs(args.timeout.unwrap_or(TIMEOUT_SECONDS));
+        let (mut evidence, mut skips) = (Evidence::default(), Skips::default());
+        let end = accelerator.boot(image, initramfs, &variables, limit, |line| {
+            echo(&format!("{name}: {line}"));
+            evidence.see(line);
+            skips.see(line);
+        })?;
+        // A test that skips counts as passed for its runner.
+        let passed = evidence.judge(end)?.saturating_sub(skips.list().len());
+        ensure!(passed > 0, "every test was skipped");
+        Ok((passed, skips))
+    }
 }
 
 fn kernels<'a>(args: &'a Args, skips: &mut Skips) -> Result<Vec<(&'a str, PathBuf)>> {
@@ -129,12 +179,14 @@ fn kernels<'a>(args: &'a Args, skips: &mut Skips) -> Result<Vec<(&'a str, PathBu
 }
 
 fn initramfs(args: &Args) -> Result<File> {
-    let mut build = cargo("build --locked --workspace --bin=test-jit --test=vm");
-    let built = Built::by(build.args(args.debug.then_some("--bin=jitsym")))?;
-    let jitsym = match (args.dist, args.debug) {
-        (true, _) => dist::binary()?,
-        (_, true) => built.program("jitsym")?,
-        _ => cargo::optimised_jitsym()?,
+    let built = Built::by(&mut cargo(
+        "build --locked --workspace --bin=test-jit --test=vm",
+    ))?;
+    let jitsym = match &args.jitsym {
+        Some(jitsym) => jitsym.clone(),
+        None if args.dist => dist::binary()?,
+        None if args.debug => cargo::dev_jitsym()?,
+        None => cargo::optimised_jitsym()?,
     };
     let programs = [
         ("jitsym", jitsym),

@@ -18,9 +18,9 @@ use jitsym_tests::tools::{self, Origin, Tool};
 /// Fetch the tools of jitsym's tests into ${XDG_CACHE_HOME:-~/.cache}/jitsym
 #[derive(Parser)]
 struct Args {
-    /// Also build LuaJIT and Mesa, which takes minutes
+    /// Also fetch every version of each runtime, and build LuaJIT and Mesa, which takes minutes
     #[arg(long)]
-    rebuilt: bool,
+    full: bool,
     /// Run this many compilers at once [default: one for each CPU]
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
@@ -28,12 +28,9 @@ struct Args {
 
 fn main() -> ExitCode {
     let args = Args::parse();
-    let rebuilt = if args.rebuilt { Tool::REBUILT } else { &[] };
+    let full = if args.full { Tool::FULL } else { &[] };
     let jobs = args.jobs.or(thread::available_parallelism().ok());
-    match fetch_missing(
-        &[Tool::USUAL, rebuilt].concat(),
-        jobs.map_or(1, usize::from),
-    ) {
+    match fetch_missing(&[Tool::USUAL, full].concat(), jobs.map_or(1, usize::from)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("fetch-tools: {error:#}");
