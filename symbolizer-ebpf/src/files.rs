@@ -91,6 +91,7 @@ fn describe(event: &mut FileEvent, access: &Access, kind: u32, pid: u32) {
     let inode: u64 = field!(access.file, file_inode);
     let super_block: u64 = field!(inode, inode_sb);
     event.inode = field!(inode, inode_ino);
+    event.inode_address = inode;
     event.device = field!(super_block, super_block_dev);
     event.descriptor = access.descriptor as u32;
     event.offset = access.offset;

@@ -128,6 +128,9 @@ pub(crate) struct FileId {
     pub major: u32,
     pub minor: u32,
     pub inode: u64,
+    /// On btrfs and overlayfs, files can share the three numbers above. This is the device that
+    /// `statx` gives there, which tells them apart. It is zero elsewhere, and in events.
+    pub volume: u64,
 }
 
 /// A mapping of memory. Those in events are executable.
@@ -142,10 +145,28 @@ pub(crate) struct Region {
     pub path: PathBuf,
 }
 
+impl Region {
+    /// The distance from an offset in its file to the address at which that is mapped.
+    pub(crate) fn bias(&self) -> u64 {
+        self.range.start.0.wrapping_sub(self.file_offset)
+    }
+
+    pub(crate) fn file_offset_of(&self, address: Address) -> u64 {
+        address.0.wrapping_sub(self.bias())
+    }
+
+    /// The offsets in its file that it maps.
+    pub(crate) fn file_range(&self) -> Range<u64> {
+        self.file_offset..self.file_offset_of(self.range.end)
+    }
+}
+
 /// A perf map or jitdump that a process has just used.
 #[derive(Clone, Debug)]
 pub(crate) struct JitFileRef {
     pub id: FileId,
+    /// Where the kernel keeps its inode. No two open files share that, whatever their ids.
+    pub inode_address: u64,
     pub format: JitFormat,
     pub descriptor: u32,
     /// Without its directory.
@@ -162,6 +183,16 @@ pub(crate) struct FileWrite {
     /// The bytes, if the kernel program copied them.
     pub payload: Option<Vec<u8>>,
 }
+
+impl JitFileRef {
+    /// Tells the file from every other that is open.
+    pub(crate) fn key(&self) -> FileKey {
+        FileKey(self.id, self.inode_address)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct FileKey(FileId, u64);
 
 impl FileWrite {
     pub(crate) fn end(&self) -> u64 {

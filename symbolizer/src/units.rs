@@ -94,7 +94,7 @@ impl Window {
 }
 
 /// The processes that descend by fork alone from one exec. They can share code and files.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct ForkGroupId(pub u64);
 
 /// A virtual address in a running process or in the kernel.

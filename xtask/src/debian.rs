@@ -79,7 +79,12 @@ pub(crate) const BENCH: &[Package] = &[program("linux-perf", "perf"), program("n
 pub(crate) const DIST: &[Package] = &[program("binutils", "readelf"), files("libc6-dev")];
 
 /// For building libFuzzer.
-pub(crate) const FUZZ: &[Package] = &[program("g++", "c++")];
+pub(crate) const FUZZ: &[Package] = &[
+    program("binutils", "objcopy"),
+    program("g++", "c++"),
+    program("linux-perf", "perf"),
+    program("xz-utils", "xz"),
+];
 
 /// For listing and cloning the checkout.
 pub(crate) const GIT: &[Package] = &[program("git", "git")];

@@ -115,6 +115,7 @@ impl Live {
         let watch_pointers = Box::new(probe.pointer_watcher());
         let settings = jit_files::Settings {
             started,
+            clock: Box::new(clock::now),
             read_memory: config.naming.read_memory,
             ask_jvm: config.ask_jvm,
             watch_pointers,

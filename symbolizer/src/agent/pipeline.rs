@@ -12,7 +12,7 @@ use super::table::Table;
 use crate::event::{Batch, EventKind};
 use crate::jit_files::{self, JitFiles, Job};
 use crate::profile::{Record, Status};
-use crate::symbolize::{self, Sender, Symbolizer, Update};
+use crate::symbolize::{self, KernelNames, Sender, Symbolizer, Update};
 use crate::units::Timestamp;
 
 /// How many batches of records may wait for a stalled output. The symbolizer then waits too.
@@ -41,8 +41,9 @@ fn name(
             }
             Err(TryRecvError::Empty) => true,
             // An empty batch ends the run. A worker that is stuck may still hold a sender.
-            _ => return drop(records.send(symbolizer.finish())),
+            _ => return symbolizer.finish(|last| records.send(last).is_ok()),
         };
+        symbolizer.resume();
         if is_idle || burst.elapsed() >= MAX_BURST {
             let named = symbolizer.take_records();
             if named.is_empty() && is_idle {
@@ -75,7 +76,13 @@ impl Pipeline {
         let (batches, incoming) = mpsc::channel::<symbolize::Batch>();
         let symbolizer = std::thread::Builder::new()
             .name("jitsym-symbols".into())
-            .spawn(move || name(Symbolizer::new(naming), &incoming, &records))?;
+            .spawn(move || {
+                name(
+                    Symbolizer::new(naming, Box::<KernelNames>::default()),
+                    &incoming,
+                    &records,
+                )
+            })?;
         let sender = Sender::new(batches, symbolizer.thread().clone());
         Ok(Self {
             table: Table::default(),

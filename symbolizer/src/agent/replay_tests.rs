@@ -1,6 +1,7 @@
 //! The whole pipeline on replayed events, with no privileges and no other process behind them.
 
-use std::sync::mpsc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use super::pipeline::Pipeline;
@@ -25,18 +26,25 @@ struct Replay {
     task: Task,
     events: Vec<Event>,
     lost: Losses,
-    /// It runs a millisecond an event, in the past.
+    /// It runs a millisecond an event.
     time: Timestamp,
+    /// What the file workers take for the time.
+    now: Arc<AtomicU64>,
     written: [u64; 2],
 }
 
 impl Replay {
     fn new() -> Self {
-        let time = Timestamp(clock::now().0 / 2);
-        let (settings, options) = (
-            jit_files::Settings::for_replay(time),
+        let time = clock::now();
+        let (now, options) = (
+            Arc::new(AtomicU64::new(time.0)),
             symbolize::Options::DEFAULT,
         );
+        let clock = Arc::clone(&now);
+        let settings = jit_files::Settings {
+            clock: Box::new(move || Timestamp(clock.load(Ordering::Relaxed))),
+            ..jit_files::Settings::for_replay(time)
+        };
         let (sender, records) = mpsc::sync_channel(super::pipeline::MAX_WAITING_BATCHES);
         let mut replay = Self {
             runtime: tokio::runtime::Builder::new_current_thread()
@@ -55,6 +63,7 @@ impl Replay {
             events: Vec::new(),
             lost: Losses::default(),
             time,
+            now,
             written: [0; 2],
         };
         replay.exec();
@@ -93,6 +102,7 @@ impl Replay {
             JitFormat::PerfMap => (1, format!("perf-{}.map", self.task.pid)),
         };
         let file = JitFileRef {
+            inode_address: 0,
             id: FileId {
                 inode: 1 + slot as u64,
                 ..FileId::default()
@@ -141,6 +151,7 @@ impl Replay {
 
     fn pass_on(&mut self) {
         self.time.0 += 1_000_000;
+        self.now.store(self.time.0, Ordering::Relaxed);
         let batch = Batch {
             events: std::mem::take(&mut self.events),
             until: self.time,

@@ -3,9 +3,10 @@
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use crate::event::{FileId, FileWrite, JitFileRef, Task};
+use crate::event::{FileKey, FileWrite, JitFileRef, Task};
+use crate::host::discover;
 use crate::host::proc;
-use crate::jit_files::{Job, discover};
+use crate::jit_files::Job;
 use crate::profile::JitFormat;
 use crate::units::{ForkGroupId, ProcessId, Timestamp};
 
@@ -13,8 +14,8 @@ use crate::units::{ForkGroupId, ProcessId, Timestamp};
 /// other's lines, or it would find them in the file and take them for its own.
 #[derive(Default)]
 pub(super) struct Routes {
-    writers: HashMap<FileId, SmallVec<[ForkGroupId; 2]>>,
-    written: HashMap<ForkGroupId, Vec<FileId>>,
+    writers: HashMap<FileKey, SmallVec<[ForkGroupId; 2]>>,
+    written: HashMap<ForkGroupId, Vec<FileKey>>,
 }
 
 /// A fork group that keeps replacing its map is remembered by the last few.
@@ -33,15 +34,15 @@ impl Routes {
             if !discover::is_named_for(proc::file_name(&file.name), task) {
                 return;
             }
-            let writers = self.writers.entry(file.id).or_default();
+            let writers = self.writers.entry(file.key()).or_default();
             let others = writers.iter().filter(|&&other| other != fork_group);
             jobs.extend(
-                others.map(|&other| (other, Job::ForeignWrite(file.id, time, write.clone()))),
+                others.map(|&other| (other, Job::ForeignWrite(file.key(), time, write.clone()))),
             );
             if !writers.contains(&fork_group) {
                 writers.push(fork_group);
                 let written = self.written.entry(fork_group).or_default();
-                written.push(file.id);
+                written.push(file.key());
                 if written.len() > MAX_FILES {
                     let oldest = written.remove(0);
                     self.remove(fork_group, oldest);
@@ -51,7 +52,7 @@ impl Routes {
         jobs.push((fork_group, Job::Write(process, file, time, write)));
     }
 
-    fn remove(&mut self, fork_group: ForkGroupId, file: FileId) {
+    fn remove(&mut self, fork_group: ForkGroupId, file: FileKey) {
         let writers = self.writers.entry(file).or_default();
         writers.retain(|writer| *writer != fork_group);
         if writers.is_empty() {

@@ -1,27 +1,32 @@
 //! The process table: tells which process each event belongs to, and passes it on as updates for the
 //! symbolizer and jobs for the file workers.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
 
 use super::routes::Routes;
-use crate::event::{Batch, Event, EventKind, Task};
+use crate::event::{Batch, Event, EventKind, Region, Task};
 use crate::host::{ProcessHandle, clock};
 use crate::index::{Birth, Mapping};
 use crate::jit_files::{Job, Progress};
 use crate::profile::Losses;
-use crate::symbolize::Update;
-use crate::units::{ForkGroupId, Pid, ProcessId, Timestamp, Window};
+use crate::symbolize::{LiveProcess, Update};
+use crate::units::{Address, ForkGroupId, Pid, ProcessId, Timestamp, Window};
 
 /// A process is still sampled while the kernel takes it apart, after its exit event.
 const TEARDOWN: Duration = Duration::from_millis(200);
 /// How many generations of running parents are looked at for inherited code.
 const MAX_ANCESTORS: u32 = 8;
+const MAX_TEXTS: usize = 256;
 
 struct TrackedProcess {
     birth: Birth,
+    live: LiveProcess,
+    /// Where it has had files' code. Other memory that takes such a place may be that code, moved.
+    texts: Vec<Range<Address>>,
     /// Its `exec_count` is unknown until a kernel program's event gives it.
     task: Task,
     progress: Arc<Progress>,
@@ -132,8 +137,8 @@ impl Table {
                 self.orders.updates.push(Update::Sample(id, time, sample));
             }
             EventKind::Fork { parent, child } => {
-                let parent = self.resolve(parent, time).birth.clone();
-                self.begin(child, time, true, Some(&parent), parent.comm.clone());
+                let comm = self.resolve(parent, time).birth.comm.clone();
+                self.begin(child, time, true, Some(parent.pid), comm);
             }
             EventKind::ExecBegun { pid, comm } => {
                 let expected = self.expected.remove(&pid).map(|task| Task {
@@ -177,24 +182,7 @@ impl Table {
                     self.orders.updates.push(Update::Renamed(id, comm));
                 }
             }
-            EventKind::Mapped { pid, region } => {
-                let Some(entry) = self.living(pid) else {
-                    return;
-                };
-                let is_program =
-                    region.file.inode != 0 && std::mem::take(&mut entry.awaits_program);
-                let (id, fork_group, mapping) = (
-                    entry.birth.id,
-                    entry.birth.fork_group,
-                    Mapping::new(region, is_program),
-                );
-                if mapping.may_be_binary() {
-                    self.orders
-                        .jobs
-                        .push((fork_group, Job::Mapped(id, mapping.clone())));
-                }
-                self.orders.updates.push(Update::Mapped(id, time, mapping));
-            }
+            EventKind::Mapped { pid, region } => self.map(pid, time, region),
             EventKind::KernelCode(code) => self.orders.updates.push(Update::KernelCode(time, code)),
             EventKind::Marker(task, file) => {
                 self.markers_seen += 1;
@@ -210,6 +198,32 @@ impl Table {
                     .route(writer, &task, (file, time, write), &mut self.orders.jobs);
             }
         }
+    }
+
+    fn map(&mut self, pid: Pid, time: Timestamp, region: Region) {
+        let Some(entry) = self.living(pid) else {
+            return;
+        };
+        let is_program = region.file.inode != 0 && std::mem::take(&mut entry.awaits_program);
+        let (range, mapping) = (region.range.clone(), Mapping::new(region, is_program));
+        let covers_text = entry
+            .texts
+            .iter()
+            .any(|text| text.start < range.end && range.start < text.end);
+        if mapping.is_native() && !covers_text && entry.texts.len() < MAX_TEXTS {
+            entry.texts.push(range);
+        }
+        let (id, fork_group) = (entry.birth.id, entry.birth.fork_group);
+        if mapping.may_be_binary() || covers_text {
+            let job = Job::Mapped {
+                process: id,
+                time,
+                mapping: mapping.clone(),
+                covers_text,
+            };
+            self.orders.jobs.push((fork_group, job));
+        }
+        self.orders.updates.push(Update::Mapped(id, time, mapping));
     }
 
     fn living(&mut self, pid: Pid) -> Option<&mut TrackedProcess> {
@@ -268,13 +282,13 @@ impl Table {
                 {
                     self.find_running(parent, generations - 1).is_profiled = false;
                 }
-                self.living(parent.pid).map(|entry| entry.birth.clone())
+                self.living(parent.pid).map(|_| parent.pid)
             });
         self.begin(
             task,
             began,
             false,
-            parent.as_ref(),
+            parent,
             stat.map(|stat| stat.comm).unwrap_or_default(),
         )
     }
@@ -285,7 +299,7 @@ impl Table {
         task: Task,
         began: Timestamp,
         traced: bool,
-        parent: Option<&Birth>,
+        parent: Option<Pid>,
         comm: String,
     ) -> &mut TrackedProcess {
         let before = self
@@ -293,19 +307,23 @@ impl Table {
             .get(&task.pid)
             .filter(|entry| entry.task.is_same_process(&task));
         let is_profiled = before.is_none_or(|entry| entry.is_profiled);
-        let handle = Arc::new(ProcessHandle::new(
-            task,
-            parent
-                .or(before.map(|entry| &entry.birth))
-                .map(|birth| &*birth.handle),
-        ));
+        let parent = parent.and_then(|pid| self.entries.get(&pid));
+        let handle = ProcessHandle::new(task, parent.or(before).map(|entry| &*entry.live.handle));
+        let live = LiveProcess {
+            handle: Arc::new(handle),
+            wants_rescan: Arc::default(),
+        };
+        let texts = parent
+            .map(|parent| parent.texts.clone())
+            .unwrap_or_default();
+        let parent = parent.map(|parent| (parent.birth.id, parent.birth.fork_group));
         self.end(task.pid, began.max(self.until));
         self.release(task.pid);
 
         self.next_id += 1;
         let (id, progress) = (ProcessId(self.next_id), Arc::<Progress>::default());
-        let fork_group = parent.map_or(ForkGroupId(id.0), |parent| parent.fork_group);
-        let parent = parent.map(|parent| parent.id);
+        let fork_group = parent.map_or(ForkGroupId(id.0), |(_, fork_group)| fork_group);
+        let parent = parent.map(|(id, _)| id);
         let birth = Birth {
             id,
             fork_group,
@@ -313,20 +331,25 @@ impl Table {
             traced,
             parent,
             comm,
-            handle,
-            wants_rescan: Arc::default(),
+            pid: task.pid,
+            inner_pid: task.inner_pid,
         };
         *self.fork_groups.entry(fork_group).or_default() += 1;
-        self.orders.updates.push(Update::Started(birth.clone()));
         self.orders
-            .jobs
-            .push((fork_group, Job::Join(birth.clone(), Arc::clone(&progress))));
+            .updates
+            .push(Update::Started(birth.clone(), Some(live.clone())));
+        self.orders.jobs.push((
+            fork_group,
+            Job::Join(birth.clone(), live.clone(), Arc::clone(&progress)),
+        ));
         // Its own events may be among those lost.
         self.orders
             .jobs
             .extend(self.loss.map(|window| (fork_group, Job::Lost(window))));
         let entry = TrackedProcess {
             birth,
+            live,
+            texts,
             task,
             progress,
             is_profiled,

@@ -6,8 +6,8 @@ use std::ops::Range;
 use gimli::{BaseAddresses, EhFrame, LittleEndian};
 use object::elf::PT_GNU_EH_FRAME;
 
-use crate::binary::elf::Elf;
-use crate::binary::frame_entries::entries;
+use super::elf::Elf;
+use super::frame_entries::entries;
 
 /// A pointer, a count, and a sorted table of offsets from the header, all in 32 bits.
 const SEARCHABLE_HEADER: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
@@ -46,7 +46,7 @@ fn functions(eh_frame: &[u8], base: u64, mut found: impl FnMut(Range<u64>, usize
 }
 
 impl FrameIndex {
-    pub(super) fn new(elf: &Elf) -> Self {
+    pub(super) fn new(elf: Elf<'_>) -> Self {
         Self::linked(elf).unwrap_or_else(|| {
             let mut rows = Vec::new();
             if let Some(section) = elf.section(".eh_frame")
@@ -61,7 +61,7 @@ impl FrameIndex {
         })
     }
 
-    fn linked(elf: &Elf) -> Option<Self> {
+    fn linked(elf: Elf<'_>) -> Option<Self> {
         let mut segments = elf.segments.iter();
         let header = segments.find(|it| it.kind == PT_GNU_EH_FRAME)?.address;
         let bytes = elf.read_loaded(header, HEADER_BYTES)?;
@@ -79,7 +79,7 @@ impl FrameIndex {
     }
 
     /// Where the entry lies of the last function that starts no later than `address`.
-    fn locate(&self, elf: &Elf, address: u64) -> Option<u64> {
+    fn locate(&self, elf: Elf<'_>, address: u64) -> Option<u64> {
         let last = |rows: &[(u64, u64)]| {
             let earlier = rows.partition_point(|row| row.0 <= address);
             Some(rows[..earlier].last()?.1)
@@ -108,7 +108,7 @@ impl FrameIndex {
     }
 
     /// The entry of the last function that starts no later than `address`.
-    pub(super) fn preceding(&self, elf: &Elf, address: u64) -> Option<FrameEntry> {
+    pub(super) fn preceding(&self, elf: Elf<'_>, address: u64) -> Option<FrameEntry> {
         let record = |at| {
             let length = word(&elf.read_loaded(at, 4)?, 0)?;
             elf.read_loaded(at, u64::from(length) + 4)

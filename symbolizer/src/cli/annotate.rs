@@ -9,6 +9,7 @@ use anyhow::{Context as _, bail, ensure};
 
 use super::{filter, input, say, warn};
 use crate::profile::{FunctionId, Functions, Tiers};
+use crate::runtimes;
 use crate::views::annotate;
 use crate::views::report::{self, label};
 
@@ -49,9 +50,9 @@ enum Syntax {
 }
 
 pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let profile = input::open(&args.input)?;
+    let profile = input::open(&args.input, false)?;
     let selection = args.filter.select(&profile)?;
-    let functions = Functions::new(&selection, Tiers::Merged);
+    let functions = Functions::new(&selection, Tiers::Merged, runtimes::splitter);
     let name = &args.function;
     let candidates = report::find(&functions, name);
     let id = match (&candidates[..], args.candidate) {

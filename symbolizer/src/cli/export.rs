@@ -102,7 +102,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
         Format::Firefox if is_gzip(path) => |out, selection| firefox::write_gzip(out, selection),
         Format::Firefox => |out, selection| firefox::write(out, selection),
     };
-    let profile = input::open(&args.file)?;
+    let profile = input::open(&args.file, false)?;
     let selection = args.filter.select(&profile)?;
     output::write(path, |out| write(out, &selection))?;
     filter::advise(&selection);

@@ -6,6 +6,7 @@ use anyhow::bail;
 
 use super::{say, warn};
 use crate::profile::{Filter, Profile, Selection};
+use crate::runtimes;
 use crate::units::{Pid, Timestamp};
 use crate::views::report;
 
@@ -77,7 +78,10 @@ pub(super) fn advise(selection: &Selection) {
     for notice in selection.profile.notices_for(&selection.filter) {
         warn(&notice.text);
     }
-    let mut hints = selection.processes().into_iter().filter_map(|row| row.hint);
+    let mut hints = selection
+        .processes()
+        .into_iter()
+        .filter_map(|row| runtimes::hint(row.process, &row.shortfall));
     for hint in hints.by_ref().take(MAX_HINTS) {
         say(format_args!("hint: {hint}"));
     }

@@ -4,13 +4,15 @@ use std::fs::File;
 use std::io::{self, IsTerminal as _, Read as _};
 use std::os::fd::AsFd as _;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context as _, anyhow, bail};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::perf_data::{self, Events, Kernel, PerfData};
-use crate::profile::Profile;
+use crate::perf_data::{self, Events, Files, Kernel, PerfData};
+use crate::profile::{Module, Profile};
 use crate::recording;
+use crate::symbolize::name_afterwards;
 
 pub(super) const DEFAULT_FILE: &str = "profile.jitsym";
 /// A smaller file is read before anyone could read a progress bar.
@@ -26,15 +28,23 @@ pub(super) enum Input {
 }
 
 /// Reads the recording or perf.data at `path`, or on standard input for `-`.
-pub(super) fn open(path: &Path) -> anyhow::Result<Profile> {
+pub(super) fn open(path: &Path, wants_lines: bool) -> anyhow::Result<Profile> {
     match identify(path)? {
-        Input::Recording(profile) => Ok(*profile),
+        Input::Recording(profile) => Ok(completed(*profile, path, wants_lines)),
         Input::PerfData(data) => Ok(symbolize(&data, Events::First, path)?.0),
         Input::Jitdump(_) => bail!(
             "{} is a jitdump, which has no samples; name a recording or a perf.data, or get its code with `jitsym export --format perf`",
             describe(path)
         ),
     }
+}
+
+/// A recording, with the native names that binaries and debug files can give it now.
+pub(super) fn completed(mut profile: Profile, path: &Path, wants_lines: bool) -> Profile {
+    let files = Arc::new(Files::new(directory(path).as_deref()));
+    let find = move |module: &Module| files.binary(Path::new(&*module.path), &module.build_id);
+    name_afterwards(&mut profile, find, wants_lines, &progress("naming"));
+    profile
 }
 
 pub(super) fn symbolize(

@@ -18,7 +18,9 @@ use std::process::ExitCode;
 use clap::{CommandFactory as _, Parser, Subcommand};
 
 use crate::agent::LaunchError;
+use crate::host::helper::Spawner;
 use crate::text::printable;
+use crate::{binary, host};
 
 #[derive(Parser)]
 #[command(
@@ -59,6 +61,8 @@ pub fn main() -> ExitCode {
     if cli.verbose && log::set_logger(&VerboseLog).is_ok() {
         log::set_max_level(log::LevelFilter::Debug);
     }
+    // It must come before any thread or open file.
+    let _spawner = Spawner::start(&[&binary::WORKER, &host::PROXY]);
     let outcome = match cli.command {
         Command::Top(args) => top::run(args),
         Command::Record(args) => record::run(args),

@@ -21,6 +21,7 @@ use super::{say, warn};
 use crate::agent::sink::{Policy, Sink};
 use crate::agent::{Ending, Session, Target};
 use crate::profile::{Filter, Profile, Record, Run, Tally};
+use crate::runtimes;
 use crate::views::report;
 
 /// With the time that a sample may wait for its name, this bounds what a crash loses.
@@ -74,7 +75,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let session = Session::start(config)?;
     say(format_args!("recording {}", live::describe(&session.run)));
 
-    let (name, mut tally) = (output.name(), Tally::default());
+    let (name, mut tally) = (output.name(), Tally::new(runtimes::hint));
     let mut progress = Progress::new(shares_terminal);
     let written = begin(output, policy, &session.run)
         .and_then(|sink| write(&session, sink, &mut tally, &mut progress));

@@ -8,6 +8,7 @@ use anyhow::{Context as _, bail};
 
 use super::{filter, input};
 use crate::profile::{FunctionId, Functions, Order, Tiers};
+use crate::runtimes;
 use crate::views::report::{self, Options};
 use crate::views::top::screen;
 
@@ -91,7 +92,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     if args.tui && !screen::is_available() {
         bail!("--tui needs a terminal; leave it out for plain text");
     }
-    let profile = input::open(&args.file)?;
+    let profile = input::open(&args.file, args.lines)?;
     let selection = args.filter.select(&profile)?;
     let (order, tiers) = (args.rank.order(), args.rank.tiers());
     if args.tui {
@@ -100,7 +101,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
         said.into_iter().for_each(super::say);
         return Ok(ExitCode::SUCCESS);
     }
-    let functions = Functions::new(&selection, tiers);
+    let functions = Functions::new(&selection, tiers, runtimes::splitter);
     let limit = args
         .limit
         .or((!args.json).then_some(DEFAULT_ROWS))

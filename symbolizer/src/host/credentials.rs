@@ -2,10 +2,12 @@
 
 use std::io;
 
-use rustix::fs::{Gid, Stat, Uid};
+use rustix::fs::{Gid, Uid};
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
+use super::file_state::FileState;
 use super::proc;
+use super::proxy::Principal;
 
 /// The capabilities that let a process read what the file's mode forbids.
 const OVERRIDES: CapabilitySet = CapabilitySet::DAC_OVERRIDE.union(CapabilitySet::DAC_READ_SEARCH);
@@ -41,21 +43,30 @@ impl Credentials {
         self.uids[3]
     }
 
+    pub(super) fn principal(&self, namespaces: [u64; 2]) -> Principal {
+        Principal {
+            uid: self.uid(),
+            gid: self.gid,
+            groups: self.groups.clone(),
+            namespaces,
+        }
+    }
+
     /// Whether `owner` is this process's user, or root inside or outside its container.
     pub(super) fn trusts(&self, owner: u32) -> bool {
         owner == 0 || self.uids.contains(&owner) || self.namespace_root == Some(owner)
     }
 
     /// Whether the mode alone lets these credentials read a file.
-    pub(super) fn mode_allows_reading(&self, file: &Stat) -> bool {
-        let read_bit = if file.st_uid == self.uid() {
+    pub(super) fn mode_allows_reading(&self, file: &FileState) -> bool {
+        let read_bit = if file.owner == self.uid() {
             0o400
-        } else if file.st_gid == self.gid || self.groups.contains(&file.st_gid) {
+        } else if file.group == self.gid || self.groups.contains(&file.group) {
             0o040
         } else {
             0o004
         };
-        file.st_mode & read_bit != 0 || !self.overrides.is_empty()
+        file.mode & read_bit != 0 || !self.overrides.is_empty()
     }
 
     /// Gives this thread these rights to files until the guard is dropped. It fails if jitsym lacks
@@ -163,8 +174,8 @@ mod tests {
 
     #[test]
     fn a_container_s_capabilities_open_nothing() {
-        let mut file = rustix::fs::stat("/").unwrap();
-        (file.st_uid, file.st_gid, file.st_mode) = (0, 0, 0o640);
+        let mut file = FileState::default();
+        (file.owner, file.group, file.mode) = (0, 0, 0o640);
         assert!(
             Credentials::parse(STATUS, "", true)
                 .unwrap()
@@ -172,7 +183,7 @@ mod tests {
         );
         let contained = Credentials::parse(STATUS, "", false).unwrap();
         assert!(!contained.mode_allows_reading(&file));
-        file.st_gid = 8;
+        file.group = 8;
         assert!(contained.mode_allows_reading(&file));
     }
 }

@@ -1,14 +1,21 @@
 //! Careful access to this machine: its clocks, and other processes' /proc entries, files and memory.
 
+mod access;
+pub(crate) mod channel;
 pub(crate) mod clock;
 mod credentials;
+pub(crate) mod discover;
+mod file_state;
+pub(crate) mod helper;
 pub(crate) mod open;
 pub(crate) mod output;
 pub(crate) mod proc;
 mod process;
+mod proxy;
 pub(crate) mod socket;
 mod timeout;
 pub(crate) mod user;
 
-pub(crate) use process::ProcessHandle;
+pub(crate) use process::{Likeness, ProcessHandle};
+pub(crate) use proxy::PROXY;
 pub(crate) use timeout::with_timeout;

@@ -5,15 +5,18 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd as _, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags, Stat, StatxFlags, StatxTimestamp};
+use rustix::fs::{FileType, Mode, OFlags, SeekFrom};
 use rustix::process::{Resource, Rlimit};
 
-use super::clock;
-use crate::units::Timestamp;
+use super::access::Access;
+pub(crate) use super::access::{Links, own_link};
+pub(crate) use super::file_state::FileState;
 
+const BTRFS: i64 = 0x9123_683e;
+const OVERLAYFS: i64 = 0x794c_7630;
 /// proc, sysfs, debugfs, tracefs, securityfs, cgroup, cgroup2, bpf, configfs, efivarfs and pstore:
 /// reading there can block, or change things.
 const KERNEL_FILESYSTEMS: [i64; 11] = [
@@ -56,45 +59,59 @@ pub(crate) enum OpenError {
     Other(io::Error),
 }
 
-impl From<rustix::io::Errno> for OpenError {
-    fn from(errno: rustix::io::Errno) -> Self {
-        use rustix::io::Errno;
-        match errno {
-            Errno::NOENT | Errno::SRCH | Errno::NOTDIR => Self::Missing,
-            _ => Self::Other(errno.into()),
+impl From<io::Error> for OpenError {
+    fn from(error: io::Error) -> Self {
+        match error.raw_os_error() {
+            Some(libc::ENOENT | libc::ESRCH | libc::ENOTDIR) => Self::Missing,
+            _ => Self::Other(error),
         }
     }
 }
 
-/// Whether a link in a path's last place is followed. None is ever followed out of the root.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Links {
-    Follow,
-    Refuse,
+impl OpenError {
+    pub(super) fn is_denial(&self) -> bool {
+        matches!(self, Self::Other(error) if error.raw_os_error() == Some(libc::EACCES))
+    }
+}
+
+/// What must be known of a file's filesystem.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Filesystem {
+    #[default]
+    Plain,
+    /// Its subvolumes share one device in events and in /proc, and each numbers its own inodes.
+    Btrfs,
+    /// Events, /proc and `statx` may each give another inode number for one file.
+    Overlay,
+    /// A read can take any time, and its times come from another clock.
+    Remote,
 }
 
 /// A regular file that is not yet open for reading.
 pub(crate) struct Reference {
     descriptor: OwnedFd,
-    pub stat: Stat,
-    is_remote: bool,
+    pub state: FileState,
+    pub(super) filesystem: Filesystem,
+    pub(super) access: Access,
 }
 
 impl Reference {
     /// What a link in a /proc directory leads to, such as `fd/3`.
-    pub(super) fn through_proc(directory: impl AsFd, link: &str) -> Result<Self, OpenError> {
-        Self::check(rustix::fs::openat(
-            directory,
-            link,
-            OFlags::PATH | OFlags::CLOEXEC,
-            Mode::empty(),
-        )?)
+    pub(super) fn through_proc(
+        directory: impl AsFd,
+        link: &str,
+        access: Access,
+    ) -> Result<Self, OpenError> {
+        let flags = OFlags::PATH | OFlags::CLOEXEC;
+        let descriptor = rustix::fs::openat(directory, link, flags, Mode::empty());
+        Self::check(descriptor.map_err(io::Error::from)?, access)
     }
 
     /// What is at one of jitsym's own paths, unless that is a link.
     pub(crate) fn at(path: &Path) -> Result<Self, OpenError> {
         let flags = OFlags::PATH | OFlags::CLOEXEC | OFlags::NOFOLLOW;
-        Self::check(rustix::fs::open(path, flags, Mode::empty())?)
+        let descriptor = rustix::fs::open(path, flags, Mode::empty());
+        Self::check(descriptor.map_err(io::Error::from)?, Access::Direct)
     }
 
     /// Where it is now, with no link on the way.
@@ -102,33 +119,19 @@ impl Reference {
         std::fs::read_link(own_link(&self.descriptor))
     }
 
-    pub(super) fn in_root(root: impl AsFd, path: &Path, links: Links) -> Result<Self, OpenError> {
-        let mut flags = OFlags::PATH | OFlags::CLOEXEC;
-        flags.set(OFlags::NOFOLLOW, links == Links::Refuse);
-        let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-        Self::check(rustix::fs::openat2(
-            root,
-            path,
-            flags,
-            Mode::empty(),
-            resolve,
-        )?)
+    pub(super) fn in_root(
+        root: impl AsFd,
+        path: &Path,
+        links: Links,
+        access: Access,
+    ) -> Result<Self, OpenError> {
+        Self::check(access.resolve(root.as_fd(), path, links)?, access)
     }
 
-    fn check(descriptor: OwnedFd) -> Result<Self, OpenError> {
-        let stat = rustix::fs::fstat(&descriptor)?;
-        let kind = match FileType::from_raw_mode(stat.st_mode) {
-            FileType::RegularFile => {
-                let filesystem = rustix::fs::fstatfs(&descriptor)?.f_type;
-                if !KERNEL_FILESYSTEMS.contains(&filesystem) {
-                    return Ok(Self {
-                        descriptor,
-                        stat,
-                        is_remote: REMOTE_FILESYSTEMS.contains(&filesystem),
-                    });
-                }
-                "a kernel interface"
-            }
+    fn check(descriptor: OwnedFd, access: Access) -> Result<Self, OpenError> {
+        let state = access.state(descriptor.as_fd())?;
+        let kind = match FileType::from_raw_mode(state.mode) {
+            FileType::RegularFile => return Self::check_filesystem(descriptor, state, access),
             FileType::Symlink => "a symbolic link",
             FileType::Fifo => "a FIFO",
             FileType::Directory => "a directory",
@@ -138,28 +141,39 @@ impl Reference {
         Err(OpenError::NotRegular(kind))
     }
 
-    pub(super) fn mount_id(&self) -> rustix::io::Result<u64> {
-        Ok(rustix::fs::statx(
-            &self.descriptor,
-            "",
-            AtFlags::EMPTY_PATH,
-            StatxFlags::MNT_ID,
-        )?
-        .stx_mnt_id)
+    fn check_filesystem(
+        descriptor: OwnedFd,
+        state: FileState,
+        access: Access,
+    ) -> Result<Self, OpenError> {
+        let filesystem = match rustix::fs::fstatfs(&descriptor)
+            .map_err(io::Error::from)?
+            .f_type
+        {
+            magic if KERNEL_FILESYSTEMS.contains(&magic) => {
+                return Err(OpenError::NotRegular("a kernel interface"));
+            }
+            magic if REMOTE_FILESYSTEMS.contains(&magic) => Filesystem::Remote,
+            BTRFS => Filesystem::Btrfs,
+            OVERLAYFS => Filesystem::Overlay,
+            _ => Filesystem::Plain,
+        };
+        Ok(Self {
+            descriptor,
+            state,
+            filesystem,
+            access,
+        })
     }
 
     /// Opens it with this thread's current rights.
-    pub(crate) fn open(&self) -> rustix::io::Result<OpenFile> {
-        let link = own_link(&self.descriptor);
-        // Without NONBLOCK, a lease on the file would make this wait.
-        let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
-        let file = File::from(rustix::fs::open(&link, flags, Mode::empty())?);
-        let path = std::fs::read_link(&link).unwrap_or_default();
+    pub(crate) fn open(&self) -> io::Result<OpenFile> {
         Ok(OpenFile {
-            file,
-            path: super::proc::undeleted(&path).to_owned(),
-            owner: self.stat.st_uid,
-            is_remote: self.is_remote,
+            file: self.access.open(self.descriptor.as_fd())?.into(),
+            path: super::proc::undeleted(&self.path().unwrap_or_default()).to_owned(),
+            owner: self.state.owner,
+            filesystem: self.filesystem,
+            access: self.access.clone(),
         })
     }
 }
@@ -177,52 +191,86 @@ pub(crate) fn raise_open_files_limit() -> Rlimit {
     limit
 }
 
-/// A path that leads to an open file, even one that has been unlinked.
-pub(crate) fn own_link(file: &impl AsFd) -> PathBuf {
-    format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()).into()
+/// Bytes that can be read at any offset.
+pub(crate) trait ReadAt {
+    /// It returns how many there were, which is 0 at the end.
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize>;
+
+    fn read_exact_at(&self, mut buffer: &mut [u8], mut offset: u64) -> io::Result<()> {
+        while !buffer.is_empty() {
+            let length @ 1.. = self.read_at(buffer, offset)? else {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            };
+            (buffer, offset) = (&mut buffer[length..], offset + length as u64);
+        }
+        Ok(())
+    }
+}
+
+impl ReadAt for &[u8] {
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        io::Read::read(&mut self.get(offset as usize..).unwrap_or_default(), buffer)
+    }
+}
+
+/// Streams a file from an offset on.
+pub(crate) struct Cursor<'a>(pub &'a dyn ReadAt, pub u64);
+
+impl io::Read for Cursor<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.0.read_at(buffer, self.1)?;
+        self.1 += length as u64;
+        Ok(length)
+    }
 }
 
 #[derive(Debug)]
 pub(crate) struct OpenFile {
+    /// Only [`Self::state`] and [`ReadAt`] work on a file that a proxy has opened.
     pub file: File,
     /// Within its mount namespace.
     pub path: PathBuf,
     pub owner: u32,
-    /// Only a thread that serves one fork group of processes may read such a file.
-    pub is_remote: bool,
+    pub filesystem: Filesystem,
+    access: Access,
 }
 
-/// A file's size and times. The times lag by up to [`clock::file_time_lag`].
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct FileState {
-    pub size: u64,
-    /// Changes whenever the content does. Unlike `modified`, it can be compared exactly.
-    pub version: (i64, u32),
-    pub modified: Timestamp,
-    /// When its content, name or owner last changed.
-    pub changed: Timestamp,
-    pub created: Option<Timestamp>,
-    pub is_linked: bool,
-}
-
-impl FileState {
-    pub(crate) fn of(file: &File) -> io::Result<Self> {
-        let found = rustix::fs::statx(
+impl OpenFile {
+    /// A file that jitsym has made itself.
+    pub(crate) fn own(file: File, path: impl Into<PathBuf>) -> Self {
+        Self {
             file,
-            "",
-            AtFlags::EMPTY_PATH,
-            StatxFlags::BASIC_STATS | StatxFlags::BTIME,
-        )?;
-        let time = |time: StatxTimestamp| clock::from_unix(time.tv_sec, time.tv_nsec);
-        let has_birth =
-            found.stx_mask & StatxFlags::BTIME.bits() != 0 && found.stx_btime.tv_sec != 0;
-        Ok(Self {
-            size: found.stx_size,
-            version: (found.stx_mtime.tv_sec, found.stx_mtime.tv_nsec),
-            modified: time(found.stx_mtime),
-            changed: time(found.stx_ctime),
-            created: has_birth.then(|| time(found.stx_btime)),
-            is_linked: found.stx_nlink > 0,
-        })
+            path: path.into(),
+            owner: 0,
+            filesystem: Filesystem::Plain,
+            access: Access::Direct,
+        }
+    }
+
+    /// The symbolizer serves every process, so it must not read such a file.
+    pub(crate) fn is_remote(&self) -> bool {
+        self.filesystem == Filesystem::Remote
+    }
+
+    pub(crate) fn is_proxied(&self) -> bool {
+        matches!(self.access, Access::Proxy(..))
+    }
+
+    pub(crate) fn state(&self) -> io::Result<FileState> {
+        self.access.state(self.file.as_fd())
+    }
+
+    /// Where the hole at `offset` ends, if anything follows it.
+    pub(crate) fn next_data(&self, offset: u64) -> Option<u64> {
+        match rustix::fs::seek(&self.file, SeekFrom::Data(offset)) {
+            Err(_) if self.is_proxied() => Some(offset),
+            found => found.ok(),
+        }
+    }
+}
+
+impl ReadAt for OpenFile {
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        self.access.read_at(self.file.as_fd(), buffer, offset)
     }
 }

@@ -77,6 +77,7 @@ fn maps_entry(line: &[u8]) -> Option<MapsEntry> {
             major: hex(major)? as u32,
             minor: hex(minor)? as u32,
             inode,
+            volume: 0,
         },
         shared: permissions.contains('s'),
         path: OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()).into(),
@@ -190,7 +191,8 @@ mod tests {
             FileId {
                 major: 0xfd,
                 minor: 1,
-                inode: 42
+                inode: 42,
+                volume: 0
             }
         );
         assert!(maps[0].executable && maps[0].region.shared && maps[1].writable);

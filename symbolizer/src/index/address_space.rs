@@ -3,6 +3,7 @@
 use super::layer::{Found, Layer};
 use super::mappings::Mappings;
 use super::store::CodeRef;
+use super::uses::Uses;
 use crate::profile::JitFormat;
 use crate::runtimes;
 use crate::units::{Address, ForkGroupId, Pid, ProcessId, Timestamp, Window};
@@ -41,8 +42,11 @@ impl JitCode {
     }
 
     /// The dump's answer, which has more detail, unless the map knows of newer code.
-    pub(super) fn find(&self, address: Address, time: Timestamp) -> Found<'_> {
-        match (self.dump.find(address, time), self.map.find(address, time)) {
+    pub(super) fn find(&self, address: Address, time: Timestamp, uses: &mut Uses) -> Found<'_> {
+        match (
+            self.dump.find(address, time, uses),
+            self.map.find(address, time, uses),
+        ) {
             (Found::Held(dump), Found::Held(map)) => {
                 let is_newer = map.born().earliest > dump.born().latest && !is_same(map, dump);
                 Found::Held(if is_newer { map } else { dump })
@@ -67,6 +71,11 @@ impl JitCode {
                 && line.born().may_precede(time)
                 && !self.dump.since(address, time).any(|it| is_same(line, it))
         })
+    }
+
+    pub(super) fn keep(&mut self, uses: &mut Uses) {
+        self.dump.keep(uses);
+        self.map.keep(uses);
     }
 
     pub(super) fn changes(&self, address: Address) -> impl Iterator<Item = Window> {
@@ -114,8 +123,8 @@ impl AddressSpace {
     }
 
     /// What this process itself has announced at `address`.
-    pub(super) fn find(&self, address: Address, time: Timestamp) -> Found<'_> {
-        match self.code.find(address, time) {
+    pub(super) fn find(&self, address: Address, time: Timestamp, uses: &mut Uses) -> Found<'_> {
+        match self.code.find(address, time, uses) {
             Found::Held(entry) if self.may_have_replaced(entry.born(), time) => Found::Uncertain,
             Found::Upcoming(_) if self.may_have_replaced(Window::UNDATED, time) => Found::Uncertain,
             found => found,

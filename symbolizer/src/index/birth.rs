@@ -1,15 +1,14 @@
 //! How a process began.
 
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use crate::units::{ForkGroupId, Pid, ProcessId, Timestamp};
 
-use crate::host::ProcessHandle;
-use crate::units::{ForkGroupId, ProcessId, Timestamp};
-
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Birth {
     pub id: ProcessId,
     pub fork_group: ForkGroupId,
+    pub pid: Pid,
+    /// Its pid in its own namespace.
+    pub inner_pid: Pid,
     /// Its exec or fork. For a process that was found running, no later than that.
     pub began: Timestamp,
     /// Events cover its whole life.
@@ -18,7 +17,4 @@ pub(crate) struct Birth {
     pub parent: Option<ProcessId>,
     /// Empty if only a sample will tell.
     pub comm: String,
-    pub handle: Arc<ProcessHandle>,
-    /// Set when a sample falls in memory that nothing names. The file workers then look again.
-    pub wants_rescan: Arc<AtomicBool>,
 }

@@ -7,11 +7,11 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use crate::formats::jitdump::Header;
 use crate::formats::limits::MAX_RECORD;
-use crate::host::open::OpenFile;
+use crate::host::open::ReadAt;
 
-#[derive(Debug, Default)]
+#[derive(Default)]
 pub(crate) struct DumpStore {
-    original: Option<Arc<OpenFile>>,
+    original: Option<Arc<dyn ReadAt + Send + Sync>>,
     /// Stands in for a dump that could not be opened, or whose filesystem may be slow.
     mirror: OnceLock<Option<File>>,
     /// Bytes seen in the writer's buffer, and the file offset where they belong.
@@ -19,10 +19,17 @@ pub(crate) struct DumpStore {
     pub header: OnceLock<Header>,
 }
 
+impl std::fmt::Debug for DumpStore {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("DumpStore").finish_non_exhaustive()
+    }
+}
+
 impl DumpStore {
-    pub(crate) fn new(file: Option<Arc<OpenFile>>) -> Self {
+    /// `original` is read by the symbolizer, so it must not be on a filesystem that may be slow.
+    pub(crate) fn new(original: Option<Arc<dyn ReadAt + Send + Sync>>) -> Self {
         Self {
-            original: file.filter(|file| !file.is_remote),
+            original,
             ..Self::default()
         }
     }
@@ -50,14 +57,12 @@ impl DumpStore {
             vec![0; length.filter(|&length| length > 0 && length as u64 <= MAX_RECORD as u64)?];
         // The lock comes first: bytes leave the buffer only once they are in the file.
         let unflushed = self.unflushed.lock().ok()?;
-        let file = self
-            .original
-            .as_ref()
-            .map(|open| &open.file)
-            .or_else(|| self.mirror.get()?.as_ref());
-        let on_disk = file
-            .and_then(|file| file.read_at(&mut bytes, span.start).ok())
-            .unwrap_or(0);
+        let on_disk = match (&self.original, self.mirror.get()) {
+            (Some(original), _) => original.read_at(&mut bytes, span.start),
+            (_, Some(Some(mirror))) => mirror.read_at(&mut bytes, span.start),
+            _ => Ok(0),
+        };
+        let on_disk = on_disk.unwrap_or(0);
         let rest = &mut bytes[on_disk..];
         if !rest.is_empty() {
             let start =

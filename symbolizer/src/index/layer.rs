@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::store::{CodeRef, Slot, Store};
 use super::timeline::{Timeline, VersionStore as _};
+use super::uses::Uses;
 use crate::index::Code;
 use crate::units::{Address, Timestamp, Window};
 
@@ -123,19 +124,19 @@ impl Layer {
         Some(code.range())
     }
 
-    pub(super) fn find(&self, address: Address, time: Timestamp) -> Found<'_> {
+    pub(super) fn find(&self, address: Address, time: Timestamp, uses: &mut Uses) -> Found<'_> {
         let (holder, later) = self.timeline.at(address, time);
         let Some(candidate) = holder.or(later.first()).map(|slot| self.entry(slot)) else {
             return Found::Nothing;
         };
-        candidate.note_need(time.max(candidate.born().latest));
+        uses.note(candidate, time.max(candidate.born().latest));
         // Lines that came in one late write have one time, so their order tells nothing.
         let is_rival = |other: &CodeRef<'_>| {
             (other.born().may_precede(time) || holder.is_none() && other.born() == candidate.born())
                 && other.name() != candidate.name()
         };
         if let Some(rival) = later.iter().map(|slot| self.entry(slot)).find(is_rival) {
-            rival.note_need(time);
+            uses.note(rival, time);
             return Found::Uncertain;
         }
         match holder {
@@ -165,6 +166,10 @@ impl Layer {
     /// Each window in which what holds `address` changed.
     pub(super) fn changes(&self, address: Address) -> impl Iterator<Item = Window> {
         self.timeline.changes(address)
+    }
+
+    pub(super) fn keep(&mut self, uses: &mut Uses) {
+        self.timeline.store.keep(uses);
     }
 
     pub(super) fn prune(&mut self, needs: &Needs<'_>) {

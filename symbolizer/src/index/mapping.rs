@@ -1,11 +1,12 @@
 //! Executable mappings, and the files behind them.
 
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt as _;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
+use crate::binary::BinaryFile;
 use crate::event::Region;
 use crate::formats::names;
-use crate::host::open::{FileState, OpenFile};
 use crate::host::proc;
 use crate::units::{Address, Timestamp};
 
@@ -14,9 +15,27 @@ pub(crate) struct Mapping {
     pub region: Region,
     /// It maps the process's own executable.
     pub is_program: bool,
-    /// Set once the file workers have tried to open the file. `Some(None)` means that it is no ELF file,
-    /// and it stays unset if the file could not be opened.
-    pub binary: Arc<OnceLock<Option<Arc<BinaryFile>>>>,
+    pub backing: Backing,
+}
+
+/// What is known of the file behind a mapping.
+#[derive(Clone, Debug)]
+pub(crate) enum Backing {
+    /// An event has reported the mapping, and a file worker has yet to open the file.
+    Unopened,
+    Binary(Arc<BinaryFile>),
+    /// It is no ELF file, or there is no file.
+    Other,
+    Unreadable,
+}
+
+impl PartialEq for Backing {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Binary(one), Self::Binary(other)) => Arc::ptr_eq(one, other),
+            _ => std::mem::discriminant(self) == std::mem::discriminant(other),
+        }
+    }
 }
 
 /// A process's executable mappings, from /proc.
@@ -29,32 +48,36 @@ pub(crate) struct Scan {
     pub mappings: Vec<Mapping>,
 }
 
-/// An ELF file, opened while a process had it mapped.
-#[derive(Debug)]
-pub(crate) struct BinaryFile {
-    pub open: OpenFile,
-    /// Its size and version then. If they change, it no longer holds the code that ran.
-    pub stamp: (u64, (i64, u32)),
-}
-
-impl BinaryFile {
-    pub(crate) fn new(open: OpenFile) -> Option<Self> {
-        let state = FileState::of(&open.file).ok()?;
-        let stamp = (state.size, state.version);
-        Some(Self { open, stamp })
-    }
-
-    pub(crate) fn is_unchanged(&self) -> bool {
-        FileState::of(&self.open.file).is_ok_and(|state| (state.size, state.version) == self.stamp)
-    }
-}
-
 impl Mapping {
     pub(crate) fn new(region: Region, is_program: bool) -> Self {
-        Self {
+        let mut mapping = Self {
             region,
             is_program,
-            binary: Arc::default(),
+            backing: Backing::Other,
+        };
+        if mapping.may_be_binary() {
+            mapping.backing = Backing::Unopened;
+        }
+        mapping
+    }
+
+    /// The part of it that lies at `range`.
+    pub(crate) fn part(&self, range: Range<Address>) -> Self {
+        let region = Region {
+            file_offset: self.file_offset(range.start),
+            range,
+            ..self.region.clone()
+        };
+        Self {
+            region,
+            ..self.clone()
+        }
+    }
+
+    pub(crate) fn binary(&self) -> Option<&Arc<BinaryFile>> {
+        match &self.backing {
+            Backing::Binary(file) => Some(file),
+            _ => None,
         }
     }
 
@@ -73,20 +96,20 @@ impl Mapping {
 
     /// Whether this is a program or a library, as opposed to memory that a JIT may write to.
     pub(crate) fn is_native(&self) -> bool {
-        if let Some(binary) = self.binary.get() {
-            return binary.is_some();
+        match self.backing {
+            Backing::Binary(_) => return true,
+            Backing::Other => return false,
+            Backing::Unopened | Backing::Unreadable => {}
         }
         let path = self.region.path.as_os_str().as_bytes();
         let is_memory = [&b"/memfd:"[..], b"/dev/zero", b"/SYSV", b"/anon_hugepage"]
             .iter()
             .any(|name| path.starts_with(name));
-        self.may_be_binary() && !self.region.shared && !is_memory
+        !self.region.shared && !is_memory
     }
 
     pub(crate) fn file_offset(&self, address: Address) -> u64 {
-        address
-            .offset_from(self.region.range.start)
-            .wrapping_add(self.region.file_offset)
+        self.region.file_offset_of(address)
     }
 
     /// Whether both show the same memory at the same addresses, as after an mprotect.
@@ -97,7 +120,8 @@ impl Mapping {
             return self.is_anonymous() == other.is_anonymous()
                 && self.is_vdso() == other.is_vdso();
         }
-        self.region.file.inode == other.region.file.inode
-            && self.file_offset(Address(0)) == other.file_offset(Address(0))
+        let is_one_binary = self.binary().is_some() && self.backing == other.backing;
+        (is_one_binary || self.region.file.inode == other.region.file.inode)
+            && self.region.bias() == other.region.bias()
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use super::timeline::{Timeline, VersionStore};
-use crate::index::{Mapping, Scan};
+use crate::index::{Backing, Mapping, Scan};
 use crate::units::{Address, Timestamp, Window};
 
 #[derive(Debug)]
@@ -19,6 +19,17 @@ pub(crate) struct MappingEntry {
 }
 
 impl MappingEntry {
+    /// Whether a new report of what seems to be the same file must take this one's place.
+    fn is_outdated_by(&self, new: &Mapping) -> bool {
+        match new.backing {
+            // It may be an mprotect. But after `cp new.so plugin.so`, a second dlopen has the same
+            // inode and address too. Only opening the file tells.
+            Backing::Unopened => self.mapping.is_native() && !new.is_vdso(),
+            Backing::Binary(_) => self.mapping.backing != new.backing,
+            Backing::Other | Backing::Unreadable => self.mapping.backing == Backing::Unopened,
+        }
+    }
+
     /// Whether code that was announced in `born` can be in this mapping.
     pub(super) fn can_hold(&self, born: Window) -> bool {
         if self.mapping.is_native() && !self.mapping.is_program {
@@ -85,6 +96,29 @@ impl Mappings {
         self.add(mapping, time, |_| Window::at(time));
     }
 
+    /// Says what the mapping that was reported at `time` has turned out to be.
+    pub(super) fn settle(&mut self, time: Timestamp, mapping: &Mapping) {
+        let pieces = self.timeline.pieces(mapping.region.range.clone());
+        let settled = pieces.into_iter().filter_map(|(range, history)| {
+            let reported = self.timeline.split(history, time).0?;
+            let is_news = match reported.mapping.backing {
+                Backing::Unopened => true,
+                // Only text that a program has moved turns other memory into a binary.
+                Backing::Other => mapping.binary().is_some(),
+                _ => false,
+            };
+            let entry = MappingEntry {
+                mapping: mapping.clone(),
+                born: Window::at(time),
+                ..**reported
+            };
+            is_news.then(|| (range, Rc::new(entry)))
+        });
+        for (range, entry) in settled.collect::<Vec<_>>() {
+            self.timeline.insert(range, &entry);
+        }
+    }
+
     /// Adds what a scan of /proc shows and events have not.
     pub(super) fn merge(&mut self, scan: &Scan) {
         let changed = Window::between(scan.lost_since.unwrap_or(scan.read_at), scan.read_at);
@@ -101,8 +135,20 @@ impl Mappings {
         let mut added = Vec::new();
         for (range, history) in self.timeline.pieces(mapping.region.range.clone()) {
             let (below, later) = self.timeline.split(history, seen);
+            if let Some(below) = below.filter(|below| below.mapping.has_same_backing(mapping)) {
+                if below.is_outdated_by(mapping) {
+                    added.push((
+                        range,
+                        MappingEntry {
+                            mapping: mapping.clone(),
+                            born: born(true),
+                            ..**below
+                        },
+                    ));
+                }
+                continue;
+            }
             let ends_code_before = match below {
-                Some(below) if below.mapping.has_same_backing(mapping) => continue,
                 // A JIT may announce code before it makes the memory executable, so only code from
                 // before the file beneath is known to be gone.
                 Some(below) if mapping.is_anonymous() => {

@@ -13,6 +13,7 @@ mod store;
 #[cfg(test)]
 mod tests;
 mod timeline;
+mod uses;
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -24,9 +25,10 @@ pub(crate) use self::birth::Birth;
 pub(crate) use self::code::{Announcement, Change, Code, DumpSpans, Oversized, Writer};
 pub(crate) use self::dump_store::DumpStore;
 use self::layer::Needs;
-pub(crate) use self::mapping::{BinaryFile, Mapping, Scan};
+pub(crate) use self::mapping::{Backing, Mapping, Scan};
 pub(crate) use self::resolve::{Identity, Resolution};
 pub(crate) use self::store::CodeRef;
+pub(crate) use self::uses::Uses;
 use crate::units::{Address, ForkGroupId, Pid, ProcessId, Timestamp, Window};
 
 /// How much announced code is kept.
@@ -84,7 +86,7 @@ impl Index {
     }
 
     pub(crate) fn start(&mut self, birth: &Birth) {
-        let inner_pid = birth.handle.task().inner_pid;
+        let inner_pid = birth.inner_pid;
         let fork_group = self.fork_groups.entry(birth.fork_group).or_default();
         fork_group.processes.insert(birth.id);
         let earlier_code = if birth.traced {
@@ -126,6 +128,31 @@ impl Index {
         if let Some(space) = self.spaces.get_mut(&process) {
             space.mappings.map(time, mapping);
         }
+    }
+
+    /// Says what a mapping from `time` has turned out to be, and returns the processes that have it:
+    /// this one, and those forked from it since.
+    pub(crate) fn settle(
+        &mut self,
+        process: ProcessId,
+        time: Timestamp,
+        mapping: &Mapping,
+    ) -> Vec<ProcessId> {
+        let (mut heirs, mut next) = (vec![process], 0);
+        while let Some(space) = heirs.get(next).and_then(|id| self.spaces.get(id)) {
+            let inherits = |child: &&ProcessId| {
+                let inheritance = self.spaces.get(child).and_then(|child| child.inheritance);
+                inheritance.is_some_and(|it| it.traced && it.at >= time)
+            };
+            heirs.extend(space.children.iter().filter(inherits));
+            next += 1;
+        }
+        for id in &heirs {
+            self.spaces
+                .entry(*id)
+                .and_modify(|space| space.mappings.settle(time, mapping));
+        }
+        heirs
     }
 
     /// All events up to the scan's time must have been applied.

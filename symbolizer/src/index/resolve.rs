@@ -7,6 +7,7 @@ use super::address_space::AddressSpace;
 use super::layer::Found;
 use super::mappings::MappingEntry;
 use super::store::{CodeId, CodeRef};
+use super::uses::Uses;
 use crate::units::{Address, ProcessId, Timestamp, Window};
 
 #[derive(Clone, Copy, Debug)]
@@ -88,6 +89,7 @@ impl Index {
         process: ProcessId,
         address: Address,
         time: Timestamp,
+        uses: &mut Uses,
     ) -> Resolution<'_> {
         let Some(space) = self.spaces.get(&process) else {
             return Resolution::Unmapped;
@@ -97,8 +99,8 @@ impl Index {
         };
         let native = mapping.filter(|entry| entry.mapping.is_native());
         let (found, unsure_parent) = match mapping.filter(|entry| entry.mapping.region.shared) {
-            Some(shared) => (self.find_shared(space, shared, address, time), None),
-            None => self.find_private(space, address, time),
+            Some(shared) => (self.find_shared(space, shared, address, time, uses), None),
+            None => self.find_private(space, address, time, uses),
         };
         let entry = match (found, native) {
             (Found::Held(entry), _)
@@ -127,8 +129,9 @@ impl Index {
         space: &'a AddressSpace,
         address: Address,
         time: Timestamp,
+        uses: &mut Uses,
     ) -> (Found<'a>, Option<ProcessId>) {
-        let own = space.find(address, time);
+        let own = space.find(address, time, uses);
         if matches!(own, Found::Held(_) | Found::Uncertain)
             || space.code.changes(address).any(|born| born.latest <= time)
         {
@@ -139,7 +142,7 @@ impl Index {
             && let Some(parent) = self.spaces.get(&inheritance.parent)
         {
             is_untraced |= !inheritance.traced;
-            let entry = match parent.find(address, inheritance.at) {
+            let entry = match parent.find(address, inheritance.at, uses) {
                 Found::Held(entry) => entry,
                 Found::Upcoming(entry) if entry.born().may_precede(inheritance.at) => entry,
                 Found::Uncertain => return (Found::Uncertain, None),
@@ -169,6 +172,7 @@ impl Index {
         shared: &MappingEntry,
         address: Address,
         time: Timestamp,
+        uses: &mut Uses,
     ) -> Found<'_> {
         let Some(fork_group) = self.fork_groups.get(&space.fork_group) else {
             return Found::Nothing;
@@ -181,14 +185,41 @@ impl Index {
                 let theirs = relative.mappings.at(address, time).ok().flatten();
                 theirs.is_none_or(|theirs| theirs.mapping.has_same_backing(&shared.mapping))
             });
-        let strangers = fork_group
-            .strangers
-            .values()
-            .map(|code| code.find(address, time));
-        sharers
-            .map(|relative| relative.find(address, time))
-            .chain(strangers)
-            .fold(Found::Nothing, newer)
+        let theirs = sharers.fold(Found::Nothing, |found, relative| {
+            newer(found, relative.find(address, time, uses))
+        });
+        let strangers = fork_group.strangers.values();
+        strangers
+            .map(|code| code.find(address, time, uses))
+            .fold(theirs, newer)
+    }
+
+    /// Takes what look-ups for `process` have relied on. It must come before the index next changes.
+    pub(crate) fn keep(&mut self, process: ProcessId, uses: &mut Uses) {
+        // Nearly all of it is the process's own code, or what it has inherited.
+        let (mut next, mut fork_group) = (Some(process), None);
+        while let Some(space) = next
+            .filter(|_| !uses.is_empty())
+            .and_then(|id| self.spaces.get_mut(&id))
+        {
+            space.code.keep(uses);
+            (next, fork_group) = (
+                space.inheritance.map(|it| it.parent),
+                Some(space.fork_group),
+            );
+        }
+        let fork_group = fork_group.filter(|_| !uses.is_empty());
+        if let Some(fork_group) = fork_group.and_then(|id| self.fork_groups.get_mut(&id)) {
+            fork_group
+                .strangers
+                .values_mut()
+                .for_each(|code| code.keep(uses));
+            for id in &fork_group.writers {
+                self.spaces
+                    .entry(*id)
+                    .and_modify(|space| space.code.keep(uses));
+            }
+        }
     }
 
     /// Every time at which the answer for `address` may change, in order.

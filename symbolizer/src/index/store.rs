@@ -3,7 +3,6 @@
 //! Most code is never sampled, so what it takes to keep is what counts. A record has only what a
 //! look-up reads. The rest is a few varints and the name, in one buffer for each page of records.
 
-use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::num::NonZeroU32;
 use std::ops::Range;
@@ -14,6 +13,7 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::timeline::VersionStore;
+use super::uses::Uses;
 use crate::index::{Code, DumpSpans, DumpStore};
 use crate::profile::{JitFormat, Symbol};
 use crate::units::{Address, Pid, Timestamp, Window};
@@ -40,7 +40,7 @@ struct Record {
     start: Address,
     born: Window,
     /// The time of the last sample whose name depended on it.
-    last_needed: Cell<Timestamp>,
+    last_needed: Timestamp,
     /// Where its [`Packed`] part starts in the page's bytes.
     packed_at: u32,
     /// Tells it from the earlier records in its slot.
@@ -116,7 +116,7 @@ pub(super) struct Store {
     /// Each dump that records point into, and how many do. A dump holds a descriptor.
     dumps: Vec<Option<(Arc<DumpStore>, usize)>>,
     /// Made when the code is first sampled.
-    symbols: RefCell<HashMap<Slot, Arc<Symbol>>>,
+    symbols: HashMap<Slot, Arc<Symbol>>,
     scratch: Vec<u8>,
     bytes: usize,
 }
@@ -130,7 +130,7 @@ impl Default for Store {
             free: Vec::new(),
             next_serial: 0,
             dumps: Vec::new(),
-            symbols: RefCell::default(),
+            symbols: HashMap::default(),
             scratch: Vec::new(),
             bytes: 0,
         }
@@ -167,7 +167,7 @@ impl Store {
         let record = Record {
             start: code.start,
             born: code.born,
-            last_needed: Cell::default(),
+            last_needed: Timestamp::ORIGIN,
             packed_at: page.append(&packed),
             serial: self.next_serial,
             holders: 1,
@@ -185,6 +185,18 @@ impl Store {
 
     pub(super) fn note_reuse(&mut self, slot: Slot) {
         self.record_mut(slot).is_reuse = true;
+    }
+
+    /// Takes the uses of this store's records. None of them may have been removed since.
+    pub(super) fn keep(&mut self, uses: &mut Uses) {
+        let own = self.id;
+        for (id, time) in uses.versions.extract_if(.., |(id, _)| id.store == own) {
+            let record = self.record_mut(id.slot);
+            record.last_needed = record.last_needed.max(time);
+        }
+        let symbols = uses.symbols.extract_if(.., |(id, _)| id.store == own);
+        self.symbols
+            .extend(symbols.map(|(id, symbol)| (id.slot, symbol)));
     }
 
     fn pack(&mut self, code: &Code) -> Vec<u8> {
@@ -267,7 +279,7 @@ impl Store {
             page.compact();
         }
         self.bytes -= size_of::<Record>() + length;
-        self.symbols.get_mut().remove(&slot);
+        self.symbols.remove(&slot);
         self.free.push(slot);
     }
 }
@@ -343,11 +355,7 @@ impl<'a> CodeRef<'a> {
     }
 
     pub(super) fn last_needed(self) -> Timestamp {
-        self.record.last_needed.get()
-    }
-
-    pub(super) fn note_need(self, time: Timestamp) {
-        self.record.last_needed.set(self.last_needed().max(time));
+        self.record.last_needed
     }
 
     fn packed(self) -> Packed<'a> {
@@ -390,13 +398,8 @@ impl<'a> CodeRef<'a> {
         }
     }
 
-    /// Its symbol, if it has been sampled.
-    pub(crate) fn symbol(self) -> Option<Arc<Symbol>> {
-        self.store.symbols.borrow().get(&self.slot).cloned()
-    }
-
-    pub(crate) fn set_symbol(self, symbol: Arc<Symbol>) {
-        self.store.symbols.borrow_mut().insert(self.slot, symbol);
+    pub(super) fn symbol(self) -> Option<&'a Arc<Symbol>> {
+        self.store.symbols.get(&self.slot)
     }
 }
 

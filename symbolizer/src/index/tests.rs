@@ -5,8 +5,7 @@ use proptest::test_runner::RngSeed;
 
 use super::layer::{Found, Layer};
 use super::*;
-use crate::event::{FileId, Region, Task};
-use crate::host::ProcessHandle;
+use crate::event::{FileId, Region};
 use crate::index::{Code, DumpSpans, DumpStore};
 use crate::profile::{CodeKind, JitFormat, Symbol};
 
@@ -95,7 +94,7 @@ proptest! {
         let mut layer = Layer::default();
         loads.iter().for_each(|load| layer.load(load));
         for (address, time) in (0..58).flat_map(|address| (0..40).map(move |time| (Address(address), Timestamp(time)))) {
-            prop_assert_eq!(describe(layer.find(address, time)), naive(&loads, address, time));
+            prop_assert_eq!(describe(layer.find(address, time, &mut Uses::default())), naive(&loads, address, time));
         }
     }
 
@@ -106,16 +105,18 @@ proptest! {
     ) {
         let mut layer = Layer::default();
         loads.iter().for_each(|load| layer.load(load));
-        let before: Vec<_> = (0..58).map(|address| describe(layer.find(Address(address), Timestamp(sampled)))).collect();
+        let mut uses = Uses::default();
+        let before: Vec<_> = (0..58).map(|address| describe(layer.find(Address(address), Timestamp(sampled), &mut uses))).collect();
+        layer.keep(&mut uses);
         layer.prune(&Needs { unnamed_from: Timestamp(horizon), open_from: Timestamp(sampled - 1), forks: &[Timestamp(fork)] });
         for (address, before) in (0..58).map(Address).zip(before) {
-            prop_assert_eq!(describe(layer.find(address, Timestamp(sampled))), before);
+            prop_assert_eq!(describe(layer.find(address, Timestamp(sampled), &mut uses)), before);
             for time in (horizon..40).map(Timestamp) {
-                prop_assert_eq!(describe(layer.find(address, time)), naive(&loads, address, time));
+                prop_assert_eq!(describe(layer.find(address, time, &mut Uses::default())), naive(&loads, address, time));
             }
             let inherited = naive(&loads, address, Timestamp(fork));
             if !inherited.starts_with("upcoming") && inherited != "uncertain" {
-                prop_assert_eq!(describe(layer.find(address, Timestamp(fork))), inherited);
+                prop_assert_eq!(describe(layer.find(address, Timestamp(fork), &mut uses)), inherited);
             }
         }
     }
@@ -142,7 +143,9 @@ fn moved_code_leaves_its_old_place() {
     layer.load(&code("f", 0, 10, at(1)));
     layer.load(&code("g", 8, 10, at(2)));
     layer.relocate(Address(0), Address(100), at(5)).unwrap();
-    let find = |address, time| describe(layer.find(Address(address), Timestamp(time)));
+    let find = |address, time| {
+        describe(layer.find(Address(address), Timestamp(time), &mut Uses::default()))
+    };
     assert_eq!(
         [find(0, 4), find(0, 5), find(9, 5), find(109, 5)],
         ["held f", "nothing", "held g", "held f"]
@@ -180,17 +183,19 @@ fn code_comes_back_as_it_was_announced_and_lets_go_of_its_dump() {
     for number in 0..60 {
         layer.load(&dumped(number));
         prune(&mut layer);
+        let mut uses = Uses::default();
         for live in (number.saturating_sub(6)..=number).map(dumped) {
-            let Found::Held(entry) = layer.find(live.start, Timestamp(number)) else {
+            let Found::Held(entry) = layer.find(live.start, Timestamp(number), &mut uses) else {
                 panic!("{live:?} has gone");
             };
             assert_eq!(format!("{entry:?}"), format!("{live:?}"));
             if live.born == at(number) {
                 assert!(!ids.contains(&entry.id()) && entry.symbol().is_none());
                 ids.push(entry.id());
-                entry.set_symbol(Arc::new(Symbol::new(CodeKind::Jit, "f", 0, 1)));
+                uses.add_symbol(entry, Arc::new(Symbol::new(CodeKind::Jit, "f", 0, 1)));
             }
         }
+        layer.keep(&mut uses);
     }
     assert_eq!(Arc::strong_count(&dump), 2);
     layer.load(&code("mapped", 0, 70, at(60)));
@@ -209,22 +214,15 @@ impl Fixture {
 
     fn start(&mut self, id: ProcessId, parent: Option<ProcessId>, time: u64) {
         let pid = Pid(id.0 as u32);
-        let task = Task {
-            pid,
-            inner_pid: pid,
-            start_boottime: 0,
-            exec_count: None,
-            forked: parent.is_some(),
-        };
         self.0.start(&Birth {
             id,
             fork_group: ForkGroupId(parent.unwrap_or(id).0),
+            pid,
+            inner_pid: pid,
             began: Timestamp(time),
             traced: true,
             parent,
             comm: String::new(),
-            handle: Arc::new(ProcessHandle::new(task, None)),
-            wants_rescan: Arc::default(),
         });
     }
 
@@ -253,7 +251,12 @@ impl Fixture {
     }
 
     fn name(&self, process: ProcessId, address: u64, time: u64) -> String {
-        match self.0.resolve(process, Address(address), Timestamp(time)) {
+        match self.0.resolve(
+            process,
+            Address(address),
+            Timestamp(time),
+            &mut Uses::default(),
+        ) {
             Resolution::Jit(entry) => entry.name().to_string(),
             Resolution::Native(entry) => entry.mapping.region.path.display().to_string(),
             other => format!("{other:?}"),

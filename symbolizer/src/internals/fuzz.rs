@@ -2,14 +2,18 @@
 
 use std::io;
 
+use indicatif::ProgressBar;
+
 use super::one_process::OneProcess;
+use crate::binary::fuzz as binary;
 use crate::export::folded;
 use crate::formats::jitdump::{self, Body, Header, Record};
 use crate::formats::pairing::{Pairer, Pairing};
 use crate::formats::{lines, perf_map, unwind};
 use crate::index::Change;
 use crate::jit_files::offline::{self, Reader};
-use crate::profile::{Filter, JitFormat};
+use crate::perf_data::{self, Events, PerfData};
+use crate::profile::{Filter, JitFormat, Profile};
 use crate::recording::{self, repack};
 use crate::units::Timestamp;
 use crate::views::report;
@@ -147,15 +151,49 @@ pub fn pending(memory: &[u8]) {
 
 /// Reads a recording, and reports on it.
 pub fn recording(file: &[u8]) {
-    let Ok(profile) = recording::read(file) else {
-        return;
-    };
+    if let Ok(profile) = recording::read(file) {
+        show(&profile);
+    }
+}
+
+/// Names the samples of a perf.data, and reports on them.
+pub fn perf_data(file: &[u8]) {
+    if let Ok(data) = PerfData::open(binary::in_memory(file), None)
+        && let Ok((profile, _)) = perf_data::read(&data, Events::All, &ProgressBar::hidden())
+    {
+        show(&profile);
+    }
+}
+
+fn show(profile: &Profile) {
     let selection = profile.select(&Filter::default());
-    report::write_table(&mut io::sink(), &profile, 20).expect("the sink takes all");
+    report::write_table(&mut io::sink(), profile, 20).expect("the sink takes all");
     let mut text = Vec::new();
     folded::write(&mut text, &selection).expect("memory takes all");
     let is_printable = |byte: &u8| *byte == b'\n' || !byte.is_ascii_control();
     assert!(text.iter().all(is_printable));
+}
+
+/// Reads a binary's headers, symbols, lines and unwind data.
+pub fn elf(file: &[u8]) {
+    binary::elf(file).iter().for_each(crate::unwind::exercise);
+}
+
+/// Takes the input as a binary's DWARF sections, with `--next--` between them.
+pub fn dwarf(sections: &[u8]) {
+    binary::dwarf(sections);
+}
+
+/// Finds functions in an `.eh_frame`, and works out their rules.
+pub fn eh_frame(section: &[u8]) {
+    binary::eh_frame(section)
+        .iter()
+        .for_each(crate::unwind::exercise);
+}
+
+/// Reads Go's table of functions and lines.
+pub fn gopclntab(section: &[u8]) {
+    binary::gopclntab(section);
 }
 
 /// The entries of a recording's whole chunks.

@@ -1,10 +1,7 @@
 //! An index with one process in it.
 
-use std::sync::Arc;
-
 use crate::event::Task;
-use crate::host::ProcessHandle;
-use crate::index::{Birth, Change, Index, Limits, Resolution, Writer};
+use crate::index::{Birth, Change, Index, Limits, Resolution, Uses, Writer};
 use crate::units::{Address, ForkGroupId, Pid, ProcessId, Timestamp};
 
 const PROCESS: ProcessId = ProcessId(1);
@@ -21,7 +18,7 @@ pub(super) fn task(number: u32) -> Task {
     }
 }
 
-pub(super) struct OneProcess(Index);
+pub(super) struct OneProcess(Index, Uses);
 
 impl OneProcess {
     pub(super) fn new() -> Self {
@@ -32,19 +29,23 @@ impl OneProcess {
             began: Timestamp::ORIGIN,
             traced: true,
             parent: None,
-            comm: String::new(),
-            handle: Arc::new(ProcessHandle::new(task(0), None)),
-            wants_rescan: Arc::default(),
+            ..Birth::default()
         });
-        Self(index)
+        Self(index, Uses::default())
     }
 
     pub(super) fn apply(&mut self, changes: impl Iterator<Item = Change>) {
         self.0.apply(Writer::Process(PROCESS), changes, |_, _| {});
     }
 
-    pub(super) fn resolve(&self, address: Address, time: Timestamp) -> Resolution<'_> {
-        self.0.resolve(PROCESS, address, time)
+    /// Whether announced code is there.
+    pub(super) fn resolve(&mut self, address: Address, time: Timestamp) -> bool {
+        let is_named = matches!(
+            self.0.resolve(PROCESS, address, time, &mut self.1),
+            Resolution::Jit(_)
+        );
+        self.0.keep(PROCESS, &mut self.1);
+        is_named
     }
 
     pub(super) fn forget_before(&mut self, time: Timestamp) {

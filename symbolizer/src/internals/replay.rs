@@ -18,6 +18,7 @@ use crate::event::{
 use crate::host::clock;
 use crate::profile::{JitFormat, Record, Tally};
 use crate::recording::Writer;
+use crate::runtimes;
 use crate::units::{Address, Timestamp};
 use crate::{jit_files, symbolize};
 
@@ -75,6 +76,7 @@ impl Host {
         let line = |n| format!("{:x} {CODE_BYTES:x} f{n}\n", CODE + n * CODE_BYTES);
         let lines: String = functions.map(line).collect();
         let file = JitFileRef {
+            inode_address: 0,
             id: FileId {
                 inode: 1 + u64::from(process),
                 ..FileId::default()
@@ -148,7 +150,8 @@ fn consume(
     records: &mpsc::Receiver<Vec<Record>>,
     reached: &mpsc::Sender<Timestamp>,
 ) -> io::Result<(Tally, usize)> {
-    let (mut writer, mut tally, mut frames) = (Writer::new(io::sink())?, Tally::default(), 0);
+    let (mut writer, mut tally, mut frames) =
+        (Writer::new(io::sink())?, Tally::new(runtimes::hint), 0);
     for record in records.iter().flatten() {
         writer.write(&record)?;
         tally.apply(&record);

@@ -9,7 +9,6 @@ use anyhow::{Context as _, Result, ensure};
 
 use super::Figures;
 use super::one_process::OneProcess;
-use crate::index::Resolution;
 use crate::jit_files::offline::Reader;
 use crate::profile::JitFormat;
 use crate::units::{Address, Timestamp};
@@ -67,12 +66,12 @@ fn heap_bytes() -> Result<f64> {
 }
 
 /// The nanoseconds for a look-up of one of `among` functions, picked at random out of `count`.
-fn look_up(space: &OneProcess, among: u64, count: u64) -> Result<f64> {
+fn look_up(space: &mut OneProcess, among: u64, count: u64) -> Result<f64> {
     let random = foldhash::quality::FixedState::default();
     let pick = |turn: u64| random.hash_one(random.hash_one(turn) % among) % (count * CODE_BYTES);
     let addresses: Vec<_> = (0..LOOK_UPS).map(|n| Address(BASE + pick(n))).collect();
     let (start, time) = (Instant::now(), Timestamp(1 << 62));
-    let is_named = |&address: &Address| matches!(space.resolve(address, time), Resolution::Jit(_));
+    let is_named = |&address: &Address| space.resolve(address, time);
     ensure!(addresses.iter().all(is_named), "a function was not found");
     Ok(start.elapsed().as_nanos() as f64 / LOOK_UPS as f64)
 }
@@ -101,8 +100,8 @@ pub(super) fn measure(format: JitFormat, count: u64) -> Result<Figures> {
         ("read", millions / reading),
         ("ingest", millions / ingest),
         ("bytes", each),
-        ("random", look_up(&space, u64::MAX, count)?),
-        ("hot", look_up(&space, HOT, count)?),
+        ("random", look_up(&mut space, u64::MAX, count)?),
+        ("hot", look_up(&mut space, HOT, count)?),
         ("miss", cache_miss(each * count as f64)),
     ])
 }

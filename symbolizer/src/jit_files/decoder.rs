@@ -6,8 +6,7 @@ use super::record_clock::RecordClock;
 use crate::formats::jitdump::{self, Body};
 use crate::formats::pairing::{Pairer, Pairing};
 use crate::formats::{Damage, perf_map};
-use crate::host::clock;
-use crate::host::open::OpenFile;
+use crate::host::open::ReadAt;
 use crate::index::{Announcement, Change, Code, DumpStore, Oversized, Writer};
 use crate::profile::JitFormat;
 use crate::units::{ForkGroupId, Pid, ProcessId, Timestamp, Window};
@@ -36,6 +35,7 @@ pub(super) struct Provenance<'a> {
     pub writer: Option<ProcessId>,
     /// When the line or record that ends at a file offset was written.
     pub date: &'a dyn Fn(u64) -> Window,
+    pub now: &'a dyn Fn() -> Timestamp,
 }
 
 pub(super) enum Finding {
@@ -78,7 +78,7 @@ pub(super) struct Decoder {
 impl Decoder {
     pub(super) fn new(
         format: JitFormat,
-        file: Option<Arc<OpenFile>>,
+        file: Option<Arc<dyn ReadAt + Send + Sync>>,
         owner: &Owner,
         may_be_stale: bool,
     ) -> Self {
@@ -215,7 +215,7 @@ impl DumpState {
         }
         let written = (from.date)(record.span.end);
         let ceiling = if written == Window::UNDATED {
-            clock::now()
+            (from.now)()
         } else {
             written.latest
         };

@@ -3,20 +3,27 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use crate::event::{FileId, FileWrite, JitFileRef};
+use crate::event::{FileKey, FileWrite, JitFileRef};
 use crate::index::{Birth, Mapping};
+use crate::symbolize::LiveProcess;
 use crate::units::{ProcessId, Timestamp, Window};
 
 /// A fork group's jobs are done in the order of their events.
 #[derive(Debug)]
 pub(crate) enum Job {
-    Join(Birth, Arc<Progress>),
+    Join(Birth, LiveProcess, Arc<Progress>),
     /// Open the file behind a new mapping, while it can still be had.
-    Mapped(ProcessId, Mapping),
+    Mapped {
+        process: ProcessId,
+        time: Timestamp,
+        mapping: Mapping,
+        /// It lies where a file's code was.
+        covers_text: bool,
+    },
     Marker(ProcessId, JitFileRef),
     Write(ProcessId, JitFileRef, Timestamp, FileWrite),
     /// Another fork group wrote to a map that this one writes too.
-    ForeignWrite(FileId, Timestamp, FileWrite),
+    ForeignWrite(FileKey, Timestamp, FileWrite),
     /// A sample found the process's stdio buffers filled this far.
     Pointers(ProcessId, Timestamp, [u64; 2]),
     /// Events from this window were lost.

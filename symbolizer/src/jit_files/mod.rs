@@ -3,17 +3,17 @@
 //! All of that can block on a process's filesystem or memory. So each fork group has a mailbox, served
 //! by a pool thread while it has jobs, and a slow fork group holds up no other.
 
-mod binaries;
 mod decoder;
-pub(crate) mod discover;
 mod fork_group;
 mod job;
+mod mappings;
 mod marks;
+mod moved_text;
 #[cfg(feature = "internals")]
 pub(crate) mod offline;
 mod pending;
 mod record_clock;
-pub(crate) mod shared;
+mod shared;
 mod stdio;
 mod tail;
 mod watched_process;
@@ -58,7 +58,7 @@ impl Inbox {
                 self.dropped.get_or_insert(Window::at(*time)).latest = *time;
                 return;
             }
-            Job::Pointers(..) | Job::Mapped(..) if is_full => return,
+            Job::Pointers(..) | Job::Mapped { .. } if is_full => return,
             Job::Write(.., write) => {
                 write
                     .payload

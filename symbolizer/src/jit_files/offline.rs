@@ -33,6 +33,7 @@ impl Reader {
     pub(crate) fn feed(&mut self, bytes: &[u8]) -> Vec<Change> {
         let from = Provenance {
             writer: Some(OWNER.id),
+            now: &|| Timestamp::NEVER,
             date: &|end| Window::at(Timestamp((1 << 60) + end)),
         };
         let mut changes = Vec::new();

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::marks::Marks;
 use super::stdio::Stream;
-use crate::host::{ProcessHandle, clock};
+use crate::host::ProcessHandle;
 use crate::units::Timestamp;
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
@@ -53,12 +53,11 @@ impl Pending {
     }
 
     /// Looks for the stream, ever less often if there is none. An error is returned only once.
-    pub(super) fn search(&mut self, writer: &ProcessHandle) -> std::io::Result<()> {
+    pub(super) fn search(&mut self, writer: &ProcessHandle, now: Timestamp) -> std::io::Result<()> {
         let (None, Some(descriptor), false) = (&self.stream, self.descriptor, self.is_forbidden)
         else {
             return Ok(());
         };
-        let now = clock::now();
         if now < self.next_search {
             return Ok(());
         }

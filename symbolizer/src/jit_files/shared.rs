@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use tokio::sync::Semaphore;
 
-use super::binaries::Binaries;
 use crate::index::Announcement;
 use crate::profile::Notice;
 use crate::symbolize::Update;
@@ -20,6 +19,8 @@ const LARGE_IN_FLIGHT: usize = 4;
 pub(crate) struct Settings {
     /// When events began.
     pub started: Timestamp,
+    /// Tells the time. Tests give one that they set themselves.
+    pub clock: Box<dyn Fn() -> Timestamp + Send + Sync>,
     /// Whether stdio buffers may be read from other processes' memory.
     pub read_memory: bool,
     /// Whether JVMs may be asked to write their maps.
@@ -34,6 +35,7 @@ impl Settings {
     pub(crate) fn for_replay(started: Timestamp) -> Self {
         Self {
             started,
+            clock: Box::new(crate::host::clock::now),
             read_memory: true,
             ask_jvm: false,
             watch_pointers: Box::new(|_, _| {}),
@@ -41,9 +43,8 @@ impl Settings {
     }
 }
 
-pub(crate) struct Shared {
+pub(super) struct Shared {
     pub settings: Settings,
-    pub binaries: Binaries,
     pub backlog_bytes: AtomicU64,
     /// Nobody waits for the rest.
     pub is_abandoned: AtomicBool,
@@ -56,10 +57,9 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
-    pub(crate) fn new(settings: Settings, sender: Sender) -> Self {
+    pub(super) fn new(settings: Settings, sender: Sender) -> Self {
         Self {
             settings,
-            binaries: Binaries::default(),
             backlog_bytes: AtomicU64::new(0),
             is_abandoned: AtomicBool::new(false),
             has_unreported_changes: AtomicBool::new(false),
@@ -71,7 +71,7 @@ impl Shared {
 }
 
 /// One worker's findings, sent in order when it is dropped or has many.
-pub(crate) struct Outbox<'a> {
+pub(super) struct Outbox<'a> {
     pub shared: &'a Shared,
     updates: Vec<Update>,
     announcements: Vec<Announcement>,
@@ -79,7 +79,7 @@ pub(crate) struct Outbox<'a> {
 }
 
 impl<'a> Outbox<'a> {
-    pub(crate) fn new(shared: &'a Shared) -> Self {
+    pub(super) fn new(shared: &'a Shared) -> Self {
         Self {
             shared,
             updates: Vec::new(),
@@ -88,7 +88,11 @@ impl<'a> Outbox<'a> {
         }
     }
 
-    pub(crate) fn announce(&mut self, announcement: Announcement) {
+    pub(super) fn now(&self) -> Timestamp {
+        (self.shared.settings.clock)()
+    }
+
+    pub(super) fn announce(&mut self, announcement: Announcement) {
         self.announcements.push(announcement);
         self.announced += 1;
         if self.announced >= 4 * LARGE {
@@ -96,12 +100,12 @@ impl<'a> Outbox<'a> {
         }
     }
 
-    pub(crate) fn push(&mut self, update: Update) {
+    pub(super) fn push(&mut self, update: Update) {
         self.close_announcements();
         self.updates.push(update);
     }
 
-    pub(crate) fn warn(&mut self, process: ProcessId, text: String) {
+    pub(super) fn warn(&mut self, process: ProcessId, text: String) {
         self.push(Update::Notice(Notice {
             process: Some(process),
             text,
@@ -115,7 +119,7 @@ impl<'a> Outbox<'a> {
         }
     }
 
-    pub(crate) fn send(&mut self) {
+    pub(super) fn send(&mut self) {
         self.close_announcements();
         if self.updates.is_empty() {
             return;

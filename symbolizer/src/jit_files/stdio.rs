@@ -4,8 +4,7 @@
 
 use std::ops::Range;
 
-use object::{Object as _, ObjectSegment as _, ObjectSymbol as _};
-
+use crate::binary;
 use crate::host::ProcessHandle;
 use crate::host::proc::{self, MapsEntry};
 
@@ -208,18 +207,20 @@ fn glibc_list(process: &ProcessHandle, maps: &[MapsEntry]) -> Option<u64> {
     let first = maps.iter().find(|entry| {
         entry.region.file_offset == 0 && is_libc(proc::file_name(&entry.region.path))
     })?;
-    let cache = object::ReadCache::new(process.open_mapped(&first.region).ok()?.file);
-    let libc = object::read::elf::ElfFile64::<object::Endianness, _>::parse(&cache).ok()?;
-    let list = libc
-        .dynamic_symbols()
-        .find(|symbol| symbol.name_bytes() == Ok(b"_IO_list_all"))?;
+    let libc = binary::store()
+        .open(process.open_mapped(&first.region).ok()?)
+        .ok()??;
+    let (list, base) = (
+        libc.elf().export("_IO_list_all")?,
+        libc.layout.loads().next()?.address,
+    );
     let address = first
         .region
         .range
         .start
         .0
-        .wrapping_add(list.address())
-        .wrapping_sub(libc.segments().next()?.address());
+        .wrapping_add(list)
+        .wrapping_sub(base);
     Some(word(&process.memory(address, 8)?, 0))
 }
 

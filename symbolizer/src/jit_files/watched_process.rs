@@ -6,27 +6,32 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::job::Progress;
+use super::mappings::{self, Sighting};
+use super::moved_text::MovedText;
 use super::shared::Outbox;
 use crate::event::FileId;
+use crate::host::ProcessHandle;
 use crate::host::open::OpenError;
 use crate::host::proc::{self, MapsEntry};
-use crate::host::{ProcessHandle, clock};
-use crate::index::{Birth, Mapping, Scan};
+use crate::index::{Backing, Birth, Mapping, Scan};
 use crate::profile::JitFile;
 use crate::runtimes;
-use crate::symbolize::Update;
+use crate::symbolize::{LiveProcess, Update};
 use crate::units::{Address, Timestamp};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
-/// A rescan at a process with very many descriptors is slow, and may take this share of the time.
+/// A rescan of a process with very many descriptors is slow, and may take this share of the time.
 const PAUSE_PER_COST: u32 = 500;
+/// A JIT that has taken the place of an unloaded library would cost a listing of /proc at each mprotect.
+const MAX_FALSE_MOVES: u32 = 16;
 const MAX_CLOSED_FILES: usize = 8;
 /// The symbolizer applies a scan only once it has the events that came before it, which takes a tick.
 const SCAN_DELAY: Duration = Duration::from_millis(500);
 
 pub(super) struct WatchedProcess {
     pub birth: Birth,
+    live: LiveProcess,
     pub progress: Arc<Progress>,
     /// The files that it writes or is named by, oldest first.
     pub files: Vec<FileId>,
@@ -46,12 +51,14 @@ pub(super) struct WatchedProcess {
     jvm: runtimes::JvmAsker,
     /// Only for a user-mode QEMU.
     guest: Option<runtimes::GuestWatcher>,
+    /// How often memory in the place of a file's code has turned out not to be that code.
+    false_moves: u32,
     rescans: u32,
     next_rescan: Timestamp,
 }
 
 impl WatchedProcess {
-    pub(super) fn new(birth: Birth, progress: Arc<Progress>) -> Self {
+    pub(super) fn new(birth: Birth, live: LiveProcess, progress: Arc<Progress>) -> Self {
         Self {
             mappings_known_from: if birth.traced {
                 Timestamp::ORIGIN
@@ -59,6 +66,8 @@ impl WatchedProcess {
                 Timestamp::NEVER
             },
             birth,
+            live,
+            false_moves: 0,
             progress,
             files: Vec::new(),
             closed_files: Vec::new(),
@@ -75,74 +84,70 @@ impl WatchedProcess {
     }
 
     pub(super) fn handle(&self) -> &Arc<ProcessHandle> {
-        &self.birth.handle
+        &self.live.handle
     }
 
     pub(super) fn was_rescanned(&self) -> bool {
         self.rescans > 0
     }
 
-    pub(super) fn is_due_a_rescan(&self) -> bool {
+    pub(super) fn is_due_a_rescan(&self, now: Timestamp) -> bool {
         !self.was_rescanned()
             || self.lost_since.is_some()
-            || clock::now() >= self.next_rescan
-                && self.birth.wants_rescan.swap(false, Ordering::Relaxed)
+            || now >= self.next_rescan && self.live.wants_rescan.swap(false, Ordering::Relaxed)
+    }
+
+    /// Passes on what a mapping that an event has reported turns out to be.
+    pub(super) fn open(
+        &mut self,
+        (time, mapping): (Timestamp, Mapping),
+        covers_text: bool,
+        is_current: bool,
+        out: &mut Outbox<'_>,
+    ) {
+        let (id, process) = (self.birth.id, &*self.live.handle);
+        let sighting = Sighting::Reported {
+            time,
+            now: &|| out.now(),
+            is_current,
+        };
+        let mapping = Mapping {
+            backing: mappings::open(process, &mapping, sighting),
+            ..mapping
+        };
+        let may_be_moved = covers_text && may_be_copy(&mapping) && out.shared.settings.read_memory;
+        let moved = (may_be_moved && self.false_moves < MAX_FALSE_MOVES)
+            .then(|| MovedText::new(process, &process.maps()).original(&mapping.region));
+        self.false_moves += u32::from(matches!(moved, Some(None)));
+        if let Some(mut moved) = moved.flatten() {
+            let program = process.link("exe").unwrap_or_default();
+            moved.is_program = program == moved.region.path;
+            out.push(Update::Opened(id, time, moved));
+        }
+        if mapping.may_be_binary() {
+            out.push(Update::Opened(id, time, mapping));
+        }
     }
 
     /// Passes on the process's executable mappings, and returns all of them.
     pub(super) fn scan(&mut self, out: &mut Outbox<'_>) -> Vec<MapsEntry> {
-        let process = &self.birth.handle;
-        if !process.refresh()
-            && process
-                .read("auxv")
-                .is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
-        {
-            self.has_refused_file = true;
-            if !out
-                .shared
-                .has_met_closed_process
-                .swap(true, Ordering::Relaxed)
-            {
-                let text = "is closed to jitsym, so its existing files and mappings go unread, as may other processes'; run jitsym with sudo, or with CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH";
-                out.warn(
-                    self.birth.id,
-                    format!("/proc/{} {text}", process.task().pid),
-                );
-            }
-        }
-        let (maps, entry_point) = (process.maps(), entry_point(process));
-        let read_at = clock::now();
+        self.refresh(out);
+        let maps = self.handle().maps();
+        let read_at = out.now();
         self.mappings_known_from = self.mappings_known_from.min(read_at + SCAN_DELAY);
-        let executable = maps.iter().filter(|entry| entry.executable);
-        let mut mappings: Vec<_> = executable
-            .map(|entry| Mapping::new(entry.region.clone(), false))
-            .collect();
-        // The program's file may be mapped a second time, over what was JIT memory.
-        let program = mappings
-            .iter()
-            .find(|mapping| !mapping.is_anonymous() && mapping.region.range.contains(&entry_point))
-            .cloned();
-        if let Some(program) = &program
-            && runtimes::is_user_mode_qemu(&String::from_utf8_lossy(proc::file_name(
-                &program.region.path,
-            )))
-        {
+        let mappings = executable_mappings(self.handle(), &maps, out.shared.settings.read_memory);
+        let program = mappings.first().filter(|mapping| mapping.is_program);
+        let name =
+            program.map(|program| String::from_utf8_lossy(proc::file_name(&program.region.path)));
+        if name.is_some_and(|name| runtimes::is_user_mode_qemu(&name)) {
             self.guest.get_or_insert_default();
         }
-        for mapping in &mut mappings {
-            mapping.is_program = program
-                .as_ref()
-                .is_some_and(|program| program.has_same_backing(mapping));
-        }
-        mappings.sort_by_key(|mapping| !mapping.is_program);
-        mappings
-            .iter()
-            .for_each(|mapping| out.shared.binaries.open(process, mapping));
+        let lost_since = self.lost_since.take();
         out.push(Update::Scanned(
             self.birth.id,
             Scan {
                 read_at,
-                lost_since: self.lost_since.take(),
+                lost_since,
                 mappings,
             },
         ));
@@ -151,31 +156,61 @@ impl WatchedProcess {
         maps
     }
 
+    /// Notes its root and user as they are now, and warns once if jitsym may not see them.
+    fn refresh(&mut self, out: &mut Outbox<'_>) {
+        let process = &self.live.handle;
+        let is_closed = || {
+            process
+                .read("auxv")
+                .is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
+        };
+        if process.refresh() || !is_closed() {
+            return;
+        }
+        self.has_refused_file = true;
+        if !out
+            .shared
+            .has_met_closed_process
+            .swap(true, Ordering::Relaxed)
+        {
+            let text = "is closed to jitsym, so its existing files and mappings go unread, as may other processes'; run jitsym with sudo, or with CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH";
+            out.warn(
+                self.birth.id,
+                format!("/proc/{} {text}", process.task().pid),
+            );
+        }
+    }
+
     /// Scans it before a search for its files, and asks a JVM to write one.
     pub(super) fn begin_rescan(&mut self, out: &mut Outbox<'_>) -> Vec<MapsEntry> {
         let maps = self.scan(out);
         self.progress.note_scan();
         // What a JVM forks has its mappings, but no thread to answer.
         if out.shared.settings.ask_jvm && !self.handle().task().forked {
-            self.jvm.consider(&self.birth, &maps, out);
+            let warning = self.jvm.consider(&self.live.handle, &maps);
+            warning
+                .into_iter()
+                .for_each(|text| out.warn(self.birth.id, text));
         }
         maps
     }
 
     pub(super) fn rescan_guest(&mut self, out: &mut Outbox<'_>) {
-        if let Some(guest) = &mut self.guest {
-            guest.rescan(&self.birth, out);
+        let (watcher, read_memory) = (self.guest.as_mut(), out.shared.settings.read_memory);
+        if let Some(guest) = watcher.and_then(|it| it.rescan(&self.live.handle, read_memory)) {
+            out.push(Update::Emulates(self.birth.id, guest));
         }
     }
 
-    pub(super) fn note_rescan(&mut self, cost: Duration) {
+    pub(super) fn note_rescan(&mut self, started: Timestamp, now: Timestamp) {
+        let cost = now.since(started);
         let pause = (FIRST_PAUSE * (1 << self.rescans.min(8))).min(LONGEST_PAUSE);
         let fair_pause = if self.rescans < 4 {
             Duration::ZERO
         } else {
             (cost * PAUSE_PER_COST).min(20 * LONGEST_PAUSE)
         };
-        self.next_rescan = clock::now() + pause.max(fair_pause);
+        self.next_rescan = now + pause.max(fair_pause);
         self.rescans = self.rescans.saturating_add(1);
     }
 
@@ -211,6 +246,54 @@ impl WatchedProcess {
         self.closed_files
             .drain(..self.closed_files.len().saturating_sub(MAX_CLOSED_FILES));
     }
+}
+
+/// A copy of a file's first segment begins as the file does, but lacks its sections.
+fn may_be_copy(mapping: &Mapping) -> bool {
+    mapping
+        .binary()
+        .map_or(mapping.backing == Backing::Other, |file| {
+            file.layout.has_lost_sections
+        })
+}
+
+/// With their files opened, and the program's own first.
+fn executable_mappings(
+    process: &ProcessHandle,
+    maps: &[MapsEntry],
+    read_memory: bool,
+) -> Vec<Mapping> {
+    let (mut mappings, mut moved_text) = (Vec::new(), MovedText::new(process, maps));
+    for entry in maps.iter().filter(|entry| entry.executable) {
+        let mut mapping = Mapping::new(entry.region.clone(), false);
+        mapping.backing = mappings::open(process, &mapping, Sighting::Present);
+        let moved =
+            (read_memory && may_be_copy(&mapping)).then(|| moved_text.original(&entry.region));
+        match moved.flatten() {
+            Some(moved) => {
+                let (whole, part) = (&mapping.region.range, &moved.region.range);
+                let rest = [whole.start..part.start, part.end..whole.end]
+                    .into_iter()
+                    .filter(|it| !it.is_empty());
+                mappings.extend(rest.map(|range| mapping.part(range)));
+                mappings.push(moved);
+            }
+            None => mappings.push(mapping),
+        }
+    }
+    // The program's file may be mapped a second time, over what was JIT memory.
+    let entry_point = entry_point(process);
+    let program = mappings
+        .iter()
+        .find(|it| !it.is_anonymous() && it.region.range.contains(&entry_point))
+        .cloned();
+    for mapping in &mut mappings {
+        mapping.is_program = program
+            .as_ref()
+            .is_some_and(|program| program.has_same_backing(mapping));
+    }
+    mappings.sort_by_key(|mapping| !mapping.is_program);
+    mappings
 }
 
 fn entry_point(process: &ProcessHandle) -> Address {

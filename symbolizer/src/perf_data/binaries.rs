@@ -2,20 +2,20 @@
 
 use std::os::unix::ffi::OsStrExt as _;
 use std::os::unix::fs::MetadataExt as _;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::path::PathBuf;
 
 use foldhash::HashMap;
 
 use super::files::Files;
 use super::history::{Change, History, Mapped};
 use super::records::PerfData;
+use crate::binary::{own_root, store};
 use crate::event::FileId;
-use crate::host::open::{OpenFile, raise_open_files_limit};
+use crate::host::open::raise_open_files_limit;
 use crate::host::proc;
-use crate::index::{BinaryFile, Mapping};
+use crate::index::{Backing, Mapping};
 
-type Slot = Arc<OnceLock<Option<Arc<BinaryFile>>>>;
+const MAX_READ_AHEAD: usize = 4;
 
 pub(super) struct Binaries<'a> {
     files: &'a Files,
@@ -23,7 +23,7 @@ pub(super) struct Binaries<'a> {
     build_ids: HashMap<&'a [u8], &'a [u8]>,
     /// When the perf.data was last written, in seconds since 1970.
     recorded: i64,
-    slots: HashMap<(PathBuf, FileId), Slot>,
+    opened: HashMap<(PathBuf, FileId, Vec<u8>), Backing>,
 }
 
 impl<'a> Binaries<'a> {
@@ -44,50 +44,67 @@ impl<'a> Binaries<'a> {
             files,
             build_ids,
             recorded: data.file.metadata().map_or(0, |metadata| metadata.mtime()),
-            slots: HashMap::default(),
+            opened: HashMap::default(),
         }
     }
 
     pub(super) fn mapping(&mut self, mapped: &Mapped) -> Mapping {
         let mut mapping = Mapping::new(mapped.region.clone(), mapped.is_program);
         if mapping.may_be_binary() {
-            let key = (mapped.region.path.clone(), mapped.region.file);
-            if let Some(slot) = self.slots.get(&key) {
-                mapping.binary = Arc::clone(slot);
-                return mapping;
-            }
-            let path = proc::undeleted(&mapped.region.path);
-            if let Some(found) = self.open(path, mapped) {
-                let _ = mapping
-                    .binary
-                    .set(found.and_then(|open| binary(open, path)));
-            }
-            self.slots.insert(key, Arc::clone(&mapping.binary));
+            let key = (
+                mapped.region.path.clone(),
+                mapped.region.file,
+                mapped.build_id.to_vec(),
+            );
+            let known = self.opened.get(&key).cloned();
+            mapping.backing =
+                known.unwrap_or_else(|| self.open(mapped).unwrap_or(Backing::Unreadable));
+            self.opened.insert(key, mapping.backing.clone());
         }
         mapping
     }
 
-    /// As for [`Mapping::binary`]: nothing if the file is gone, and `Some(None)` if it is no binary.
-    fn open(&self, path: &Path, mapped: &Mapped) -> Option<Option<OpenFile>> {
+    /// Starts to read the names of the sampled programs, while the rest of the input is read.
+    pub(super) fn read_ahead(&mut self, history: &History) {
+        let programs = history.steps.iter().filter_map(|step| match &step.change {
+            Change::Mapped(_, mapped) if mapped.is_program => Some(mapped),
+            _ => None,
+        });
+        // perf lists the build ids of the files that have samples.
+        let sampled = programs.filter(|it| {
+            self.build_ids
+                .contains_key(it.region.path.as_os_str().as_bytes())
+        });
+        for mapped in sampled.take(MAX_READ_AHEAD).collect::<Vec<_>>() {
+            if let Some(file) = self.mapping(mapped).binary() {
+                file.read_ahead(own_root());
+            }
+        }
+    }
+
+    fn open(&self, mapped: &Mapped) -> Option<Backing> {
+        let path = proc::undeleted(&mapped.region.path);
         let listed = self
             .build_ids
             .get(mapped.region.path.as_os_str().as_bytes());
         let own = Some(&mapped.build_id[..]).filter(|id| !id.is_empty());
         if let Some(build_id) = own.or(listed.copied()) {
-            return self.files.binary(path, build_id).map(Some);
+            let fetched = || {
+                self.files
+                    .elf(&store().executable(listed?)?.open().path, path)
+                    .ok()?
+            };
+            return self
+                .files
+                .binary(path, build_id)
+                .or_else(|| fetched().filter(|it| it.layout.build_id == build_id))
+                .map(Backing::Binary);
         }
         // perf lists only the files that a sample's leaf is in, and none if it is killed.
-        let Some(open) = self.files.elf(path).ok()? else {
-            return Some(None);
+        let Some(file) = self.files.elf(path, path).ok()? else {
+            return Some(Backing::Other);
         };
-        let metadata = open.file.metadata().ok()?;
-        let is_same = !mapped.has_inode || metadata.ino() == mapped.region.file.inode;
-        (is_same && metadata.ctime() <= self.recorded).then_some(Some(open))
+        let is_same = !mapped.has_inode || file.state.inode == mapped.region.file.inode;
+        (is_same && file.state.status_version.0 <= self.recorded).then_some(Backing::Binary(file))
     }
-}
-
-fn binary(open: OpenFile, path: &Path) -> Option<Arc<BinaryFile>> {
-    // It may have been found in a cache.
-    let path = path.to_owned();
-    BinaryFile::new(OpenFile { path, ..open }).map(Arc::new)
 }

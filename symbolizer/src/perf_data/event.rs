@@ -134,6 +134,7 @@ impl RawRecord<'_> {
                     major: identity.u32()?,
                     minor: identity.u32()?,
                     inode: identity.u64()?,
+                    volume: 0,
                 };
             }
             let (protection, flags) = (body.u32()?, body.u32()?);

@@ -2,15 +2,13 @@
 //! by now, so only regular files are opened.
 
 use std::io;
-use std::os::unix::fs::FileExt as _;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::layout::MAX_BUILD_ID;
-use crate::binary::elf::Elf;
+use crate::binary::{BinaryFile, store};
 use crate::host::ProcessHandle;
 use crate::host::open::{Links, OpenError, OpenFile};
-use crate::index::BinaryFile;
 use crate::text;
 
 pub(crate) struct Files {
@@ -44,15 +42,19 @@ impl Files {
         places
     }
 
-    /// `None` if the file is no ELF file.
-    pub(super) fn elf(&self, path: &Path) -> Result<Option<OpenFile>, OpenError> {
-        let (open, mut magic) = (self.open(path, Links::Follow)?, [0; 4]);
-        let is_elf = open.file.read_exact_at(&mut magic, 0).is_ok() && magic == object::elf::ELFMAG;
-        Ok(is_elf.then_some(open))
+    /// The binary at `place`, under the name `path`. `None` if it is no ELF file.
+    pub(super) fn elf(
+        &self,
+        place: &Path,
+        path: &Path,
+    ) -> Result<Option<Arc<BinaryFile>>, OpenError> {
+        let mut open = self.open(place, Links::Follow)?;
+        open.path = path.to_owned();
+        Ok(store().open(open)?)
     }
 
     /// The binary with this build id: at `path`, or in a cache of perf's.
-    pub(crate) fn binary(&self, path: &Path, build_id: &[u8]) -> Option<OpenFile> {
+    pub(crate) fn binary(&self, path: &Path, build_id: &[u8]) -> Option<Arc<BinaryFile>> {
         let entry = Self::cache_entry(build_id)?;
         let homes = self.directory.iter().cloned().chain(std::env::home_dir());
         let cached = homes.flat_map(|home| {
@@ -60,19 +62,8 @@ impl Files {
             [entry.join("elf"), entry.join("vdso"), entry]
         });
         let places = std::iter::once(path.to_owned()).chain(cached);
-        places
-            .filter_map(|place| self.elf(&place).ok()?)
-            .find_map(|open| {
-                let Elf {
-                    file,
-                    build_id: found,
-                    ..
-                } = Elf::open(Arc::new(BinaryFile::new(open)?));
-                let is_it = as_perf_has_it(&found) == as_perf_has_it(build_id);
-                Arc::into_inner(file)
-                    .filter(|_| is_it)
-                    .map(|file| file.open)
-            })
+        let mut files = places.filter_map(|place| self.elf(&place, path).ok()?);
+        files.find(|file| as_perf_has_it(&file.layout.build_id) == as_perf_has_it(build_id))
     }
 
     /// Where perf looks for a build id, from the directory that holds its cache.

@@ -320,15 +320,8 @@ impl<'a> JitFiles<'a> {
 
     fn read_dump(&self, life: &Life, open: &Arc<OpenFile>) -> io::Result<Content> {
         let mut content = Content::default();
-        let file = open.file.try_clone()?;
         // Nothing else waits for a slow filesystem here, so the store need not keep a copy.
-        let local = OpenFile {
-            file,
-            path: open.path.clone(),
-            owner: open.owner,
-            is_remote: false,
-        };
-        let store = Arc::new(DumpStore::new(Some(Arc::new(local))));
+        let store = Arc::new(DumpStore::new(Some(Arc::clone(open) as _)));
         let (mut creator, mut last_pid) = (None, 0);
         let losses =
             dump::for_each_record(&open.file, self.progress, |header, record, pairing| {

@@ -11,14 +11,15 @@ use super::files::as_perf_has_it;
 use super::header::Header;
 use super::layout::{Fields, KERNEL_NAME, feature};
 use crate::profile::{CodeKind, Frame, Reason, Symbol};
-use crate::units::Address;
+use crate::symbolize::{KernelNames, KernelSymbols};
+use crate::units::{Address, Timestamp};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Kernel {
     /// Empty if it was not recorded.
     pub build_id: Vec<u8>,
     /// The same kernel runs now, at the same address.
-    pub(super) is_running: bool,
+    is_running: bool,
     text: Range<Address>,
     /// A symbol and its address, which show where the kernel was loaded.
     landmark: (String, u64),
@@ -86,12 +87,12 @@ impl Kernel {
     }
 
     /// Whether the running kernel's name for an address was also true when it was recorded.
-    pub(super) fn vouches_for(&self, address: Address) -> bool {
+    fn vouches_for(&self, address: Address) -> bool {
         self.text.contains(&address) || self.module_at(address).is_some()
     }
 
     /// A frame with only the name that the file itself gives, if it gives just one.
-    pub(super) fn recorded_frame(&self, address: Address) -> Arc<Frame> {
+    fn recorded_frame(&self, address: Address) -> Arc<Frame> {
         let holds =
             |symbol: &&Arc<Symbol>| Address(symbol.start).span(symbol.size).contains(&address);
         let mut holders = self.generated.iter().filter(holds);
@@ -119,6 +120,35 @@ impl Kernel {
         // perf takes the last symbol to end with its page.
         let _ = writeln!(text, "{:016x} T _etext", self.text.end.0);
         text
+    }
+}
+
+/// Gives only those kernel names that were true when the samples were taken.
+pub(super) struct RecordedKernel {
+    recorded: Kernel,
+    /// If it is the same kernel, at the same address.
+    running: Option<KernelNames>,
+}
+
+impl RecordedKernel {
+    pub(super) fn new(recorded: &Kernel) -> Self {
+        Self {
+            recorded: recorded.clone(),
+            running: recorded.is_running.then(KernelNames::read_ahead),
+        }
+    }
+}
+
+impl KernelSymbols for RecordedKernel {
+    fn frame(&mut self, address: Address, time: Timestamp) -> Arc<Frame> {
+        match self
+            .running
+            .as_mut()
+            .filter(|_| self.recorded.vouches_for(address))
+        {
+            Some(running) => running.frame(address, time),
+            None => self.recorded.recorded_frame(address),
+        }
     }
 }
 

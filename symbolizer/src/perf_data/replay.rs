@@ -2,7 +2,6 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::sync::Arc;
 
 use foldhash::HashMap;
 use indicatif::ProgressBar;
@@ -13,16 +12,15 @@ use super::event::Event;
 use super::files::Files;
 use super::history::{Change, History, Life, Step};
 use super::jit_files::JitFiles;
-use super::kernel::Kernel;
+use super::kernel::{Kernel, RecordedKernel};
 use super::layout::feature;
 use super::records::PerfData;
 use super::sample::Sample;
-use crate::event::{RawSample, Task};
-use crate::host::ProcessHandle;
+use crate::event::RawSample;
 use crate::index::{Announcement, Birth, Writer};
-use crate::profile::{CodeKind, Frame, Losses, Profile, Record, Run, Status};
+use crate::profile::{Losses, Profile, Record, Run, Status};
 use crate::symbolize::{Options, Symbolizer, Update};
-use crate::units::{Address, Pid, ProcessId, Timestamp};
+use crate::units::{Pid, ProcessId, Timestamp};
 
 /// How many samples are named at a time.
 const BATCH: u64 = 256;
@@ -58,15 +56,14 @@ pub(crate) fn read(
         leaving: leaving.into(),
         binaries: Binaries::new(data, &history, &files),
         jit_files: JitFiles::new(data, &history, &files, progress),
-        symbolizer: Symbolizer::new(Options {
-            read_memory: false,
-            ..Options::DEFAULT
-        }),
+        symbolizer: Symbolizer::new(
+            Options::DEFAULT,
+            Box::new(RecordedKernel::new(&history.kernel)),
+        ),
         profile: Profile::default(),
         current: HashMap::default(),
         thread_names: HashMap::default(),
         early_code: HashMap::default(),
-        kernel_stacks: HashMap::default(),
         samples: 0,
         status: Status {
             lost: Losses {
@@ -76,9 +73,7 @@ pub(crate) fn read(
             ..Status::default()
         },
     };
-    if history.kernel.is_running {
-        replay.symbolizer.expect_kernel_frames();
-    }
+    replay.binaries.read_ahead(&history);
     let mut left_out = 0_u64;
     data.for_each(progress, |record| {
         if let Some(Event::Sample(sample)) = record.parse() {
@@ -132,9 +127,6 @@ struct Replay<'a> {
     thread_names: HashMap<Pid, &'a str>,
     /// Code from a shared dump, whose writer has yet to be forked.
     early_code: HashMap<ProcessId, Vec<Announcement>>,
-    /// The stacks of a kernel that is not running, which the symbolizer would get wrong, for each
-    /// process's waiting samples.
-    kernel_stacks: HashMap<ProcessId, VecDeque<Vec<Address>>>,
     samples: u64,
     status: Status,
 }
@@ -156,17 +148,13 @@ impl<'a> Replay<'a> {
             return;
         };
         let name = self.thread_names.get(&stamp.tid).copied();
-        let mut raw = RawSample {
+        let raw = RawSample {
             tid: stamp.tid,
             thread_name: name.unwrap_or(&self.history.life(id).comm).into(),
             kernel_stack: sample.kernel_stack(),
             user: sample.user_state(),
             ..RawSample::default()
         };
-        if !self.history.kernel.is_running {
-            let stack = std::mem::take(&mut raw.kernel_stack);
-            self.kernel_stacks.entry(id).or_default().push_back(stack);
-        }
         self.symbolizer
             .apply(Update::Sample(id, stamp.time, Box::new(raw)));
     }
@@ -186,26 +174,19 @@ impl<'a> Replay<'a> {
     }
 
     fn start(&mut self, life: &Life) {
-        let task = Task {
-            pid: life.pid,
-            inner_pid: life.pid,
-            // No living process can be taken for it.
-            start_boottime: u64::MAX,
-            exec_count: None,
-            forked: life.parent.is_some(),
-        };
         self.current.insert(life.pid, life.id);
-        self.symbolizer.apply(Update::Started(Birth {
+        let birth = Birth {
             id: life.id,
             fork_group: life.fork_group,
+            pid: life.pid,
+            inner_pid: life.pid,
             began: life.began,
             // perf makes up events for what was there before it.
             traced: true,
             parent: life.parent,
             comm: life.comm.clone(),
-            handle: Arc::new(ProcessHandle::new(task, None)),
-            wants_rescan: Arc::default(),
-        }));
+        };
+        self.symbolizer.apply(Update::Started(birth, None));
         let mut found = self.jit_files.of(life);
         let is_unborn =
             |it: &mut Announcement| matches!(it.writer, Writer::Process(id) if id > life.id);
@@ -241,22 +222,17 @@ impl<'a> Replay<'a> {
         }
         self.symbolizer.apply(Update::Tick(self.status));
         for record in self.symbolizer.take_records() {
-            self.profile.apply(with_safe_kernel_frames(
-                record,
-                &self.history.kernel,
-                &mut self.kernel_stacks,
-            ));
+            self.profile.apply(record);
         }
     }
 
     fn finish(mut self) -> Profile {
-        for record in self.symbolizer.finish() {
-            self.profile.apply(with_safe_kernel_frames(
-                record,
-                &self.history.kernel,
-                &mut self.kernel_stacks,
-            ));
-        }
+        self.symbolizer.finish(|records| {
+            records
+                .into_iter()
+                .for_each(|record| self.profile.apply(record));
+            true
+        });
         let time = self.history.end;
         self.profile.apply(Record::Status(Status {
             time,
@@ -264,36 +240,4 @@ impl<'a> Replay<'a> {
         }));
         self.profile
     }
-}
-
-/// Leaves a sample only those kernel names that were also true when it was taken.
-fn with_safe_kernel_frames(
-    mut record: Record,
-    kernel: &Kernel,
-    withheld: &mut HashMap<ProcessId, VecDeque<Vec<Address>>>,
-) -> Record {
-    let Record::Sample(sample) = &mut record else {
-        return record;
-    };
-    let recorded = |address| kernel.recorded_frame(address);
-    let is_kernel = |frame: &Frame| frame.kind() == CodeKind::Kernel;
-    let is_unsafe = |frame: &Frame| is_kernel(frame) && !kernel.vouches_for(frame.address);
-    let stack = withheld
-        .get_mut(&sample.process)
-        .and_then(VecDeque::pop_front);
-    if let Some(stack) = stack.filter(|stack| !stack.is_empty()) {
-        let user = sample
-            .frames
-            .iter()
-            .filter(|frame| !is_kernel(frame))
-            .cloned();
-        sample.frames = stack.into_iter().map(recorded).chain(user).collect();
-    } else if sample.frames.iter().any(|frame| is_unsafe(frame)) {
-        let checked = |frame: &Arc<Frame>| match is_unsafe(frame) {
-            true => recorded(frame.address),
-            false => Arc::clone(frame),
-        };
-        sample.frames = sample.frames.iter().map(checked).collect();
-    }
-    record
 }

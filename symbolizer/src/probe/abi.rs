@@ -157,6 +157,8 @@ pub(crate) struct Sample {
 pub(crate) struct FileEvent {
     pub header: Header,
     pub inode: u64,
+    /// Where the kernel keeps the inode.
+    pub inode_address: u64,
     pub offset: u64,
     pub length: u64,
     /// Where in the writer's memory the first byte came from.

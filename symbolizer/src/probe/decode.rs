@@ -82,7 +82,9 @@ fn file(raw: &abi::FileEvent) -> Option<JitFileRef> {
             major: raw.device >> 20,
             minor: raw.device & 0xf_ffff,
             inode: raw.inode,
+            volume: 0,
         },
+        inode_address: raw.inode_address,
         format: if name.starts_with(b"jit-") {
             JitFormat::Jitdump
         } else {

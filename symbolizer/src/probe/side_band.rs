@@ -223,6 +223,7 @@ fn decode(record: &[u8]) -> Option<Event> {
                     major: field(record, 40)?,
                     minor: field(record, 44)?,
                     inode: field(record, 48)?,
+                    volume: 0,
                 },
                 shared: field::<i32>(record, 68)? & libc::MAP_SHARED != 0,
                 path: OsStr::from_bytes(until_nul(record.get(72..)?)).into(),

@@ -71,6 +71,7 @@ pub(crate) enum Reason {
     KernelSymbolsHidden,
     NoKernelSymbol,
     OtherKernel,
+    BinaryOverLimit,
 }
 
 impl Reason {
@@ -102,6 +103,10 @@ impl Reason {
             ),
             Self::NoSymbol => ("no-symbol", "the binary has no symbol here"),
             Self::UnreadableBinary => ("unreadable-binary", "the binary could not be read"),
+            Self::BinaryOverLimit => (
+                "binary-over-limit",
+                "reading the binary passed a limit on size, memory or time",
+            ),
             Self::KernelSymbolsHidden => {
                 ("kernel-symbols-hidden", "/proc/kallsyms shows no addresses")
             }
@@ -228,6 +233,22 @@ pub(crate) struct InlinedCall {
 pub(crate) struct Placement {
     pub module: Arc<Module>,
     pub file_offset: u64,
+    /// The address that the linker gave it, by which a debug file knows it.
+    pub link_address: Option<u64>,
+    /// For a frame with no name: the link address at which its function starts, by its unwind data.
+    pub unnamed_function: Option<u64>,
+}
+
+impl Placement {
+    /// A place in a file that could not be read.
+    pub(crate) fn new(module: Arc<Module>, file_offset: u64) -> Self {
+        Self {
+            module,
+            file_offset,
+            link_address: None,
+            unnamed_function: None,
+        }
+    }
 }
 
 /// An executable or a shared library.

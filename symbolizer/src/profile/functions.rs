@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
+use super::jit_name::{Splitter, Tier};
 use super::selection::{Selection, Sum, Visit, Weight};
 use super::stacks::FrameId;
-use crate::profile::{CodeKind, Frame, Module, Reason, Symbol, SymbolId};
-use crate::runtimes::{self, Runtime, Tier};
+use crate::profile::{CodeKind, Frame, Module, Process, Reason, Symbol, SymbolId};
 use crate::units::{ProcessId, Timestamp};
 
 /// Whether a function's compilation tiers share a row.
@@ -56,10 +56,10 @@ enum Identity<'a> {
     Symbol(SymbolId),
     Start(u64),
     Inlined(Option<&'a str>),
-    Unnamed(Reason),
+    Unnamed(Reason, Option<u64>),
 }
 
-/// A function of one process, or its unnamed frames with one reason and module.
+/// A function of one process, or its unnamed frames with one reason, module and start.
 #[derive(Clone)]
 pub(crate) struct ProfiledFunction<'a> {
     pub process: ProcessId,
@@ -108,14 +108,20 @@ pub(crate) struct Functions<'a> {
 }
 
 impl<'a> Functions<'a> {
-    pub(crate) fn new(selection: &'a Selection<'a>, tiers: Tiers) -> Self {
+    /// `splitter` says how the runtime of a process spells its names.
+    pub(crate) fn new(
+        selection: &'a Selection<'a>,
+        tiers: Tiers,
+        splitter: fn(&Process) -> Splitter,
+    ) -> Self {
         let mut builder = Builder {
             selection,
             tiers,
             list: Vec::new(),
             ids: HashMap::default(),
             symbols: HashMap::default(),
-            runtimes: HashMap::default(),
+            splitter,
+            splitters: HashMap::default(),
         };
         let mut spans = vec![0..0; selection.profile.stacks().frame_ids().len()];
         let mut chains = Vec::new();
@@ -250,7 +256,8 @@ struct Builder<'a> {
     list: Vec<ProfiledFunction<'a>>,
     ids: HashMap<Key<'a>, FunctionId>,
     symbols: HashMap<(ProcessId, SymbolId), FunctionId>,
-    runtimes: HashMap<ProcessId, Option<&'static Runtime>>,
+    splitter: fn(&Process) -> Splitter,
+    splitters: HashMap<ProcessId, Splitter>,
 }
 
 impl<'a> Builder<'a> {
@@ -276,7 +283,14 @@ impl<'a> Builder<'a> {
             identity,
         };
         chain.push(match &frame.symbol {
-            Err(reason) => self.intern(plain(Err(*reason), Identity::Unnamed(*reason))),
+            Err(reason) => {
+                let address = placement.and_then(|placement| placement.unnamed_function);
+                let function = plain(Err(*reason), Identity::Unnamed(*reason, address));
+                self.intern(ProfiledFunction {
+                    address,
+                    ..function
+                })
+            }
             Ok(symbol) => match self.symbols.get(&(process, symbol.id)) {
                 Some(&id) => id,
                 None => {
@@ -306,9 +320,8 @@ impl<'a> Builder<'a> {
 
     fn describe_jit(&mut self, symbol: &'a Symbol, function: &mut ProfiledFunction<'a>) {
         let (profile, process) = (self.selection.profile, function.process);
-        let runtime = self.runtimes.entry(process);
-        let runtime = *runtime.or_insert_with(|| runtimes::recognise(profile.process(process)));
-        let name = runtimes::split(&symbol.name, runtime);
+        let split = self.splitters.entry(process);
+        let name = split.or_insert_with(|| (self.splitter)(profile.process(process)))(&symbol.name);
         let tier = name.tier.filter(|_| self.tiers == Tiers::Split);
         function.identity = if name.shared_name {
             function.address = Some(symbol.start);

@@ -6,6 +6,7 @@
 mod corrections;
 mod frame;
 mod functions;
+mod jit_name;
 mod lines;
 mod names;
 mod process;
@@ -32,9 +33,10 @@ pub(crate) use frame::{
     Symbol, SymbolId, UnwindData,
 };
 pub(crate) use functions::{FunctionId, Functions, Order, ProfiledFunction, Tiers};
+pub(crate) use jit_name::{JitName, Splitter, Tier, TierClass};
 pub(crate) use names::{file_name, unknown};
 pub(crate) use process::{JitFile, JitFormat, Process};
-pub(crate) use processes::{Counts, ProcessRow};
+pub(crate) use processes::{Counts, ProcessRow, Shortfall};
 pub(crate) use record::{Correction, Record, Sample};
 pub(crate) use run::{HookSet, Losses, Notice, Run, Status};
 pub(crate) use selection::{Filter, Selection, Weight};
@@ -229,6 +231,13 @@ impl Profile {
             let process = notice.process.and_then(|id| self.processes.get(&id));
             process.is_none_or(|process| filter.admits(process))
         })
+    }
+
+    /// Puts what `rename` gives in place of each frame for which it gives anything.
+    pub(crate) fn rename_frames(&mut self, rename: impl FnMut(&Frame) -> Option<Frame>) {
+        let store = self.store_mut();
+        store.settle();
+        store.stacks.rename(rename);
     }
 
     /// Drops earlier samples, and the processes that had ended by then. Ids do not outlive this.

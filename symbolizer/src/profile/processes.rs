@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 
 use super::selection::Selection;
 use crate::profile::{Process, Reason};
-use crate::runtimes::{self, Shortfall};
 
 /// Samples, by whether their leaf has a name.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -28,6 +27,16 @@ impl Counts {
     }
 }
 
+/// How many of one process's samples fall short, and how.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Shortfall {
+    pub samples: u64,
+    pub cut: u64,
+    /// Samples that have an unnamed frame, by reason. [`Reason::NoSymbol`] is best counted for the
+    /// leaf alone: with a stripped libc, every stack has such a frame near its root.
+    pub unnamed: BTreeMap<Reason, u64>,
+}
+
 /// With a stripped libc, every stack has a caller with no symbol, which is not worth a hint.
 pub(super) fn matters_in_callers(reason: Reason) -> bool {
     reason != Reason::NoSymbol
@@ -36,8 +45,7 @@ pub(super) fn matters_in_callers(reason: Reason) -> bool {
 pub(crate) struct ProcessRow<'a> {
     pub process: &'a Process,
     pub counts: Counts,
-    /// What would give it more names or longer stacks.
-    pub hint: Option<String>,
+    pub shortfall: Shortfall,
 }
 
 impl<'a> Selection<'a> {
@@ -93,7 +101,7 @@ impl<'a> Selection<'a> {
             ProcessRow {
                 process,
                 counts,
-                hint: runtimes::hint(process, &shortfall),
+                shortfall,
             }
         });
         let mut rows: Vec<_> = rows.collect();

@@ -132,6 +132,16 @@ impl Stacks {
         (count as u32..self.nodes.len() as u32).map(StackId)
     }
 
+    pub(super) fn rename(&mut self, mut rename: impl FnMut(&Frame) -> Option<Frame>) {
+        for (id, frame) in (0..).map(FrameId).zip(&mut self.frames) {
+            if let Some(renamed) = rename(&frame.1) {
+                self.frame_ids.remove(frame);
+                frame.1 = Arc::new(renamed);
+                self.frame_ids.insert(frame.clone(), id);
+            }
+        }
+    }
+
     /// Keeps only the stacks that `used` points at, and renumbers them there.
     pub(super) fn retain<'a>(&mut self, used: impl Iterator<Item = &'a mut StackId>) {
         let old = std::mem::take(self);

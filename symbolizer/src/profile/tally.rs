@@ -7,9 +7,8 @@ use std::time::Duration;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::processes::{Counts, matters_in_callers};
+use super::processes::{Counts, Shortfall, matters_in_callers};
 use crate::profile::{Correction, Process, Reason, Record, Sample, Status};
-use crate::runtimes::{self, Shortfall};
 use crate::units::{Address, ProcessId, Timestamp};
 
 /// How far back a frame that has a name can still be corrected.
@@ -29,6 +28,9 @@ struct Mark {
     reason: Option<Reason>,
 }
 
+/// Words what a process's profile lacks, and how to get it.
+type Hint = fn(&Process, &Shortfall) -> Option<String>;
+
 #[derive(Default)]
 struct Account {
     process: Option<Arc<Process>>,
@@ -36,8 +38,8 @@ struct Account {
 }
 
 impl Account {
-    fn hint(&self) -> Option<String> {
-        runtimes::hint(self.process.as_ref()?, &self.shortfall)
+    fn hint(&self, hint: Hint) -> Option<String> {
+        hint(self.process.as_ref()?, &self.shortfall)
     }
 
     fn ended(&self) -> Option<Timestamp> {
@@ -46,8 +48,8 @@ impl Account {
 }
 
 /// Counts samples, corrections included, in bounded memory.
-#[derive(Default)]
 pub(crate) struct Tally {
+    hint: Hint,
     total: u64,
     unnamed: u64,
     cut: u64,
@@ -61,6 +63,21 @@ pub(crate) struct Tally {
 }
 
 impl Tally {
+    pub(crate) fn new(hint: Hint) -> Self {
+        Self {
+            hint,
+            total: 0,
+            unnamed: 0,
+            cut: 0,
+            status: Status::default(),
+            accounts: BTreeMap::new(),
+            ended: 0,
+            old_hints: Vec::new(),
+            marks: HashMap::default(),
+            mark_count: 0,
+        }
+    }
+
     pub(crate) fn apply(&mut self, record: &Record) {
         match record {
             Record::Process(process) => {
@@ -86,7 +103,9 @@ impl Tally {
     pub(crate) fn hints(&self) -> Vec<String> {
         let mut accounts: Vec<_> = self.accounts.values().collect();
         accounts.sort_by_key(|account| std::cmp::Reverse(account.shortfall.samples));
-        let hints = accounts.into_iter().filter_map(Account::hint);
+        let hints = accounts
+            .into_iter()
+            .filter_map(|account| account.hint(self.hint));
         hints.chain(self.old_hints.iter().cloned()).collect()
     }
 
@@ -201,8 +220,11 @@ impl Tally {
         ends.sort_unstable();
         self.ended = ends.len() / 2;
         for (_, id) in &ends[..ends.len() - self.ended] {
-            self.old_hints
-                .extend(self.accounts.remove(id).and_then(|account| account.hint()));
+            self.old_hints.extend(
+                self.accounts
+                    .remove(id)
+                    .and_then(|account| account.hint(self.hint)),
+            );
         }
         self.old_hints.truncate(MAX_OLD_HINTS);
         self.marks

@@ -68,10 +68,7 @@ fn placed(path: &str, frame: Frame) -> Arc<Frame> {
         build_id: vec![0xab, 0xcd],
     });
     Arc::new(Frame {
-        placement: Some(Placement {
-            module,
-            file_offset: 0x123,
-        }),
+        placement: Some(Placement::new(module, 0x123)),
         ..frame
     })
 }

@@ -3,6 +3,7 @@ use proptest::prelude::*;
 use super::testing::*;
 use super::*;
 use crate::profile::{CodeKind, Frame, Reason};
+use crate::runtimes;
 use crate::units::Pid;
 
 type Name = Result<String, Reason>;
@@ -24,7 +25,7 @@ fn stacks(profile: &Profile) -> Vec<Vec<Name>> {
 /// Each function's name, self and total, by rank.
 fn table(profile: &Profile, tiers: Tiers) -> Vec<(String, u64, u64)> {
     let selection = profile.select(&Filter::default());
-    let functions = Functions::new(&selection, tiers);
+    let functions = Functions::new(&selection, tiers, runtimes::splitter);
     let row = |id| {
         let ProfiledFunction { name, weight, .. } = &functions[id];
         (
@@ -95,7 +96,7 @@ fn naive(records: &[Record]) -> Vec<Sample> {
 proptest! {
     #[test]
     fn corrections_act_as_defined_however_they_are_batched(records in records(), batch in 1..70usize) {
-        let (mut profile, mut tally) = (Profile::default(), Tally::default());
+        let (mut profile, mut tally) = (Profile::default(), Tally::new(runtimes::hint));
         for part in records.chunks(batch) {
             for record in part {
                 tally.apply(record);
@@ -114,7 +115,7 @@ proptest! {
         let mut profile = profile_of(records);
         profile.fold_before(Timestamp(fold));
         let selection = profile.select(&Filter::default());
-        let functions = Functions::new(&selection, Tiers::Merged);
+        let functions = Functions::new(&selection, Tiers::Merged, runtimes::splitter);
         let name = |id| functions[id].name.clone().map(String::from);
         for id in functions.ranked(Order::Own) {
             let count = |test: &dyn Fn(&[Name]) -> bool| {
@@ -146,7 +147,7 @@ fn tiers_merge_or_split_and_keep_their_versions() {
     assert_eq!(hot(Tiers::Split), [(2, 3), (1, 1)]);
 
     let selection = profile.select(&Filter::default());
-    let functions = Functions::new(&selection, Tiers::Merged);
+    let functions = Functions::new(&selection, Tiers::Merged, runtimes::splitter);
     let versions = functions.versions(functions.find("hot")[0]);
     let versions: Vec<_> = versions
         .iter()
@@ -184,7 +185,7 @@ fn different_functions_of_one_name_stay_apart() {
             .map(|frame| sample(1, 0, std::slice::from_ref(frame))),
     );
     let selection = profile.select(&Filter::default());
-    let functions = Functions::new(&selection, Tiers::Merged);
+    let functions = Functions::new(&selection, Tiers::Merged, runtimes::splitter);
     let prints: foldhash::HashSet<_> = functions
         .ranked(Order::Own)
         .into_iter()
@@ -283,7 +284,7 @@ fn folding_sheds_the_rarest_stacks_and_counts_them() {
 
 #[test]
 fn a_long_tally_still_takes_a_name_for_its_oldest_samples() {
-    let mut tally = Tally::default();
+    let mut tally = Tally::new(runtimes::hint);
     tally.apply(&every_kind()[1]);
     let total = 2 * tally::MAX_MARKS as u64;
     let frames = [0, 1].map(|address| [unnamed(Reason::NoJitFile, address)]);

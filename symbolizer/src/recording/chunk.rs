@@ -7,7 +7,7 @@ use zstd::stream::raw::{self, DParameter, InBuffer, Operation as _, OutBuffer};
 use super::ReadError;
 
 const MAGIC: [u8; 8] = *b"\x89JITSYM\n";
-pub(super) const VERSION: u32 = 1;
+pub(super) const VERSION: u32 = 2;
 const FILE_HEADER_SIZE: usize = 12;
 const CHUNK_HEADER_SIZE: usize = 12;
 /// The most that a chunk holds once unpacked.
@@ -103,7 +103,8 @@ impl<R: BufRead> ChunkReader<R> {
             .and_then(|rest| rest.try_into().ok());
         match version.map(u32::from_le_bytes) {
             None | Some(0) => return Err(ReadError::NotARecording),
-            Some(VERSION) => {}
+            // Each version has only added to the one before.
+            Some(1..=VERSION) => {}
             Some(version) => return Err(ReadError::NewerVersion { version }),
         }
         let mut decoder = raw::Decoder::new()?;

@@ -47,19 +47,30 @@ impl Decoder {
     }
 
     /// `None` if it refers to a symbol that is not among `symbols`.
-    pub(super) fn frame(&mut self, frame: wire::Frame, symbols: &[Arc<Symbol>]) -> Option<Frame> {
+    pub(super) fn frame(
+        &mut self,
+        frame: wire::Frame,
+        link: Option<wire::Link>,
+        symbols: &[Arc<Symbol>],
+    ) -> Option<Frame> {
         Some(Frame {
             address: Address(frame.address),
             symbol: match frame.symbol {
                 Ok(symbol) => Ok(symbol.get(symbols)?.clone()),
                 Err(reason) => Err(reason.into()),
             },
-            placement: frame
-                .placement
-                .map(|(path, build_id, file_offset)| Placement {
+            placement: frame.placement.map(|(path, build_id, file_offset)| {
+                let link_address = link
+                    .as_ref()
+                    .map(|link| file_offset.wrapping_add(link.bias));
+                let distance = link_address.zip(link.and_then(|link| link.into_function));
+                Placement {
                     module: self.module(path, build_id),
                     file_offset,
-                }),
+                    link_address,
+                    unnamed_function: distance.map(|(address, into)| address.wrapping_sub(into)),
+                }
+            }),
             line: self.line(frame.line),
             inlined: frame
                 .inlined

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use super::wire::{self, List, MAX_BYTES, MAX_FILES, MAX_TEXT, Ref};
+use super::wire::{self, ChunkEntry, List, MAX_BYTES, MAX_FILES, MAX_TEXT, Ref};
 use crate::profile::{Frame, JitDetail, Process, Run, SourceLine, Status, Symbol};
 use crate::units::ProcessId;
 
@@ -24,6 +24,26 @@ fn line(source: &Option<SourceLine>) -> Option<wire::Line<'_>> {
 }
 
 pub(super) fn frame(
+    process: ProcessId,
+    frame: &Frame,
+    symbol: Result<Ref, wire::Reason>,
+) -> ChunkEntry<'_> {
+    let link = frame.placement.as_ref().and_then(|placement| {
+        let address = placement.link_address?;
+        Some(wire::Link {
+            bias: address.wrapping_sub(placement.file_offset),
+            into_function: placement
+                .unnamed_function
+                .map(|start| address.wrapping_sub(start)),
+        })
+    });
+    match (bare_frame(process, frame, symbol), link) {
+        (frame, Some(link)) => ChunkEntry::LinkedFrame(frame, link),
+        (frame, None) => ChunkEntry::Frame(frame),
+    }
+}
+
+fn bare_frame(
     process: ProcessId,
     frame: &Frame,
     symbol: Result<Ref, wire::Reason>,

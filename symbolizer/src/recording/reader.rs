@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use super::ReadError;
 use super::chunk::{Chunk, ChunkReader};
 use super::decode::{self, Decoder};
-use super::wire::{ChunkEntry, MAX_DEPTH};
+use super::wire::{self, ChunkEntry, MAX_DEPTH};
 use crate::profile::{
     Correction, FrameId, Notice, Profile, Record, StackId, StoredSample, Symbol, Thread, ThreadId,
 };
@@ -86,7 +86,7 @@ fn cost(entry: &ChunkEntry) -> usize {
     let items = match entry {
         ChunkEntry::Sample { .. } => return 24,
         ChunkEntry::Stack { .. } => return STACK_COST,
-        ChunkEntry::Frame(frame) => frame.inlined.0.len(),
+        ChunkEntry::Frame(frame) | ChunkEntry::LinkedFrame(frame, _) => frame.inlined.0.len(),
         ChunkEntry::Symbol(symbol) => symbol
             .jit
             .as_ref()
@@ -120,6 +120,16 @@ impl Loader {
             bytes = rest;
         }
         Ok(())
+    }
+
+    fn add_frame(&mut self, frame: wire::Frame, link: Option<wire::Link>) -> Option<()> {
+        let process = ProcessId(frame.process);
+        let frame = Arc::new(self.decoder.frame(frame, link, &self.symbols)?);
+        self.frames.push((
+            self.profile.stacks_mut().intern_frame(process, frame),
+            process,
+        ));
+        Some(())
     }
 
     fn apply(&mut self, entry: ChunkEntry) -> Option<()> {
@@ -157,12 +167,8 @@ impl Loader {
                 let depth = caller.map_or(1, |row| row.depth + 1);
                 self.stacks.push(StackRow { id, process, depth });
             }
-            ChunkEntry::Frame(frame) => {
-                let process = ProcessId(frame.process);
-                let frame = Arc::new(self.decoder.frame(frame, &self.symbols)?);
-                self.frames
-                    .push((profile.stacks_mut().intern_frame(process, frame), process));
-            }
+            ChunkEntry::Frame(frame) => self.add_frame(frame, None)?,
+            ChunkEntry::LinkedFrame(frame, link) => self.add_frame(frame, Some(link))?,
             ChunkEntry::Thread { process, tid, name } => {
                 let (process, name) = (ProcessId(process), self.decoder.text(name));
                 let thread = profile.intern_thread(Thread {

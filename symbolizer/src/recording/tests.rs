@@ -6,8 +6,12 @@ use proptest::prelude::*;
 use super::chunk::MAX_UNPACKED;
 use super::repack::{entries, file_of};
 use super::*;
-use crate::profile::testing::{correction, every_kind, jit, named, profile_of, sample};
-use crate::profile::{CodeKind, Filter, Frame, Functions, Process, Profile, Record, Tiers};
+use crate::profile::testing::{SECOND, correction, every_kind, jit, named, profile_of, sample};
+use crate::profile::{
+    CodeKind, Filter, Frame, Functions, Module, Placement, Process, Profile, Reason, Record, Tiers,
+};
+use crate::runtimes;
+use crate::units::Address;
 
 const FIXTURE: &[u8] = include_bytes!("../../tests/fixtures/v1.jitsym");
 
@@ -58,6 +62,43 @@ fn version_1_opens_whole() {
     );
 }
 
+/// What version 2 added: link addresses, unnamed functions and a reason.
+fn of_version_2() -> Vec<Record> {
+    let frame = |reason, unnamed_function| {
+        let module = Arc::new(Module {
+            path: "/bin/app".into(),
+            build_id: vec![1, 2],
+        });
+        let placement = Placement {
+            link_address: Some(0x40_1234),
+            unnamed_function,
+            ..Placement::new(module, 0x1234)
+        };
+        Arc::new(Frame {
+            placement: Some(placement),
+            ..Frame::new(Address(0x7234), Err(reason))
+        })
+    };
+    let frames = [
+        frame(Reason::NoSymbol, Some(0x40_1200)),
+        frame(Reason::BinaryOverLimit, None),
+    ];
+    every_kind()
+        .into_iter()
+        .chain([sample(1, 9 * SECOND, &frames)])
+        .collect()
+}
+
+#[test]
+fn version_2_is_what_is_written_and_opens_whole() {
+    let fixture = include_bytes!("../../tests/fixtures/v2.jitsym");
+    let expected = contents(&profile_of(of_version_2()));
+    for file in [&fixture[..], &written(&of_version_2())] {
+        assert_eq!(file[8], 2);
+        assert_eq!(contents(&read(file).unwrap()), expected);
+    }
+}
+
 #[test]
 fn the_library_shows_names_and_reasons() {
     let recording = Recording::from_reader(FIXTURE).unwrap();
@@ -103,8 +144,8 @@ fn other_files_are_refused_with_a_remedy() {
     let error = |file: &[u8]| read(file).err().unwrap().to_string();
     assert!(error(b"").contains("empty"));
     assert!(error(b"1000 10 hot_a\n").contains("not a jitsym recording"));
-    let newer = error(b"\x89JITSYM\n\x02\0\0\0");
-    assert!(newer.contains("version 2") && newer.contains("upgrade"));
+    let newer = error(b"\x89JITSYM\n\x03\0\0\0");
+    assert!(newer.contains("version 3") && newer.contains("upgrade"));
     assert!(warning(&read(&*FIXTURE.repeat(2)).unwrap()).contains("ignored"));
 }
 
@@ -162,7 +203,7 @@ fn the_writer_lets_go_of_old_frames_and_symbols_keep_their_identity() {
         .unwrap();
     let profile = read(&*writer.finish().unwrap()).unwrap();
     let selection = profile.select(&Filter::default());
-    let functions = Functions::new(&selection, Tiers::Merged);
+    let functions = Functions::new(&selection, Tiers::Merged, runtimes::splitter);
     let versions = functions.versions(functions.find("root")[0]);
     assert_eq!(
         versions

@@ -1,4 +1,4 @@
-//! The entries of format version 1, as postcard encodes them.
+//! The entries of format version 2, as postcard encodes them.
 //!
 //! The order of fields and variants is the format. Released versions must open for ever, so
 //! nothing here borrows a layout from the model, and any change needs a new version.
@@ -57,6 +57,17 @@ pub(super) enum ChunkEntry<'a> {
     },
     Status(Status),
     End,
+    /// Since version 2: a frame whose binary could be read.
+    LinkedFrame(#[serde(borrow)] Frame<'a>, Link),
+}
+
+/// Where a frame lies among the addresses that the linker gave.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Link {
+    /// Its link address less its file offset. It wraps.
+    pub bias: u64,
+    /// For a frame with no name, how far it lies from the start of its function.
+    pub into_function: Option<u64>,
 }
 
 /// A row of a table, counted from 1. The newest row, the commonest by far, may be given as 0.
@@ -242,4 +253,4 @@ numbered!(JitFormat: Jitdump, PerfMap);
 numbered!(HookSet: Fentry, Tracepoint);
 numbered!(Reason: NoJitFile, EmptyJitFile, RefusedJitFile, NotAnnounced, Uncertain, NotReadYet,
     OverLimit, NoMapping, NoSymbol, UnreadableBinary, KernelSymbolsHidden, NoKernelSymbol,
-    OtherKernel);
+    OtherKernel, BinaryOverLimit);

@@ -210,7 +210,7 @@ impl<W: Write> Writer<W> {
                 Ok(symbol) => Ok(self.symbol(symbol)?),
                 Err(reason) => Err((*reason).into()),
             };
-            self.push(&ChunkEntry::Frame(encode::frame(process, &frame, symbol)))?;
+            self.push(&encode::frame(process, &frame, symbol))?;
             self.tables.frames_written += 1;
         }
         Ok(())

@@ -1,20 +1,8 @@
 //! Tells the user what a process's profile lacks, and how to get it.
 
-use std::collections::BTreeMap;
-
 use super::runtime::Runtime;
-use crate::profile::{Process, Reason};
+use crate::profile::{Process, Reason, Shortfall};
 use crate::text::printable;
-
-/// How many of one process's samples fall short, and how.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Shortfall {
-    pub samples: u64,
-    pub cut: u64,
-    /// Samples that have an unnamed frame, by reason. [`Reason::NoSymbol`] is best counted for the
-    /// leaf alone: with a stripped libc, every stack has such a frame near its root.
-    pub unnamed: BTreeMap<Reason, u64>,
-}
 
 /// Fewer samples than this say too little about a process.
 const FEWEST_SAMPLES: u64 = 20;
@@ -159,11 +147,14 @@ fn remedy(reason: Reason, process: &Process, runtimes: &[&Runtime]) -> String {
             "if events were lost, lower the rate with -F; \
              otherwise these stacks went astray in code without frame pointers"
         }
-        Reason::NoSymbol => "install its debug symbols, or use a build that is not stripped",
+        Reason::NoSymbol => {
+            "install its debug symbols, set DEBUGINFOD_URLS, or use a build that is not stripped"
+        }
         Reason::UnreadableBinary => {
             "run jitsym as root while the process lives, \
              and let the process's user read its binaries"
         }
+        Reason::BinaryOverLimit => "the warning about that binary says which",
         Reason::KernelSymbolsHidden => {
             "run jitsym as root or with CAP_SYSLOG, with the sysctl kernel.kptr_restrict below 2"
         }

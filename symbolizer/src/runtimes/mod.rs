@@ -31,13 +31,12 @@ mod tests;
 
 pub(crate) use cpython::is_salted;
 pub(crate) use erlang::is_stack_root;
-pub(crate) use hint::Shortfall;
-pub(crate) use jvm::{JvmAsker, is_jvm};
-pub(crate) use name::{JitName, Tier, TierClass};
+pub(crate) use jvm::JvmAsker;
 pub(crate) use qemu::{Guest, GuestWatcher, guest_address, guest_name, is_user_mode_qemu};
-pub(crate) use runtime::{FramePointers, Runtime};
+pub(crate) use runtime::Runtime;
 
-use crate::profile::Process;
+use crate::profile::{JitName, Process, Shortfall, Splitter};
+use crate::unwind::FramePointers;
 
 /// In order of precedence. Those that other programs load without making much use of come last.
 static RUNTIMES: &[&Runtime] = &[
@@ -83,6 +82,12 @@ pub(crate) fn split<'a>(name: &'a str, runtime: Option<&Runtime>) -> JitName<'a>
         .or_else(|| (runtime?.split_ambiguous)(name))
         .filter(|parts| !parts.function.is_empty())
         .unwrap_or_else(|| JitName::new(name))
+}
+
+/// [`split`] for the names of `process`.
+pub(crate) fn splitter(process: &Process) -> Splitter {
+    let runtime = recognise(process);
+    Box::new(move |name| split(name, runtime))
 }
 
 /// Whether a perf map line and a jitdump record for one address name the same code.

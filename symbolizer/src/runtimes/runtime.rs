@@ -2,19 +2,9 @@
 
 use super::name::JitName;
 use crate::profile::Process;
+pub(super) use crate::unwind::FramePointers;
 
 type Splitter = fn(&str) -> Option<JitName<'_>>;
-
-/// What rbp holds in a runtime's JIT code.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum FramePointers {
-    /// Every function that calls another links its frame into the chain.
-    Kept,
-    /// It depends on a flag or on the build.
-    Optional,
-    /// The code runs in the interpreter's frame, and rbp is an ordinary register.
-    Absent,
-}
 
 #[derive(Debug)]
 pub(crate) struct Runtime {

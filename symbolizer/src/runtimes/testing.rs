@@ -1,7 +1,7 @@
 //! What the tests of the runtimes share.
 
-use super::{Runtime, Tier, split};
-use crate::profile::Process;
+use super::{Runtime, split};
+use crate::profile::{Process, Tier};
 use crate::units::Pid;
 
 /// Checks each name against `FUNCTION|FILE|LINE|TIER`, followed by `|shared` for a shared name.

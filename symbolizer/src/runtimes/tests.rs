@@ -2,9 +2,10 @@
 
 use proptest::prelude::*;
 
+use super::jvm::is_jvm;
 use super::testing::{assert_splits, process};
 use super::*;
-use crate::profile::{JitFile, JitFormat, Reason};
+use crate::profile::{JitFile, JitFormat, Reason, TierClass};
 
 #[test]
 fn runtimes_are_recognised_by_their_binaries() {

@@ -1,96 +1,165 @@
 //! All that is needed to name the addresses of one process.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 
 use foldhash::HashMap;
 
-use super::frame_cache::{Answer, Naming};
-use super::jit::{self, Glimpse};
+use super::frame_cache::{Answer, Named, Naming};
+use super::jit;
 use super::memory::Memory;
-use crate::binary::{Binary, NativeNames};
-use crate::host::ProcessHandle;
-use crate::index::{CodeRef, Index, Mapping, Resolution};
-use crate::profile::{CodeKind, Frame, Reason, Symbol};
-use crate::runtimes::{FramePointers, Guest};
+use super::update::LiveProcess;
+use super::waits::Waiting;
+use crate::binary::{Lookup, Miss, NativeFrame, Pending, Root};
+use crate::host::proc;
+use crate::index::{Backing, CodeRef, Index, Mapping, Resolution, Uses};
+use crate::profile::{CodeKind, Frame, Module, Placement, Reason, Symbol};
+use crate::runtimes::{self, Guest};
 use crate::units::{Address, ProcessId, Timestamp};
+use crate::unwind::{FramePointers, Glimpse, Unavailable};
 
 /// How much of a function is compared to tell whether a child has inherited it.
 const COMPARED_BYTES: u32 = 4096;
 
-pub(crate) struct ResolveContext<'a> {
+pub(super) struct ResolveContext<'a> {
     pub process: ProcessId,
     pub index: &'a Index,
-    pub native: &'a mut NativeNames,
+    pub uses: &'a mut Uses,
     pub memory: &'a mut Memory,
+    pub root: &'a Root,
     /// The program that the process emulates, if it is a user-mode QEMU.
     pub guest: Option<&'a Guest>,
-    pub handles: &'a HashMap<ProcessId, Arc<ProcessHandle>>,
-    pub wants_rescan: &'a AtomicBool,
+    pub live: &'a HashMap<ProcessId, LiveProcess>,
     /// The process's files have been read up to this time.
     pub watermark: Timestamp,
     /// Why executable memory with no name has none.
     pub unannounced: Reason,
     pub frame_pointers: FramePointers,
+    pub wants_lines: bool,
+    pub waiting: Waiting,
+    /// The first job that the sample at hand must wait for.
+    pub blocker: Option<Pending>,
 }
 
 impl<'a> ResolveContext<'a> {
-    pub(crate) fn resolve(&self, address: Address, time: Timestamp) -> Resolution<'a> {
-        self.index.resolve(self.process, address, time)
+    pub(super) fn resolve(&mut self, address: Address, time: Timestamp) -> Resolution<'a> {
+        self.index.resolve(self.process, address, time, self.uses)
     }
 
     /// What a sample from `time` may be told, given what the index says of it.
-    pub(crate) fn vet(&self, resolution: Resolution<'a>, time: Timestamp) -> Answer<'a> {
-        if matches!(resolution, Resolution::Unannounced | Resolution::Unmapped) {
-            self.wants_rescan.store(true, Ordering::Relaxed);
+    pub(super) fn vet(&self, resolution: Resolution<'a>, time: Timestamp) -> Answer<'a> {
+        if matches!(resolution, Resolution::Unannounced | Resolution::Unmapped)
+            && let Some(live) = self.live.get(&self.process)
+        {
+            live.wants_rescan.store(true, Ordering::Relaxed);
         }
-        let is_native =
-            matches!(resolution, Resolution::Native(entry) if entry.mapping.binary.get().is_some());
-        (time <= self.watermark || is_native).then_some(resolution)
+        let is_binary =
+            matches!(resolution, Resolution::Native(entry) if entry.mapping.binary().is_some());
+        (time <= self.watermark || is_binary).then_some(resolution)
     }
 
-    pub(crate) fn jit_symbol(&mut self, entry: CodeRef<'_>) -> Arc<Symbol> {
-        self.glimpsed_symbol(entry, None)
+    /// Puts a question to the binary that holds `code`. If the answer is on its way, the sample may wait.
+    pub(super) fn ask<T>(
+        &mut self,
+        code: Resolution<'_>,
+        question: impl FnOnce(Lookup<'_>) -> Result<T, Miss>,
+    ) -> Result<T, Unavailable> {
+        let Resolution::Native(entry) = code else {
+            return Err(Unavailable::Never);
+        };
+        let file = entry.mapping.binary().ok_or(Unavailable::Never)?;
+        file.lookup(self.root)
+            .and_then(question)
+            .map_err(|miss| match miss {
+                Miss::Failed(_) => Unavailable::Never,
+                Miss::Pending(job) => {
+                    self.wait_for(&job);
+                    Unavailable::NotYet
+                }
+            })
     }
 
-    /// The same, for code of which a sample may hold some bytes.
-    pub(crate) fn glimpsed_symbol(
+    /// The symbol of announced code, of which a sample may hold some bytes. With it comes a job after
+    /// which it will have a better name.
+    pub(super) fn jit_symbol(
         &mut self,
         entry: CodeRef<'_>,
         glimpse: Option<Glimpse<'_>>,
-    ) -> Arc<Symbol> {
-        if let Some(symbol) = entry.symbol() {
-            return symbol;
+    ) -> (Arc<Symbol>, Option<Pending>) {
+        if let Some(symbol) = self.uses.symbol(entry) {
+            return (symbol, None);
         }
+        let code = entry.code();
+        let (in_guest, pending) = match self.guest_frame(&code.name) {
+            // An emulator has too many symbols to make each of them anew for as long as a download takes.
+            Some(NativeFrame { frame, pending }) => (
+                frame.symbol.ok().map(|it| (it, frame.line)),
+                pending.filter(|job| !job.is_download()),
+            ),
+            None => (None, None),
+        };
         let is_current = || {
             let now = self
                 .index
-                .resolve(self.process, entry.start(), Timestamp::NEVER);
+                .resolve(self.process, entry.start(), Timestamp::NEVER, self.uses);
             matches!(now, Resolution::Jit(now) | Resolution::PerhapsInherited(now, _) if now.id() == entry.id())
         };
-        let in_guest =
-            |address, memory: &mut Memory| self.native.guest_function(self.guest?, address, memory);
-        let symbol = jit::symbol(entry.code(), self.memory, glimpse, is_current, in_guest);
-        let symbol = Arc::new(symbol);
-        entry.set_symbol(Arc::clone(&symbol));
-        symbol
+        let symbol = Arc::new(jit::symbol(
+            code,
+            self.memory,
+            glimpse,
+            is_current,
+            in_guest,
+        ));
+        match &pending {
+            Some(job) => _ = self.wait_for(job),
+            None => self.uses.add_symbol(entry, Arc::clone(&symbol)),
+        }
+        (symbol, pending)
     }
 
-    pub(crate) fn binary(&mut self, mapping: &Mapping) -> Option<&mut Binary> {
-        self.native.binary(mapping, self.memory)
+    /// The place in the emulated program that code with this name stands for.
+    fn guest_frame(&self, name: &str) -> Option<NativeFrame> {
+        let (guest, address) = (self.guest?, runtimes::guest_address(name)?);
+        let (file, file_offset) = guest.locate(address)?;
+        Some(file.frame(self.root, (Address(address), file_offset), true))
+    }
+
+    fn native_frame(&self, address: Address, mapping: &Mapping) -> NativeFrame {
+        let file_offset = mapping.file_offset(address);
+        let reason = match &mapping.backing {
+            Backing::Binary(file) => {
+                return file.frame(self.root, (address, file_offset), self.wants_lines);
+            }
+            Backing::Unopened => Reason::NotReadYet,
+            Backing::Unreadable | Backing::Other => Reason::UnreadableBinary,
+        };
+        let path = proc::undeleted(&mapping.region.path)
+            .to_string_lossy()
+            .into();
+        let module = Arc::new(Module {
+            path,
+            build_id: Vec::new(),
+        });
+        let placement = Some(Placement::new(module, file_offset));
+        NativeFrame {
+            frame: Frame {
+                placement,
+                ..Frame::new(address, Err(reason))
+            },
+            pending: None,
+        }
     }
 
     /// Counts a sample's leaf, and returns its symbol if that has just proved hot and got its code.
-    pub(crate) fn note_leaf(&mut self, leaf: &Frame, time: Timestamp) -> Option<Arc<Symbol>> {
+    pub(super) fn note_leaf(&mut self, leaf: &Frame, time: Timestamp) -> Option<Arc<Symbol>> {
         let symbol = leaf.symbol.as_ref().ok()?;
         if symbol.kind != CodeKind::Native || symbol.code.get().is_some() {
             return None;
         }
-        let Resolution::Native(entry) = self.resolve(leaf.address, time) else {
-            return None;
-        };
-        self.binary(&entry.mapping)?
-            .note_leaf(symbol)
+        let code = self.resolve(leaf.address, time);
+        self.ask(code, |binary| binary.note_leaf(symbol))
+            .ok()?
             .then(|| Arc::clone(symbol))
     }
 
@@ -101,12 +170,13 @@ impl<'a> ResolveContext<'a> {
             entry.start(),
             entry.code().size.min(COMPARED_BYTES) as usize,
         );
-        let known = entry
-            .symbol()
+        let known = self
+            .uses
+            .symbol(entry)
             .and_then(|symbol| Some(symbol.code.get()?.get(..length)?.to_vec()));
         let theirs = known.or_else(|| {
             self.memory
-                .read_in(Arc::clone(self.handles.get(&parent)?), start, length)
+                .read_in(Arc::clone(&self.live.get(&parent)?.handle), start, length)
         });
         theirs.is_some() && theirs == self.memory.read(start, length)
     }
@@ -123,11 +193,12 @@ impl<'a> Naming<'a> for ResolveContext<'a> {
         times
     }
 
-    fn answer(&self, address: Address, time: Timestamp) -> Answer<'a> {
-        self.vet(self.resolve(address, time), time)
+    fn answer(&mut self, address: Address, time: Timestamp) -> Answer<'a> {
+        let resolution = self.resolve(address, time);
+        self.vet(resolution, time)
     }
 
-    fn frame(&mut self, address: Address, answer: Answer<'a>) -> Arc<Frame> {
+    fn frame(&mut self, address: Address, answer: Answer<'a>) -> Named {
         let reason = match answer {
             Some(Resolution::PerhapsInherited(entry, parent))
                 if !self.has_inherited(entry, parent) =>
@@ -135,10 +206,12 @@ impl<'a> Naming<'a> for ResolveContext<'a> {
                 Reason::Uncertain
             }
             Some(Resolution::Jit(entry) | Resolution::PerhapsInherited(entry, _)) => {
-                return Arc::new(jit::frame(address, &self.jit_symbol(entry)));
+                let (symbol, pending) = self.jit_symbol(entry, None);
+                return (Arc::new(jit::frame(address, &symbol)), pending);
             }
             Some(Resolution::Native(entry)) => {
-                return Arc::new(self.native.frame(address, &entry.mapping, self.memory));
+                let NativeFrame { frame, pending } = self.native_frame(address, &entry.mapping);
+                return (Arc::new(frame), pending);
             }
             Some(Resolution::Unannounced) => self.unannounced,
             Some(Resolution::Unmapped) => Reason::NoMapping,
@@ -146,6 +219,14 @@ impl<'a> Naming<'a> for ResolveContext<'a> {
             Some(Resolution::OverLimit) => Reason::OverLimit,
             None => Reason::NotReadYet,
         };
-        Arc::new(Frame::new(address, Err(reason)))
+        (Arc::new(Frame::new(address, Err(reason))), None)
+    }
+
+    fn wait_for(&mut self, job: &Pending) -> bool {
+        let waits = self.waiting.is_for(job);
+        if waits {
+            self.blocker.get_or_insert_with(|| job.clone());
+        }
+        waits
     }
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
+use crate::binary::Pending;
 use crate::index::{Identity, Resolution};
 use crate::profile::{CodeKind, Frame, Reason};
 use crate::units::{Address, Timestamp};
@@ -22,6 +23,9 @@ const MAX_NAMELESS: usize = 500_000;
 /// What the index said, or `None` if the process's files had not been read that far.
 pub(super) type Answer<'a> = Option<Resolution<'a>>;
 
+/// A frame, and the job after which it may have a better name.
+pub(super) type Named = (Arc<Frame>, Option<Pending>);
+
 /// The frame that an address was given in all its samples from `first` to `last`.
 #[derive(Clone)]
 struct Binding {
@@ -29,16 +33,40 @@ struct Binding {
     last: Timestamp,
     answer: Option<Identity>,
     frame: Arc<Frame>,
+    /// Its binary was still being read.
+    is_provisional: bool,
+}
+
+/// `whole`, cut before each of the sorted `times` that lies inside it.
+fn stretches(
+    whole: RangeInclusive<Timestamp>,
+    times: &[Timestamp],
+) -> impl Iterator<Item = RangeInclusive<Timestamp>> {
+    let (first, last) = whole.into_inner();
+    let inside = &times
+        [times.partition_point(|&time| time <= first)..times.partition_point(|&time| time <= last)];
+    let firsts = std::iter::once(first).chain(inside.iter().copied());
+    let lasts = inside
+        .iter()
+        .map(|next| Timestamp(next.0 - 1))
+        .chain([last]);
+    firsts.zip(lasts).map(|(first, last)| first..=last)
 }
 
 impl Binding {
+    fn is_like(&self, other: &Self) -> bool {
+        (&self.answer, &self.frame, self.is_provisional)
+            == (&other.answer, &other.frame, other.is_provisional)
+    }
+
     fn awaits_name(&self) -> bool {
-        self.frame.kind() == CodeKind::Jit
-            && self
-                .frame
-                .symbol
-                .as_ref()
-                .is_err_and(|&reason| reason != Reason::Uncertain)
+        self.is_provisional
+            || self.frame.kind() == CodeKind::Jit
+                && self
+                    .frame
+                    .symbol
+                    .as_ref()
+                    .is_err_and(|&reason| reason != Reason::Uncertain)
     }
 }
 
@@ -46,8 +74,10 @@ impl Binding {
 pub(super) trait Naming<'a> {
     /// Every time at which the answer may change, in order.
     fn change_times(&self, address: Address) -> Vec<Timestamp>;
-    fn answer(&self, address: Address, time: Timestamp) -> Answer<'a>;
-    fn frame(&mut self, address: Address, answer: Answer<'a>) -> Arc<Frame>;
+    fn answer(&mut self, address: Address, time: Timestamp) -> Answer<'a>;
+    fn frame(&mut self, address: Address, answer: Answer<'a>) -> Named;
+    /// Whether the sample at hand waits for `job`, and does not go out with what is known.
+    fn wait_for(&mut self, job: &Pending) -> bool;
 }
 
 #[derive(Default)]
@@ -57,39 +87,62 @@ pub(super) struct FrameCache {
     invalid: BTreeSet<Address>,
     /// The addresses that were sampled before their files were read, and the first such time.
     unread: (BTreeSet<Address>, Option<Timestamp>),
+    /// The addresses that are to be named again after each job.
+    provisional: Vec<(Pending, BTreeSet<Address>)>,
     /// Frames from before this time are final, unless they have no name.
     pub open_from: Timestamp,
 }
 
 impl FrameCache {
+    /// `None` if the sample is to wait for a binary.
     pub(super) fn frame<'a>(
         &mut self,
         address: Address,
         time: Timestamp,
         found: Answer<'a>,
         naming: &mut impl Naming<'a>,
-    ) -> Arc<Frame> {
+    ) -> Option<Arc<Frame>> {
         let answer = found.map(Resolution::identity);
         if answer.is_none() {
             self.note_unread(address, time);
         }
-        let bindings = self.bindings.entry(address).or_default();
-        if let Some(binding) = bindings
-            .last_mut()
-            .filter(|binding| binding.answer == answer)
-        {
+        let last = self.bindings.get_mut(&address).and_then(|it| it.last_mut());
+        if let Some(binding) = last.filter(|binding| binding.answer == answer) {
             (binding.first, binding.last) = (binding.first.min(time), binding.last.max(time));
-            return Arc::clone(&binding.frame);
+            return Some(Arc::clone(&binding.frame));
         }
-        let frame = naming.frame(address, found);
-        bindings.push(Binding {
+        let (frame, pending) = naming.frame(address, found);
+        if pending.as_ref().is_some_and(|job| naming.wait_for(job)) {
+            return None;
+        }
+        let is_provisional = self.note_provisional(address, pending);
+        self.bindings.entry(address).or_default().push(Binding {
             first: time,
             last: time,
             answer,
             frame: Arc::clone(&frame),
+            is_provisional,
         });
         self.count += 1;
-        frame
+        Some(frame)
+    }
+
+    /// Says whether there is a job.
+    fn note_provisional(&mut self, address: Address, job: Option<Pending>) -> bool {
+        let Some(job) = job else { return false };
+        match self.provisional.iter_mut().find(|(known, _)| *known == job) {
+            Some((_, addresses)) => _ = addresses.insert(address),
+            None => {
+                job.wake_when_done();
+                self.provisional.push((job, [address].into()));
+            }
+        }
+        true
+    }
+
+    /// The jobs after which some frames may have better names.
+    pub(super) fn jobs(&self) -> impl Iterator<Item = &Pending> {
+        self.provisional.iter().map(|(job, _)| job)
     }
 
     fn note_unread(&mut self, address: Address, time: Timestamp) {
@@ -102,7 +155,7 @@ impl FrameCache {
     }
 
     pub(super) fn has_invalid(&self) -> bool {
-        !self.invalid.is_empty()
+        !self.invalid.is_empty() || self.jobs().any(Pending::is_done)
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -138,6 +191,9 @@ impl FrameCache {
         naming: &mut impl Naming<'a>,
         mut correct: impl FnMut(RangeInclusive<Timestamp>, Arc<Frame>),
     ) {
+        for (_, mut addresses) in self.provisional.extract_if(.., |(job, _)| job.is_done()) {
+            self.invalid.append(&mut addresses);
+        }
         for address in std::mem::take(&mut self.invalid) {
             let Some(old_bindings) = self.bindings.remove(&address) else {
                 continue;
@@ -148,41 +204,57 @@ impl FrameCache {
             );
             self.count -= old_bindings.len();
             for old in old_bindings {
-                let inside = &times[times.partition_point(|&time| time <= old.first)
-                    ..times.partition_point(|&time| time <= old.last)];
-                let lasts = inside
-                    .iter()
-                    .map(|next| Timestamp(next.0 - 1))
-                    .chain([old.last]);
-                for (first, last) in [old.first].iter().chain(inside).copied().zip(lasts) {
-                    let found = naming.answer(address, first);
-                    let answer = found.map(Resolution::identity);
-                    let frame = if answer == old.answer {
-                        Arc::clone(&old.frame)
-                    } else {
-                        naming.frame(address, found)
-                    };
-                    if frame != old.frame {
-                        correct(first..=last, Arc::clone(&frame));
-                    }
-                    if answer.is_none() {
-                        self.note_unread(address, first);
+                for during in stretches(old.first..=old.last, &times) {
+                    let new = self.rebind(address, &old, &during, naming);
+                    if new.frame != old.frame {
+                        correct(during, Arc::clone(&new.frame));
                     }
                     match bindings.last_mut() {
-                        Some(previous) if previous.answer == answer && previous.frame == frame => {
-                            previous.last = previous.last.max(last)
+                        Some(previous) if previous.is_like(&new) => {
+                            previous.last = previous.last.max(new.last)
                         }
-                        _ => bindings.push(Binding {
-                            first,
-                            last,
-                            answer,
-                            frame,
-                        }),
+                        _ => bindings.push(new),
                     }
                 }
             }
             self.count += bindings.len();
             self.bindings.insert(address, bindings);
+        }
+    }
+
+    /// What becomes of `old` during a time in which the answer does not change.
+    fn rebind<'a>(
+        &mut self,
+        address: Address,
+        old: &Binding,
+        during: &RangeInclusive<Timestamp>,
+        naming: &mut impl Naming<'a>,
+    ) -> Binding {
+        let (first, last) = (*during.start(), *during.end());
+        let found = naming.answer(address, first);
+        let answer = found.map(Resolution::identity);
+        if answer.is_none() {
+            self.note_unread(address, first);
+        }
+        let is_same_code = answer == old.answer;
+        let (frame, pending) = match is_same_code && !old.is_provisional {
+            true => (Arc::clone(&old.frame), None),
+            false => naming.frame(address, found),
+        };
+        let is_provisional = self.note_provisional(address, pending);
+        // A name is not given up while a better one is on its way.
+        let keeps_old = is_same_code && is_provisional && old.frame.symbol.is_ok();
+        let frame = if keeps_old {
+            Arc::clone(&old.frame)
+        } else {
+            frame
+        };
+        Binding {
+            first,
+            last,
+            answer,
+            frame,
+            is_provisional,
         }
     }
 

@@ -9,40 +9,19 @@ use crate::index::{Code, DumpSpans};
 use crate::profile::{CodeKind, Frame, JitDetail, LineRow, SourceLine, Symbol};
 use crate::runtimes;
 use crate::units::Address;
+use crate::unwind::Glimpse;
 
 /// Larger ranges are blocks of stubs or whole heaps, whose bytes are of no use.
 const MAX_CODE_COPY: u32 = 1 << 20;
-/// Runtimes patch running code with single stores, to redirect a call or an entry.
-const PATCH_BYTES: usize = 8;
-
-/// The code that a sample found at its instruction pointer.
-#[derive(Clone, Copy)]
-pub(crate) struct Glimpse<'a> {
-    pub address: Address,
-    pub bytes: &'a [u8],
-}
-
-impl Glimpse<'_> {
-    /// Whether `code`, which lies at `start`, is what the sample saw, but for one patch.
-    fn fits(self, start: Address, code: &[u8]) -> bool {
-        let offset = self.address.offset_from(start) as usize;
-        let there = code.get(offset..).unwrap_or_default();
-        let mut changes = (0..there.len().min(self.bytes.len()))
-            .filter(|&place| there[place] != self.bytes[place]);
-        let span = changes.next().zip(changes.next_back());
-        span.is_none_or(|(first, last)| last - first < PATCH_BYTES)
-    }
-}
-
 /// The symbol for announced code. `is_current` tells whether nothing is known to have replaced it.
 /// The process runs ahead of what is known, so `glimpse` checks the bytes that its memory gives.
-/// `in_guest` gives the function and line at an address of an emulated program.
-pub(crate) fn symbol(
+/// `in_guest` is the function and line that the code stands for in an emulated program.
+pub(super) fn symbol(
     code: Code,
     memory: &mut Memory,
     glimpse: Option<Glimpse<'_>>,
     is_current: impl FnOnce() -> bool,
-    in_guest: impl FnOnce(u64, &mut Memory) -> Option<(Box<str>, Option<SourceLine>)>,
+    in_guest: Option<(Arc<Symbol>, Option<SourceLine>)>,
 ) -> Symbol {
     let mut detail = JitDetail {
         format: code.format,
@@ -65,10 +44,8 @@ pub(crate) fn symbol(
         .filter(|bytes| !is_blank(bytes) && !runtimes::is_salted(&code.name, bytes))
         .or_else(from_memory);
     let mut name = code.name;
-    if let Some((function, source)) =
-        runtimes::guest_address(&name).and_then(|address| in_guest(address, memory))
-    {
-        name = runtimes::guest_name(&function, &name).into();
+    if let Some((function, source)) = in_guest {
+        name = runtimes::guest_name(&function.name, &name).into();
         if source.is_some() && detail.lines.iter().all(|row| row.source.is_none()) {
             detail.lines = vec![LineRow { offset: 0, source }];
         }
@@ -109,7 +86,7 @@ fn read_records(code: &Code, spans: &DumpSpans, detail: &mut JitDetail) -> Optio
     Some(load.code.to_vec())
 }
 
-pub(crate) fn frame(address: Address, symbol: &Arc<Symbol>) -> Frame {
+pub(super) fn frame(address: Address, symbol: &Arc<Symbol>) -> Frame {
     let offset = address.offset_from(Address(symbol.start));
     let rows = symbol.jit.as_ref().map_or(&[][..], |detail| &detail.lines);
     let row = rows[..rows.partition_point(|row| u64::from(row.offset) <= offset)].last();
@@ -117,17 +94,4 @@ pub(crate) fn frame(address: Address, symbol: &Arc<Symbol>) -> Frame {
         line: row.and_then(|row| row.source.clone()),
         ..Frame::new(address, Ok(Arc::clone(symbol)))
     }
-}
-
-#[cfg(test)]
-#[test]
-fn a_glimpse_allows_one_patch_and_ignores_the_next_function() {
-    let fits = |changed: &[usize]| {
-        let mut bytes = [0x90; 32];
-        changed.iter().for_each(|&place| bytes[place] = 0xcc);
-        let (address, bytes) = (Address(0x110), &bytes[..]);
-        Glimpse { address, bytes }.fits(Address(0x100), &[0x90; 0x28])
-    };
-    assert!(fits(&[]) && fits(&[5]) && fits(&[5, 12]) && fits(&[0, 24, 31]));
-    assert!(!fits(&[5, 13]) && !fits(&[0, 23]));
 }

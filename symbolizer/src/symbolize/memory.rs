@@ -1,4 +1,4 @@
-//! Reads profiled processes' code and files for the symbolizer, which serves them all and so cannot
+//! Reads profiled processes' code for the symbolizer, which serves them all and so cannot
 //! wait for one.
 
 use std::sync::Arc;
@@ -14,9 +14,9 @@ const REST: Duration = Duration::from_secs(10);
 /// How long code that was read from a living process is taken to be still there.
 const READ_LIFE: Duration = Duration::from_secs(5);
 
-pub(crate) struct Memory {
-    pub process: Arc<ProcessHandle>,
-    is_allowed: bool,
+pub(super) struct Memory {
+    /// `None` if its memory cannot be read, or may not be.
+    process: Option<Arc<ProcessHandle>>,
     resting_until: Option<Instant>,
     /// Goes up when what has been read is too old to use.
     pub age: u32,
@@ -24,10 +24,9 @@ pub(crate) struct Memory {
 }
 
 impl Memory {
-    pub(crate) fn new(process: Arc<ProcessHandle>, is_allowed: bool) -> Self {
+    pub(super) fn new(process: Option<Arc<ProcessHandle>>) -> Self {
         Self {
             process,
-            is_allowed,
             resting_until: None,
             age: 0,
             expires: Timestamp::ORIGIN,
@@ -35,56 +34,38 @@ impl Memory {
     }
 
     /// A sample from `time` is being named. What a process that has gone showed is the best there is.
-    pub(crate) fn note_time(&mut self, time: Timestamp) {
+    pub(super) fn note_time(&mut self, time: Timestamp) {
         if time >= self.expires {
             self.expires = time + READ_LIFE;
-            let is_there = !ProcessHandle::is_gone(self.process.task());
+            let is_there = self
+                .process
+                .as_ref()
+                .is_some_and(|it| !ProcessHandle::is_gone(it.task()));
             self.age = self.age.wrapping_add(is_there.into());
         }
     }
 
     /// What is there now, which may be other than at the time of a sample.
-    pub(crate) fn read(&mut self, address: Address, length: usize) -> Option<Vec<u8>> {
-        let process = Arc::clone(&self.process);
+    pub(super) fn read(&mut self, address: Address, length: usize) -> Option<Vec<u8>> {
+        let process = self.process.clone()?;
         self.read_in(process, address, length)
     }
 
     /// The same, in a relative.
-    pub(crate) fn read_in(
+    pub(super) fn read_in(
         &mut self,
         process: Arc<ProcessHandle>,
         address: Address,
         length: usize,
     ) -> Option<Vec<u8>> {
-        // A read costs two thread switches, even one that is bound to fail.
-        if !self.is_allowed || ProcessHandle::is_gone(process.task()) {
-            return None;
-        }
-        self.within(READ_TIMEOUT, move || process.memory(address.0, length))
-    }
-
-    /// Does other work that the process could make hang, such as opening its files.
-    pub(crate) fn visit<T: Send + 'static>(
-        &mut self,
-        limit: Duration,
-        work: impl FnOnce(&ProcessHandle) -> Option<T> + Send + 'static,
-    ) -> Option<T> {
-        let process = Arc::clone(&self.process);
-        self.within(limit, move || work(&process))
-    }
-
-    fn within<T: Send + 'static>(
-        &mut self,
-        limit: Duration,
-        work: impl FnOnce() -> Option<T> + Send + 'static,
-    ) -> Option<T> {
-        if self
+        let is_resting = self
             .resting_until
-            .is_some_and(|until| Instant::now() < until)
-        {
+            .is_some_and(|until| Instant::now() < until);
+        // A read costs two thread switches, even one that is bound to fail.
+        if self.process.is_none() || is_resting || ProcessHandle::is_gone(process.task()) {
             return None;
         }
-        let result = with_timeout(limit, work);
+        let result = with_timeout(READ_TIMEOUT, move || process.memory(address.0, length));
         self.resting_until = result.is_none().then(|| Instant::now() + REST);
         result?
     }
@@ -96,7 +77,7 @@ fn what_was_read_grows_old_only_while_it_can_be_read_again() {
     let own = *ProcessHandle::own().unwrap().task();
     let pid = crate::units::Pid(5_000_000);
     let ages = [own, crate::event::Task { pid, ..own }].map(|task| {
-        let mut memory = Memory::new(Arc::new(ProcessHandle::new(task, None)), true);
+        let mut memory = Memory::new(Some(Arc::new(ProcessHandle::new(task, None))));
         [0, 1, 6].map(|seconds| {
             memory.note_time(Timestamp::ORIGIN + Duration::from_secs(seconds));
             memory.age

@@ -1,34 +1,40 @@
 //! Turns raw samples into named stacks, and corrects them when records come late.
 
-pub(crate) mod context;
+mod advance;
+mod context;
 mod frame_cache;
-pub(crate) mod jit;
+mod jit;
 mod kernel;
-pub(crate) mod memory;
+mod late;
+mod memory;
 mod process_state;
 mod sender;
-pub(crate) mod start_up;
+mod start_up;
+mod target;
 mod ticks;
 mod update;
+mod waits;
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
-use self::context::ResolveContext;
-use self::kernel::KernelNames;
+pub(crate) use self::kernel::{KernelNames, KernelSymbols};
+pub(crate) use self::late::name_afterwards;
 use self::process_state::ProcessState;
 pub(crate) use self::sender::{Batch, Sender};
+use self::start_up::StartUpCalls;
 use self::ticks::Ticks;
-pub(crate) use self::update::{Reading, Update};
-use crate::binary::NativeNames;
-use crate::host::ProcessHandle;
-use crate::index::{Announcement, Excess, Index, Limits};
-use crate::profile::{Correction, Frame, Notice, Reason, Record, Sample, Status};
+pub(crate) use self::update::{LiveProcess, Reading, Update};
+use crate::binary::{self, Pending};
+use crate::index::{Announcement, Birth, Excess, Index, Limits, Uses, Writer};
+use crate::profile::{Notice, Record, Status};
 use crate::units::{Address, ProcessId, Timestamp};
 use crate::unwind::Unwinder;
 
+/// How long the end of a run waits for binaries, and for debuginfod. `report` can name the rest.
+const LAST_WAIT: Duration = Duration::from_secs(10);
+const LAST_WAIT_FOR_DOWNLOADS: Duration = Duration::from_secs(2);
 /// How much history is kept for samples that the kernel is still delivering.
 const STRAGGLE: Duration = Duration::from_millis(200);
 const TIDY_EVERY: Duration = Duration::from_secs(1);
@@ -56,38 +62,42 @@ pub(crate) struct Symbolizer {
     options: Options,
     index: Index,
     processes: HashMap<ProcessId, ProcessState>,
-    handles: HashMap<ProcessId, Arc<ProcessHandle>>,
-    native: NativeNames,
-    kernel: KernelNames,
+    live: HashMap<ProcessId, LiveProcess>,
+    /// The processes whose samples or names wait for a binary.
+    awaiting: HashSet<ProcessId>,
+    /// Empty between samples. It is kept for its memory.
+    uses: Uses,
+    kernel: Box<dyn KernelSymbols>,
     unwinder: Unwinder,
+    start_up: StartUpCalls,
     status: Status,
     ticks: Ticks,
     next_tidy: Timestamp,
     until_prune: usize,
+    /// Nothing is waited for any more.
+    is_ending: bool,
     records: Vec<Record>,
 }
 
 impl Symbolizer {
-    pub(crate) fn new(options: Options) -> Self {
+    pub(crate) fn new(options: Options, kernel: Box<dyn KernelSymbols>) -> Self {
         Self {
             options,
             index: Index::new(options.limits),
             processes: HashMap::default(),
-            handles: HashMap::default(),
-            native: NativeNames::new(options.native_lines),
-            kernel: KernelNames::default(),
+            live: HashMap::default(),
+            awaiting: HashSet::default(),
+            uses: Uses::default(),
+            kernel,
+            start_up: StartUpCalls::new(),
             unwinder: Unwinder::default(),
             status: Status::default(),
             ticks: Ticks::default(),
             next_tidy: Timestamp::ORIGIN,
             until_prune: PRUNE_EVERY,
+            is_ending: false,
             records: Vec::new(),
         }
-    }
-
-    /// Starts to read the kernel's names, which the first sample would otherwise wait for.
-    pub(crate) fn expect_kernel_frames(&mut self) {
-        self.kernel.read_ahead();
     }
 
     pub(crate) fn take_records(&mut self) -> Vec<Record> {
@@ -100,15 +110,7 @@ impl Symbolizer {
 
     pub(crate) fn apply(&mut self, update: Update) {
         match update {
-            Update::Started(birth) => {
-                self.index.start(&birth);
-                let parent = birth.parent.and_then(|parent| self.processes.get(&parent));
-                self.processes.insert(
-                    birth.id,
-                    ProcessState::new(&birth, parent, self.options.read_memory),
-                );
-                self.handles.insert(birth.id, birth.handle);
-            }
+            Update::Started(birth, live) => self.start(&birth, live),
             Update::Renamed(id, comm) => self.with(id, |state| state.info.comm = comm),
             Update::Mapped(id, time, mapping) => {
                 self.index.map(id, time, &mapping);
@@ -121,12 +123,21 @@ impl Symbolizer {
             Update::Released(id) => self.with(id, |state| state.is_released = true),
             Update::KernelCode(time, code) => self.kernel.note_code(time, code),
             Update::Tick(status) => self.tick(status),
+            Update::Opened(id, time, mapping) => {
+                for id in self.index.settle(id, time, &mapping) {
+                    self.with(id, |state| {
+                        state
+                            .frame_cache
+                            .invalidate(mapping.region.range.clone(), time)
+                    });
+                }
+            }
             Update::Scanned(id, scan) => self.with(id, |state| state.scans.push_back(scan)),
             Update::Emulates(id, guest) => self.with(id, |state| state.guest = Some(guest)),
             Update::Announced(announcements) => self.announce(announcements),
             Update::Missed(id, window) => {
                 self.index.miss(id, window);
-                for id in self.index.audience(crate::index::Writer::Process(id)) {
+                for id in self.index.audience(Writer::Process(id)) {
                     self.with(id, |state| {
                         state
                             .frame_cache
@@ -140,6 +151,15 @@ impl Symbolizer {
             }
             Update::Notice(notice) => self.records.push(Record::Notice(notice)),
         }
+    }
+
+    fn start(&mut self, birth: &Birth, live: Option<LiveProcess>) {
+        self.index.start(birth);
+        let parent = birth.parent.and_then(|parent| self.processes.get(&parent));
+        let handle = live.as_ref().map(|live| live.handle.clone());
+        let state = ProcessState::new(birth, handle, parent, self.options.read_memory);
+        self.processes.insert(birth.id, state);
+        self.live.extend(live.map(|live| (birth.id, live)));
     }
 
     fn announce(&mut self, announcements: Vec<Announcement>) {
@@ -179,28 +199,42 @@ impl Symbolizer {
         self.advance_all(status.time);
         if status.time >= self.next_tidy {
             self.next_tidy = status.time + TIDY_EVERY;
-            let mut sampled = 0;
-            for state in self.processes.values_mut().filter(|state| state.was_sent()) {
-                state.frame_cache.close_old(status.time);
-                state.send(&mut self.records);
-                sampled += 1;
-            }
-            self.unwinder.expect(sampled);
-            self.prune();
-            self.native.tidy();
+            self.tidy(status.time);
         }
         self.enforce_limits();
-        let is_done = |state: &ProcessState| {
-            state.is_released && state.watermark == Timestamp::NEVER && state.waiting.is_empty()
-        };
-        for (id, mut state) in self.processes.extract_if(|_, state| is_done(state)) {
+        for (id, mut state) in self.processes.extract_if(|_, state| state.is_done()) {
             if state.was_sent() {
                 state.send(&mut self.records);
             }
-            self.handles.remove(&id);
+            self.live.remove(&id);
+            self.awaiting.remove(&id);
             self.index.release(id);
         }
+        self.pass_on_warnings();
         self.records.push(Record::Status(status));
+    }
+
+    /// Lets go of what has not been needed lately.
+    fn tidy(&mut self, now: Timestamp) {
+        let mut sampled = 0;
+        for state in self.processes.values_mut().filter(|state| state.was_sent()) {
+            state.frame_cache.close_old(now);
+            state.send(&mut self.records);
+            sampled += 1;
+        }
+        self.unwinder.expect(sampled);
+        self.prune();
+        binary::store().tidy();
+    }
+
+    fn pass_on_warnings(&mut self) {
+        let warnings = binary::store().take_warnings().into_iter();
+        self.records.extend(warnings.map(|text| {
+            Record::Notice(Notice {
+                process: None,
+                text,
+            })
+        }));
     }
 
     fn prune(&mut self) {
@@ -259,130 +293,33 @@ impl Symbolizer {
         }
     }
 
-    fn advance_all(&mut self, events_until: Timestamp) {
-        let busy = self.processes.iter().filter(|(_, state)| state.has_work());
-        for id in busy.map(|(&id, _)| id).collect::<Vec<_>>() {
-            self.advance(id, events_until);
-        }
-    }
-
-    /// Corrects a process's invalidated frames, and names those of its samples that are ready or overdue.
-    fn advance(&mut self, id: ProcessId, events_until: Timestamp) {
-        let Some(state) = self.processes.get_mut(&id) else {
-            return;
-        };
-        while let Some(scan) = state
-            .scans
-            .pop_front_if(|scan| scan.read_at <= events_until)
-        {
-            // After an exec, the scan is of another program.
-            if state.info.ended.is_none_or(|ended| scan.read_at < ended) {
-                self.index.merge(id, &scan);
-                scan.mappings
-                    .iter()
-                    .for_each(|mapping| state.note_mapping(mapping));
-                if !std::mem::replace(&mut state.has_mappings, true) || scan.lost_since.is_some() {
-                    state
-                        .frame_cache
-                        .invalidate(Address::EVERYWHERE, scan.lost_since.unwrap_or_default());
+    /// Names all that is left, and gives the last records to `emit` for as long as it wants more.
+    pub(crate) fn finish(mut self, mut emit: impl FnMut(Vec<Record>) -> bool) {
+        let began = Instant::now();
+        let is_awaited = |job: &Pending| {
+            began.elapsed()
+                < if job.is_download() {
+                    LAST_WAIT_FOR_DOWNLOADS
+                } else {
+                    LAST_WAIT
                 }
-            }
-        }
-        let needs_scan = state
-            .scans
-            .iter()
-            .any(|scan| !state.has_mappings || scan.lost_since.is_some());
-        let ready_until = if needs_scan {
-            Timestamp::ORIGIN
-        } else {
-            state.watermark
         };
-        let overdue = if events_until == Timestamp::NEVER {
-            events_until
-        } else if state.has_mappings {
-            self.ticks.overdue_for_files()
-        } else if state.scans.is_empty() {
-            self.ticks.overdue_for_mappings()
-        } else {
-            // Its mappings are here, and the next tick lets them in.
-            Timestamp::ORIGIN
-        };
-        let is_due = |time: Timestamp| time <= ready_until.max(overdue);
-        if let Some((_, first)) = state
-            .waiting
-            .front()
-            .filter(|(time, _)| is_due(*time) && !state.was_sent())
-        {
-            if state.info.comm.is_empty() {
-                state.info.comm.clone_from(&first.thread_name);
+        loop {
+            self.advance_all(Timestamp::NEVER);
+            let states = self.awaiting.iter().filter_map(|id| self.processes.get(id));
+            if !states.flat_map(ProcessState::jobs).any(is_awaited) || !emit(self.take_records()) {
+                break;
             }
-            state.send(&mut self.records);
+            std::thread::park_timeout(Duration::from_millis(100));
         }
-        let frame_pointers = state.recognise();
-        let mut context = ResolveContext {
-            process: id,
-            index: &self.index,
-            unannounced: state.unannounced(self.index.has_code(id)),
-            frame_pointers,
-            guest: state.guest.as_deref(),
-            native: &mut self.native,
-            memory: &mut state.memory,
-            handles: &self.handles,
-            wants_rescan: &state.wants_rescan,
-            watermark: state.watermark,
-        };
-        state.frame_cache.revalidate(&mut context, |during, frame| {
-            self.records.push(Record::Correction(Correction {
-                process: id,
-                during,
-                frame,
-            }));
-        });
-        while let Some((time, raw)) = state.waiting.pop_front_if(|(time, _)| is_due(*time)) {
-            // Every frame but the leaf is a return address, which may be just past its function.
-            let calls = raw
-                .kernel_stack
-                .iter()
-                .enumerate()
-                .map(|(depth, address)| Address(address.0.wrapping_sub((depth > 0).into())));
-            let mut frames: Vec<_> = calls
-                .map(|address| self.kernel.frame(address, time))
-                .collect();
-            let walk = raw
-                .user
-                .as_ref()
-                .map(|user| self.unwinder.walk(user, time, &mut context));
-            for &(address, code) in walk.iter().flat_map(|walk| &walk.places) {
-                let answer = context.vet(code, time);
-                frames.push(state.frame_cache.frame(address, time, answer, &mut context));
-            }
-            if frames.is_empty() {
-                frames.push(Arc::new(Frame::new(
-                    Address(0),
-                    Err(Reason::NoKernelSymbol),
-                )));
-            }
-            let hot = context.note_leaf(&frames[0], time);
-            self.records.push(Record::Sample(Sample {
-                time,
-                process: id,
-                tid: raw.tid,
-                thread_name: raw.thread_name.into(),
-                frames: frames.into(),
-                cut: walk.is_some_and(|walk| walk.cut),
-            }));
-            self.records.extend(hot.map(Record::Code));
-        }
-    }
-
-    /// Names all that is left with what is known, and returns the last records.
-    pub(crate) fn finish(mut self) -> Vec<Record> {
+        self.is_ending = true;
         self.advance_all(Timestamp::NEVER);
         self.enforce_limits();
         for state in self.processes.values_mut().filter(|state| state.was_sent()) {
             state.send(&mut self.records);
         }
+        self.pass_on_warnings();
         self.records.push(Record::Status(self.status));
-        self.records
+        emit(self.records);
     }
 }

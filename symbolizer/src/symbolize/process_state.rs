@@ -2,17 +2,20 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::time::Instant;
 
 use super::frame_cache::FrameCache;
 use super::memory::Memory;
+use super::ticks::Ticks;
+use super::update::Reading;
+use crate::binary::{self, Pending, Root};
 use crate::event::RawSample;
-use crate::host::proc;
-use crate::index::{Birth, Mapping, Scan};
+use crate::host::{ProcessHandle, proc};
+use crate::index::{Birth, Index, Mapping, Scan};
 use crate::profile::{Process, Reason, Record};
-use crate::runtimes::{self, FramePointers, Guest};
-use crate::symbolize::Reading;
-use crate::units::Timestamp;
+use crate::runtimes::{self, Guest};
+use crate::units::{Address, Timestamp};
+use crate::unwind::FramePointers;
 
 const MAX_BINARIES: usize = 256;
 
@@ -21,10 +24,17 @@ pub(super) struct ProcessState {
     /// The last `info` that was sent. Nothing is sent of a process that has no samples.
     sent: Option<Arc<Process>>,
     pub memory: Memory,
-    pub wants_rescan: Arc<AtomicBool>,
+    /// `None` for a process in a `perf.data`.
+    handle: Option<Arc<ProcessHandle>>,
+    /// Where its binaries' debug files are looked for.
+    pub root: Root,
     pub frame_cache: FrameCache,
     /// Samples that wait for the process's files to be read.
     pub waiting: VecDeque<(Timestamp, Box<RawSample>)>,
+    /// The job that the first of them waits for.
+    pub blocker: Option<Pending>,
+    /// Since when some due sample or other has waited for a job.
+    pub blocked_since: Option<Instant>,
     /// Scans that wait for the events that came before them.
     pub scans: VecDeque<Scan>,
     /// Whether events or a scan have given its mappings.
@@ -38,12 +48,16 @@ pub(super) struct ProcessState {
 }
 
 impl ProcessState {
-    pub(super) fn new(birth: &Birth, parent: Option<&Self>, read_memory: bool) -> Self {
-        let task = birth.handle.task();
+    pub(super) fn new(
+        birth: &Birth,
+        handle: Option<Arc<ProcessHandle>>,
+        parent: Option<&Self>,
+        read_memory: bool,
+    ) -> Self {
         let info = Process {
             id: birth.id,
-            pid: task.pid,
-            inner_pid: (task.inner_pid != task.pid).then_some(task.inner_pid),
+            pid: birth.pid,
+            inner_pid: (birth.inner_pid != birth.pid).then_some(birth.inner_pid),
             comm: birth.comm.clone(),
             binaries: parent
                 .map(|parent| parent.info.binaries.clone())
@@ -53,8 +67,13 @@ impl ProcessState {
         Self {
             info,
             sent: None,
-            memory: Memory::new(Arc::clone(&birth.handle), read_memory),
-            wants_rescan: Arc::clone(&birth.wants_rescan),
+            memory: Memory::new(handle.clone().filter(|_| read_memory)),
+            root: handle
+                .clone()
+                .map_or_else(|| Arc::clone(binary::own_root()), binary::root_of),
+            handle,
+            blocker: None,
+            blocked_since: None,
             frame_cache: FrameCache::default(),
             waiting: VecDeque::new(),
             scans: VecDeque::new(),
@@ -91,6 +110,72 @@ impl ProcessState {
         self.frame_cache.invalidate_unread();
     }
 
+    /// Gives the index the scans whose earlier events have all come.
+    pub(super) fn merge_scans(&mut self, index: &mut Index, events_until: Timestamp) {
+        while let Some(scan) = self.scans.pop_front_if(|scan| scan.read_at <= events_until) {
+            // After an exec, the scan is of another program.
+            if self.info.ended.is_some_and(|ended| scan.read_at >= ended) {
+                continue;
+            }
+            index.merge(self.info.id, &scan);
+            scan.mappings
+                .iter()
+                .for_each(|mapping| self.note_mapping(mapping));
+            if !std::mem::replace(&mut self.has_mappings, true) || scan.lost_since.is_some() {
+                self.frame_cache
+                    .invalidate(Address::EVERYWHERE, scan.lost_since.unwrap_or_default());
+            }
+        }
+    }
+
+    /// Samples up to this time have their files and mappings, or have waited long enough for them.
+    pub(super) fn due_until(&self, ticks: &Ticks) -> Timestamp {
+        let needs_scan = self
+            .scans
+            .iter()
+            .any(|scan| !self.has_mappings || scan.lost_since.is_some());
+        let ready = if needs_scan {
+            Timestamp::ORIGIN
+        } else {
+            self.watermark
+        };
+        let overdue = match (self.has_mappings, self.scans.is_empty()) {
+            (true, _) => ticks.overdue_for_files(),
+            (false, true) => ticks.overdue_for_mappings(),
+            // Its mappings are here, and the next tick lets them in.
+            (false, false) => Timestamp::ORIGIN,
+        };
+        ready.max(overdue)
+    }
+
+    /// Sends the process ahead of its first sample, if that is due.
+    pub(super) fn introduce(&mut self, due_until: Timestamp, records: &mut Vec<Record>) {
+        if let Some((_, first)) = self
+            .waiting
+            .front()
+            .filter(|(time, _)| *time <= due_until && !self.was_sent())
+        {
+            if self.info.comm.is_empty() {
+                self.info.comm.clone_from(&first.thread_name);
+            }
+            self.send(records);
+        }
+    }
+
+    /// The jobs that its samples or its names wait for.
+    pub(super) fn jobs(&self) -> impl Iterator<Item = &Pending> {
+        self.blocker.iter().chain(self.frame_cache.jobs())
+    }
+
+    /// Whether nothing more will be said of it. A download is not waited for: it may take minutes, and
+    /// would keep the process's mounts busy. `report` finds the file in the cache.
+    pub(super) fn is_done(&self) -> bool {
+        self.is_released
+            && self.watermark == Timestamp::NEVER
+            && self.waiting.is_empty()
+            && self.jobs().all(|job| job.is_download() && !job.is_done())
+    }
+
     /// Why executable memory with no name has none.
     pub(super) fn unannounced(&self, group_has_code: bool) -> Reason {
         if group_has_code {
@@ -123,7 +208,7 @@ impl ProcessState {
 
     /// Sends what is known of the process, if that has changed.
     pub(super) fn send(&mut self, records: &mut Vec<Record>) {
-        self.info.container = self.memory.process.container();
+        self.info.container = self.handle.as_ref().and_then(|handle| handle.container());
         if self.sent.as_deref() != Some(&self.info) {
             records.push(Record::Process(Arc::clone(
                 self.sent.insert(Arc::new(self.info.clone())),

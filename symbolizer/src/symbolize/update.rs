@@ -1,8 +1,10 @@
 //! What the process table and the file workers have found out. The index and the symbolizer act on it.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use crate::event::{KernelCode, RawSample};
+use crate::host::ProcessHandle;
 use crate::index::{Announcement, Birth, Mapping, Scan};
 use crate::profile::{JitFile, Notice, Status};
 use crate::runtimes::Guest;
@@ -11,7 +13,7 @@ use crate::units::{ProcessId, Timestamp, Window};
 #[derive(Debug)]
 pub(crate) enum Update {
     /// Comes before all else about a process.
-    Started(Birth),
+    Started(Birth, Option<LiveProcess>),
     Renamed(ProcessId, String),
     Mapped(ProcessId, Timestamp, Mapping),
     Sample(ProcessId, Timestamp, Box<RawSample>),
@@ -22,6 +24,8 @@ pub(crate) enum Update {
     /// Every event up to `Status::time` has been passed on.
     Tick(Status),
 
+    /// What the mapping that was reported at this time has turned out to be.
+    Opened(ProcessId, Timestamp, Mapping),
     Scanned(ProcessId, Scan),
     /// What a user-mode QEMU is running, in place of what was known of that.
     Emulates(ProcessId, Arc<Guest>),
@@ -30,6 +34,14 @@ pub(crate) enum Update {
     Missed(ProcessId, Window),
     Watermark(ProcessId, Reading),
     Notice(Notice),
+}
+
+/// The ways to a process that is running. One in a `perf.data` has none.
+#[derive(Clone, Debug)]
+pub(crate) struct LiveProcess {
+    pub handle: Arc<ProcessHandle>,
+    /// Set when a sample falls in memory that nothing names. The file workers then rescan it.
+    pub wants_rescan: Arc<AtomicBool>,
 }
 
 /// How far a process's JIT files have been read.

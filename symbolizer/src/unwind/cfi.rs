@@ -8,7 +8,7 @@ use gimli::{
 };
 
 use super::rule::{Base, Rule, Value};
-use crate::binary::frame_entries::{Section, entries};
+use crate::binary::{EhFrameSection, frame_entries};
 use crate::profile::UnwindData;
 
 /// Real expressions have about ten operations.
@@ -54,7 +54,7 @@ pub(super) fn describe(
 ) -> Option<Described> {
     let section = EhFrame::new(eh_frame, LittleEndian);
     let bases = BaseAddresses::default().set_eh_frame(base);
-    let entry = entries(&section, &bases)
+    let entry = frame_entries(&section, &bases)
         .find(|entry| entry.initial_address() == start && entry.contains(address))?;
     let row = entry
         .unwind_info_for_address(&section, &bases, context, address)
@@ -108,7 +108,7 @@ enum Term {
 /// Reduces the expressions of PLTs, signal frames and realigned stacks to values that can be cached.
 fn evaluate(
     expression: UnwindExpression<usize>,
-    section: &Section<'_>,
+    section: &EhFrameSection<'_>,
     encoding: Encoding,
     address: u64,
 ) -> Option<Value> {

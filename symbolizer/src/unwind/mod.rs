@@ -1,4 +1,4 @@
-//! Finds the callers in a sample's user stack.
+//! Finds the callers in a sample's user stack, from registers and bytes. It names nothing.
 
 mod cfi;
 mod inspect;
@@ -6,6 +6,7 @@ mod machine;
 mod plan;
 mod rule;
 mod stack;
+mod target;
 #[cfg(test)]
 mod tests;
 
@@ -13,13 +14,11 @@ use self::inspect::{CALL_BYTES, ends_in_call};
 use self::plan::{Place, Plan, Planner};
 use self::rule::{Registers, Rule};
 use self::stack::Stack;
+pub(crate) use self::target::{
+    BinaryPlace, CodeClass, FramePointers, Glimpse, Target, Unavailable,
+};
 use crate::event::UserState;
-use crate::index::Resolution;
-use crate::runtimes::FramePointers;
-use crate::symbolize::context::ResolveContext;
-use crate::symbolize::jit::Glimpse;
-use crate::symbolize::start_up;
-use crate::units::{Address, Timestamp};
+use crate::units::Address;
 
 const MAX_FRAMES: usize = 1024;
 /// How often a walk may go on at a lower address, on a signal's or a coroutine's stack.
@@ -29,11 +28,11 @@ const DEAD_ZONE: u64 = 4096;
 /// How much of a frame is searched for a return address that the frame pointer would skip.
 const SEARCHED_WORDS: usize = 64;
 
-pub(crate) struct Walk<'a> {
+pub(crate) struct Walk<Code> {
     /// Leaf first, each with what was there. A caller's address is inside its call instruction.
-    pub places: Vec<(Address, Resolution<'a>)>,
-    /// It stopped before the outermost frame.
-    pub cut: bool,
+    pub places: Vec<(Address, Code)>,
+    /// It came to a frame that has no caller.
+    pub is_whole: bool,
 }
 
 #[derive(Default)]
@@ -47,59 +46,46 @@ impl Unwinder {
         self.planner.expect(processes);
     }
 
-    pub(crate) fn walk<'a>(
-        &mut self,
-        user: &UserState,
-        time: Timestamp,
-        context: &mut ResolveContext<'a>,
-    ) -> Walk<'a> {
+    pub(crate) fn walk<T: Target>(&mut self, user: &UserState, target: &mut T) -> Walk<T::Code> {
         if let Some(returns) = &user.walked {
             let calls = returns
                 .iter()
                 .map(|address| Address(address.0.wrapping_sub(1)));
-            let place = |address| (address, context.resolve(address, time));
+            let place = |address| (address, target.resolve(address));
+            let places = [user.ip].into_iter().chain(calls).map(place).collect();
             return Walk {
-                places: [user.ip].into_iter().chain(calls).map(place).collect(),
-                cut: false,
+                places,
+                is_whole: true,
             };
         }
-        context.memory.note_time(time);
         let mut walker = Walker {
             planner: &mut self.planner,
-            context,
-            time,
+            target,
             stack: Stack::new(user),
             switches: 0,
         };
         let mut places = Vec::with_capacity(32);
         let is_whole = walker.walk(user, &mut places);
-        if is_whole {
-            start_up::learn(&places, context);
-        }
-        Walk {
-            cut: !is_whole && !start_up::is_reached(&places, context),
-            places,
-        }
+        Walk { places, is_whole }
     }
 }
 
-struct Frame<'a> {
+struct Frame<Code> {
     registers: Registers,
     is_interrupted: bool,
-    code: Resolution<'a>,
+    code: Code,
 }
 
-struct Walker<'a, 'index> {
+struct Walker<'a, T> {
     planner: &'a mut Planner,
-    context: &'a mut ResolveContext<'index>,
-    time: Timestamp,
+    target: &'a mut T,
     stack: Stack<'a>,
     switches: u32,
 }
 
-impl<'index> Walker<'_, 'index> {
+impl<T: Target> Walker<'_, T> {
     /// Returns whether it came to a frame that has no caller.
-    fn walk(&mut self, user: &UserState, places: &mut Vec<(Address, Resolution<'index>)>) -> bool {
+    fn walk(&mut self, user: &UserState, places: &mut Vec<(Address, T::Code)>) -> bool {
         let mut frame = Frame {
             registers: Registers {
                 ip: user.ip.0,
@@ -128,6 +114,7 @@ impl<'index> Walker<'_, 'index> {
             });
             let caller = match plan {
                 Plan::Outermost => return true,
+                Plan::Unread => return false,
                 Plan::Known(rule) => self.follow(&frame, rule),
                 Plan::Likely(rule) => self
                     .follow(&frame, rule)
@@ -148,53 +135,51 @@ impl<'index> Walker<'_, 'index> {
         false
     }
 
-    fn resolve(&self, address: u64) -> Resolution<'index> {
-        self.context.resolve(Address(address), self.time)
+    fn resolve(&mut self, address: u64) -> T::Code {
+        self.target.resolve(Address(address))
     }
 
-    fn plan(&mut self, frame: &Frame<'_>, place: Place<'_>) -> Plan {
-        let frame_pointers = self.context.frame_pointers;
-        match frame.code {
-            Resolution::Native(entry) => match self.context.binary(&entry.mapping) {
-                Some(binary) => {
-                    let file_offset = entry.mapping.file_offset(place.address());
-                    self.planner.native(binary, file_offset, place)
-                }
-                None => place.glance(),
+    fn plan(&mut self, frame: &Frame<T::Code>, place: Place<'_>) -> Plan {
+        match T::class(frame.code) {
+            CodeClass::Native => match self.planner.native(self.target, frame.code, place) {
+                Ok(plan) => plan,
+                Err(Unavailable::NotYet) => Plan::Unread,
+                Err(Unavailable::Never) => place.glance(),
             },
-            Resolution::Jit(entry) | Resolution::PerhapsInherited(entry, _) => {
+            CodeClass::Jit => {
                 let glimpse = place.is_interrupted.then_some(Glimpse {
                     address: Address(place.ip),
                     bytes: place.sampled_code,
                 });
-                let symbol = self.context.glimpsed_symbol(entry, glimpse);
-                let starts_function = frame_pointers != FramePointers::Absent;
+                let Some(symbol) = self.target.jit_code(frame.code, glimpse) else {
+                    return self.plan_unnamed(frame, place);
+                };
+                let starts_function = self.target.frame_pointers() != FramePointers::Absent;
                 match self.planner.jit(&symbol, starts_function, place) {
                     Plan::Unknown if symbol.code.get().is_none() => self.plan_unnamed(frame, place),
                     plan => plan,
                 }
             }
-            Resolution::Unmapped => place.glance(),
-            _ => self.plan_unnamed(frame, place),
+            CodeClass::Unmapped => place.glance(),
+            CodeClass::Unannounced => self.plan_unnamed(frame, place),
         }
     }
 
     /// Reading a process is slow, so it is done only where the chain may mislead.
-    fn plan_unnamed(&mut self, frame: &Frame<'_>, place: Place<'_>) -> Plan {
+    fn plan_unnamed(&mut self, frame: &Frame<T::Code>, place: Place<'_>) -> Plan {
         if place.is_interrupted
             && let known @ Plan::Known(_) = place.glance()
         {
             return known;
         }
-        if self.context.frame_pointers == FramePointers::Kept && !self.may_skip_caller(frame) {
+        if self.target.frame_pointers() == FramePointers::Kept && !self.may_skip_caller(frame) {
             return Plan::Unknown;
         }
-        self.planner
-            .unnamed(self.context.process, self.context.memory, place)
+        self.planner.unnamed(self.target, place)
     }
 
     /// The caller that `rule` gives, if that lies up the stack and in code.
-    fn follow(&self, frame: &Frame<'_>, rule: Rule) -> Option<Frame<'index>> {
+    fn follow(&mut self, frame: &Frame<T::Code>, rule: Rule) -> Option<Frame<T::Code>> {
         let registers = rule.apply(frame.registers, &self.stack)?;
         if let Some(drop) = frame.registers.sp.checked_sub(registers.sp)
             && (self.switches >= MAX_STACK_SWITCHES || (drop < DEAD_ZONE && !rule.is_signal))
@@ -202,7 +187,7 @@ impl<'index> Walker<'_, 'index> {
             return None;
         }
         let code = self.resolve(registers.ip.checked_sub((!rule.is_signal).into())?);
-        (!matches!(code, Resolution::Unmapped)).then_some(Frame {
+        (T::class(code) != CodeClass::Unmapped).then_some(Frame {
             registers,
             is_interrupted: rule.is_signal,
             code,
@@ -210,9 +195,9 @@ impl<'index> Walker<'_, 'index> {
     }
 
     /// The caller of a frame whose code tells nothing, if rbp can be believed.
-    fn follow_chain(&mut self, frame: &Frame<'_>) -> Option<Frame<'index>> {
-        let is_jit = !matches!(frame.code, Resolution::Native(_));
-        if is_jit && self.context.frame_pointers == FramePointers::Absent {
+    fn follow_chain(&mut self, frame: &Frame<T::Code>) -> Option<Frame<T::Code>> {
+        let is_jit = T::class(frame.code) != CodeClass::Native;
+        if is_jit && self.target.frame_pointers() == FramePointers::Absent {
             return None;
         }
         let caller = self.follow(frame, Rule::FRAME_POINTER)?;
@@ -220,8 +205,8 @@ impl<'index> Walker<'_, 'index> {
     }
 
     /// Whether a return address lies below the one that rbp leads to. If so, rbp may be a caller's.
-    fn may_skip_caller(&mut self, frame: &Frame<'_>) -> bool {
-        let words = match self.context.frame_pointers {
+    fn may_skip_caller(&mut self, frame: &Frame<T::Code>) -> bool {
+        let words = match self.target.frame_pointers() {
             FramePointers::Kept => frame.is_interrupted.into(),
             _ => SEARCHED_WORDS,
         };
@@ -235,34 +220,54 @@ impl<'index> Walker<'_, 'index> {
 
     /// Whether `address` lies after a call, or `None` if it lies in code that is not at hand.
     fn follows_call(&mut self, address: u64) -> Option<bool> {
-        match self.resolve(address.wrapping_sub(1)) {
-            Resolution::Unmapped => Some(false),
-            Resolution::Native(entry) => {
-                let end = entry.mapping.file_offset(Address(address));
+        let call = Address(address.wrapping_sub(1));
+        let code = self.target.resolve(call);
+        match T::class(code) {
+            CodeClass::Unmapped => Some(false),
+            CodeClass::Native => {
+                let end = self
+                    .target
+                    .place(code, call)
+                    .ok()?
+                    .file_offset
+                    .wrapping_add(1);
                 let before = end.saturating_sub(CALL_BYTES as u64)..end;
-                Some(ends_in_call(
-                    &self.context.binary(&entry.mapping)?.code(before),
-                ))
+                Some(ends_in_call(&self.target.file_bytes(code, before).ok()?))
             }
-            Resolution::Jit(entry) | Resolution::PerhapsInherited(entry, _) => {
-                let symbol = self.context.jit_symbol(entry);
+            CodeClass::Jit => {
+                let symbol = self.target.jit_code(code, None)?;
                 let end = address.wrapping_sub(symbol.start) as usize;
                 symbol.code.get()?.get(..end).map(ends_in_call)
             }
-            _ => None,
+            CodeClass::Unannounced => None,
         }
     }
 
     /// Start-up code with no unwind data marks itself with a null frame pointer or return address.
-    fn is_first(&self, frame: &Frame<'_>, plan: Plan) -> bool {
+    fn is_first(&self, frame: &Frame<T::Code>, plan: Plan) -> bool {
         let is_null = |rule: Rule| {
             let caller = rule.apply(frame.registers, &self.stack);
             caller.is_some_and(|caller| caller.ip == 0)
         };
-        matches!(frame.code, Resolution::Native(_))
+        T::class(frame.code) == CodeClass::Native
             && match plan {
                 Plan::Known(rule) if rule != Rule::FRAME_POINTER => is_null(rule),
                 _ => frame.registers.bp == Some(0),
             }
+    }
+}
+
+/// Works out a rule for both ends of an entry's function, for a fuzzer.
+#[cfg(feature = "internals")]
+pub(crate) fn exercise(entry: &crate::binary::FrameEntry) {
+    let (function, mut context) = (&entry.function, gimli::UnwindContext::new());
+    for address in [function.start, function.end.wrapping_sub(1)] {
+        cfi::describe(
+            &entry.eh_frame,
+            entry.base,
+            function.start,
+            address,
+            &mut context,
+        );
     }
 }

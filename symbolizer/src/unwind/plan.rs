@@ -7,10 +7,9 @@ use gimli::UnwindContext;
 use super::cfi::{self, Described};
 use super::inspect::Site;
 use super::rule::{Rule, Value};
-use crate::binary::Binary;
+use super::target::{Target, Unavailable};
 use crate::profile::{Symbol, SymbolId};
 use crate::recent::Recent;
-use crate::symbolize::memory::Memory;
 use crate::units::{Address, ProcessId};
 
 const MAX_PLANS: usize = 28_000;
@@ -29,6 +28,8 @@ pub(super) enum Plan {
     /// This rule holds if the code was entered by a call to its start. Some JITs announce fragments.
     Likely(Rule),
     Unknown,
+    /// Its binary is still being read, and no guess is made meanwhile.
+    Unread,
 }
 
 impl From<Described> for Plan {
@@ -80,7 +81,7 @@ enum Owner {
     Binary(u64),
     Symbol(SymbolId),
     /// Memory that nothing names, whose content may change unannounced.
-    Process(ProcessId, u32),
+    Process((ProcessId, u32)),
 }
 
 pub(super) struct Planner {
@@ -105,34 +106,56 @@ impl Planner {
         self.plans.resize(MAX_PLANS + processes * PLANS_PER_PROCESS);
     }
 
-    /// `file_offset` is that of [`Place::address`].
-    pub(super) fn native(&mut self, binary: &mut Binary, file_offset: u64, at: Place<'_>) -> Plan {
-        let key = (Owner::Binary(binary.id), file_offset, at.is_interrupted);
-        self.plans.get_or_insert_with(key, || {
-            if binary.is_foreign() {
-                return Plan::Known(Rule::returning(Value::Unknown, Value::Unknown));
-            }
-            let described = binary
-                .frame_entry(file_offset)
-                .and_then(|(entry, address)| {
-                    cfi::describe(
-                        &entry.eh_frame,
-                        entry.base,
-                        entry.function.start,
-                        address,
-                        &mut self.context,
-                    )
-                });
-            if let Some(described) = described {
-                return described.into();
-            }
-            let resume = file_offset.saturating_add(at.overshoot());
-            let function = binary.function_at(file_offset);
-            let whole = function.filter(|function| file_offset - function.start <= REACH);
-            let range = whole.clone().unwrap_or(resume..u64::MAX);
-            let end = range.end.min(resume.saturating_add(REACH));
-            let code = binary.code(range.start..end);
-            inspect(at.site(&code, resume - range.start), whole.is_some())
+    pub(super) fn native<T: Target>(
+        &mut self,
+        target: &mut T,
+        code: T::Code,
+        at: Place<'_>,
+    ) -> Result<Plan, Unavailable> {
+        let place = target.place(code, at.address())?;
+        let (file_offset, key) = (
+            place.file_offset,
+            (
+                Owner::Binary(place.binary),
+                place.file_offset,
+                at.is_interrupted,
+            ),
+        );
+        if let Some(plan) = self.plans.get(key) {
+            return Ok(plan);
+        }
+        if place.is_foreign {
+            return Ok(Plan::Known(Rule::returning(Value::Unknown, Value::Unknown)));
+        }
+        let entry = target.frame_entry(code, file_offset)?;
+        let described = entry.and_then(|(entry, address)| {
+            cfi::describe(
+                &entry.eh_frame,
+                entry.base,
+                entry.function.start,
+                address,
+                &mut self.context,
+            )
+        });
+        if let Some(described) = described {
+            return Ok(self.plans.insert(key, described.into()));
+        }
+        let resume = file_offset.saturating_add(at.overshoot());
+        let function = target.function(code, file_offset);
+        let whole = function
+            .clone()
+            .ok()
+            .filter(|function| file_offset - function.start <= REACH);
+        let range = whole.clone().unwrap_or(resume..u64::MAX);
+        let bytes = target.file_bytes(
+            code,
+            range.start..range.end.min(resume.saturating_add(REACH)),
+        )?;
+        let plan = inspect(at.site(&bytes, resume - range.start), whole.is_some());
+        // The function's start may yet give a better one.
+        Ok(match function {
+            Err(Unavailable::NotYet) => plan,
+            _ => self.plans.insert(key, plan),
         })
     }
 
@@ -162,12 +185,12 @@ impl Planner {
     }
 
     /// For code that only the process's memory holds.
-    pub(super) fn unnamed(&mut self, id: ProcessId, memory: &mut Memory, at: Place<'_>) -> Plan {
-        let owner = Owner::Process(id, memory.age);
+    pub(super) fn unnamed(&mut self, target: &mut impl Target, at: Place<'_>) -> Plan {
+        let owner = Owner::Process(target.memory_version());
         let (page, offset) = (at.ip - at.ip % PAGE, at.ip % PAGE);
         let mut window = || {
             self.windows.get_or_insert_with((owner, page), || {
-                let mut read = |pages| memory.read(Address(page), (pages * PAGE) as usize);
+                let mut read = |pages| target.memory(Address(page), (pages * PAGE) as usize);
                 read(2).or_else(|| read(1)).unwrap_or_default().into()
             })
         };

@@ -29,7 +29,7 @@ pub(super) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let failed = |error| cannot_write(path, &error);
     Directory::check(path).map_err(failed)?;
     let (profile, data) = match input::identify(&args.file)? {
-        Input::Recording(profile) => (*profile, None),
+        Input::Recording(profile) => (input::completed(*profile, &args.file, false), None),
         Input::PerfData(data) => {
             ensure!(
                 !data.header.features.contains_key(&feature::AUXTRACE),

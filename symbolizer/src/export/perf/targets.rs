@@ -13,7 +13,6 @@ use super::jitted::{Jitted, JittedFunction};
 use super::mappings::{FileIndex, Places, Target};
 use super::native::{self, Functions};
 use super::sampled::{NativeFrame, Sampled};
-use crate::host::open::OpenFile;
 use crate::perf_data::layout::{KERNEL_NAME, field};
 use crate::perf_data::{BuildId, Files, Header, Kernel};
 use crate::profile::{CodeKind, Module, file_name};
@@ -113,18 +112,13 @@ impl<'a> Targets<'a> {
 
     /// Copies the binary, if it is still to be had.
     fn copy_binary(&mut self, module: &Module, files: &Files) -> io::Result<Option<FileIndex>> {
-        let open = files.binary(Path::new(&*module.path), &module.build_id);
-        let is_small = |open: &OpenFile| {
-            open.file
-                .metadata()
-                .is_ok_and(|it| it.len() <= MAX_BINARY_BYTES)
-        };
-        let Some(open) = open.filter(is_small) else {
+        let file = files.binary(Path::new(&*module.path), &module.build_id);
+        let Some(file) = file.filter(|file| file.layout.size <= MAX_BINARY_BYTES) else {
             return Ok(None);
         };
         let name = native_name(&module.build_id, file_name(module));
         self.enter(&name, (&module.build_id, false), |directory| {
-            directory.copy(&name, &open.file)
+            directory.copy(&name, &file.open().file)
         })
         .map(Some)
     }

@@ -120,10 +120,7 @@ fn a_binary_with_another_build_id_is_replaced_by_its_symbols() {
         build_id: vec![1; 20],
     });
     let frame = |file_offset: u64, symbol: Option<Symbol>| {
-        let placement = Some(Placement {
-            module: Arc::clone(&module),
-            file_offset,
-        });
+        let placement = Some(Placement::new(Arc::clone(&module), file_offset));
         let symbol = symbol.map(Arc::new).ok_or(Reason::NoSymbol);
         Arc::new(Frame {
             placement,

@@ -1,6 +1,7 @@
 //! One running process, held so that a reused pid cannot pass for it.
 
 mod files;
+mod mapped;
 
 use std::fs::File;
 use std::io::{self, Read as _};
@@ -13,9 +14,11 @@ use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError};
 use rustix::fs::{AtFlags, Dir, Mode, OFlags};
 use rustix::process::{PidfdFlags, Signal};
 
+pub(crate) use self::mapped::Likeness;
 use super::clock;
 use super::credentials::Credentials;
 use super::proc::{self, MapsEntry, Stat, TimeOffsets};
+use super::proxy::Proxy;
 use crate::event::Task;
 use crate::units::Pid;
 
@@ -33,7 +36,9 @@ static OWN_USER_NAMESPACE: LazyLock<Option<u64>> = LazyLock::new(|| {
 struct View {
     root: OwnedFd,
     /// Keeps a container's mounts, its private /tmp among them, from going with it.
-    _mount_namespace: Option<OwnedFd>,
+    mount_namespace: Option<OwnedFd>,
+    /// Unless it is jitsym's own.
+    user_namespace: Option<OwnedFd>,
     credentials: Credentials,
     time_offsets: TimeOffsets,
     container: Option<String>,
@@ -48,6 +53,8 @@ pub(crate) struct ProcessHandle {
     other_thread: OnceLock<OwnedFd>,
     view: Mutex<Option<Arc<View>>>,
     memory: OnceLock<File>,
+    /// Kept so that it need not be started for each file.
+    proxy: Mutex<Option<Arc<Proxy>>>,
 }
 
 fn read_at(directory: &OwnedFd, name: &str) -> io::Result<Vec<u8>> {
@@ -102,6 +109,7 @@ impl ProcessHandle {
             other_thread: OnceLock::new(),
             view,
             memory: OnceLock::new(),
+            proxy: Mutex::default(),
         }
     }
 
@@ -207,7 +215,10 @@ impl ProcessHandle {
         };
         Some(View {
             root,
-            _mount_namespace: mount_namespace,
+            mount_namespace,
+            user_namespace: (!is_own)
+                .then(|| open("ns/user", OFlags::RDONLY | OFlags::CLOEXEC))
+                .flatten(),
             time_offsets: TimeOffsets::parse(&text_at(directory, "timens_offsets")),
             working_directory: self.link("cwd"),
             container: proc::container_id(&text_at(directory, "cgroup")),

@@ -4,12 +4,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::ForkGroup;
-use crate::event::{FileId, JitFileRef};
+use crate::event::{FileId, FileWrite, JitFileRef};
 use crate::formats::names;
+use crate::host::discover;
 use crate::host::open::{OpenError, OpenFile};
-use crate::host::{clock, proc};
+use crate::host::proc;
 use crate::jit_files::decoder::Owner;
-use crate::jit_files::discover;
 use crate::jit_files::shared::Outbox;
 use crate::jit_files::tail::Tail;
 use crate::profile::JitFormat;
@@ -19,50 +19,102 @@ use crate::units::{ProcessId, Timestamp};
 const MAX_FILES: usize = 16;
 
 impl ForkGroup {
-    /// An event says that a process has written or mapped a file.
+    /// The tail that a write belongs to, unless the process only writes the file for another.
+    pub(super) fn written_tail(
+        &mut self,
+        id: ProcessId,
+        file: &JitFileRef,
+        write: &FileWrite,
+        out: &mut Outbox<'_>,
+    ) -> Option<&mut Tail> {
+        let is_creating_dump = file.format == JitFormat::Jitdump && write.offset == 0;
+        let task = self.processes.get(&id)?.handle().task();
+        let is_followed = self.reported.contains_key(&file.key())
+            || self.tails.keys().any(|known| {
+                FileId {
+                    volume: 0,
+                    ..*known
+                } == file.id
+            });
+        if !is_followed
+            && !is_creating_dump
+            && !discover::is_named_for(proc::file_name(&file.name), task)
+        {
+            return None;
+        }
+        let followed = self.note_use(id, file, Some(write.buffer), out)?;
+        Some(&mut self.tails.get_mut(&followed)?.0)
+    }
+
+    /// An event says that a process has written or mapped a file. Returns the id of its tail.
     pub(super) fn note_use(
         &mut self,
         id: ProcessId,
         file: &JitFileRef,
         buffer: Option<u64>,
         out: &mut Outbox<'_>,
-    ) {
+    ) -> Option<FileId> {
+        let followed = match self.reported.get(&file.key()) {
+            Some(&followed) => followed,
+            None => self.meet(id, file, out)?,
+        };
+        let process = Arc::clone(self.processes.get(&id)?.handle());
+        self.add_user(id, followed, out);
+        if let Some((tail, _)) = self.tails.get_mut(&followed)
+            && (buffer.is_some() || tail.writer == id)
+        {
+            tail.note_writer((id, &process), file.descriptor, buffer, out);
+        }
+        self.watch(id, out);
+        Some(followed)
+    }
+
+    /// Works out which file the first event about it means, and follows that if it is new.
+    fn meet(&mut self, id: ProcessId, file: &JitFileRef, out: &mut Outbox<'_>) -> Option<FileId> {
         if !self.tails.contains_key(&file.id) {
             // What the file already holds is an ancestor's, if one has it open.
             for (ancestor, _) in self.ancestors(id) {
                 if self
                     .processes
                     .get(&ancestor)
-                    .is_some_and(|watched| !watched.birth.traced && !watched.was_rescanned())
+                    .is_some_and(|it| !it.birth.traced && !it.was_rescanned())
                 {
                     self.rescan(ancestor, out);
                 }
             }
         }
-        let Some(watched) = self.processes.get_mut(&id) else {
-            return;
-        };
-        let process = Arc::clone(watched.handle());
-        if !self.tails.contains_key(&file.id) {
+        let watched = self.processes.get_mut(&id)?;
+        let (process, mut followed) = (Arc::clone(watched.handle()), file.id);
+        if !self.tails.contains_key(&followed) {
             process.refresh();
             let mut opened = discover::open_reported(&process, file);
-            let path = opened
+            let found = opened
                 .as_ref()
-                .map_or_else(|_| file.name.clone(), |open| open.path.clone());
-            if watched.birth.traced && file.format == JitFormat::PerfMap {
-                // Events bring all that the process itself writes, and another user's lines count for nothing.
-                opened = opened.and_then(|open| process.check_owner(open.owner).map(|()| open));
+                .ok()
+                .and_then(|open| process.file_id(open).ok());
+            let in_use = || {
+                watched.files.iter().copied().find(|known| {
+                    FileId {
+                        volume: 0,
+                        ..*known
+                    } == file.id
+                })
+            };
+            followed.volume = found.or_else(in_use).map_or(0, |found| found.volume);
+            if !self.tails.contains_key(&followed) {
+                let path = opened
+                    .as_ref()
+                    .map_or_else(|_| file.name.clone(), |open| open.path.clone());
+                if watched.birth.traced && file.format == JitFormat::PerfMap {
+                    // Events bring all that the process itself writes, and another user's lines count for nothing.
+                    opened = opened.and_then(|open| process.check_owner(open.owner).map(|()| open));
+                }
+                let opened = opened.inspect_err(|error| watched.refuse(&path, error, out));
+                self.follow(id, followed, &path, file.format, opened.ok());
             }
-            let opened = opened.inspect_err(|error| watched.refuse(&path, error, out));
-            self.follow(id, file.id, &path, file.format, opened.ok());
         }
-        self.add_user(id, file.id, out);
-        if let Some((tail, _)) = self.tails.get_mut(&file.id)
-            && (buffer.is_some() || tail.writer == id)
-        {
-            tail.note_writer((id, &process), file.descriptor, buffer, out);
-        }
-        self.watch(id, out);
+        self.reported.insert(file.key(), followed);
+        Some(followed)
     }
 
     fn follow(
@@ -100,11 +152,13 @@ impl ForkGroup {
             owner,
             path.to_string_lossy().into_owned(),
             format,
-            open,
+            open.map(|open| Arc::new(open) as _),
             self.lost_until,
         );
         let mut followed = watched.files.iter().filter_map(|file| self.tails.get(file));
-        tail.is_successor = followed.any(|(other, _)| other.summary.path == tail.summary.path);
+        if followed.any(|(other, _)| other.summary.path == tail.summary.path) {
+            tail.note_predecessor();
+        }
         if path == names::usual_map_path(task.inner_pid) {
             tail.note_absence(watched.at_usual_path.1);
         }
@@ -164,6 +218,7 @@ impl ForkGroup {
             Some(tail.summary.clone())
         } else {
             tail.read_the_rest(ended, out);
+            self.reported.retain(|_, followed| *followed != file);
             self.tails.remove(&file).map(|(tail, _)| tail.close(out))
         };
         if let (Some(watched), Some(summary)) = (self.processes.get_mut(&id), summary) {
@@ -184,7 +239,7 @@ impl ForkGroup {
         let open = opened
             .inspect_err(|error| watched.refuse(path, error, out))
             .ok()?;
-        let file = watched.handle().file_id(&open.file).ok()?;
+        let file = watched.handle().file_id(&open).ok()?;
         if !self.tails.contains_key(&file) {
             self.follow(id, file, &open.path.clone(), format, Some(open));
             self.tails
@@ -200,10 +255,10 @@ impl ForkGroup {
         let Some(watched) = self.processes.get_mut(&id) else {
             return;
         };
-        let (started, process) = (clock::now(), Arc::clone(watched.handle()));
+        let (started, process) = (out.now(), Arc::clone(watched.handle()));
         let maps = watched.begin_rescan(out);
         let held = discover::held_files(&process, &maps);
-        watched.note_rescan(clock::now().since(started));
+        watched.note_rescan(started, out.now());
         for held in held.into_iter().take(MAX_FILES) {
             let file = self.adopt(
                 id,
@@ -227,14 +282,14 @@ impl ForkGroup {
         let Some(watched) = self.processes.get_mut(&id) else {
             return;
         };
-        let (now, process) = (clock::now(), Arc::clone(watched.handle()));
+        let (now, process) = (out.now(), Arc::clone(watched.handle()));
         let path = names::usual_map_path(process.task().inner_pid);
         let there = process
             .peek_path(&path)
             .inspect_err(|error| watched.refuse(&path, error, out));
         let there = there
             .ok()
-            .map(|reference| (reference.stat.st_dev, reference.stat.st_ino));
+            .map(|reference| (reference.state.device, reference.state.inode));
         let is_new = there.is_some() && there != watched.at_usual_path.0;
         if is_new && watched.newest_at_usual_path != there {
             // The process may have changed its user, and may be holding lines back in a buffer.

@@ -3,17 +3,16 @@
 mod buffers;
 mod files;
 
-use foldhash::HashMap;
+use std::collections::BTreeMap;
 
-use super::discover;
+use foldhash::{HashMap, HashSet};
+
 use super::job::Job;
 use super::shared::Outbox;
 use super::tail::Tail;
 use super::watched_process::{WatchedProcess, add_file};
-use crate::event::FileId;
-use crate::host::{clock, proc};
+use crate::event::{FileId, FileKey};
 use crate::index::Birth;
-use crate::profile::JitFormat;
 use crate::symbolize::{Reading, Update};
 use crate::units::{ProcessId, Timestamp, Window};
 
@@ -22,9 +21,29 @@ pub(super) struct ForkGroup {
     processes: HashMap<ProcessId, WatchedProcess>,
     /// Each file, and how many processes use it.
     tails: HashMap<FileId, (Tail, usize)>,
+    /// Which of them events mean. On btrfs and overlayfs, an event's id does not tell.
+    reported: HashMap<FileKey, FileId>,
     /// None of the fork group's code is older.
     began: Option<Timestamp>,
     lost_until: Timestamp,
+}
+
+/// The positions of the jobs whose mappings a later one covers the start of.
+fn replaced_mappings(jobs: &[Job]) -> HashSet<usize> {
+    let (mut starts, mut replaced) = (BTreeMap::new(), HashSet::default());
+    for (position, job) in jobs.iter().enumerate() {
+        if let Job::Mapped {
+            process, mapping, ..
+        } = job
+        {
+            let [start, end] =
+                [mapping.region.range.start, mapping.region.range.end].map(|it| (*process, it));
+            let covered = starts.extract_if(start..end.max(start), |_, _| true);
+            replaced.extend(covered.map(|(_, earlier)| earlier));
+            starts.insert(start, position);
+        }
+    }
+    replaced
 }
 
 impl ForkGroup {
@@ -32,40 +51,42 @@ impl ForkGroup {
         let rewrites: HashMap<_, _> = jobs
             .iter()
             .filter_map(|job| match job {
-                Job::Write(_, file, time, write) if write.offset == 0 => Some((file.id, *time)),
+                Job::Write(_, file, time, write) if write.offset == 0 => Some((file.key(), *time)),
                 _ => None,
             })
             .collect();
-        for job in jobs {
+        let replaced = replaced_mappings(&jobs);
+        for (position, job) in jobs.into_iter().enumerate() {
             match job {
-                Job::Join(birth, progress) => self.join(WatchedProcess::new(birth, progress), out),
-                Job::Mapped(id, mapping) => {
-                    self.processes
-                        .get(&id)
-                        .into_iter()
-                        .for_each(|watched| out.shared.binaries.open(watched.handle(), &mapping));
+                Job::Join(birth, live, progress) => {
+                    self.join(WatchedProcess::new(birth, live, progress), out)
                 }
-                Job::Marker(id, file) => self.note_use(id, &file, None, out),
-                Job::Write(id, file, time, write) => {
-                    let is_creating_dump = file.format == JitFormat::Jitdump && write.offset == 0;
-                    let is_named = |watched: &WatchedProcess| {
-                        discover::is_named_for(proc::file_name(&file.name), watched.handle().task())
-                    };
-                    if self.tails.contains_key(&file.id)
-                        || is_creating_dump
-                        || self.processes.get(&id).is_some_and(is_named)
-                    {
-                        self.note_use(id, &file, Some(write.buffer), out);
+                Job::Mapped {
+                    process,
+                    time,
+                    mapping,
+                    covers_text,
+                } => {
+                    let is_current = !replaced.contains(&position);
+                    if let Some(watched) = self.processes.get_mut(&process) {
+                        watched.open((time, mapping), covers_text, is_current, out);
                     }
-                    if let Some((tail, _)) = self.tails.get_mut(&file.id) {
-                        let is_overwritten = rewrites
-                            .get(&file.id)
-                            .is_some_and(|&rewritten| rewritten > time);
+                }
+                Job::Marker(id, file) => _ = self.note_use(id, &file, None, out),
+                Job::Write(id, file, time, write) => {
+                    let is_overwritten = rewrites
+                        .get(&file.key())
+                        .is_some_and(|&rewritten| rewritten > time);
+                    if let Some(tail) = self.written_tail(id, &file, &write, out) {
                         tail.on_write(Some(id), time, write, is_overwritten, out);
                     }
                 }
-                Job::ForeignWrite(file, time, write) => {
-                    if let Some((tail, _)) = self.tails.get_mut(&file) {
+                Job::ForeignWrite(key, time, write) => {
+                    if let Some((tail, _)) = self
+                        .reported
+                        .get(&key)
+                        .and_then(|id| self.tails.get_mut(id))
+                    {
                         tail.on_write(None, time, write, false, out);
                     }
                 }
@@ -205,11 +226,11 @@ impl ForkGroup {
 
     /// Brings a process's files up to date, and returns the time up to which they now are.
     fn read(&mut self, id: ProcessId, events_until: Timestamp, out: &mut Outbox<'_>) -> Timestamp {
-        let mut until = clock::now();
+        let mut until = out.now();
         if self
             .processes
             .get(&id)
-            .is_some_and(WatchedProcess::is_due_a_rescan)
+            .is_some_and(|watched| watched.is_due_a_rescan(until))
         {
             self.rescan(id, out);
         }

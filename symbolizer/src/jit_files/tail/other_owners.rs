@@ -29,7 +29,7 @@ impl Tail {
             START_SLACK
         };
         let state = self.state();
-        let state = state.filter(|_| !self.is_remote() && !self.is_successor);
+        let state = state.filter(|_| !self.file.is_remote() && !self.polling.is_successor);
         if let Some(state) = state.filter(|state| state.modified + slack < self.owner.began) {
             self.pass_over(&state);
         }
@@ -37,7 +37,7 @@ impl Tail {
 
     /// Whether the bytes before the owner's first write are an earlier owner's.
     pub(super) fn is_prefix_stale(&self) -> bool {
-        self.has_all_events() && self.created.is_none_or(|it| it < self.owner.began)
+        self.has_all_events() && self.file.created.is_none_or(|it| it < self.owner.began)
     }
 
     /// Whether an unread map is older than its owner. If another program has added to it since,
@@ -47,14 +47,14 @@ impl Tail {
         self.summary.format == JitFormat::PerfMap
             && self.is_fresh()
             && self.has_all_events()
-            && !self.is_remote()
-            && !self.is_successor
-            && self.created.is_some_and(is_older)
+            && !self.file.is_remote()
+            && !self.polling.is_successor
+            && self.file.created.is_some_and(is_older)
     }
 
     pub(super) fn was_written_after(&self, time: Timestamp) -> bool {
         let is_later = |state: FileState| state.modified > time + CONVERSION_ERROR;
-        !self.is_remote() && self.state().is_some_and(is_later)
+        !self.file.is_remote() && self.state().is_some_and(is_later)
     }
 
     pub(super) fn pass_over(&mut self, state: &FileState) {
@@ -64,6 +64,6 @@ impl Tail {
             self.owner.pid
         );
         self.seek(state.size);
-        self.accounted = Some(state.version);
+        self.polling.accounted = Some(state.version);
     }
 }

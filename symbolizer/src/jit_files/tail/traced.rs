@@ -6,25 +6,58 @@ use super::Tail;
 use crate::event::FileWrite;
 use crate::formats::limits::MAX_NAME;
 use crate::jit_files::decoder::Provenance;
+use crate::jit_files::pending::Pending;
 use crate::jit_files::shared::Outbox;
 use crate::profile::JitFormat;
-use crate::units::{ProcessId, Timestamp, Window};
+use crate::units::{Pid, ProcessId, Timestamp, Window};
 
 /// How long a write waits for the event of the one before it.
 pub(super) const EVENT_TIMEOUT: Duration = Duration::from_millis(30);
 const MAX_WAITING: usize = 256;
-/// A write's event can come this long after its bytes show, if its thread is preempted.
-const MAX_EVENT_DELAY: Duration = Duration::from_secs(2);
 /// stdio flushes a full buffer in multiples of this.
 const BLOCK_BYTES: u64 = 1024;
 
-pub(super) struct Waiting {
+struct Waiting {
     /// `None` for a process outside the fork group, whose bytes are passed over.
     writer: Option<ProcessId>,
     time: Timestamp,
     write: FileWrite,
     /// A later write has replaced the bytes.
     is_overwritten: bool,
+}
+
+/// What the reported writes have shown.
+#[derive(Default)]
+pub(super) struct Writes {
+    /// Those that came before the ones that precede them in the file.
+    waiting: Vec<Waiting>,
+    /// The time, the thread and the length of the last that was taken.
+    pub last: Option<(Timestamp, Pid, u64)>,
+    has_several_writers: bool,
+    pub is_block_buffered: bool,
+}
+
+impl Writes {
+    /// Whether one waits for its turn.
+    pub(super) fn has_gap(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
+    fn note_thread(&mut self, tid: Pid) {
+        self.has_several_writers |= self.last.is_some_and(|(_, last, _)| last != tid)
+            || self.waiting.iter().any(|other| other.write.tid != tid);
+    }
+
+    /// Whether these bytes may have waited in a buffer, and so be older than their write.
+    fn was_buffered(&mut self, bytes: &[u8], buffer: &Pending) -> bool {
+        let has_several_lines =
+            memchr::memchr(b'\n', bytes).is_some_and(|newline| newline + 1 < bytes.len());
+        self.is_block_buffered |=
+            has_several_lines && (bytes.len() as u64).is_multiple_of(BLOCK_BYTES);
+        self.is_block_buffered
+            || !buffer.bytes.is_empty()
+            || has_several_lines && (buffer.has_stream() || buffer.is_forbidden)
+    }
 }
 
 impl Tail {
@@ -36,35 +69,25 @@ impl Tail {
         is_overwritten: bool,
         out: &mut Outbox<'_>,
     ) {
-        self.has_several_writers |= self.last_write.is_some_and(|(_, tid, _)| tid != write.tid)
-            || self
-                .waiting
-                .iter()
-                .any(|other| other.write.tid != write.tid);
-        if self.is_fresh() && self.waiting.is_empty() && write.offset > 0 {
+        self.writes.note_thread(write.tid);
+        if self.is_fresh() && self.writes.waiting.is_empty() && write.offset > 0 {
             self.read_prefix(write.offset, time, is_overwritten, out);
         } else if self.is_fresh() && write.offset == 0 && !self.owner.traced {
             // A file's time lags, so one made just after the start can seem to predate it.
             let old = out.shared.settings.started - Duration::from_secs(1);
             if self.summary.format == JitFormat::PerfMap
-                && self.created.is_some_and(|created| created < old)
+                && self.file.created.is_some_and(|created| created < old)
             {
                 // What the file said before this rewrite was never read.
                 self.miss(self.writer, Window::between(Timestamp::ORIGIN, time), out);
             }
-        } else if write.offset < self.offset {
-            let (read, read_at) = &self.polled;
-            let is_rewrite = write.offset == 0 && time > *read_at;
-            if read.start <= write.offset
-                && write.end() <= read.end
-                && time < *read_at + MAX_EVENT_DELAY
-                && !is_rewrite
-            {
+        } else if write.offset < self.position.offset {
+            if self.polling.has_read(&write, time) {
                 return;
             }
             self.go_back(write.offset, time, out);
         }
-        self.waiting.push(Waiting {
+        self.writes.waiting.push(Waiting {
             writer,
             time,
             write,
@@ -75,7 +98,7 @@ impl Tail {
 
     /// The writer has truncated the file, or is overwriting it.
     fn go_back(&mut self, offset: u64, time: Timestamp, out: &mut Outbox<'_>) {
-        for waiting in &mut self.waiting {
+        for waiting in &mut self.writes.waiting {
             waiting.is_overwritten = true;
         }
         self.take_waiting(Timestamp::NEVER, out);
@@ -86,7 +109,7 @@ impl Tail {
                 out,
             );
         }
-        self.leftover = self.leftover.max(self.offset);
+        self.polling.leftover = self.polling.leftover.max(self.position.offset);
         // Half of an address must not pass for a whole one.
         let lookback = if self.summary.format == JitFormat::PerfMap {
             offset.min(MAX_NAME as u64)
@@ -94,6 +117,7 @@ impl Tail {
             0
         };
         let before = self
+            .file
             .read_at(offset - lookback, lookback as usize)
             .unwrap_or_default();
         let line = &before[memchr::memrchr(b'\n', &before).map_or(0, |newline| newline + 1)..];
@@ -102,40 +126,44 @@ impl Tail {
             line,
             &Provenance {
                 writer: Some(self.writer),
+                now: &*out.shared.settings.clock,
                 date: &|_| Window::at(time),
             },
             out,
         );
         // A snapshot speaks of the moment when it is written, however it is buffered.
-        self.last_write = self.last_write.map(|(_, tid, length)| (time, tid, length));
+        self.writes.last = self.writes.last.map(|(_, tid, length)| (time, tid, length));
     }
 
     /// Takes each waiting write whose turn it is. For those from before `overdue`, it first fills
     /// the gap from the file.
     pub(super) fn take_waiting(&mut self, overdue: Timestamp, out: &mut Outbox<'_>) {
         while let Some(first) = self
+            .writes
             .waiting
             .iter()
             .min_by_key(|waiting| waiting.write.offset)
         {
             if let Some(next) = self
+                .writes
                 .waiting
                 .iter()
                 .position(|waiting| self.is_next(&waiting.write))
             {
-                let next = self.waiting.remove(next);
+                let next = self.writes.waiting.remove(next);
                 self.take(next, out);
                 continue;
             }
             let (start, time, is_overwritten) =
                 (first.write.offset, first.time, first.is_overwritten);
-            if start < self.offset {
-                let offset = self.offset;
-                self.waiting
+            if start < self.position.offset {
+                let offset = self.position.offset;
+                self.writes
+                    .waiting
                     .retain(|waiting| waiting.write.offset >= offset);
-            } else if start <= self.leftover && !self.is_lossy() {
+            } else if start <= self.polling.leftover && !self.is_lossy() {
                 self.seek(start);
-            } else if time < overdue || self.waiting.len() > MAX_WAITING {
+            } else if time < overdue || self.writes.waiting.len() > MAX_WAITING {
                 self.fill_gap(
                     start,
                     Window::between(self.known_until, time),
@@ -154,10 +182,13 @@ impl Tail {
         let payload = write
             .payload
             .as_ref()
-            .filter(|_| self.has_several_writers && write.offset > self.offset);
-        write.offset == self.offset
+            .filter(|_| self.writes.has_several_writers && write.offset > self.position.offset);
+        write.offset == self.position.offset
             || payload.is_some_and(|payload| {
-                self.read_at(self.offset, payload.len()).as_ref() == Some(payload)
+                self.file
+                    .read_at(self.position.offset, payload.len())
+                    .as_ref()
+                    == Some(payload)
             })
     }
 
@@ -171,16 +202,22 @@ impl Tail {
         }: Waiting,
         out: &mut Outbox<'_>,
     ) {
-        let end = self.offset.saturating_add(write.length);
-        let small_read = || self.read_at(self.offset, write.length as usize);
+        let end = self.position.offset.saturating_add(write.length);
+        let small_read = || {
+            self.file
+                .read_at(self.position.offset, write.length as usize)
+        };
         let bytes = write
             .payload
             .or_else(|| (!is_overwritten && write.length <= super::READ_BYTES).then(small_read)?);
         if writer.is_some() {
-            let is_buffered = bytes.as_ref().is_some_and(|bytes| self.was_buffered(bytes));
-            let since = self
-                .last_write
-                .map_or(self.created.unwrap_or(self.owner.began), |(time, ..)| time);
+            let is_buffered = bytes
+                .as_ref()
+                .is_some_and(|bytes| self.writes.was_buffered(bytes, &self.pending));
+            let since = self.writes.last.map_or(
+                self.file.created.unwrap_or(self.owner.began),
+                |(time, ..)| time,
+            );
             let (marks, bounds) = (
                 std::mem::take(&mut self.pending.marks),
                 Window::between(since, time),
@@ -194,6 +231,7 @@ impl Tail {
             };
             let from = Provenance {
                 writer,
+                now: &*out.shared.settings.clock,
                 date: &|end| marks.seen(end, bounds).unwrap_or_else(|| unseen(end)),
             };
             match bytes {
@@ -202,22 +240,11 @@ impl Tail {
                 None => self.miss(self.writer, Window::at(time), out),
             }
         }
-        if self.offset != end {
+        if self.position.offset != end {
             self.seek(end);
         }
-        self.last_write = Some((time, write.tid, write.length));
+        self.writes.last = Some((time, write.tid, write.length));
         self.summary.written = Some(time);
         self.known_until = self.known_until.max(time);
-    }
-
-    /// Whether these bytes may have waited in a buffer, and so be older than their write.
-    fn was_buffered(&mut self, bytes: &[u8]) -> bool {
-        let has_several_lines =
-            memchr::memchr(b'\n', bytes).is_some_and(|newline| newline + 1 < bytes.len());
-        self.is_block_buffered |=
-            has_several_lines && (bytes.len() as u64).is_multiple_of(BLOCK_BYTES);
-        self.is_block_buffered
-            || !self.pending.bytes.is_empty()
-            || has_several_lines && (self.pending.has_stream() || self.pending.is_forbidden)
     }
 }

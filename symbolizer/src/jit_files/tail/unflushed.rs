@@ -1,7 +1,7 @@
 //! Bytes that are still in the writer's stdio buffer. They are the provisional tail of the file.
 
 use super::Tail;
-use crate::host::{ProcessHandle, clock};
+use crate::host::ProcessHandle;
 use crate::index::Change;
 use crate::jit_files::decoder::{Finding, Provenance};
 use crate::jit_files::shared::Outbox;
@@ -19,7 +19,7 @@ impl Tail {
     ) {
         if std::mem::replace(&mut self.writer, id) != id {
             self.pending.change_writer();
-            self.announced = self.offset;
+            self.position.announced = self.position.offset;
         }
         self.pending.note_descriptor(descriptor, buffer);
         self.find_buffer(process, out);
@@ -27,8 +27,8 @@ impl Tail {
 
     fn find_buffer(&mut self, writer: &ProcessHandle, out: &mut Outbox<'_>) {
         self.pending.is_forbidden |= !out.shared.settings.read_memory;
-        if let Err(error) = self.pending.search(writer) {
-            self.warn(format_args!("the writer's memory cannot be read ({error}), so buffered records name their samples only once flushed; give jitsym CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH"), out);
+        if let Err(error) = self.pending.search(writer, out.now()) {
+            self.warnings.warn(&format!("the writer's memory cannot be read ({error}), so buffered records name their samples only once flushed; give jitsym CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH"), out);
         }
     }
 
@@ -38,11 +38,12 @@ impl Tail {
         time: Timestamp,
         pointer: u64,
     ) {
-        if self.waiting.is_empty()
+        if !self.writes.has_gap()
             && !self.is_lossy()
-            && self.last_write.is_none_or(|(written, ..)| written < time)
+            && self.writes.last.is_none_or(|(written, ..)| written < time)
         {
-            self.pending.observe(writer, time, self.offset, pointer);
+            self.pending
+                .observe(writer, time, self.position.offset, pointer);
         }
     }
 
@@ -60,16 +61,17 @@ impl Tail {
             return self.known_until;
         };
         self.find_buffer(writer, out);
-        if !self.pending.has_stream() || state.size != self.offset {
+        if !self.pending.has_stream() || state.size != self.position.offset {
             return self.known_until;
         }
         let more = self.pending.read_more(writer);
-        let read_at = clock::now();
+        let read_at = out.now();
         let Some(more) = more.filter(|_| self.state().is_some_and(|now| now.size == state.size))
         else {
             // It was flushed or closed just now, so the last write is as far as anything is known.
             return self
-                .last_write
+                .writes
+                .last
                 .map_or(before, |(time, ..)| time)
                 .min(self.known_until);
         };
@@ -82,7 +84,7 @@ impl Tail {
             .marks
             .last_position()
             .filter(|_| std::mem::take(&mut self.pending.has_new_marks));
-        let all = self.offset + self.pending.bytes.len() as u64;
+        let all = self.position.offset + self.pending.bytes.len() as u64;
         match marked.filter(|&marked| {
             marked < all
                 && self.summary.format == JitFormat::PerfMap
@@ -102,37 +104,39 @@ impl Tail {
 
     /// Whether the buffer was caught between a flush and the reset of its pointer.
     fn is_last_write(&self, bytes: &[u8]) -> bool {
-        let overlap = bytes.len().min(self.fingerprint.len());
         self.pending.bytes.is_empty()
             && self
-                .last_write
+                .writes
+                .last
                 .is_some_and(|(.., length)| length == bytes.len() as u64)
-            && self.fingerprint.ends_with(&bytes[bytes.len() - overlap..])
+            && self.position.follows(bytes)
     }
 
     /// Announces what is whole in the buffer, up to the file offset `end`.
     fn announce_unflushed(&mut self, end: u64, read_at: Timestamp, out: &mut Outbox<'_>) {
-        if end <= self.announced.max(self.offset) {
+        if end <= self.position.announced.max(self.position.offset) {
             return;
         }
-        let bytes = &self.pending.bytes[..(end - self.offset) as usize];
+        let bytes = &self.pending.bytes[..(end - self.position.offset) as usize];
         if let Some(store) = self.decoder.store() {
-            store.saw_unflushed(self.offset, bytes);
+            store.saw_unflushed(self.position.offset, bytes);
         }
         let since = self
-            .last_write
+            .writes
+            .last
             .map(|(time, ..)| time)
             .or(self.summary.written)
-            .or(self.created);
+            .or(self.file.created);
         let (marks, bounds) = (
             &self.pending.marks,
             Window::between(since.unwrap_or(self.owner.began), read_at),
         );
         let from = Provenance {
             writer: Some(self.writer),
+            now: &*out.shared.settings.clock,
             date: &|end| marks.seen(end, bounds).unwrap_or(bounds),
         };
-        let (mut decoder, mut announced) = (self.decoder.clone(), self.announced);
+        let (mut decoder, mut announced) = (self.decoder.clone(), self.position.announced);
         decoder.feed(bytes, &self.owner, &from, |finding| {
             // Damage is reported when it reaches the file.
             if let Finding::Announcement(announcement, end) = finding
@@ -143,20 +147,21 @@ impl Tail {
                 out.announce(announcement);
             }
         });
-        self.announced = announced;
-        self.check_clock(decoder.has_wrong_clock(&self.owner), out);
+        self.position.announced = announced;
+        self.warnings
+            .check_clock(decoder.has_wrong_clock(&self.owner), out);
     }
 
     /// The writer has gone at `time`, and its buffer with it.
     pub(in crate::jit_files) fn lose_buffer(&mut self, time: Timestamp, out: &mut Outbox<'_>) {
-        let seen = self.offset + self.pending.bytes.len() as u64;
+        let seen = self.position.offset + self.pending.bytes.len() as u64;
         self.announce_unflushed(seen, time, out);
         if let Some(unread) = self
             .pending
             .marks
             .seen(seen + 1, Window::between(Timestamp::ORIGIN, time))
         {
-            let since = self.last_write.map_or(unread.earliest, |(written, ..)| {
+            let since = self.writes.last.map_or(unread.earliest, |(written, ..)| {
                 written.max(unread.earliest)
             });
             self.miss(self.writer, Window::between(since, time), out);

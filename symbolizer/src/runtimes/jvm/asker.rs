@@ -10,10 +10,7 @@ use super::attach::{self, Failure};
 use super::readiness;
 use crate::host::ProcessHandle;
 use crate::host::proc::{self, MapsEntry};
-use crate::index::Birth;
-use crate::jit_files::shared::Outbox;
 use crate::profile::Process;
-use crate::runtimes;
 
 /// The pause after a snapshot starts short, as a new JVM compiles much, and then doubles.
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -38,9 +35,13 @@ pub(crate) enum JvmAsker {
 }
 
 impl JvmAsker {
-    /// Called at a process's first sample, and again while it has samples with no name.
-    pub(crate) fn consider(&mut self, birth: &Birth, maps: &[MapsEntry], out: &mut Outbox<'_>) {
-        let process = &birth.handle;
+    /// Called at a process's first sample, and again while it has samples with no name. It returns
+    /// a warning if it gives up.
+    pub(crate) fn consider(
+        &mut self,
+        process: &Arc<ProcessHandle>,
+        maps: &[MapsEntry],
+    ) -> Option<String> {
         let mut wait = Duration::ZERO;
         if matches!(self, Self::NoJvmYet) && is_jvm(process, maps) {
             // One that is still starting has little to tell, and would keep the worker waiting.
@@ -50,7 +51,7 @@ impl JvmAsker {
             *self = Self::start(Arc::clone(process));
         }
         let Self::Asking { wishes, results } = self else {
-            return;
+            return None;
         };
         // If a wish is waiting already, it stands for this one too.
         let _ = wishes.try_send(());
@@ -58,14 +59,13 @@ impl JvmAsker {
             .recv_timeout(wait)
             .into_iter()
             .chain(results.try_iter());
-        if let Some(failure) = news.find_map(Result::err) {
-            let pid = process.task().pid;
-            if !matches!(failure, Failure::Gone) {
-                let text = format!("cannot ask the JVM with pid {pid} for its perf map: {failure}");
-                out.warn(birth.id, text);
-            }
-            *self = Self::GivenUp;
-        }
+        let failure = news.find_map(Result::err)?;
+        *self = Self::GivenUp;
+        let text = format!(
+            "cannot ask the JVM with pid {} for its perf map: {failure}",
+            process.task().pid
+        );
+        (!matches!(failure, Failure::Gone)).then_some(text)
     }
 
     fn start(process: Arc<ProcessHandle>) -> Self {
@@ -95,7 +95,7 @@ impl Drop for JvmAsker {
 /// A child that a JVM has forked has its libraries too, but none of its threads.
 fn is_jvm(process: &ProcessHandle, maps: &[MapsEntry]) -> bool {
     let binaries = proc::binary_names(maps, None);
-    runtimes::is_jvm(&Process {
+    super::is_jvm(&Process {
         binaries,
         ..Process::default()
     }) && process.thread_names().nth(1).is_some()

@@ -12,9 +12,9 @@ use rustix::process::Signal;
 
 use super::readiness::{self, Readiness};
 use crate::formats::names;
+use crate::host::discover;
 use crate::host::open::OpenError;
 use crate::host::{ProcessHandle, socket};
-use crate::jit_files::discover;
 use crate::profile::JitFormat;
 
 /// HotSpot ignores TMPDIR and java.io.tmpdir for these files.
@@ -88,7 +88,7 @@ impl<'a> Trigger<'a> {
                 // Another tool's will do, unless the JVM would ignore it for its owner.
                 Err(errno @ rustix::io::Errno::EXIST) => {
                     let there = process.peek_path(format!("{DIRECTORY}/{name}").as_ref());
-                    let owned = there.and_then(|there| process.check_owner(there.stat.st_uid));
+                    let owned = there.and_then(|there| process.check_owner(there.state.owner));
                     owned.map(|()| false).map_err(|_| errno.into())
                 }
                 Err(errno) => Err(errno.into()),
@@ -196,7 +196,7 @@ pub(super) fn write_map(process: &ProcessHandle, mut stream: UnixStream) -> Resu
     // The JVM would follow a link there, and truncate what it finds.
     let path = names::usual_map_path(process.task().inner_pid);
     let there = process.peek_path(&path);
-    match there.and_then(|there| process.check_owner(there.stat.st_uid)) {
+    match there.and_then(|there| process.check_owner(there.state.owner)) {
         Ok(()) | Err(OpenError::Missing) => {}
         Err(error) => return Err(Failure::MapInTheWay(path.display().to_string(), error)),
     }

@@ -9,13 +9,10 @@ use std::time::Duration;
 use object::Endian as _;
 use object::elf::ET_EXEC;
 
-use crate::binary::elf::{Elf, span};
+use super::Guest;
+use crate::binary::{Elf, span, store};
 use crate::event::Region;
 use crate::host::{ProcessHandle, clock};
-use crate::index::{Birth, Mapping};
-use crate::jit_files::shared::{Outbox, Shared};
-use crate::runtimes::Guest;
-use crate::symbolize::Update;
 use crate::units::Timestamp;
 
 /// After so many rescans, the pause between two is this many times what it takes to list the mappings.
@@ -36,11 +33,15 @@ pub(crate) struct GuestWatcher {
 }
 
 impl GuestWatcher {
-    /// Passes on what the process now runs, if that has changed.
-    pub(crate) fn rescan(&mut self, birth: &Birth, out: &mut Outbox<'_>) {
-        let (started, process) = (clock::now(), &*birth.handle);
+    /// Returns what the process now runs, if that has changed.
+    pub(crate) fn rescan(
+        &mut self,
+        process: &ProcessHandle,
+        read_memory: bool,
+    ) -> Option<Arc<Guest>> {
+        let started = clock::now();
         if started < self.next_rescan {
-            return;
+            return None;
         }
         let regions = data_regions(process);
         self.rescans = self.rescans.saturating_add(1);
@@ -51,13 +52,14 @@ impl GuestWatcher {
         if regions != self.regions || self.guest.base.is_none() {
             let mut guest = Guest::clone(&self.guest);
             let known = guest.texts.len();
-            let found = update(&mut guest, &regions, process, out.shared);
+            let found = update(&mut guest, &regions, process, read_memory);
             // A process that has just gone shows less than it had.
             if found >= known.max(1) || !process.maps().is_empty() {
                 (self.guest, self.regions) = (Arc::new(guest), regions);
-                out.push(Update::Emulates(birth.id, Arc::clone(&self.guest)));
+                return Some(Arc::clone(&self.guest));
             }
         }
+        None
     }
 }
 
@@ -77,29 +79,25 @@ fn update(
     guest: &mut Guest,
     regions: &[Region],
     process: &ProcessHandle,
-    shared: &Shared,
+    read_memory: bool,
 ) -> usize {
     guest.texts.clear();
     for regions in regions.chunk_by(|one, next| one.file == next.file) {
-        let first = Mapping::new(regions[0].clone(), false);
-        shared.binaries.open(process, &first);
-        let Some(Some(file)) = first.binary.get() else {
+        let open = process.open_mapped(&regions[0]).ok();
+        let Some(file) = open.and_then(|open| store().open(open).ok()?) else {
             continue;
         };
-        let elf = Elf::open(Arc::clone(file));
+        let elf = file.elf();
         for region in regions {
-            let Some(bias) = bias_of_code(&elf, region) else {
+            let Some(bias) = bias_of_code(elf, region) else {
                 continue;
             };
             guest.base = guest.base.or_else(|| match elf.kind {
                 ET_EXEC => Some(bias),
-                _ if !shared.settings.read_memory => None,
-                _ => bias.checked_sub(guest_bias(&elf, bias, process)?),
+                _ if !read_memory => None,
+                _ => bias.checked_sub(guest_bias(elf, bias, process)?),
             });
-            guest.texts.push(Mapping {
-                region: region.clone(),
-                ..first.clone()
-            });
+            guest.texts.push((region.clone(), Arc::clone(&file)));
         }
     }
     guest.base = guest.base.or_else(|| stated_base(process));
@@ -107,7 +105,7 @@ fn update(
 }
 
 /// If `region` maps the start of an executable segment, its host address less the file's own.
-fn bias_of_code(elf: &Elf, region: &Region) -> Option<u64> {
+fn bias_of_code(elf: Elf<'_>, region: &Region) -> Option<u64> {
     let length = region.range.end.offset_from(region.range.start);
     let mapped = span(region.file_offset, length);
     let segment = elf
@@ -122,7 +120,7 @@ fn bias_of_code(elf: &Elf, region: &Region) -> Option<u64> {
 }
 
 /// Where the guest thinks that a position-independent file lies, from a pointer that it has relocated.
-fn guest_bias(elf: &Elf, host_bias: u64, process: &ProcessHandle) -> Option<u64> {
+fn guest_bias(elf: Elf<'_>, host_bias: u64, process: &ProcessHandle) -> Option<u64> {
     let width = if elf.is_64 { 8 } else { 4 };
     let number = |bytes: &[u8]| {
         let digit = |number: u64, byte: &u8| number << 8 | u64::from(*byte);

@@ -26,7 +26,30 @@ const CHECK_EVERY: Duration = Duration::from_secs(1);
 /// How long a list is used although it is out of date.
 const LIST_LIFE: Duration = Duration::from_secs(30);
 
-pub(super) struct KernelNames {
+/// Names the kernel's code.
+pub(crate) trait KernelSymbols {
+    fn frame(&mut self, address: Address, time: Timestamp) -> Arc<Frame>;
+
+    /// Every frame but the leaf is a return address, which may be just past its function.
+    fn frames(&mut self, stack: &[Address], time: Timestamp) -> Vec<Arc<Frame>> {
+        let calls = stack
+            .iter()
+            .enumerate()
+            .map(|(depth, address)| address.0.wrapping_sub((depth > 0).into()));
+        calls
+            .map(|address| self.frame(Address(address), time))
+            .collect()
+    }
+
+    /// The kernel has made or freed code.
+    fn note_code(&mut self, _: Timestamp, _: KernelCode) {}
+
+    /// Some such events were lost.
+    fn note_loss(&mut self) {}
+}
+
+/// The running kernel's names.
+pub(crate) struct KernelNames {
     list: Option<List>,
     reader: Option<JoinHandle<List>>,
     /// Code may have been made that neither the list nor `generated` has.
@@ -51,24 +74,19 @@ impl Default for KernelNames {
     }
 }
 
-impl KernelNames {
-    /// Has another thread read the list.
-    pub(super) fn read_ahead(&mut self) {
-        self.reader = std::thread::Builder::new().spawn(List::read).ok();
-    }
-
-    pub(super) fn note_loss(&mut self) {
+impl KernelSymbols for KernelNames {
+    fn note_loss(&mut self) {
         self.is_outdated = true;
     }
 
-    pub(super) fn note_code(&mut self, time: Timestamp, code: KernelCode) {
+    fn note_code(&mut self, time: Timestamp, code: KernelCode) {
         if self.generated.len() >= MAX_GENERATED {
             (self.generated, self.is_outdated) = (Generated::default(), true);
         }
         self.generated.note(time, code);
     }
 
-    pub(super) fn frame(&mut self, address: Address, time: Timestamp) -> Arc<Frame> {
+    fn frame(&mut self, address: Address, time: Timestamp) -> Arc<Frame> {
         let mut list = match self.list.take() {
             Some(list) => list,
             None => self.read_list(),
@@ -96,6 +114,17 @@ impl KernelNames {
             });
             Arc::new(Frame::new(address, symbol))
         })
+    }
+}
+
+impl KernelNames {
+    /// Has another thread read the list, which the first sample would otherwise wait for.
+    pub(crate) fn read_ahead() -> Self {
+        let reader = std::thread::Builder::new().spawn(List::read).ok();
+        Self {
+            reader,
+            ..Self::default()
+        }
     }
 
     fn read_list(&mut self) -> List {

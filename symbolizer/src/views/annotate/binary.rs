@@ -1,28 +1,19 @@
 //! The binaries that a process ran, where this machine has the very same ones.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::ops::RangeInclusive;
-use std::os::unix::fs::FileExt as _;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Context as _, ensure};
 use foldhash::HashMap;
-use object::read::elf::ElfFile64;
-use object::{
-    Object as _, ObjectSegment as _, ObjectSymbol as _, ObjectSymbolTable as _, ReadCache,
-    RelocationTarget, SymbolKind,
-};
 
 use super::files::{Found, unless_stalled};
-use crate::binary::{Inspector, demangle};
+use crate::binary::{BinaryFile, Import, demangle, own_root, store, wait_for};
+use crate::host::open::ReadAt as _;
 use crate::profile::{CodeKind, Module, Selection, SourceLine};
 use crate::units::{Address, ProcessId};
-
-const MAX_VARIABLES: usize = 200_000;
-
-type ElfFile<'a> = ElfFile64<'a, object::Endianness, &'a ReadCache<&'a File>>;
 
 /// The modules that one process was sampled in. Each is opened when it is first needed.
 pub(super) struct Binaries<'a>(Vec<Mapped<'a>>);
@@ -97,23 +88,9 @@ impl<'a> Binaries<'a> {
     }
 }
 
-struct Segment {
-    offset: u64,
-    address: u64,
-    size: u64,
-}
-
-/// What the dynamic linker puts in a slot.
-enum Import {
-    Named(String),
-    Local(u64),
-}
-
 /// Addresses here are those that the linker gave, before the binary was loaded anywhere.
 pub(super) struct Binary {
-    file: File,
-    segments: Vec<Segment>,
-    inspector: RefCell<Inspector>,
+    file: Arc<BinaryFile>,
     variables: OnceCell<HashMap<u64, String>>,
     imports: OnceCell<HashMap<u64, Import>>,
 }
@@ -125,112 +102,65 @@ impl Binary {
             "it had no build id to check the file by"
         );
         let path = PathBuf::from(&*module.path);
-        let open = unless_stalled(move || Found::at(&path)?.open())?;
-        let file = open.file.try_clone()?;
-        let cache = ReadCache::new(&file);
-        let elf = ElfFile::parse(&cache)
-            .ok()
+        let file = unless_stalled(move || Ok(store().open(Found::at(&path)?.open()?)?))?;
+        let file = file
+            .filter(|file| file.layout.is_64)
             .context("it is not a 64-bit ELF file")?;
-        let is_same = elf.build_id().ok().flatten() == Some(&module.build_id);
-        ensure!(is_same, "the file there is another build");
-        let segments = elf.segments().map(|segment| {
-            let ((offset, size), address) = (segment.file_range(), segment.address());
-            Segment {
-                offset,
-                address,
-                size,
-            }
-        });
-        let segments = segments.collect();
-        let inspector = Inspector::new(open).context("/proc is not mounted")?;
+        ensure!(
+            file.layout.build_id == module.build_id,
+            "the file there is another build"
+        );
         Ok(Self {
             file,
-            segments,
-            inspector: RefCell::new(inspector),
             variables: OnceCell::new(),
             imports: OnceCell::new(),
         })
     }
 
     pub(super) fn link_address(&self, file_offset: u64) -> Option<u64> {
-        self.segments.iter().find_map(|segment| {
-            let within = file_offset
-                .checked_sub(segment.offset)
-                .filter(|&at| at < segment.size)?;
-            segment.address.checked_add(within)
-        })
+        self.file.layout.address_of(file_offset)
     }
 
     fn file_offset(&self, address: u64) -> Option<u64> {
-        self.segments.iter().find_map(|segment| {
-            let within = address
-                .checked_sub(segment.address)
-                .filter(|&at| at < segment.size)?;
-            segment.offset.checked_add(within)
-        })
+        self.file.layout.offset_of(address)
     }
 
     pub(super) fn read(&self, file_offset: u64, size: usize) -> std::io::Result<Vec<u8>> {
         let mut bytes = vec![0; size];
-        self.file.read_exact_at(&mut bytes, file_offset)?;
+        self.file.open().read_exact_at(&mut bytes, file_offset)?;
         Ok(bytes)
     }
 
+    /// The line of the innermost inlined call.
     pub(super) fn line(&self, address: u64) -> Option<SourceLine> {
-        self.inspector.borrow_mut().line(self.file_offset(address)?)
+        let (line, mut inlined) =
+            wait_for(|| self.file.lookup(own_root())?.source(address)).ok()?;
+        inlined.pop().map_or(line, |call| call.line)
     }
 
     /// The function, stub or variable at `address`, and how far into it that is.
     pub(super) fn symbol(&self, address: u64) -> Option<(String, u64)> {
         let function = self.file_offset(address).and_then(|at| {
-            let function = self.inspector.borrow_mut().function(at)?;
+            let function = wait_for(|| self.file.lookup(own_root())?.symbol(at)).ok()?;
             Some((function.name.to_string(), at - function.start))
         });
         function.or_else(|| {
-            let variables = self
-                .variables
-                .get_or_init(|| self.read_variables().unwrap_or_default());
+            let variables = self.variables.get_or_init(|| self.file.elf().variables());
             Some((demangle(variables.get(&address)?), 0))
         })
-    }
-
-    fn read_variables(&self) -> Option<HashMap<u64, String>> {
-        let cache = ReadCache::new(&self.file);
-        let elf = ElfFile::parse(&cache).ok()?;
-        let symbols = elf.symbols().chain(elf.dynamic_symbols());
-        let variables = symbols.filter(|it| it.kind() == SymbolKind::Data && it.is_definition());
-        let named = variables.filter_map(|it| Some((it.address(), it.name().ok()?.into())));
-        Some(named.take(MAX_VARIABLES).collect())
     }
 
     /// What the slot at `address` is made to point to when the binary is loaded.
     pub(super) fn import(&self, address: u64) -> Option<String> {
         let imports = self
             .imports
-            .get_or_init(|| self.read_imports().unwrap_or_default());
+            .get_or_init(|| self.file.elf().imports(|_| true));
         match imports.get(&address)? {
             Import::Named(name) => Some(name.clone()),
-            Import::Local(address) => {
+            Import::Local(address) | Import::Indirect(address) => {
                 let (name, offset) = self.symbol(*address)?;
                 (offset == 0).then_some(name)
             }
         }
-    }
-
-    fn read_imports(&self) -> Option<HashMap<u64, Import>> {
-        let cache = ReadCache::new(&self.file);
-        let elf = ElfFile::parse(&cache).ok()?;
-        let symbols = elf.dynamic_symbol_table();
-        let imports = elf.dynamic_relocations()?.filter_map(|(slot, relocation)| {
-            let import = match relocation.target() {
-                RelocationTarget::Symbol(index) => {
-                    let symbol = symbols.as_ref()?.symbol_by_index(index).ok()?;
-                    Import::Named(symbol.name().ok()?.into())
-                }
-                _ => Import::Local(relocation.addend().try_into().ok()?),
-            };
-            Some((slot, import))
-        });
-        Some(imports.collect())
     }
 }

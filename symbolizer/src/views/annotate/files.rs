@@ -84,16 +84,13 @@ impl Found {
     }
 
     pub(super) fn open(&self) -> Result<OpenFile, Refusal> {
-        Ok(self.reference.open().map_err(io::Error::from)?)
+        Ok(self.reference.open()?)
     }
 
     /// When it was last written, as a time since 1970.
     pub(super) fn modified(&self) -> Duration {
-        let stat = &self.reference.stat;
-        Duration::new(
-            stat.st_mtime.try_into().unwrap_or(0),
-            stat.st_mtime_nsec as u32,
-        )
+        let (seconds, nanoseconds) = self.reference.state.version;
+        Duration::new(seconds.try_into().unwrap_or(0), nanoseconds)
     }
 
     /// Its content, if that may be shown to this user.
@@ -104,7 +101,7 @@ impl Found {
             // Unlike opening, this ignores any capabilities that jitsym was given.
             rustix::fs::access(&self.path, Access::READ_OK).map_err(io::Error::from)?;
         }
-        let size = self.reference.stat.st_size.cast_unsigned();
+        let size = self.reference.state.size;
         if size > MAX_SOURCE_SIZE {
             return Err(Refusal::TooLarge);
         }
@@ -114,7 +111,7 @@ impl Found {
     }
 
     fn check_public(&self) -> Result<(), Refusal> {
-        if self.reference.stat.st_mode & OTHERS_READ == 0 {
+        if self.reference.state.mode & OTHERS_READ == 0 {
             return Err(Refusal::Private(self.path.clone()));
         }
         for directory in self.path.ancestors().skip(1) {

@@ -7,12 +7,13 @@ use crate::profile::{
     CodeKind, Filter, Frame, JitDetail, JitFormat, LineRow, Module, Placement, Record, SourceLine,
     Symbol, Tiers,
 };
+use crate::runtimes;
 use crate::units::{Address, Pid, Timestamp};
 
 fn annotate(records: Vec<Record>, name: &str, version: Option<usize>, syntax: Syntax) -> String {
     let profile = profile_of(records);
     let selection = profile.select(&Filter::default());
-    let functions = Functions::new(&selection, Tiers::Merged);
+    let functions = Functions::new(&selection, Tiers::Merged, runtimes::splitter);
     match listing(&functions, functions.find(name)[0], version, syntax) {
         Ok(listing) => {
             let mut out = Vec::new();
@@ -128,10 +129,7 @@ fn no_binary_is_read_unless_its_build_id_matches() {
             build_id,
         });
         let frame = Frame {
-            placement: Some(Placement {
-                module,
-                file_offset: 0x40,
-            }),
+            placement: Some(Placement::new(module, 0x40)),
             ..named(CodeKind::Native, "work", 0x40)
         };
         let text = annotate(

@@ -1,15 +1,14 @@
 //! Finds one process's JIT files, and counts what is in them.
 
-use std::fs::File;
 use std::io::{self, Read as _};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use crate::formats::{Damage, jitdump, names, perf_map};
-use crate::host::open::{FileState, OpenError, OpenFile};
+use crate::host::discover;
+use crate::host::open::{Cursor, OpenError, OpenFile};
 use crate::host::proc::{self, MapsEntry};
 use crate::host::{ProcessHandle, clock};
-use crate::jit_files::discover;
 use crate::profile::JitFormat;
 use crate::units::Timestamp;
 
@@ -51,7 +50,7 @@ impl Contents {
 /// The files that the process has in use, and a map at its usual path. Counting ends at `deadline`.
 pub(super) fn of(process: &ProcessHandle, maps: &[MapsEntry], deadline: Instant) -> Vec<FoundFile> {
     let describe = |path: &Path, format, opened: Result<OpenFile, OpenError>, began| {
-        let read = |open: OpenFile| read(&open.file, format, began, deadline);
+        let read = |open: OpenFile| read(&open, format, began, deadline);
         let contents = opened.and_then(|open| read(open).map_err(OpenError::Other));
         FoundFile {
             path: path.to_string_lossy().into_owned(),
@@ -86,19 +85,19 @@ pub(super) fn of(process: &ProcessHandle, maps: &[MapsEntry], deadline: Instant)
 
 /// Reads a file that must have been written after `began`.
 fn read(
-    file: &File,
+    file: &OpenFile,
     format: JitFormat,
     began: Timestamp,
     deadline: Instant,
 ) -> io::Result<Contents> {
-    let state = FileState::of(file)?;
+    let state = file.state()?;
     if state.modified + TICK_SLACK < began {
         return Err(io::Error::other("an earlier process with this pid left it"));
     }
     Ok(Contents {
         size: state.size,
         age: clock::now().since(state.modified),
-        ..count(file.take(state.size), format, deadline)?
+        ..count(Cursor(file, 0).take(state.size), format, deadline)?
     })
 }
 

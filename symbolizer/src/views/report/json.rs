@@ -143,7 +143,7 @@ fn process(
     ProcessRow {
         process,
         counts,
-        hint,
+        shortfall,
     }: &ProcessRow,
     profile: &Profile,
 ) -> Value {
@@ -169,7 +169,7 @@ fn process(
         "unnamed": counts.unnamed,
         "cut": counts.cut,
         "jit_files": files.collect::<Vec<_>>(),
-        "hint": hint,
+        "hint": runtimes::hint(process, shortfall),
     })
 }
 

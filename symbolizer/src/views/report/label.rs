@@ -34,16 +34,16 @@ pub(crate) fn process(process: &Process) -> String {
 pub(crate) fn name(function: &ProfiledFunction) -> String {
     match &function.name {
         Ok(name) => printable(name).into_owned(),
-        Err(reason) => printable(&unknown(*reason, function.module)).into_owned(),
+        Err(reason) => printable(&unknown(*reason, function.module, function.address)).into_owned(),
     }
 }
 
 /// What tells it from others of its name.
 fn mark(function: &ProfiledFunction) -> String {
     match function.address {
-        Some(address) => format!(" @{address:#x}"),
-        None if function.inlined => " (inlined)".into(),
-        None => String::new(),
+        Some(address) if function.name.is_ok() => format!(" @{address:#x}"),
+        _ if function.inlined => " (inlined)".into(),
+        _ => String::new(),
     }
 }
 

@@ -64,7 +64,11 @@ pub(crate) fn write_table(
     };
     write_text(
         out,
-        &Functions::new(&selection, crate::profile::Tiers::Merged),
+        &Functions::new(
+            &selection,
+            crate::profile::Tiers::Merged,
+            crate::runtimes::splitter,
+        ),
         &options,
     )
 }

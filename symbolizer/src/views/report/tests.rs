@@ -3,12 +3,13 @@ use serde_json::{Value, json};
 use super::*;
 use crate::profile::testing::{every_kind, named, profile_of, sample};
 use crate::profile::{CodeKind, Tiers};
+use crate::runtimes;
 use crate::units::Pid;
 
 fn render(json: bool, options: impl FnOnce(&Functions) -> Options) -> String {
     let profile = profile_of(every_kind());
     let selection = profile.select(&Filter::default());
-    let functions = Functions::new(&selection, Tiers::Merged);
+    let functions = Functions::new(&selection, Tiers::Merged, runtimes::splitter);
     let (mut out, options) = (Vec::new(), options(&functions));
     let write = if json { write_json } else { write_text };
     write(&mut out, &functions, &options).unwrap();
@@ -56,7 +57,7 @@ fn a_cut_table_is_short_and_narrow_and_its_names_can_be_looked_up() {
     let stacks = [hot.clone(), hot].into_iter().chain(rare);
     let profile = profile_of(stacks.map(|frames| sample(1, 0, &frames)));
     let selection = profile.select(&Filter::default());
-    let functions = Functions::new(&selection, Tiers::Merged);
+    let functions = Functions::new(&selection, Tiers::Merged, runtimes::splitter);
     let [cut, whole] = [Some(40), None].map(|limit| {
         let (mut out, options) = (
             Vec::new(),

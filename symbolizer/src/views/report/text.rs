@@ -4,11 +4,11 @@ use std::io::{self, Write};
 
 use super::label::{self, count, percent};
 use super::{Options, table};
+use crate::profile::TierClass;
 use crate::profile::{
     CodeKind, FunctionId, Functions, JitFile, JitFormat, Order, Profile, ProfiledFunction,
     Selection, Weight,
 };
-use crate::runtimes::TierClass;
 use crate::text::printable;
 
 /// How many JIT functions are shown for their total time alone, and from what percentage.

@@ -15,6 +15,7 @@ use super::data::{Cost, Feed, Meter, Overview, SampleWindow, Scope, Table, Wake}
 use super::{Options, Outcome, summary};
 use crate::agent::{Ending, Session};
 use crate::profile::Functions;
+use crate::runtimes;
 use crate::views::report;
 
 const DEFAULT_ROWS: usize = 20;
@@ -114,7 +115,7 @@ pub(super) fn refresh(
         ..Scope::default()
     };
     let selection = sample_window.select(&scope);
-    let functions = Functions::new(&selection, scope.tiers);
+    let functions = Functions::new(&selection, scope.tiers, runtimes::splitter);
     let limit = format.limit.or((!format.json).then_some(DEFAULT_ROWS));
     let limit = limit.filter(|&limit| limit > 0);
     if !format.json {

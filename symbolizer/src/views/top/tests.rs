@@ -15,6 +15,7 @@ use crate::profile::{
     CodeKind, Filter, Frame, Functions, HookSet, JitDetail, JitFile, JitFormat, LineRow, Losses,
     Notice, Process, Reason, Record, Run, SourceLine, Status, Symbol,
 };
+use crate::runtimes;
 use crate::units::{Address, Pid, ProcessId, Timestamp};
 
 const WINDOW: Duration = Duration::from_secs(10);
@@ -175,7 +176,7 @@ fn table(sample_window: &SampleWindow, span: Span) -> Table {
     Table::new(
         sample_window,
         &scope,
-        &Functions::new(&selection, scope.tiers),
+        &Functions::new(&selection, scope.tiers, runtimes::splitter),
         None,
     )
 }

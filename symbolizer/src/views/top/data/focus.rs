@@ -4,8 +4,9 @@ use std::ops::RangeInclusive;
 
 use super::calls::Calls;
 use super::table::{Key, Table};
+use crate::profile::Tier;
 use crate::profile::{CodeKind, FunctionId, Functions, SymbolId, Weight};
-use crate::runtimes::{self, Tier};
+use crate::runtimes;
 use crate::text::printable;
 use crate::units::Timestamp;
 use crate::views::annotate::{self, Syntax};

@@ -82,7 +82,7 @@ impl ProcessLine {
             counts: row.counts,
             compile_rate,
             files: files.map(|file| printable(&file.path).into()).collect(),
-            hint: row.hint,
+            hint: runtimes::hint(process, &row.shortfall),
         }
     }
 

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use super::overview::{Cost, Overview, ProcessLine};
 use super::sample_window::{SampleWindow, Scope, Span};
 use crate::profile::{CodeKind, Filter, FunctionId, Functions, Order, ProfiledFunction, Weight};
-use crate::runtimes::{Tier, TierClass};
+use crate::profile::{Tier, TierClass};
 use crate::units::Timestamp;
 use crate::views::report::label;
 

@@ -11,6 +11,7 @@ use ratatui::crossterm::event::Event as Input;
 
 use crate::agent::{Ending, Session};
 use crate::profile::{Functions, Order};
+use crate::runtimes;
 use crate::views::top::advice::Advised;
 use crate::views::top::data::{
     Cost, Extra, Feed, Meter, Query, SampleWindow, Snapshot, Table, Wake, save,
@@ -210,7 +211,7 @@ impl Aggregator {
             self.query.scope,
         );
         let selection = sample_window.select(&scope);
-        let functions = Functions::new(&selection, scope.tiers);
+        let functions = Functions::new(&selection, scope.tiers, runtimes::splitter);
         let table = Arc::new(Table::new(sample_window, &scope, &functions, self.cost));
         loop {
             self.mailbox.sender(Snapshot {
@@ -305,7 +306,7 @@ impl Aggregator {
                 self.query.scope,
             );
             let selection = sample_window.select(&scope);
-            let functions = Functions::new(&selection, scope.tiers);
+            let functions = Functions::new(&selection, scope.tiers, runtimes::splitter);
             let table = Table::new(sample_window, &scope, &functions, self.cost);
             summary = summary::text(&table, &scope, order, SUMMARY_ROWS, plain::width());
             advice = Advised::default().news(&table.overview);

@@ -1,11 +1,10 @@
 //! Finds and opens a process's JIT files, and decides which to trust.
 
-use std::os::unix::fs::MetadataExt as _;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::OFlags;
 
-use crate::event::{JitFileRef, Region, Task};
+use crate::event::{FileId, JitFileRef, Region, Task};
 use crate::formats::names;
 use crate::host::ProcessHandle;
 use crate::host::open::{Links, OpenError, OpenFile};
@@ -19,7 +18,7 @@ pub(crate) fn is_named_for(name: &[u8], task: &Task) -> bool {
     task.forked || has_pid(name, task)
 }
 
-pub(super) fn has_pid(name: &[u8], task: &Task) -> bool {
+pub(crate) fn has_pid(name: &[u8], task: &Task) -> bool {
     let mut numbers = name
         .split(|byte| !byte.is_ascii_digit())
         .filter_map(|digits| str::from_utf8(digits).ok()?.parse().ok());
@@ -27,7 +26,7 @@ pub(super) fn has_pid(name: &[u8], task: &Task) -> bool {
 }
 
 /// Whether a process has children that still run its program, and so may write to its files.
-pub(super) fn has_forked_children(process: &ProcessHandle) -> bool {
+pub(crate) fn has_forked_children(process: &ProcessHandle) -> bool {
     let children = process
         .read(&format!("task/{}/children", process.task().pid))
         .unwrap_or_default();
@@ -107,21 +106,22 @@ pub(crate) fn held_files(process: &ProcessHandle, maps: &[MapsEntry]) -> Vec<Hel
 /// Opens the map at its usual path. The process may never have touched it, so its owner matters.
 pub(crate) fn open_usual_map(process: &ProcessHandle) -> Result<OpenFile, OpenError> {
     let path = names::usual_map_path(process.task().inner_pid);
-    process.check_owner(process.peek_path(&path)?.stat.st_uid)?;
+    process.check_owner(process.peek_path(&path)?.state.owner)?;
     let open = process.open_path(&path, Links::Refuse)?;
     process.check_owner(open.owner)?;
     Ok(open)
 }
 
 /// Opens the file that an event speaks of. Its descriptor may be closed or reused by now.
-pub(super) fn open_reported(
+pub(crate) fn open_reported(
     process: &ProcessHandle,
     file: &JitFileRef,
 ) -> Result<OpenFile, OpenError> {
     let is_it = |open: &OpenFile| {
-        let inode = open.file.metadata().map(|metadata| metadata.ino());
-        inode.is_ok_and(|inode| inode == file.id.inode)
-            || process.file_id(&open.file).is_ok_and(|id| id == file.id)
+        open.state().is_ok_and(|state| state.inode == file.id.inode)
+            || process
+                .file_id(open)
+                .is_ok_and(|id| FileId { volume: 0, ..id } == file.id)
     };
     let by_descriptor = process.open_descriptor(file.descriptor);
     let refusal = match by_descriptor {
@@ -139,11 +139,13 @@ pub(super) fn open_reported(
             .ok()
     });
     let by_marker = || {
-        let marker = process
-            .maps()
-            .into_iter()
-            .find(|entry| entry.region.file.inode == file.id.inode)?;
-        process.open_mapped(&marker.region).ok().filter(is_it)
+        // On overlayfs, /proc may show the marker with another inode than the event has.
+        let mut markers = process.maps().into_iter().map(|entry| entry.region);
+        markers.find_map(|marker| {
+            let may_be_it = marker.file.inode == file.id.inode
+                || proc::file_name(&marker.path) == proc::file_name(&file.name);
+            may_be_it.then(|| process.open_mapped(&marker).ok().filter(is_it))?
+        })
     };
     by_path.find(is_it).or_else(by_marker).ok_or(refusal)
 }

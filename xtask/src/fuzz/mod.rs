@@ -1,4 +1,6 @@
-//! `cargo xtask fuzz`: runs the fuzz targets side by side, from seeds that the test JIT writes.
+//! `cargo xtask fuzz`: runs the fuzz targets side by side, each under a cap on memory.
+
+mod seeds;
 
 use std::fs::{self, File};
 use std::path::Path;
@@ -8,26 +10,26 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use crate::cargo::{Built, cargo};
+use crate::cargo::cargo;
 use crate::child::Child;
 use crate::process::{Run as _, echo};
 use crate::{debian, host};
 
 const CARGO_FUZZ_VERSION: &str = "0.13.2";
-const TARGETS: [&str; 4] = ["jitdump", "perf-map", "pending", "recording"];
+const TARGETS: [&str; 9] = [
+    "jitdump",
+    "perf-map",
+    "pending",
+    "recording",
+    "elf",
+    "dwarf",
+    "eh-frame",
+    "gopclntab",
+    "perf-data",
+];
 const TRIPLE: &str = "x86_64-unknown-linux-gnu";
 
-/// Each seed's fuzz target, and how the test JIT opens it.
-const SEEDS: &[(&str, &str)] = &[
-    ("jitdump", "dump"),
-    ("jitdump", "dump debug=before unwind"),
-    ("jitdump", "dump debug=after padded clock=tsc"),
-    ("jitdump", "dump debug=damaged mono-header"),
-    ("jitdump", "dump debug=before unwind big-endian"),
-    ("perf-map", "map"),
-];
-
-/// Fuzz the readers of jitdumps, perf maps, stdio buffers and recordings
+/// Fuzz the readers of jitdumps, perf maps, stdio buffers, recordings, binaries and perf.data
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// Run only these targets
@@ -41,7 +43,11 @@ pub(crate) struct Args {
 pub(crate) fn run(args: &Args) -> Result<()> {
     let fuzz = host::root().join("fuzz");
     build(&fuzz)?;
-    seed(&fuzz.join("corpus"))?;
+    let corpus = fuzz.join("corpus");
+    for name in TARGETS {
+        fs::create_dir_all(corpus.join(name))?;
+    }
+    seeds::write(&corpus)?;
     let artifacts = fuzz.join("artifacts");
     fs::create_dir_all(&artifacts)?;
 
@@ -52,10 +58,11 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         let mut target = Command::new(fuzz.join("target").join(TRIPLE).join("debug").join(name));
         target
             .arg(format!("-max_total_time={}", args.seconds))
-            .args(["-rss_limit_mb=1024", "-timeout=60", "-max_len=4096"])
+            .args(["-rss_limit_mb=1024", "-timeout=60"])
+            .arg(format!("-max_len={}", max_length(name)))
             .args(["-print_final_stats=1", "-len_control=0"])
             .arg(format!("-artifact_prefix={}/{name}-", artifacts.display()))
-            .arg(fuzz.join("corpus").join(name))
+            .arg(corpus.join(name))
             .stderr(File::create(&log)?);
         runs.push((name, log, Child::spawn(target)?));
     }
@@ -85,6 +92,14 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
+/// A whole file needs room for its headers.
+fn max_length(target: &str) -> usize {
+    match target {
+        "elf" | "perf-data" => 16 << 10,
+        _ => 4 << 10,
+    }
+}
+
 fn build(fuzz: &Path) -> Result<()> {
     debian::install(debian::FUZZ)?;
     let tool = host::cached(&format!("cargo-fuzz-{CARGO_FUZZ_VERSION}"), |folder| {
@@ -96,85 +111,10 @@ fn build(fuzz: &Path) -> Result<()> {
     })?;
     // The targets must have the product's versions of its dependencies.
     fs::copy(host::root().join("Cargo.lock"), fuzz.join("Cargo.lock"))?;
-    // The readers have no unsafe code, and without a sanitizer stable Rust will do.
+    // The readers' only unsafe code maps files, and without a sanitizer stable Rust will do.
     cargo("fuzz build --dev --sanitizer=none --no-cfg-fuzzing")
         .args(["--target", TRIPLE, "--target-dir"])
         .arg(fuzz.join("target"))
         .env("PATH", host::path_with(tool.join("bin"))?)
         .run()
-}
-
-fn seed(corpus: &Path) -> Result<()> {
-    for name in TARGETS {
-        fs::create_dir_all(corpus.join(name))?;
-    }
-    let mut build = cargo("build --locked --workspace --bin=test-jit");
-    let jit = Built::by(&mut build)?.program("test-jit")?;
-    for (number, (target, file)) in SEEDS.iter().enumerate() {
-        let name = format!("seed-{number}");
-        // A perf map cannot say that code has moved.
-        let moved = if *target == "jitdump" {
-            "move 1 at=0x100;"
-        } else {
-            ""
-        };
-        let script = format!(
-            r"open {file} path={target}/{name}; load 0 size=32; load 1 size=48 name=JS:*f\s/a.js:1:2
-            {moved} flood 3 addresses=2"
-        );
-        Command::new(&jit)
-            .args(["run", &script])
-            .current_dir(corpus)
-            .run()?;
-        let bytes = fs::read(corpus.join(target).join(&name))?;
-        let memory = [stream(number.is_multiple_of(2)), bytes].concat();
-        fs::write(corpus.join("pending").join(name), memory)?;
-    }
-    let recording = host::root().join("symbolizer/tests/fixtures/v1.jitsym");
-    fs::copy(recording, corpus.join("recording/seed"))?;
-    Ok(())
-}
-
-/// A `FILE` of glibc or of musl, for descriptor 3, with 200 bytes in its buffer.
-fn stream(is_glibc: bool) -> Vec<u8> {
-    let (start, pointer, end) = (0x2000, 0x2000 + 200, 0x3000);
-    let words: [u64; 16] = match is_glibc {
-        true => [
-            0xfbad_0000,
-            0,
-            0,
-            0,
-            start,
-            pointer,
-            end,
-            start,
-            end,
-            0,
-            0,
-            0,
-            0,
-            0,
-            3,
-            0,
-        ],
-        false => [
-            0,
-            0,
-            0,
-            0,
-            end,
-            pointer,
-            0,
-            start,
-            0,
-            0,
-            0,
-            start,
-            end - start,
-            0,
-            0,
-            3,
-        ],
-    };
-    words.into_iter().flat_map(u64::to_ne_bytes).collect()
 }

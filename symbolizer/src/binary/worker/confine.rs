@@ -1,0 +1,146 @@
+//! Takes from a worker all that it does not need to parse files that it has been handed.
+
+use std::collections::BTreeMap;
+use std::ffi::CStr;
+use std::io;
+use std::os::fd::{AsRawFd as _, OwnedFd};
+
+use rustix::fs::{Gid, Uid};
+use rustix::process::{Resource, Rlimit};
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, TargetArch};
+
+use super::protocol::{MAX_HEAP_BYTES, MAX_TABLE_BYTES, TIMEOUT};
+use crate::host::helper;
+
+const NOBODY: u32 = 65534;
+
+/// Memory, its descriptors and its own signals. Any other call fails.
+const ALLOWED: &[i64] = &[
+    libc::SYS_alarm,
+    libc::SYS_brk,
+    libc::SYS_clock_gettime,
+    libc::SYS_close,
+    libc::SYS_dup,
+    libc::SYS_exit_group,
+    libc::SYS_fstat,
+    libc::SYS_futex,
+    libc::SYS_getrandom,
+    libc::SYS_madvise,
+    libc::SYS_memfd_create,
+    libc::SYS_mmap,
+    libc::SYS_mprotect,
+    libc::SYS_mremap,
+    libc::SYS_munmap,
+    libc::SYS_read,
+    libc::SYS_recvfrom,
+    libc::SYS_recvmsg,
+    libc::SYS_rt_sigaction,
+    libc::SYS_rt_sigprocmask,
+    libc::SYS_rt_sigreturn,
+    libc::SYS_sendmsg,
+    libc::SYS_write,
+];
+
+/// The calls that take a path. [`emulate`] answers them.
+const EMULATED: &[i64] = &[
+    libc::SYS_open,
+    libc::SYS_openat,
+    libc::SYS_stat,
+    libc::SYS_newfstatat,
+];
+
+pub(super) fn enter(log: &OwnedFd) -> io::Result<()> {
+    // SAFETY: it only replaces standard error.
+    unsafe { libc::dup2(log.as_raw_fd(), libc::STDERR_FILENO) };
+    // If the host runs out of memory, this is the process to end.
+    let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
+    for (resource, limit) in [
+        (Resource::Data, MAX_HEAP_BYTES),
+        (Resource::Fsize, MAX_TABLE_BYTES),
+        (Resource::Core, 0),
+    ] {
+        let limit = Some(
+            rustix::process::getrlimit(resource)
+                .current
+                .map_or(limit, |now| now.min(limit)),
+        );
+        rustix::process::setrlimit(
+            resource,
+            Rlimit {
+                current: limit,
+                maximum: limit,
+            },
+        )?;
+    }
+    // A jitsym that is not root cannot change its user, and has no need to.
+    let (uid, gid) = (Uid::from_raw(NOBODY), Gid::from_raw(NOBODY));
+    let _ = rustix::thread::set_thread_groups(&[]);
+    let _ = rustix::thread::set_thread_res_gid(gid, gid, gid);
+    let _ = rustix::thread::set_thread_res_uid(uid, uid, uid);
+    helper::drop_privileges()?;
+    // SAFETY: zeros are a valid `sigaction`, and the handler only makes system calls.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        (action.sa_sigaction, action.sa_flags) = (emulate as *const () as usize, libc::SA_SIGINFO);
+        libc::sigaction(libc::SIGSYS, &action, std::ptr::null_mut());
+    }
+    let refuse = SeccompAction::Errno(libc::ENOSYS.cast_unsigned());
+    filter(EMULATED, SeccompAction::Trap, SeccompAction::Allow)?;
+    filter(ALLOWED, SeccompAction::Allow, refuse)
+}
+
+/// Where filters disagree, a trap wins over a refusal, and both over leave to go on.
+fn filter(calls: &[i64], listed: SeccompAction, other: SeccompAction) -> io::Result<()> {
+    let rules: BTreeMap<_, _> = calls.iter().map(|&call| (call, Vec::new())).collect();
+    let filter = SeccompFilter::new(rules, other, listed, TargetArch::x86_64);
+    let program = filter
+        .and_then(BpfProgram::try_from)
+        .map_err(io::Error::other)?;
+    match seccompiler::apply_filter(&program) {
+        // A kernel without seccomp leaves the worker its other limits.
+        Err(seccompiler::Error::Seccomp(_)) => Ok(()),
+        applied => applied.map_err(io::Error::other),
+    }
+}
+
+/// Ends the worker if the request at hand takes too long, even after jitsym has gone.
+pub(super) fn set_deadline(is_busy: bool) {
+    let seconds = if is_busy {
+        TIMEOUT.as_secs() as u32 + 1
+    } else {
+        0
+    };
+    // SAFETY: the call has no preconditions.
+    unsafe { libc::alarm(seconds) };
+}
+
+/// blazesym takes only paths, and opening `/proc/self/fd/N` anew needs the right to read the file,
+/// which the worker's user may lack. So such a path gives a copy of descriptor N, and no other exists.
+extern "C" fn emulate(_: libc::c_int, _: *mut libc::siginfo_t, context: *mut libc::ucontext_t) {
+    // SAFETY: the kernel passes the registers of the trapped call, whose path is a C string.
+    unsafe {
+        let registers = &mut (*context).uc_mcontext.gregs;
+        let [call, first, second, third] =
+            [libc::REG_RAX, libc::REG_RDI, libc::REG_RSI, libc::REG_RDX]
+                .map(|it| registers[it as usize]);
+        let (directory, path, buffer) = match call {
+            libc::SYS_openat | libc::SYS_newfstatat => (first, second, third),
+            _ => (-1, first, second),
+        };
+        let descriptor = match CStr::from_ptr(path as *const _).to_str() {
+            Ok("") => Some(directory),
+            path => path
+                .ok()
+                .and_then(|path| path.strip_prefix("/proc/self/fd/")?.parse().ok()),
+        };
+        let result = descriptor.map_or(-1, |descriptor: i64| match call {
+            libc::SYS_open | libc::SYS_openat => libc::syscall(libc::SYS_dup, descriptor),
+            _ => libc::syscall(libc::SYS_fstat, descriptor, buffer),
+        });
+        registers[libc::REG_RAX as usize] = if result < 0 {
+            -i64::from(libc::ENOENT)
+        } else {
+            result
+        };
+    }
+}

@@ -1,0 +1,224 @@
+//! Takes one process forward: corrects its earlier frames, and names the samples that are due.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::Symbolizer;
+use super::context::ResolveContext;
+use super::frame_cache::FrameCache;
+use super::kernel::KernelSymbols;
+use super::start_up::StartUpCalls;
+use super::target::Moment;
+use super::waits::Waiting;
+use crate::binary::Pending;
+use crate::event::RawSample;
+use crate::profile::{Correction, Frame, Reason, Record, Sample};
+use crate::units::{Address, ProcessId, Timestamp};
+use crate::unwind::Unwinder;
+
+/// One process's view of the symbolizer, while the index does not change.
+struct Step<'a> {
+    context: ResolveContext<'a>,
+    frame_cache: &'a mut FrameCache,
+    kernel: &'a mut dyn KernelSymbols,
+    unwinder: &'a mut Unwinder,
+    start_up: &'a mut StartUpCalls,
+    records: &'a mut Vec<Record>,
+}
+
+impl Symbolizer {
+    pub(super) fn advance_all(&mut self, events_until: Timestamp) {
+        let busy = self.processes.iter().filter(|(_, state)| state.has_work());
+        for id in busy.map(|(&id, _)| id).collect::<Vec<_>>() {
+            self.advance(id, events_until);
+        }
+    }
+
+    /// Goes on with the processes whose binaries have been read. Their jobs unpark this thread.
+    pub(crate) fn resume(&mut self) {
+        let is_ready = |id: &&ProcessId| {
+            self.processes
+                .get(id)
+                .is_some_and(|it| it.jobs().any(Pending::is_done))
+        };
+        for id in self
+            .awaiting
+            .iter()
+            .filter(is_ready)
+            .copied()
+            .collect::<Vec<_>>()
+        {
+            self.advance(id, self.status.time);
+        }
+    }
+
+    pub(super) fn advance(&mut self, id: ProcessId, events_until: Timestamp) {
+        let Some(state) = self.processes.get_mut(&id) else {
+            return;
+        };
+        state.merge_scans(&mut self.index, events_until);
+        let due_until = match events_until {
+            Timestamp::NEVER => events_until,
+            _ => state.due_until(&self.ticks),
+        };
+        state.introduce(due_until, &mut self.records);
+        if state.frame_cache.has_invalid() {
+            self.step(id, Waiting::Never, |step| step.correct());
+        }
+        self.name_due_samples(id, due_until);
+        match self
+            .processes
+            .get(&id)
+            .and_then(|state| state.jobs().next())
+        {
+            Some(_) => self.awaiting.insert(id),
+            None => self.awaiting.remove(&id),
+        };
+    }
+
+    /// Names samples in order, up to the first that must wait for a binary.
+    fn name_due_samples(&mut self, id: ProcessId, due_until: Timestamp) -> Option<()> {
+        let state = self.processes.get_mut(&id)?;
+        let mut waiting = match (self.live.contains_key(&id), state.blocked_since) {
+            (false, _) => Waiting::UntilDone,
+            _ if self.is_ending => Waiting::Never,
+            (true, since) => Waiting::of_backlog(since, state.waiting.len()),
+        };
+        if state
+            .blocker
+            .as_ref()
+            .is_some_and(|job| !job.is_done() && waiting.is_for(job))
+        {
+            return None;
+        }
+        state.blocker = None;
+        while let Some((time, raw)) = self
+            .processes
+            .get_mut(&id)?
+            .waiting
+            .pop_front_if(|(time, _)| *time <= due_until)
+        {
+            let Err((raw, job)) = self.step(id, waiting, |step| step.name(time, raw))? else {
+                continue;
+            };
+            let state = self.processes.get_mut(&id)?;
+            state.waiting.push_front((time, raw));
+            if waiting != Waiting::UntilDone {
+                job.wake_when_done();
+                state.blocked_since.get_or_insert_with(Instant::now);
+                state.blocker = Some(job);
+                return None;
+            }
+            if !job.wait() {
+                waiting = Waiting::Never;
+            }
+        }
+        self.processes.get_mut(&id)?.blocked_since = None;
+        Some(())
+    }
+
+    fn step<T>(
+        &mut self,
+        id: ProcessId,
+        waiting: Waiting,
+        work: impl FnOnce(Step<'_>) -> T,
+    ) -> Option<T> {
+        let state = self.processes.get_mut(&id)?;
+        let context = ResolveContext {
+            process: id,
+            index: &self.index,
+            uses: &mut self.uses,
+            unannounced: state.unannounced(self.index.has_code(id)),
+            frame_pointers: state.recognise(),
+            guest: state.guest.as_deref(),
+            memory: &mut state.memory,
+            root: &state.root,
+            live: &self.live,
+            watermark: state.watermark,
+            wants_lines: self.options.native_lines,
+            waiting,
+            blocker: None,
+        };
+        let result = work(Step {
+            context,
+            frame_cache: &mut state.frame_cache,
+            kernel: &mut *self.kernel,
+            unwinder: &mut self.unwinder,
+            start_up: &mut self.start_up,
+            records: &mut self.records,
+        });
+        self.index.keep(id, &mut self.uses);
+        Some(result)
+    }
+}
+
+impl Step<'_> {
+    fn correct(mut self) {
+        let process = self.context.process;
+        self.frame_cache
+            .revalidate(&mut self.context, |during, frame| {
+                self.records.push(Record::Correction(Correction {
+                    process,
+                    during,
+                    frame,
+                }));
+            });
+    }
+
+    /// Passes the sample on, or gives it back with the job that it waits for.
+    fn name(
+        mut self,
+        time: Timestamp,
+        raw: Box<RawSample>,
+    ) -> Result<(), (Box<RawSample>, Pending)> {
+        let mut frames = self.kernel.frames(&raw.kernel_stack, time);
+        let cut = self.add_user_frames(&raw, time, &mut frames);
+        if frames.is_empty() {
+            frames.push(Arc::new(Frame::new(
+                Address(0),
+                Err(Reason::NoKernelSymbol),
+            )));
+        }
+        let hot = self
+            .context
+            .blocker
+            .is_none()
+            .then(|| self.context.note_leaf(&frames[0], time));
+        if let Some(job) = self.context.blocker {
+            return Err((raw, job));
+        }
+        self.records.push(Record::Sample(Sample {
+            time,
+            process: self.context.process,
+            tid: raw.tid,
+            thread_name: raw.thread_name.into(),
+            frames: frames.into(),
+            cut,
+        }));
+        self.records.extend(hot.flatten().map(Record::Code));
+        Ok(())
+    }
+
+    /// Returns whether the stack is cut.
+    fn add_user_frames(
+        &mut self,
+        raw: &RawSample,
+        time: Timestamp,
+        frames: &mut Vec<Arc<Frame>>,
+    ) -> bool {
+        let (Some(user), context) = (&raw.user, &mut self.context) else {
+            return false;
+        };
+        context.memory.note_time(time);
+        let walk = self.unwinder.walk(user, &mut Moment { context, time });
+        // Even a sample that is to wait asks for all its names, so that they are read side by side.
+        for &(address, code) in &walk.places {
+            let answer = context.vet(code, time);
+            frames.extend(self.frame_cache.frame(address, time, answer, context));
+        }
+        if walk.is_whole && user.walked.is_none() {
+            self.start_up.learn(&walk.places, context);
+        }
+        !walk.is_whole && !self.start_up.is_reached(&walk.places, context)
+    }
+}
