@@ -36,8 +36,13 @@ impl Jit {
     }
 
     fn launch(lab: &Lab, program: &Path, steps: &str) -> Self {
+        Self::adopt(lab.spawn(lab.command(program).arg("run")), steps)
+    }
+
+    /// Takes over a `test-jit run` that was just started, and has it run `steps`.
+    pub(crate) fn adopt(process: Process, steps: &str) -> Self {
         let mut jit = Self {
-            process: lab.spawn(lab.command(program).arg("run")),
+            process,
             pid: String::new(),
             requests: 0,
         };

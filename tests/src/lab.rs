@@ -92,6 +92,9 @@ impl Lab {
         for variable in ["SUDO_UID", "SUDO_GID", "SUDO_USER"] {
             command.env_remove(variable);
         }
+        // No test may ask the user's debuginfod servers, or use their cache.
+        command.env_remove("DEBUGINFOD_URLS");
+        command.env("DEBUGINFOD_CACHE_PATH", self.path("debuginfod"));
         command
     }
 
@@ -120,6 +123,13 @@ impl Lab {
     #[track_caller]
     pub fn jitsym(&self, arguments: &[&str]) -> Outcome {
         self.spawn(&mut self.jitsym_command(arguments)).finish()
+    }
+
+    /// Runs a shell script, all of which must succeed, and returns its output.
+    #[track_caller]
+    pub fn shell(&self, script: &str) -> String {
+        let mut shell = self.spawn(self.command("sh").args(["-ec", script]));
+        shell.finish().success().stdout
     }
 
     /// Starts a command. If it prints `START PID`, that process's perf map is removed afterwards.

@@ -94,6 +94,21 @@ impl Profile {
         stacks.map(|stack| stack.count).sum()
     }
 
+    /// Asserts that at least 50 samples of the processes named `comm` end in `frames`, and that those
+    /// are most of their samples.
+    #[track_caller]
+    pub fn assert_mostly(&self, comm: &str, frames: &[&str]) {
+        let all = self.samples(|stack| stack.comm == comm);
+        let right =
+            self.samples(|stack| stack.comm == comm && stack.user_frames().ends_with(frames));
+        assert!(
+            right >= 50 && 2 * right > all,
+            "{comm} is not in {frames:?}: {:#?}\n{}",
+            self.stacks,
+            self.outcome
+        );
+    }
+
     /// The number at a JSON pointer in the report.
     #[track_caller]
     pub fn number(&self, pointer: &str) -> u64 {

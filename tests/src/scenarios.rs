@@ -1,5 +1,6 @@
 //! Scenarios whose outcome depends on the hook set. Both test binaries run them.
 
+use crate::environment::test_jit_path;
 use crate::jit::Jit;
 use crate::lab::Lab;
 use crate::profile::Profile;
@@ -186,4 +187,33 @@ pub fn check_overflow(format: &str) -> Profile {
         .any(|warning| warning.contains("lost"));
     assert!(reported, "{}", profile.outcome);
     profile
+}
+
+/// Mount options, and what is then done to the program. Each changes what `stat` or a mapping shows.
+pub const OVERLAYS: [(&str, &str); 4] = [
+    ("xino=off", "true"),
+    ("xino=on", "true"),
+    ("xino=off", "touch root/jit"),
+    ("xino=on,metacopy=on", "chmod 700 root/jit"),
+];
+
+/// Runs the test JIT from an overlay whose layers are on two filesystems, with its map and its dump
+/// there too. jitsym attaches to it, and then sees it run the same program anew.
+pub fn check_overlay(lab: &Lab, (options, change): &(&str, &str)) {
+    let script = format!(
+        "mkdir lower upper root; mount -t tmpfs lower lower; mount -t tmpfs upper upper
+        mkdir lower/tmp upper/files upper/work; cp {} lower/jit
+        mount -t overlay overlay -o lowerdir=lower,upperdir=upper/files,workdir=upper/work,{options} root
+        {change}; cd root; mount --bind tmp /tmp; exec ./jit run",
+        test_jit_path().display()
+    );
+    let mut command = lab.command("unshare");
+    let jit = Jit::adopt(
+        lab.spawn(command.args(["-m", "sh", "-ec", &script])),
+        "open map; load 0; open dump; load 1 at=0x1000 to=dump",
+    );
+    let again = "open map; load 2; spin 2 150; open dump; load 3 to=dump; spin 3 150";
+    let profile = Session::attach(lab, jit, &[])
+        .finish(&format!("spin 0 150; spin 1 150; exec {{ {again} }}"));
+    profile.judge().assert_right(0..4);
 }

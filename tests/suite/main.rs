@@ -13,6 +13,7 @@ macro_rules! cases {
 
 mod annotate;
 mod bad_input;
+mod binaries;
 mod capabilities;
 mod cgroup;
 mod clocks;

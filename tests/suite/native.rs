@@ -11,12 +11,6 @@ const NAMES: &str = include_str!("../workloads/c/names.c");
 const BUILD_ID: &str = "-Wl,--build-id=0x0123456789abcdef";
 const BUILD_ID_DIRECTORY: &str = "usr/lib/debug/.build-id/01";
 
-fn run(lab: &Lab, command: &str) -> String {
-    let mut words = command.split(' ');
-    let mut command = lab.command(words.next().expect("a program"));
-    lab.spawn(command.args(words)).finish().success().stdout
-}
-
 fn record(lab: &Lab, arguments: &str) -> Profile {
     Recorder::start(lab, &arguments.split(' ').collect::<Vec<_>>()).finish()
 }
@@ -58,14 +52,8 @@ fn a_stripped_program_is_named_from_its_debug_link() {
         NAMES,
         "-O2 -g -fno-builtin -Wl,--build-id=none -o names",
     );
-    run(
-        &lab,
-        "objcopy --only-keep-debug --compress-debug-sections names names.debug",
-    );
-    run(
-        &lab,
-        "objcopy --strip-all --add-gnu-debuglink=names.debug names",
-    );
+    lab.shell("objcopy --only-keep-debug --compress-debug-sections names names.debug");
+    lab.shell("objcopy --strip-all --add-gnu-debuglink=names.debug names");
     let profile = record(&lab, "--lines -- ./names");
     let stacks = &profile.stacks;
     assert!(
@@ -75,6 +63,7 @@ fn a_stripped_program_is_named_from_its_debug_link() {
     assert_line(&lab, "inner", "inner's line");
     assert_line(&lab, "outer", "outer's line");
     assert!(ending_in(&profile, &["main", "abs@plt"]) > 0, "{stacks:#?}");
+    // That loop has no unwind data either, so nothing tells where its function begins.
     let unnamed = "[unknown: no-symbol names]";
     for leaf in ["sizeless", unnamed] {
         assert!(ending_in(&profile, &["main", leaf]) >= 5, "{stacks:#?}");
@@ -105,8 +94,8 @@ fn a_debug_file_is_found_by_build_id_in_the_root_of_the_process() {
         NAMES,
         &format!("-O2 -static {BUILD_ID} -o names"),
     );
-    run(&lab, &format!("objcopy --only-keep-debug names {debug}"));
-    run(&lab, "objcopy --strip-all names");
+    lab.shell(&format!("objcopy --only-keep-debug names {debug}"));
+    lab.shell("objcopy --strip-all names");
     assert!(names_outer());
 
     std::os::unix::fs::chown(lab.path(&debug), Some(4242), None).expect("root may");
@@ -127,7 +116,7 @@ fn damaged_and_truncated_binaries_cost_only_their_own_names() {
     require!(root, "gcc", "nm");
     let lab = Lab::new();
     build(&lab, "gcc", NAMES, "-O2 -g -shared -fPIC -o library");
-    let symbols = run(&lab, "nm library");
+    let symbols = lab.shell("nm library");
     let outer = symbols.lines().find_map(|it| it.strip_suffix(" t outer"));
     let outer = usize::from_str_radix(outer.expect("it is listed"), 16).expect("an address");
     let whole = fs::read(lab.path("library")).expect("it was built");
@@ -160,7 +149,32 @@ fn damaged_and_truncated_binaries_cost_only_their_own_names() {
     );
     let profile = record(&lab, &command);
     assert!(profile.number("/samples/total") >= 300);
-    assert!(!profile.rows("main").is_empty(), "{:#?}", profile.stacks);
+    // Every thirtieth copy is undamaged, and the program and the C library are.
+    let count = |frames: &[&str]| {
+        profile.samples(|stack| {
+            stack
+                .user_frames()
+                .windows(frames.len())
+                .any(|it| it == frames)
+        })
+    };
+    assert!(
+        count(&["main", "outer", "inner"]) >= 30,
+        "{:#?}",
+        profile.stacks
+    );
+    assert!(
+        count(&["_start", "__libc_start_main"]) >= 30,
+        "{:#?}",
+        profile.stacks
+    );
+    for binary in ["map_each", "libc.so.6"] {
+        let unreadable = format!("[unknown: unreadable-binary {binary}");
+        assert_eq!(
+            profile.samples(|stack| stack.frames.iter().any(|it| it.starts_with(&unreadable))),
+            0
+        );
+    }
 }
 
 /// Runs a guest that was built with `flags`, and checks its function and line.

@@ -1,6 +1,7 @@
-//! jitsym alone in a root of its own, with the host's pids.
+//! The roots of containers: jitsym's own, and its targets'.
 
-use jitsym_tests::{Jit, Recorder, hooks, jitsym_path};
+use jitsym_tests::scenarios::{OVERLAYS, check_overlay};
+use jitsym_tests::{Jit, Recorder, hooks, jitsym_path, skip};
 
 use crate::lab;
 
@@ -27,4 +28,16 @@ fn it_records_from_a_bare_root() {
     jit.run("spin 0 300; load 1; spin 1 300");
     jit.finish();
     recorder.finish().judge().assert_right(0..2);
+}
+
+/// Each kernel shows a file on overlayfs in its own way, in /proc and in its mmap events.
+#[test]
+fn programs_and_jit_files_on_overlays_are_named() {
+    let filesystems = std::fs::read_to_string("/proc/filesystems").expect("/proc is mounted");
+    if !filesystems.contains("overlay") {
+        return skip("this kernel has no overlayfs");
+    }
+    OVERLAYS
+        .iter()
+        .for_each(|overlay| check_overlay(&lab(), overlay));
 }

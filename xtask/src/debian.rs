@@ -13,6 +13,7 @@ pub(crate) const TESTS: &[Package] = &[
     program("binutils", "readelf"),
     program("bindfs", "bindfs"),
     files("btrfs-progs"),
+    program("busybox-static", "busybox"),
     program("debuginfod", "debuginfod"),
     program("dwz", "dwz"),
     program("fuse-overlayfs", "fuse-overlayfs"),
@@ -56,6 +57,7 @@ pub(crate) const VM: &[Package] = &[
     program("cpio", "cpio"),
     program("nodejs", "node"),
     program("qemu-system-x86", "qemu-system-x86_64"),
+    program("xz-utils", "xz"),
 ];
 
 /// The packages that depend on the test VM's kernels. These are unpacked, never installed.

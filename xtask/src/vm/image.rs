@@ -19,10 +19,14 @@ const NODE_BUILTINS: &[&str] = &[
     "undici",
 ];
 
-/// Packs `programs`, each under its name, with Node and busybox.
+/// Packs `programs`, each under its name, with Node, busybox and the kernels' `modules`.
 ///
 /// The file has no name, so nothing is left behind however the run ends.
-pub(super) fn pack(programs: &[(&str, PathBuf)], filter: &str) -> Result<File> {
+pub(super) fn pack(
+    programs: &[(&str, PathBuf)],
+    modules: &[PathBuf],
+    filter: &str,
+) -> Result<File> {
     let stage = tempfile::tempdir()?;
     let initramfs = Tree(stage.path().to_owned());
     let guest = Tree(stage.path().join("guest"));
@@ -42,6 +46,12 @@ pub(super) fn pack(programs: &[(&str, PathBuf)], filter: &str) -> Result<File> {
         let copy = guest.add_program(program, format!("/usr/local/bin/{name}"))?;
         // Symbols stay, since tests name native frames.
         Command::new("strip").arg("--strip-debug").arg(copy).run()?;
+    }
+    for module in modules {
+        guest.add_file(
+            module,
+            Path::new("/modules").join(module.file_name().unwrap_or_default()),
+        )?;
     }
     add_node(&guest)?;
 

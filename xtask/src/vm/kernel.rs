@@ -28,7 +28,7 @@ impl error::Error for NotOffered {}
 /// The image for `kernel`, which is one of [`VERSIONS`] or a path.
 pub(super) fn image(kernel: &str) -> Result<PathBuf> {
     if VERSIONS.contains(&kernel) {
-        let folder = host::cached(&format!("linux-{kernel}"), |it| fetch(kernel, it))?;
+        let folder = host::cached(&format!("kernel-{kernel}"), |it| fetch(kernel, it))?;
         return Ok(folder.join("vmlinuz"));
     }
     ensure!(
@@ -41,6 +41,7 @@ pub(super) fn image(kernel: &str) -> Result<PathBuf> {
 
 fn fetch(version: &str, folder: &Path) -> Result<()> {
     ensure!(debian::has_apt(), NotOffered);
+    debian::install(debian::VM)?;
     debian::update()?;
     let mut depends = Command::new("apt-cache");
     let depends = depends.arg("depends").args(debian::KERNELS).output()?;
@@ -61,7 +62,31 @@ fn fetch(version: &str, folder: &Path) -> Result<()> {
         folder.join("vmlinuz"),
     )
     .with_context(|| format!("{package} has no /boot/{name}"))?;
-    Ok(())
+    // `xz --force` passes on a module that is not compressed.
+    let unpack = r#"xz -dcf "$(find . -name 'overlay.ko*')" >"$1""#;
+    let module = folder.join(format!(
+        "overlay-{}.ko",
+        package.replace("linux-image-", "")
+    ));
+    Command::new("sh")
+        .args(["-c", unpack, "sh"])
+        .arg(module)
+        .current_dir(&scratch)
+        .run()
+}
+
+/// The modules that lie beside an image: `overlay-RELEASE.ko`.
+pub(super) fn modules(image: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(image.with_file_name("."))
+        .into_iter()
+        .flatten()
+        .flatten();
+    let is_module =
+        |entry: &fs::DirEntry| entry.file_name().to_string_lossy().starts_with("overlay-");
+    entries
+        .filter(is_module)
+        .map(|entry| entry.path())
+        .collect()
 }
 
 /// Picks the package of one kernel version from the output of `apt-cache depends`.

@@ -80,7 +80,8 @@ fn boot_all(args: &Args, skips: &mut Skips) -> Result<String> {
     let kernels = kernels(args, skips)?;
     let (_, first) = kernels.first().ok_or(kernel::NotOffered)?;
     debian::install(debian::VM)?;
-    let initramfs = initramfs(args)?;
+    let modules = kernels.iter().flat_map(|(_, image)| kernel::modules(image));
+    let initramfs = initramfs(args, &Vec::from_iter(modules))?;
     let accelerator = Accelerator::choose(first)?;
     let hook_sets = args
         .hooks
@@ -178,7 +179,7 @@ fn kernels<'a>(args: &'a Args, skips: &mut Skips) -> Result<Vec<(&'a str, PathBu
     Ok(kernels)
 }
 
-fn initramfs(args: &Args) -> Result<File> {
+fn initramfs(args: &Args, modules: &[PathBuf]) -> Result<File> {
     let built = Built::by(&mut cargo(
         "build --locked --workspace --bin=test-jit --test=vm",
     ))?;
@@ -193,5 +194,9 @@ fn initramfs(args: &Args) -> Result<File> {
         ("test-jit", built.program("test-jit")?),
         ("vm-tests", built.program("vm")?),
     ];
-    image::pack(&programs, args.filter.as_deref().unwrap_or_default())
+    image::pack(
+        &programs,
+        modules,
+        args.filter.as_deref().unwrap_or_default(),
+    )
 }

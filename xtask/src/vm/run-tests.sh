@@ -17,6 +17,8 @@ mount -t tmpfs shm /dev/shm
 mount -t tmpfs tmp /tmp
 ln -s /proc/self/fd /dev/fd
 ip link set lo up
+overlay=/modules/overlay-$(uname -r).ko
+[ ! -e "$overlay" ] || insmod "$overlay"
 printf '%s\n' root:x:0:0::/root:/bin/sh nobody:x:65534:65534::/:/bin/false >/etc/passwd
 printf '%s\n' root:x:0: nogroup:x:65534: >/etc/group
 
