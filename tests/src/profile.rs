@@ -103,7 +103,7 @@ impl Profile {
             self.samples(|stack| stack.comm == comm && stack.user_frames().ends_with(frames));
         assert!(
             right >= 50 && 2 * right > all,
-            "{comm} is not in {frames:?}: {:#?}\n{}",
+            "{comm} is not in {frames:?}: {:?}\n{}",
             self.stacks,
             self.outcome
         );

@@ -1,6 +1,7 @@
 //! `cargo xtask bench`: builds what the benchmarks need, and prints their rows as one table.
 
 use std::fs;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context as _, Result};
@@ -9,8 +10,18 @@ use crate::cargo::{Built, cargo, optimised};
 use crate::process::{Run as _, echo};
 use crate::{debian, host};
 
-const ROWS: [&str; 10] = [
-    "node", "cpu", "slowdown", "syscall", "start", "symbols", "attach", "replay", "keys", "fentry",
+const ROWS: [&str; 11] = [
+    "node",
+    "cpu",
+    "slowdown",
+    "syscall",
+    "start",
+    "symbols",
+    "attach",
+    "containers",
+    "replay",
+    "keys",
+    "fentry",
 ];
 
 /// Measure jitsym beside perf, and print a Markdown table
@@ -28,36 +39,91 @@ pub(crate) struct Args {
     /// Measure the dev build, which shows only that the benchmarks work
     #[arg(long)]
     debug: bool,
+    /// After each row, measure the jitsym of this commit too
+    #[arg(long, value_name = "COMMIT")]
+    against: Option<String>,
+}
+
+/// The programs that are measured.
+struct Product {
+    jitsym: PathBuf,
+    internals: PathBuf,
+}
+
+impl Product {
+    /// Builds the checkout at `source`, and copies the programs to `folder`, where no later build replaces them.
+    fn build(source: &Path, is_debug: bool, folder: &Path) -> Result<Self> {
+        let build =
+            "build --locked --features=jitsym/internals --bin=jitsym --bin=jitsym-internals";
+        let mut build = match is_debug {
+            true => cargo(&format!("{build} --workspace")),
+            false => optimised(&format!("{build} --release")),
+        };
+        let built = Built::by(build.current_dir(source))?;
+        fs::create_dir_all(folder)?;
+        let keep = |name| {
+            anyhow::Ok(
+                fs::copy(built.program(name)?, folder.join(name)).map(|_| folder.join(name))?,
+            )
+        };
+        Ok(Self {
+            jitsym: keep("jitsym")?,
+            internals: keep("jitsym-internals")?,
+        })
+    }
+
+    fn of_commit(commit: &str, is_debug: bool, folder: &Path) -> Result<Self> {
+        let source = tempfile::tempdir()?;
+        let unpack = r#"git archive -o "$2/tree.tar" "$1" && tar -xmf "$2/tree.tar" -C "$2""#;
+        let mut shell = Command::new("sh");
+        shell.args(["-c", unpack, "sh", commit]).arg(source.path());
+        shell.current_dir(host::root()).run()?;
+        Self::build(source.path(), is_debug, folder)
+    }
 }
 
 pub(crate) fn run(args: &Args) -> Result<()> {
     debian::install(debian::BENCH)?;
     let tools = Built::by(&mut cargo(
-        "build --locked --workspace --bin=test-jit --bin=bench",
+        "build --locked --workspace --bin=test-jit --bin=bench --bin=fetch-tools",
     ))?;
-    let build = "build --locked --features=jitsym/internals --bin=jitsym --bin=jitsym-internals";
-    let product = Built::by(&mut if args.debug {
-        cargo(&format!("{build} --workspace"))
-    } else {
-        optimised(&format!("{build} --release"))
-    })?;
-    let variables = [
-        ("JITSYM_BIN", product.program("jitsym")?.into()),
-        ("JITSYM_TEST_JIT", tools.program("test-jit")?.into()),
-    ];
+    let is_chosen = |row: &&str| args.rows.is_empty() || args.rows.contains(&(*row).into());
+    if is_chosen(&"containers") {
+        Command::new(tools.program("fetch-tools")?).run()?;
+    }
+    let folder = host::root().join("target/bench");
+    let other = args
+        .against
+        .as_ref()
+        .map(|commit| Product::of_commit(commit, args.debug, &folder.join("other")));
+    let (other, product) = (
+        other.transpose()?,
+        Product::build(&host::root(), args.debug, &folder.join("this"))?,
+    );
+    let measure = |row: &str, product: &Product| {
+        let variables = [
+            ("JITSYM_BIN", product.jitsym.clone().into()),
+            ("JITSYM_TEST_JIT", tools.program("test-jit")?.into()),
+            ("XDG_CACHE_HOME", host::cache_home()?.into()),
+        ];
+        host::as_root(tools.program("bench")?, &variables)?
+            .args(["row", row, "--internals"])
+            .arg(&product.internals)
+            .args(args.quick.then_some("--quick"))
+            .args(args.no_perf.then_some("--no-perf"))
+            .run()
+    };
     echo(&machine()?);
     echo("\n| Measure | jitsym | Baseline | Target |\n|---|---|---|---|");
     let mut failed = Vec::new();
-    let is_chosen = |row: &&str| args.rows.is_empty() || args.rows.contains(&(*row).into());
     for row in ROWS.into_iter().filter(is_chosen) {
-        let outcome = match row {
-            "fentry" => fentry(),
-            _ => host::as_root(tools.program("bench")?, &variables)?
-                .args(["row", row, "--internals"])
-                .arg(product.program("jitsym-internals")?)
-                .args(args.quick.then_some("--quick"))
-                .args(args.no_perf.then_some("--no-perf"))
-                .run(),
+        let outcome = match (row, args.against.as_ref().zip(other.as_ref())) {
+            ("fentry", _) => fentry(),
+            (_, None) => measure(row, &product),
+            (_, Some((commit, other))) => measure(row, &product).and_then(|()| {
+                echo(&format!("| *The same at {commit}:* | | | |"));
+                measure(row, other)
+            }),
         };
         if let Err(error) = outcome {
             eprintln!("xtask: {error:#}");

@@ -34,6 +34,7 @@ cases! {
     );
     in_a_dwo_file: has_lines("-g -gsplit-dwarf", "");
     in_a_dwp_package: has_lines("-gdwarf-4 -gsplit-dwarf", "dwp -e chain; rm *.dwo");
+    in_a_dwarf_4_dwo_file: has_lines("-gdwarf-4 -gsplit-dwarf", "");
     in_mini_debug_info: has_names(
         "-g",
         "objcopy --only-keep-debug chain mini; objcopy --strip-debug mini; xz mini

@@ -14,7 +14,8 @@ __attribute__((section("moved"), aligned(PAGE))) FUNCTION unsigned leaf(unsigned
     for (int turn = 0; turn < 200000; turn++) value = value * value + 1;
     return value;
 }
-__asm__(".section moved\n.fill 1024, 4, 0x90c3cc90\n.text");
+/* Fills its page. */
+__asm__(".pushsection moved, \"ax\"\n.subsection 1\n.fill 1024, 4, 0x90c3cc90\n.popsection");
 
 int main(int count, char **arguments) {
     static char copy[PAGE];

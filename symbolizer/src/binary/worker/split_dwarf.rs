@@ -36,15 +36,19 @@ fn endian(file: &MappedFile) -> RunTimeEndian {
     }
 }
 
-/// Only the sections that lines and names come from are loaded.
-fn section(file: &MappedFile, id: SectionId, name: Option<&str>) -> Result<Bytes, Failure> {
+fn section(file: &MappedFile, name: Option<&str>) -> Result<Bytes, Failure> {
+    let content = name.map(|name| file.section(name)).transpose()?;
+    Ok(Bytes::new(
+        Rc::from(content.unwrap_or_default()),
+        endian(file),
+    ))
+}
+
+/// Leaves out the large sections that no line or name comes from. A package needs them all, since
+/// its index must fit.
+fn name_if_needed(id: SectionId) -> Option<&'static str> {
     use SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro};
-    let name = name.filter(|_| ![DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro].contains(&id));
-    let content = name
-        .map(|name| file.section(name))
-        .transpose()?
-        .unwrap_or_default();
-    Ok(Bytes::new(Rc::from(content), endian(file)))
+    (![DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro].contains(&id)).then(|| id.name())
 }
 
 /// Whether any of the DWARF in `file` lies in another.
@@ -113,13 +117,13 @@ fn supplement(file: &MappedFile, ask: Ask<'_>) -> Option<MappedFile> {
 
 impl SplitDwarf {
     pub(super) fn open(file: &MappedFile, ask: Ask<'_>) -> Result<Self, Failure> {
-        let mut dwarf = Dwarf::load(|id| section(file, id, Some(id.name())))?;
+        let mut dwarf = Dwarf::load(|id| section(file, name_if_needed(id)))?;
         if let Some(supplement) = supplement(file, ask) {
-            dwarf.load_sup(|id| section(&supplement, id, Some(id.name())))?;
+            dwarf.load_sup(|id| section(&supplement, name_if_needed(id)))?;
         }
         let package = ask(Wanted::Package).and_then(|package| {
             let empty = Bytes::new(Rc::default(), endian(file));
-            DwarfPackage::load(|id| section(&package, id, id.dwo_name()), empty).ok()
+            DwarfPackage::load(|id| section(&package, id.dwo_name()), empty).ok()
         });
         Ok(Self {
             context: Context::from_dwarf(dwarf)?,
@@ -159,7 +163,7 @@ impl SplitDwarf {
             let [directory, name] = [&load.comp_dir, &load.path]
                 .map(|it| Path::new(OsStr::from_bytes(it.as_deref().unwrap_or_default())));
             let file = ask(Wanted::SplitUnit(directory.join(name).into()))?;
-            let mut dwarf = Dwarf::load(|id| section(&file, id, id.dwo_name())).ok()?;
+            let mut dwarf = Dwarf::load(|id| section(&file, id.dwo_name())).ok()?;
             // A file that has been compiled again since has another id.
             let id = dwarf.unit(dwarf.units().next().ok()??).ok()?.dwo_id;
             dwarf.make_dwo(&load.parent);

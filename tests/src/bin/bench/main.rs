@@ -3,6 +3,7 @@
 
 mod attach;
 mod compiling;
+mod containers;
 mod inside;
 mod overhead;
 mod run;
@@ -32,6 +33,7 @@ enum Row {
     Start,
     Symbols,
     Attach,
+    Containers,
     Replay,
     Keys,
 }
@@ -74,6 +76,7 @@ fn main() -> Result<()> {
         Row::Start => overhead::start,
         Row::Symbols => inside::symbols,
         Row::Attach => attach::rows,
+        Row::Containers => containers::rows,
         Row::Replay => inside::replay,
         Row::Keys => inside::keys,
     };

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use jitsym_tests::{Jit, Lab, NODE_HOT};
 
-use crate::run::{command, cpu_seconds, heap_mb, jitsym, perf, run};
+use crate::run::{command, heap_mb, jitsym, perf, run, tree_cpu_seconds};
 use crate::table::{Figures, row};
 use crate::{Bench, work};
 
@@ -37,7 +37,11 @@ pub(crate) fn agent_cpu(bench: &Bench) -> Result<()> {
     sleep(Duration::from_secs(5));
     let read = || -> Result<Vec<f64>> {
         let pids = profilers.iter().map(|(_, profiler)| profiler.pid());
-        [pid].into_iter().chain(pids).map(cpu_seconds).collect()
+        [pid]
+            .into_iter()
+            .chain(pids)
+            .map(tree_cpu_seconds)
+            .collect()
     };
     for _ in 0..bench.rounds(3) {
         let before = read()?;

@@ -36,8 +36,12 @@ pub(crate) struct Cost {
 }
 
 pub(crate) fn heap_mb(pid: u32) -> Option<f64> {
+    status_mb(pid, "RssAnon:")
+}
+
+fn status_mb(pid: u32, field: &str) -> Option<f64> {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    let kib = status.split_once("RssAnon:")?.1.split_whitespace().next()?;
+    let kib = status.split_once(field)?.1.split_whitespace().next()?;
     Some(kib.parse::<f64>().ok()? * 1024.0 / 1e6)
 }
 
@@ -83,7 +87,7 @@ pub(crate) fn run(lab: &Lab, command: &mut Command) -> Result<Cost> {
 }
 
 /// The CPU time of all the threads that a process has had.
-pub(crate) fn cpu_seconds(pid: u32) -> Result<f64> {
+fn cpu_seconds(pid: u32) -> Result<f64> {
     let (mut clock, tv_sec, tv_nsec) = (0, 0, 0);
     let mut time = libc::timespec { tv_sec, tv_nsec };
     // SAFETY: both results are writable.
@@ -93,4 +97,35 @@ pub(crate) fn cpu_seconds(pid: u32) -> Result<f64> {
     };
     ensure!(is_read, io::Error::last_os_error());
     Ok(time.tv_sec as f64 + time.tv_nsec as f64 / 1e9)
+}
+
+/// A process, and the helpers that it has now.
+fn tree(pid: u32) -> Vec<u32> {
+    let children =
+        fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
+    let children = children.split_whitespace().flat_map(str::parse);
+    std::iter::once(pid)
+        .chain(children.flat_map(tree))
+        .collect()
+}
+
+/// The CPU time of a process and of its helpers, even those that have ended.
+pub(crate) fn tree_cpu_seconds(pid: u32) -> Result<f64> {
+    const TICKS_A_SECOND: f64 = 100.0;
+    let with_reaped = |pid| {
+        let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
+        let fields = stat.rsplit(") ").next().unwrap_or_default().split(' ');
+        let reaped: f64 = fields.skip(13).take(2).flat_map(str::parse::<f64>).sum();
+        Ok(cpu_seconds(pid)? + reaped / TICKS_A_SECOND)
+    };
+    let helpers = tree(pid).into_iter().skip(1).flat_map(with_reaped);
+    with_reaped(pid).map(|own| own + helpers.sum::<f64>())
+}
+
+/// The most that a process and each of its helpers have had resident, added up.
+pub(crate) fn tree_mb(pid: u32) -> Result<f64> {
+    let peaks = tree(pid)
+        .into_iter()
+        .filter_map(|pid| status_mb(pid, "VmHWM:"));
+    peaks.reduce(|sum, peak| sum + peak).context("it has ended")
 }
