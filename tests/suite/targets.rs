@@ -94,6 +94,19 @@ fn a_process_that_is_met_with_a_long_file_keeps_its_callers() {
     recorder.interrupt().judge().assert_right([0]);
 }
 
+/// The parent is first met at that fork, and the child has gone before /proc can be asked about it.
+#[test]
+fn the_brief_child_of_an_idle_process_is_named() {
+    require!(root);
+    let lab = Lab::isolated();
+    let mut jit = Jit::start(&lab, "open map; load 0");
+    let recorder = Recorder::start(&lab, &["--all"]);
+    recorder.process.pause();
+    jit.run("fork { spin 0 100 }; join");
+    recorder.process.signal(libc::SIGCONT);
+    recorder.interrupt().judge().assert_right([0]);
+}
+
 #[test]
 fn all_covers_what_a_pid_namespace_can_see() {
     require!(root);

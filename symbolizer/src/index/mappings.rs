@@ -86,6 +86,27 @@ impl Mappings {
         child
     }
 
+    /// Gives a child that was forked at `forked` the files that a later scan has found in its parent.
+    /// What the parent has mapped since the fork came with events, and so has a date.
+    pub(super) fn inherit_undated(&mut self, parent: &Self, forked: Timestamp) {
+        for (range, history) in parent.timeline.pieces(Address::EVERYWHERE) {
+            let is_undated = |entry: &&Rc<MappingEntry>| entry.born == Window::UNDATED;
+            let Some(entry) = history
+                .first()
+                .filter(is_undated)
+                .filter(|it| it.mapping.is_native())
+            else {
+                continue;
+            };
+            let pieces = self.timeline.pieces(range).into_iter();
+            let holes =
+                pieces.filter(|(_, own)| own.first().is_none_or(|own| own.born.earliest >= forked));
+            for hole in holes.map(|(hole, _)| hole).collect::<Vec<_>>() {
+                self.timeline.insert(hole, entry);
+            }
+        }
+    }
+
     /// The ranges that are now mapped shared.
     pub(super) fn shared_ranges(&self) -> impl Iterator<Item = Range<Address>> {
         let pieces = self.timeline.pieces(Address::EVERYWHERE).into_iter();

@@ -138,6 +138,17 @@ impl Index {
         time: Timestamp,
         mapping: &Mapping,
     ) -> Vec<ProcessId> {
+        let heirs = self.heirs(process, time);
+        for id in &heirs {
+            self.spaces
+                .entry(*id)
+                .and_modify(|space| space.mappings.settle(time, mapping));
+        }
+        heirs
+    }
+
+    /// The process, and then those that were seen to be forked from it since `time`, eldest first.
+    fn heirs(&self, process: ProcessId, time: Timestamp) -> Vec<ProcessId> {
         let (mut heirs, mut next) = (vec![process], 0);
         while let Some(space) = heirs.get(next).and_then(|id| self.spaces.get(id)) {
             let inherits = |child: &&ProcessId| {
@@ -147,10 +158,20 @@ impl Index {
             heirs.extend(space.children.iter().filter(inherits));
             next += 1;
         }
+        heirs
+    }
+
+    /// Passes a process's first scan on to those forked from it before that, which may have ended
+    /// too soon to be scanned themselves. It returns them.
+    pub(crate) fn hand_down(&mut self, process: ProcessId) -> Vec<ProcessId> {
+        let heirs = self.heirs(process, Timestamp::ORIGIN).split_off(1);
         for id in &heirs {
-            self.spaces
-                .entry(*id)
-                .and_modify(|space| space.mappings.settle(time, mapping));
+            if let Some(Inheritance { parent, at, .. }) =
+                self.spaces.get(id).and_then(|it| it.inheritance)
+                && let [Some(child), Some(parent)] = self.spaces.get_disjoint_mut([id, &parent])
+            {
+                child.mappings.inherit_undated(&parent.mappings, at);
+            }
         }
         heirs
     }

@@ -203,6 +203,43 @@ fn code_comes_back_as_it_was_announced_and_lets_go_of_its_dump() {
     assert_eq!(Arc::strong_count(&dump), 1);
 }
 
+#[test]
+fn a_child_gets_the_files_that_its_parent_had_at_the_fork() {
+    for (mapped_since, expected) in [(false, "/lib"), (true, "Unmapped")] {
+        let mut fixture = Fixture::new(Limits::DEFAULT);
+        fixture.start(CHILD, Some(PARENT), 10);
+        if mapped_since {
+            fixture.map(15, "/lib", 7, false);
+        }
+        let mappings = vec![mapping("/lib", 7, false)];
+        fixture.0.merge(
+            PARENT,
+            &Scan {
+                read_at: Timestamp(20),
+                lost_since: None,
+                mappings,
+            },
+        );
+        assert_eq!(fixture.0.hand_down(PARENT), [CHILD]);
+        assert_eq!(fixture.name(CHILD, 8, 12), expected);
+    }
+}
+
+fn mapping(path: &str, inode: u64, shared: bool) -> Mapping {
+    let file = FileId {
+        inode,
+        ..FileId::default()
+    };
+    let region = Region {
+        range: Address(0).span(4096),
+        file_offset: 0,
+        file,
+        shared,
+        path: path.into(),
+    };
+    Mapping::new(region, false)
+}
+
 struct Fixture(Index);
 
 impl Fixture {
@@ -227,19 +264,8 @@ impl Fixture {
     }
 
     fn map(&mut self, time: u64, path: &str, inode: u64, shared: bool) {
-        let file = FileId {
-            inode,
-            ..FileId::default()
-        };
-        let region = Region {
-            range: Address(0).span(4096),
-            file_offset: 0,
-            file,
-            shared,
-            path: path.into(),
-        };
         self.0
-            .map(PARENT, Timestamp(time), &Mapping::new(region, false));
+            .map(PARENT, Timestamp(time), &mapping(path, inode, shared));
     }
 
     fn load(&mut self, process: ProcessId, code: Code) {

@@ -52,13 +52,35 @@ impl Symbolizer {
         }
     }
 
+    /// Says whether its first scan is still to be merged.
+    fn merge_scans(&mut self, id: ProcessId, events_until: Timestamp) -> bool {
+        let Some(state) = self.processes.get_mut(&id) else {
+            return false;
+        };
+        let heirs = state.merge_scans(&mut self.index, events_until);
+        let is_awaited = !state.has_mappings && !state.scans.is_empty();
+        for heir in heirs {
+            self.with(heir, |heir| {
+                heir.frame_cache
+                    .invalidate(Address::EVERYWHERE, Timestamp::ORIGIN)
+            });
+        }
+        is_awaited
+    }
+
     pub(super) fn advance(&mut self, id: ProcessId, events_until: Timestamp) {
+        let ancestor = self
+            .processes
+            .get(&id)
+            .and_then(|state| state.unscanned_ancestor);
+        let awaits_ancestor = ancestor.is_some_and(|it| self.merge_scans(it, events_until));
+        self.merge_scans(id, events_until);
         let Some(state) = self.processes.get_mut(&id) else {
             return;
         };
-        state.merge_scans(&mut self.index, events_until);
         let due_until = match events_until {
             Timestamp::NEVER => events_until,
+            _ if awaits_ancestor => Timestamp::ORIGIN,
             _ => state.due_until(&self.ticks),
         };
         state.introduce(due_until, &mut self.records);

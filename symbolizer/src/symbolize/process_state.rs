@@ -14,7 +14,7 @@ use crate::host::{ProcessHandle, proc};
 use crate::index::{Birth, Index, Mapping, Scan};
 use crate::profile::{Process, Reason, Record};
 use crate::runtimes::{self, Guest};
-use crate::units::{Address, Timestamp};
+use crate::units::{Address, ProcessId, Timestamp};
 use crate::unwind::FramePointers;
 
 const MAX_BINARIES: usize = 256;
@@ -39,6 +39,8 @@ pub(super) struct ProcessState {
     pub scans: VecDeque<Scan>,
     /// Whether events or a scan have given its mappings.
     pub has_mappings: bool,
+    /// The process that it stems from, if that had yet to be scanned at the fork.
+    pub unscanned_ancestor: Option<ProcessId>,
     pub watermark: Timestamp,
     has_refused_file: bool,
     /// Worked out again when it maps another binary.
@@ -78,6 +80,9 @@ impl ProcessState {
             waiting: VecDeque::new(),
             scans: VecDeque::new(),
             has_mappings: birth.traced && parent.is_none_or(|parent| parent.has_mappings),
+            unscanned_ancestor: parent
+                .filter(|parent| birth.traced && !parent.has_mappings)
+                .map(|parent| parent.unscanned_ancestor.unwrap_or(parent.info.id)),
             watermark: Timestamp::ORIGIN,
             has_refused_file: false,
             frame_pointers: None,
@@ -110,8 +115,14 @@ impl ProcessState {
         self.frame_cache.invalidate_unread();
     }
 
-    /// Gives the index the scans whose earlier events have all come.
-    pub(super) fn merge_scans(&mut self, index: &mut Index, events_until: Timestamp) {
+    /// Gives the index the scans whose earlier events have all come. It returns the processes that
+    /// have got their mappings by inheriting these.
+    pub(super) fn merge_scans(
+        &mut self,
+        index: &mut Index,
+        events_until: Timestamp,
+    ) -> Vec<ProcessId> {
+        let mut heirs = Vec::new();
         while let Some(scan) = self.scans.pop_front_if(|scan| scan.read_at <= events_until) {
             // After an exec, the scan is of another program.
             if self.info.ended.is_some_and(|ended| scan.read_at >= ended) {
@@ -121,11 +132,15 @@ impl ProcessState {
             scan.mappings
                 .iter()
                 .for_each(|mapping| self.note_mapping(mapping));
+            if !self.has_mappings && scan.lost_since.is_none() {
+                heirs = index.hand_down(self.info.id);
+            }
             if !std::mem::replace(&mut self.has_mappings, true) || scan.lost_since.is_some() {
                 self.frame_cache
                     .invalidate(Address::EVERYWHERE, scan.lost_since.unwrap_or_default());
             }
         }
+        heirs
     }
 
     /// Samples up to this time have their files and mappings, or have waited long enough for them.
