@@ -17,6 +17,9 @@ use crate::text::until_nul;
 
 /// How much of two names for one function is compared.
 const COMPARED_BYTES: usize = 128;
+/// blazesym sorts a table by name before it lists it. For the 110,000 symbols of Node that takes three
+/// times as long as copying them does, so a larger table than this is copied.
+const MAX_SORTED_BYTES: u64 = 2 << 20;
 const TABLES: [u32; 2] = [elf::SHT_SYMTAB, elf::SHT_DYNSYM];
 
 pub(super) struct FunctionList<'a> {
@@ -40,17 +43,19 @@ impl<'a> FunctionList<'a> {
     /// Adds the symbols of the binary or its debug file: `.symtab` or MiniDebugInfo, and `.dynsym`.
     pub(super) fn add_file(&mut self, file: &MappedFile) -> Result<Coverage, Failure> {
         let layout = &file.layout;
-        let mut tables = layout
+        let tables = layout
             .sections
             .iter()
             .filter(|it| TABLES.contains(&it.kind));
-        if tables.any(|table| table.size > MAX_SYMBOL_BYTES) {
+        let largest = tables.map(|table| table.size).max().unwrap_or(0);
+        if largest > MAX_SYMBOL_BYTES {
             return Err(Failure::Limit(Limit::Table));
         }
+        let has_mini_debug_info = layout.section(".gnu_debugdata").is_some();
         // blazesym reads only this machine's byte order, and finds tables by the names of sections.
         let is_ordinary = layout.endian.is_little_endian()
-            && layout.sections.iter().any(|it| !it.name.is_empty());
-        let has_mini_debug_info = layout.section(".gnu_debugdata").is_some();
+            && layout.sections.iter().any(|it| !it.name.is_empty())
+            && (largest <= MAX_SORTED_BYTES || has_mini_debug_info);
         let is_whole = match is_ordinary.then(|| self.add_by_blazesym(file)) {
             Some(Ok(())) => true,
             Some(Err(failure @ Failure::Limit(_))) => return Err(failure),
@@ -197,4 +202,28 @@ impl<'a> FunctionList<'a> {
         SymbolTable::write(&self.list, &self.names, coverage)
             .map_err(|error| Failure::NoWorker(error.to_string()))
     }
+}
+
+#[cfg(test)]
+#[test]
+fn a_copied_table_is_what_blazesym_lists() {
+    let file = MappedFile::new(File::open("/proc/self/exe").unwrap()).unwrap();
+    let [mut listed, mut copied] = [(); 2].map(|()| FunctionList::new(file.elf()));
+    listed.add_by_blazesym(&file).unwrap();
+    copied.add_plain_tables(file.elf()).unwrap();
+    let [listed, copied] = [listed, copied].map(|mut functions| {
+        functions.tidy();
+        let name = |at| {
+            functions
+                .name_at(at)
+                .map(|name| name[..name.len().min(COMPARED_BYTES)].to_vec())
+        };
+        Vec::from_iter(
+            functions
+                .list
+                .iter()
+                .map(|it| (it.address, name(it.address))),
+        )
+    });
+    assert!(listed.len() > 1000 && listed == copied);
 }
