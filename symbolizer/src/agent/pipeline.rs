@@ -24,7 +24,7 @@ const MAX_WAITING_SAMPLES: usize = 16 * 1024;
 const MAX_BURST: Duration = Duration::from_millis(20);
 
 /// The symbolizer's thread.
-fn name(
+fn run_symbolizer(
     mut symbolizer: Symbolizer,
     incoming: &mpsc::Receiver<symbolize::Batch>,
     records: &mpsc::SyncSender<Vec<Record>>,
@@ -77,7 +77,7 @@ impl Pipeline {
         let symbolizer = std::thread::Builder::new()
             .name("jitsym-symbols".into())
             .spawn(move || {
-                name(
+                run_symbolizer(
                     Symbolizer::new(naming, Box::<KernelNames>::default()),
                     &incoming,
                     &records,

@@ -50,6 +50,10 @@ fn a_worker_has_no_rights_and_still_reads_a_private_file() {
     ] {
         assert!(status.contains(line), "{status}");
     }
+    let limits = fs::read_to_string(format!("/proc/{worker}/limits")).expect("it is running");
+    let is_heap_limit =
+        |line: &str| line.starts_with("Max data size") && line.contains("2147483648");
+    assert!(limits.lines().any(is_heap_limit), "{limits}");
     await_name(&lab, "stir");
     recorder.interrupt().assert_mostly("chain", INLINED_CHAIN);
     let is_running = || fs::read(format!("/proc/{worker}/maps")).is_ok_and(|maps| !maps.is_empty());

@@ -63,7 +63,8 @@ pub(crate) fn run(args: &Args) -> Result<()> {
             .args(["-print_final_stats=1", "-len_control=0"])
             .arg(format!("-artifact_prefix={}/{name}-", artifacts.display()))
             .arg(corpus.join(name))
-            .stderr(File::create(&log)?);
+            .stderr(File::create(&log)?)
+            .env_remove("DEBUGINFOD_URLS");
         runs.push((name, log, Child::spawn(target)?));
     }
     echo(&format!("xtask: fuzzing for {} s", args.seconds));

@@ -7,7 +7,7 @@ use blazesym::symbolize::{CodeInfo, FindSymOpts, Symbolize as _};
 use object::Endian as _;
 
 use super::mapped::MappedFile;
-use super::protocol::{Failure, Source, Wanted};
+use super::protocol::{Failure, Limit, MAX_HEAP_BYTES, Source, Wanted};
 use super::reader::Ask;
 use super::split_dwarf::{self, SplitDwarf};
 use crate::binary::symbol_table::MAX_NAME_BYTES;
@@ -31,6 +31,9 @@ impl DebugInfo {
         let file = debug_file.as_ref().unwrap_or(binary);
         if !file.layout.has_dwarf() {
             return Ok(None);
+        }
+        if file.unpacked_bytes(|_| true) > MAX_HEAP_BYTES {
+            return Err(Failure::Limit(Limit::Memory));
         }
         // blazesym 0.2.7 follows no reference into a supplement, opens no `.dwo` file, and reads only
         // this machine's byte order.

@@ -48,7 +48,8 @@ impl<'a> FunctionList<'a> {
             .iter()
             .filter(|it| TABLES.contains(&it.kind));
         let largest = tables.map(|table| table.size).max().unwrap_or(0);
-        if largest > MAX_SYMBOL_BYTES {
+        let unpacked = file.unpacked_bytes(|name| !name.starts_with(b".debug_"));
+        if largest.max(unpacked) > MAX_SYMBOL_BYTES {
             return Err(Failure::Limit(Limit::Table));
         }
         let has_mini_debug_info = layout.section(".gnu_debugdata").is_some();

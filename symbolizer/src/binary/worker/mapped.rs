@@ -52,6 +52,27 @@ impl MappedFile {
         own_link(&self.file)
     }
 
+    /// How large its compressed sections claim to be once unpacked. blazesym allocates that unchecked.
+    pub(super) fn unpacked_bytes(&self, is_wanted: impl Fn(&[u8]) -> bool) -> u64 {
+        let Layout {
+            is_64,
+            endian,
+            sections,
+            ..
+        } = &self.layout;
+        let packed = sections
+            .iter()
+            .filter(|it| it.flags & u64::from(SHF_COMPRESSED) != 0 && is_wanted(&it.name));
+        let claims = packed.filter_map(|section| {
+            let header = self.bytes.get(section.bytes.start as usize..)?;
+            Some(match is_64 {
+                true => endian.read_u64(*header.get(8..)?.first_chunk()?),
+                false => endian.read_u32(*header.get(4..)?.first_chunk()?).into(),
+            })
+        });
+        claims.fold(0, u64::saturating_add)
+    }
+
     /// A section's content, unpacked. It is empty if there is none.
     pub(super) fn section(&self, name: &str) -> Result<Cow<'_, [u8]>, Failure> {
         let Some(section) = self.layout.section(name) else {
