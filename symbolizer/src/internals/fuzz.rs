@@ -139,7 +139,7 @@ pub fn pending(memory: &[u8]) {
     for format in [JitFormat::Jitdump, JitFormat::PerfMap] {
         let mut reader = Reader::new(format);
         reader.feed(flushed);
-        // A look at half of the buffer must announce nothing that the flush takes back.
+        // A read of half of the buffer must announce nothing that the flush takes back.
         let seen = &buffered[..buffered.len() / 2];
         let provisional = places(reader.clone().feed(seen));
         assert!(places(reader.feed(buffered)).starts_with(&provisional));
