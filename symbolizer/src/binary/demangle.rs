@@ -27,16 +27,21 @@ impl fmt::Write for Bounded {
     }
 }
 
+/// Without the prefix, a C function named `f` would be read as the type `float`.
+pub(super) fn is_cpp(name: &str) -> bool {
+    name.starts_with("_Z") && rustc_demangle::try_demangle(name).is_err()
+}
+
 /// A name that is not mangled stays as it is. Of one that can be read only in part, the rest is `...`.
-pub(crate) fn demangle(name: &str) -> String {
+/// A C++ name can take any time, so only a worker may give it one.
+pub(super) fn demangle(name: &str) -> String {
     let name = &name[..name.floor_char_boundary(MAX_NAME_BYTES)];
     let readable = match rustc_demangle::try_demangle(name) {
         Ok(rust) => {
             let mut text = Bounded::default();
             write!(text, "{rust:#}").ok().map(|()| text.0)
         }
-        // Without the prefix, a C function named `f` would be read as the type `float`.
-        Err(_) if name.starts_with("_Z") => cpp(name),
+        Err(_) if is_cpp(name) => cpp(name),
         Err(_) => None,
     };
     readable.unwrap_or_else(|| name.into())

@@ -13,6 +13,17 @@ use crate::host::open::ReadAt;
 use crate::text::until_nul;
 
 const MAX_HEADERS: u64 = 1024;
+/// Of a file with more sections than [`MAX_HEADERS`], the code and data that are not named so are left out.
+const NEEDED_SECTIONS: [&str; 7] = [
+    ".debug_",
+    ".gnu_",
+    ".plt",
+    ".eh_frame",
+    ".go",
+    ".data.rel.ro.go",
+    ".opd",
+];
+const MAX_SECTION_NAME_BYTES: u64 = 8 << 20;
 const MAX_SMALL_BYTES: u64 = 1 << 18;
 const MAX_HASH_BYTES: u64 = 4 << 20;
 const MAX_NOTE_AREAS: usize = 16;
@@ -57,7 +68,8 @@ pub(crate) struct Section {
     pub size: u64,
     /// Empty if the file does not hold its content.
     pub bytes: Range<u64>,
-    pub link: u32,
+    /// The content of the section that it refers to, such as the names of its symbols.
+    pub linked: Range<u64>,
     pub entry_size: u64,
 }
 
@@ -75,6 +87,7 @@ pub(crate) struct Layout {
     pub sections: Vec<Section>,
     /// The header points to a table of sections that is not there.
     pub has_lost_sections: bool,
+    pub has_too_many_sections: bool,
     pub build_id: Vec<u8>,
 }
 
@@ -113,6 +126,7 @@ impl Layout {
             segments: Vec::new(),
             sections: Vec::new(),
             has_lost_sections: false,
+            has_too_many_sections: false,
             build_id: Vec::new(),
         };
         match layout.is_64 {
@@ -140,6 +154,11 @@ impl Layout {
         self.segments = self.over(source).parse_segments(header);
         // A program runs without sections, so damage to them costs only its names.
         self.sections = self.over(source).parse_sections(header);
+        // A count that does not fit in the header is given as 0.
+        let is_uncounted = header.e_shnum(endian) == 0 && header.e_shoff(endian).into() != 0;
+        self.has_too_many_sections = is_uncounted || self.sections.len() > MAX_HEADERS as usize;
+        self.sections.truncate(MAX_HEADERS as usize);
+        self.sections.shrink_to_fit();
         if self.sections.is_empty() {
             self.has_lost_sections = header.e_shnum(endian) > 0;
             self.sections = self
@@ -229,7 +248,7 @@ impl Elf<'_> {
 
     /// The names that the symbols of `table` point into.
     pub(super) fn strings(&self, table: &Section, limit: u64) -> Option<Vec<u8>> {
-        self.read(self.sections.get(table.link as usize)?.bytes.clone(), limit)
+        self.read(table.linked.clone(), limit)
     }
 
     /// Visits the symbols of `table`, unless it is longer than `limit`. Few are in memory at a time.
@@ -272,7 +291,7 @@ impl Elf<'_> {
     }
 
     fn table<T: Pod>(&self, start: u64, count: u64) -> Vec<T> {
-        let length = count.min(MAX_HEADERS) * size_of::<T>() as u64;
+        let length = count * size_of::<T>() as u64;
         let bytes = self.read(span(start, length), length).unwrap_or_default();
         pod::slice_from_all_bytes(&bytes).map_or_else(|()| Vec::new(), <[T]>::to_vec)
     }
@@ -282,8 +301,10 @@ impl Elf<'_> {
         header: &Header,
     ) -> Vec<Segment> {
         let endian = self.endian;
-        let segments: Vec<Header::ProgramHeader> =
-            self.table(header.e_phoff(endian).into(), header.e_phnum(endian).into());
+        let segments: Vec<Header::ProgramHeader> = self.table(
+            header.e_phoff(endian).into(),
+            MAX_HEADERS.min(header.e_phnum(endian).into()),
+        );
         Vec::from_iter(segments.iter().map(|segment| Segment {
             kind: segment.p_type(endian),
             is_executable: segment.p_flags(endian) & elf::PF_X != 0,
@@ -309,9 +330,9 @@ impl Elf<'_> {
             range.map_or(0..0, |(start, length)| span(start, length))
         };
         let names = sections.get(usize::from(header.e_shstrndx(endian)));
-        let names = names.and_then(|names| self.read(content(names), MAX_SMALL_BYTES));
+        let names = names.and_then(|names| self.read(content(names), MAX_SECTION_NAME_BYTES));
         let names = names.unwrap_or_default();
-        Vec::from_iter(sections.iter().map(|section| {
+        let parsed = sections.iter().map(|section| {
             let name = names.get(section.sh_name(endian) as usize..);
             let name = name.unwrap_or_default();
             Section {
@@ -321,10 +342,21 @@ impl Elf<'_> {
                 address: section.sh_addr(endian).into(),
                 size: section.sh_size(endian).into(),
                 bytes: content(section),
-                link: section.sh_link(endian),
+                linked: sections
+                    .get(section.sh_link(endian) as usize)
+                    .map_or(0..0, content),
                 entry_size: section.sh_entsize(endian).into(),
             }
-        }))
+        });
+        let is_needed = |section: &Section| {
+            let is_named = |start: &&str| section.name.starts_with(start.as_bytes());
+            !matches!(section.kind, elf::SHT_PROGBITS | elf::SHT_NOBITS)
+                || *section.name == *b".text"
+                || NEEDED_SECTIONS.iter().any(is_named)
+        };
+        parsed
+            .filter(|it| sections.len() <= MAX_HEADERS as usize || is_needed(it))
+            .collect()
     }
 
     /// `sstrip` removes every section, but the loader still needs the exported symbols.
@@ -332,7 +364,7 @@ impl Elf<'_> {
         let (endian, mut segments) = (self.endian, self.segments.iter());
         let bytes = &segments.find(|it| it.kind == elf::PT_DYNAMIC)?.bytes;
         let count = (bytes.end - bytes.start) / size_of::<Header::Dyn>() as u64;
-        let tags: Vec<Header::Dyn> = self.table(bytes.start, count);
+        let tags: Vec<Header::Dyn> = self.table(bytes.start, count.min(MAX_HEADERS));
         let value = |wanted: i64| {
             let tag = tags.iter().find(|tag| tag.tag(endian) == wanted)?;
             Some(tag.val(endian))
@@ -351,18 +383,13 @@ impl Elf<'_> {
             || Some(endian.read_u32(*self.read_loaded(value(elf::DT_HASH)?, 8)?.last_chunk()?));
         let symbol_bytes =
             u64::from(from_hash().or_else(from_gnu_hash)?) * size_of::<Header::Sym>() as u64;
-        let section = |kind, tag, size| {
-            let bytes = span(self.offset_of(value(tag)?)?, size);
-            Some(Section {
-                kind,
-                bytes,
-                ..Section::default()
-            })
-        };
-        Some(vec![
-            section(elf::SHT_STRTAB, elf::DT_STRTAB, value(elf::DT_STRSZ)?)?,
-            section(elf::SHT_DYNSYM, elf::DT_SYMTAB, symbol_bytes)?,
-        ])
+        let place = |tag, size| Some(span(self.offset_of(value(tag)?)?, size));
+        Some(vec![Section {
+            kind: elf::SHT_DYNSYM,
+            bytes: place(elf::DT_SYMTAB, symbol_bytes)?,
+            linked: place(elf::DT_STRTAB, value(elf::DT_STRSZ)?)?,
+            ..Section::default()
+        }])
     }
 
     fn parse_build_id<Header: FileHeader<Endian = Endianness>>(&self) -> Option<Vec<u8>> {

@@ -1,8 +1,8 @@
 //! One ELF file on one mount. It holds the descriptor, and so lives only while something maps it.
 
-use std::fmt;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
+use std::{fmt, fs};
 
 use super::eh_frame::FrameIndex;
 use super::elf::{Elf, Layout};
@@ -10,7 +10,7 @@ use super::identity::{BinaryId, Fingerprint};
 use super::jobs::{Miss, Pending, lock};
 use super::shared::Binary;
 use super::store::Store;
-use crate::host::open::{FileState, Filesystem, OpenFile};
+use crate::host::open::{FileState, Filesystem, OpenFile, own_link};
 use crate::profile::{Module, Reason};
 
 pub(crate) struct BinaryFile {
@@ -29,6 +29,10 @@ pub(crate) struct BinaryFile {
     identifying: Mutex<Option<Pending>>,
     /// Why nothing more is read through this file. A replica may still serve.
     pub(super) failure: OnceLock<Reason>,
+    /// The edition of the tables for which a debug file was last sought beside this file, for names
+    /// and for lines. One replica may have a debug file that the others lack.
+    pub(super) sought_names: AtomicU32,
+    pub(super) sought_lines: AtomicU32,
 }
 
 impl BinaryFile {
@@ -55,6 +59,8 @@ impl BinaryFile {
             binary: OnceLock::new(),
             identifying: Mutex::default(),
             failure: OnceLock::new(),
+            sought_names: AtomicU32::new(u32::MAX),
+            sought_lines: AtomicU32::new(u32::MAX),
         }
     }
 
@@ -80,16 +86,26 @@ impl BinaryFile {
     /// Vouches for what has been read so far, unless the file has been overwritten.
     pub(super) fn check(&self) -> Result<(), Reason> {
         let is_unchanged = self.open().state().is_ok_and(|now| {
-            // Deleting or renaming a file changes its status, and nothing else.
             let has_same_ends =
                 || Fingerprint::of(self.open(), now.size).is_ok_and(|it| it == self.fingerprint);
             (now.size, now.version) == (self.state.size, self.state.version)
-                && (now.status_version == self.state.status_version || has_same_ends())
+                && (now.status_version == self.state.status_version
+                    || self.explains(&now) && has_same_ends())
         });
         match is_unchanged {
             true => Ok(()),
             false => Err(self.fail(Reason::UnreadableBinary)),
         }
+    }
+
+    /// Whether a change of status can be put down to something other than `cp -p`. With a build id,
+    /// the file's ends will tell.
+    fn explains(&self, now: &FileState) -> bool {
+        let status = |state: &FileState| (state.links, state.mode, state.owner, state.group);
+        let is_renamed = || {
+            fs::read_link(own_link(&self.open().file)).is_ok_and(|path| path != self.open().path)
+        };
+        !self.layout.build_id.is_empty() || status(now) != status(&self.state) || is_renamed()
     }
 
     pub(super) fn fail(&self, reason: Reason) -> Reason {

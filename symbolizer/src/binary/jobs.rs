@@ -9,6 +9,8 @@ use tokio::runtime::{Builder, Runtime};
 
 use crate::profile::Reason;
 
+/// Each file on a stalled mount can hold a few, and the other files still need theirs.
+const MAX_THREADS: usize = 8192;
 const THREAD_LIFE: Duration = Duration::from_millis(300);
 /// How long a command that is not live waits for one job. Workers and downloads have limits of
 /// their own, so only a filesystem that never answers gets this far.
@@ -30,10 +32,19 @@ pub(crate) enum Miss {
     Failed(Reason),
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum JobKind {
+    Read,
+    /// It may take minutes, so no sample waits for it.
+    Download,
+    /// The pause before another try. Nothing waits for it.
+    Pause,
+}
+
 #[derive(Debug)]
 struct Progress {
     started: Instant,
-    is_download: bool,
+    kind: JobKind,
     is_done: AtomicBool,
     waiters: Mutex<Vec<Thread>>,
 }
@@ -57,8 +68,8 @@ impl Pending {
         self.0.started.elapsed()
     }
 
-    pub(crate) fn is_download(&self) -> bool {
-        self.0.is_download
+    pub(crate) fn kind(&self) -> JobKind {
+        self.0.kind
     }
 
     /// Has this thread unparked when the job is done, or at once if it is.
@@ -74,7 +85,7 @@ impl Pending {
     /// Waits for it, and says whether it is done. It is not if its filesystem has stalled.
     pub(crate) fn wait(&self) -> bool {
         self.wake_when_done();
-        while !self.is_done() && (self.is_download() || self.age() < STALL_TIMEOUT) {
+        while !self.is_done() && (self.kind() == JobKind::Download || self.age() < STALL_TIMEOUT) {
             thread::park_timeout(Duration::from_secs(1));
         }
         self.is_done()
@@ -115,17 +126,13 @@ pub(super) struct Jobs {
 
 impl Jobs {
     pub(super) fn start(&self, work: impl FnOnce() + Send + 'static) -> Pending {
-        self.spawn(false, work)
+        self.start_as(JobKind::Read, work)
     }
 
-    pub(super) fn start_download(&self, work: impl FnOnce() + Send + 'static) -> Pending {
-        self.spawn(true, work)
-    }
-
-    fn spawn(&self, is_download: bool, work: impl FnOnce() + Send + 'static) -> Pending {
+    pub(super) fn start_as(&self, kind: JobKind, work: impl FnOnce() + Send + 'static) -> Pending {
         let pending = Pending(Arc::new(Progress {
             started: Instant::now(),
-            is_download,
+            kind,
             is_done: AtomicBool::new(false),
             waiters: Mutex::default(),
         }));
@@ -133,6 +140,7 @@ impl Jobs {
             let mut pool = Builder::new_current_thread();
             let pool = pool
                 .thread_name("jitsym-binaries")
+                .max_blocking_threads(MAX_THREADS)
                 .thread_keep_alive(THREAD_LIFE);
             pool.build()
                 .expect("a runtime with no drivers makes no system call")

@@ -1,13 +1,16 @@
 //! The jobs that have a worker read a binary's names, and that say what went wrong.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use super::debug_file::{self, Root};
 use super::debuginfod::{self, Artifact};
-use super::demangle::demangle;
 use super::file::BinaryFile;
+use super::jobs::JobKind;
 use super::shared::{Binary, SourceWorker, Symbols};
+use super::symbol_table::Coverage;
 use super::worker::{Failure, Limit, Wanted, Worker};
 use crate::profile::Reason;
 
@@ -35,7 +38,22 @@ impl Loader {
             true => Ok(table),
             false => Err(Failure::Limit(Limit::Budget)),
         });
-        let retry = |pause| Some(Instant::now() + pause);
+        let retry = |pause| {
+            Some(
+                store
+                    .jobs
+                    .start_as(JobKind::Pause, move || thread::sleep(pause)),
+            )
+        };
+        if table
+            .as_ref()
+            .is_ok_and(|it| it.coverage() == Coverage::Damaged)
+        {
+            self.warn(
+                "names",
+                &Failure::Damaged("its symbols, or its debug file's, cannot all be read".into()),
+            );
+        }
         let symbols = match table.inspect_err(|failure| self.warn("names", failure)) {
             Ok(table) => Symbols::Read(table),
             // The filesystem may be what is slow, and a replica's may not be.
@@ -55,7 +73,20 @@ impl Loader {
         let mut tables = self.binary.tables();
         if tables.edition == edition && !matches!(tables.symbols, Symbols::Read(_)) {
             tables.symbols = symbols;
+            self.file.sought_names.store(edition, Ordering::Relaxed);
         }
+    }
+
+    /// Reads the names anew if this replica has a debug file, which the one that they came from had not.
+    pub(super) fn symbols_from_debug_file(&self) {
+        let found = debug_file::find(&self.file, &self.root, &Wanted::DebugFile);
+        if found.is_some_and(|it| it.layout.has_symbols()) {
+            self.binary.tables().forget_names();
+            self.symbols();
+        }
+        self.file
+            .sought_names
+            .store(self.binary.tables().edition, Ordering::Relaxed);
     }
 
     pub(super) fn sources(&self) {
@@ -82,22 +113,14 @@ impl Loader {
         if file.check().is_err() {
             return;
         }
-        let mut answer = answer
-            .inspect_err(|failure| self.warn("source lines", failure))
-            .ok()
-            .flatten();
-        let found = answer.iter_mut().flat_map(|(_, sources)| sources);
-        for call in found.flat_map(|source| &mut source.inlined) {
-            call.name = demangle(&call.name).into();
-        }
+        let answer = answer.inspect_err(|failure| self.warn("source lines", failure));
         let mut tables = self.binary.tables();
         match answer {
             _ if tables.edition != edition => {}
-            None => tables.sources.are_absent = true,
-            Some((worker, sources)) => {
-                for (address, source) in addresses.into_iter().zip(sources) {
-                    tables.sources.known.insert(address, source);
-                }
+            Err(_) => tables.sources.are_unreadable = true,
+            Ok(None) => self.file.sought_lines.store(edition, Ordering::Relaxed),
+            Ok(Some((worker, sources))) => {
+                tables.sources.add(addresses.into_iter().zip(sources));
                 let (file, last_used) = (Arc::downgrade(&file), Instant::now());
                 tables.sources.worker = Some(SourceWorker {
                     worker,
@@ -134,7 +157,7 @@ impl Loader {
         tables.requested.push(request.clone());
         // The job holds neither the file nor its root, which would keep their mounts busy.
         let (store, binary) = (self.file.store, Arc::clone(&self.binary));
-        tables.download = Some(store.jobs.start_download(move || {
+        tables.download = Some(store.jobs.start_as(JobKind::Download, move || {
             if request.fetch(store) {
                 binary.tables().forget_names();
             }

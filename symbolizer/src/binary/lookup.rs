@@ -2,21 +2,20 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Instant;
+use std::sync::atomic::Ordering;
 
 use object::elf::EM_NONE;
 
 use super::blocks::{self, Cached};
 use super::debug_file::Root;
-use super::demangle::demangle;
 use super::eh_frame::FrameEntry;
 use super::elf::{Elf, span};
 use super::file::BinaryFile;
 use super::jobs::{Miss, Pending, wait_for};
 use super::loader::Loader;
-use super::shared::{Binary, SampledFunction, Symbols, Tables, Task};
+use super::shared::{Binary, SampledFunction, Symbols, Task};
 use super::symbol_table::{Coverage, FunctionSymbol};
-use super::worker::{PLT_SUFFIX, Source};
+use super::worker::{PLT_SUFFIX, Source, demangle};
 use crate::profile::{CodeKind, Frame, InlinedCall, Placement, Reason, SourceLine, Symbol};
 use crate::units::Address;
 
@@ -94,6 +93,8 @@ impl BinaryFile {
             }
         };
         let lookup = self.lookup(root).map_err(&mut note);
+        // One that ends while the frame is worked out may have brought a name too.
+        let earlier_job = lookup.ok().and_then(Lookup::background_job);
         let symbol = lookup.and_then(|it| {
             it.symbol_at(placement.link_address, placement.file_offset)
                 .map_err(&mut note)
@@ -122,7 +123,9 @@ impl BinaryFile {
                 line,
                 inlined,
             },
-            pending: pending.or_else(|| lookup.ok()?.download()),
+            pending: pending
+                .or(earlier_job)
+                .or_else(|| lookup.ok()?.background_job()),
         }
     }
 }
@@ -141,13 +144,19 @@ impl Lookup<'_> {
         }
     }
 
-    /// The request for its debug file, while that is running.
-    fn download(self) -> Option<Pending> {
-        self.binary
-            .tables()
+    /// The request for its debug file, or the pause before another try, while that is running.
+    fn background_job(self) -> Option<Pending> {
+        let tables = self.binary.tables();
+        let pause = match &tables.symbols {
+            Symbols::Failed(_, pause) => pause.as_ref(),
+            _ => None,
+        };
+        tables
             .download
-            .clone()
-            .filter(|it| !it.is_done())
+            .iter()
+            .chain(pause)
+            .find(|it| !it.is_done())
+            .cloned()
     }
 
     fn read<T>(self, read: impl FnOnce(Elf<'_>) -> T) -> Result<T, Miss> {
@@ -195,10 +204,7 @@ impl Lookup<'_> {
             return Err(Miss::Failed(Reason::UnreadableBinary));
         }
         let (found, coverage) = self.preceding_symbol(address.unwrap_or(0))?;
-        let missing = || match coverage {
-            Coverage::Damaged => Miss::Failed(Reason::UnreadableBinary),
-            _ => Miss::Failed(Reason::NoSymbol),
-        };
+        let missing = || self.no_name(coverage);
         let (address, (function, name)) = address.zip(found).ok_or_else(missing)?;
         let size = match function.size {
             0 => self.guess_size(function.address, address, coverage)?,
@@ -208,22 +214,52 @@ impl Lookup<'_> {
         };
         let start = file_offset.checked_sub(address.wrapping_sub(function.address));
         let (start, size) = start.zip(size).ok_or_else(missing)?;
-        let Tables {
-            functions,
-            function_bytes,
-            ..
-        } = &mut *self.binary.tables();
-        let sampled = functions.entry(start).or_insert_with(|| {
-            let name = String::from_utf8_lossy(&name);
-            let name = match name.strip_suffix(PLT_SUFFIX) {
-                Some(target) => demangle(target) + PLT_SUFFIX,
-                None => demangle(&name),
-            };
-            *function_bytes += SYMBOL_BYTES + name.len();
-            let symbol = Arc::new(Symbol::new(CodeKind::Native, name, start, size));
-            SampledFunction { symbol, leaves: 0 }
-        });
-        Ok(Arc::clone(&sampled.symbol))
+        let known = self
+            .binary
+            .tables()
+            .functions
+            .get(&start)
+            .map(|it| Arc::clone(&it.symbol));
+        Ok(
+            known
+                .unwrap_or_else(|| self.add_function(&String::from_utf8_lossy(&name), start, size)),
+        )
+    }
+
+    fn add_function(self, name: &str, start: u64, size: u64) -> Arc<Symbol> {
+        let (mangled, suffix) = name.split_at(name.strip_suffix(PLT_SUFFIX).unwrap_or(name).len());
+        let may_demangle = !self.binary.tables().has_slow_names;
+        let readable = may_demangle.then(|| demangle(mangled)).flatten();
+        if may_demangle && readable.is_none() {
+            let path = &self.file.module.path;
+            self.file.store.warn(format!("a name in {path} takes over the limit of time to demangle, so its names stay mangled; try c++filt on them"));
+        }
+        let mut tables = self.binary.tables();
+        tables.has_slow_names |= readable.is_none();
+        let name = readable.map_or_else(|| name.into(), |readable| readable + suffix);
+        tables.function_bytes += SYMBOL_BYTES + name.len();
+        let symbol = Arc::new(Symbol::new(CodeKind::Native, name, start, size));
+        let sampled = tables
+            .functions
+            .entry(start)
+            .or_insert(SampledFunction { symbol, leaves: 0 });
+        Arc::clone(&sampled.symbol)
+    }
+
+    /// Why a table with this coverage has no name for an address.
+    fn no_name(self, coverage: Coverage) -> Miss {
+        let mut tables = self.binary.tables();
+        let has_sought = self.file.sought_names.load(Ordering::Relaxed) == tables.edition;
+        match coverage {
+            Coverage::Damaged => Miss::Failed(Reason::UnreadableBinary),
+            Coverage::Exported if !has_sought && self.file.failure.get().is_none() => {
+                let loader = self.loader();
+                tables.request(Task::Symbols, self.file, move || {
+                    loader.symbols_from_debug_file()
+                })
+            }
+            _ => Miss::Failed(Reason::NoSymbol),
+        }
     }
 
     fn preceding_symbol(self, address: u64) -> Result<(Option<NamedFunction>, Coverage), Miss> {
@@ -235,7 +271,7 @@ impl Lookup<'_> {
                     .map(|(function, name)| (function, name.to_vec()));
                 Ok((found, table.coverage()))
             }
-            Symbols::Failed(reason, retry) if retry.is_none_or(|time| Instant::now() < time) => {
+            Symbols::Failed(reason, ref pause) if !pause.as_ref().is_some_and(Pending::is_done) => {
                 Err(Miss::Failed(reason))
             }
             _ => {
@@ -267,11 +303,13 @@ impl Lookup<'_> {
         address: u64,
     ) -> Result<(Option<SourceLine>, Vec<InlinedCall>), Miss> {
         let mut tables = self.binary.tables();
-        if tables.sources.are_absent {
-            return Ok(Default::default());
-        }
-        if let Some(Source { line, inlined }) = tables.sources.known.get(address) {
+        if let Some(Source { line, inlined }) = tables.sources.get(address).cloned() {
             return Ok((line, inlined));
+        }
+        if tables.sources.are_unreadable
+            || self.file.sought_lines.load(Ordering::Relaxed) == tables.edition
+        {
+            return Ok(Default::default());
         }
         if !tables.sources.wanted.contains(&address) {
             tables.sources.wanted.push(address);

@@ -32,12 +32,11 @@ mod worker;
 
 pub(crate) use self::data::Import;
 pub(crate) use self::debug_file::{Root, own_root, root_of};
-pub(crate) use self::demangle::demangle;
 pub(crate) use self::eh_frame::FrameEntry;
 pub(crate) use self::elf::{Elf, span};
 pub(crate) use self::file::BinaryFile;
 pub(crate) use self::frame_entries::{Section as EhFrameSection, entries as frame_entries};
-pub(crate) use self::jobs::{Miss, Pending, wait_for};
+pub(crate) use self::jobs::{JobKind, Miss, Pending, wait_for};
 pub(crate) use self::lookup::{Lookup, NativeFrame};
 pub(crate) use self::store::store;
-pub(crate) use self::worker::WORKER;
+pub(crate) use self::worker::{DEMANGLER, WORKER, demangle};

@@ -15,9 +15,8 @@ use super::jobs::{Miss, Pending, lock};
 use super::symbol_table::SymbolTable;
 use super::worker::{Source, Worker};
 use crate::profile::{Reason, Symbol};
-use crate::recent::Recent;
 
-const MAX_SOURCES: usize = 1 << 16;
+const MAX_SOURCE_BYTES: usize = 32 << 20;
 
 /// The kinds of job. A file has at most one of each running.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,8 +41,8 @@ pub(super) enum Symbols {
     #[default]
     Unread,
     Read(SymbolTable),
-    /// With the time from which another try is worth while, if there is one.
-    Failed(Reason, Option<Instant>),
+    /// With the pause after which another try is worth while, if one is.
+    Failed(Reason, Option<Pending>),
 }
 
 /// A worker that has a binary's debug info open.
@@ -55,21 +54,28 @@ pub(super) struct SourceWorker {
 }
 
 /// The source lines that have been asked for.
+#[derive(Default)]
 pub(super) struct Sources {
-    pub known: Recent<u64, Source>,
+    known: HashMap<u64, Source>,
+    bytes: usize,
     pub wanted: Vec<u64>,
     pub worker: Option<SourceWorker>,
-    /// There is no debug info, or it could not be read.
-    pub are_absent: bool,
+    pub are_unreadable: bool,
 }
 
-impl Default for Sources {
-    fn default() -> Self {
-        Self {
-            known: Recent::new(MAX_SOURCES),
-            wanted: Vec::new(),
-            worker: None,
-            are_absent: false,
+impl Sources {
+    pub(super) fn get(&self, address: u64) -> Option<&Source> {
+        self.known.get(&address)
+    }
+
+    /// All of them stay until the next call.
+    pub(super) fn add(&mut self, sources: impl Iterator<Item = (u64, Source)>) {
+        if self.bytes > MAX_SOURCE_BYTES {
+            (self.known, self.bytes) = Default::default();
+        }
+        for (address, source) in sources {
+            self.bytes += source.bytes();
+            self.known.insert(address, source);
         }
     }
 }
@@ -88,6 +94,8 @@ pub(super) struct Tables {
     /// By file offset.
     pub functions: HashMap<u64, SampledFunction>,
     pub function_bytes: usize,
+    /// Demangling one of its names took too long, so the rest stay as they are.
+    pub has_slow_names: bool,
     pub sources: Sources,
     /// The latest request for a debug file, and all that have been made.
     pub download: Option<Pending>,
@@ -130,7 +138,11 @@ impl Binary {
             Symbols::Read(table) => table.bytes(),
             _ => 0,
         };
-        self.frame_index.bytes() + tables.blocks.bytes() + symbols + tables.function_bytes
+        self.frame_index.bytes()
+            + tables.blocks.bytes()
+            + symbols
+            + tables.function_bytes
+            + tables.sources.bytes
     }
 }
 

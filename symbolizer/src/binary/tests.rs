@@ -1,7 +1,7 @@
 //! The store, on small files. Workers are threads here: the end-to-end suite has real ones.
 
 use std::fs::{self, File, FileTimes};
-use std::os::unix::fs::FileExt as _;
+use std::os::unix::fs::{FileExt as _, PermissionsExt as _};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -49,6 +49,14 @@ impl Disk {
         let times = FileTimes::new().set_modified(std::time::UNIX_EPOCH);
         File::open(&path).unwrap().set_times(times).unwrap();
         self.open(&path)
+    }
+
+    fn overwrite(&self, old: &BinaryFile, content: &[u8]) -> Arc<BinaryFile> {
+        // A file's times may be as coarse as the kernel's tick.
+        let mut rewrites = std::iter::repeat_with(|| self.put(&old.module.path, content));
+        rewrites
+            .find(|new| new.state.status_version != old.state.status_version)
+            .unwrap()
     }
 
     fn open(&self, path: &Path) -> Arc<BinaryFile> {
@@ -112,11 +120,7 @@ fn a_file_that_is_overwritten_in_place_is_another_binary() {
     let disk = Disk::new(1 << 20);
     let old = disk.put("plugin.so", &program(&["old"], NO_ID));
     assert_eq!(first_name(&old).unwrap(), "old");
-    // A file's times may be as coarse as the kernel's tick.
-    let mut rewrites = std::iter::repeat_with(|| disk.put("plugin.so", &program(&["new"], NO_ID)));
-    let new = rewrites
-        .find(|new| new.state.status_version != old.state.status_version)
-        .unwrap();
+    let new = disk.overwrite(&old, &program(&["new"], NO_ID));
     assert_eq!(
         [&old, &new].map(|it| first_name(it).unwrap()),
         ["old", "new"]
@@ -125,18 +129,40 @@ fn a_file_that_is_overwritten_in_place_is_another_binary() {
 
 #[test]
 fn a_file_that_is_overwritten_before_it_is_read_gives_no_name() {
-    let disk = Disk::new(1 << 20);
-    let old = disk.put("plugin.so", &program(&["old"], ONE_ID));
-    disk.put("plugin.so", &program(&["a_new_name"], ONE_ID));
-    assert_eq!(first_name(&old), Err(Reason::UnreadableBinary));
+    for (note, new_name) in [(ONE_ID, "a_new_name"), (NO_ID, "new")] {
+        let disk = Disk::new(1 << 20);
+        let old = disk.put("plugin.so", &program(&["old"], note));
+        disk.overwrite(&old, &program(&[new_name], note));
+        assert_eq!(first_name(&old), Err(Reason::UnreadableBinary));
+    }
 }
 
 #[test]
-fn a_deleted_file_is_still_read() {
+fn a_file_is_still_read_after_a_change_that_leaves_its_content() {
+    let changes: [fn(&Path) -> std::io::Result<()>; 4] = [
+        |path| fs::remove_file(path),
+        |path| fs::rename(path, path.with_extension("moved")),
+        |path| fs::hard_link(path, path.with_extension("link")),
+        |path| fs::set_permissions(path, fs::Permissions::from_mode(0o500)),
+    ];
+    for change in changes {
+        let disk = Disk::new(1 << 20);
+        let file = disk.put("unpacked.so", &program(&["main"], NO_ID));
+        change(Path::new(&*file.module.path)).unwrap();
+        assert_eq!(first_name(&file).unwrap(), "main");
+    }
+}
+
+#[test]
+fn thousands_of_sections_hide_no_symbol() {
+    let [table, strings] = symbols(&["main"]);
+    let mut sections = vec![(".text.part", &[0xc3; 16][..]); 3000];
+    sections.extend([(".symtab", &table[..]), (".strtab", &strings)]);
     let disk = Disk::new(1 << 20);
-    let file = disk.put("unpacked.so", &program(&["main"], ONE_ID));
-    fs::remove_file(&*file.module.path).unwrap();
-    assert_eq!(first_name(&file).unwrap(), "main");
+    assert_eq!(
+        first_name(&disk.put("app", &image(&sections))).unwrap(),
+        "main"
+    );
 }
 
 #[test]

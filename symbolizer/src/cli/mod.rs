@@ -62,7 +62,7 @@ pub fn main() -> ExitCode {
         log::set_max_level(log::LevelFilter::Debug);
     }
     // It must come before any thread or open file.
-    let _spawner = Spawner::start(&[&binary::WORKER, &host::PROXY]);
+    let _spawner = Spawner::start(&[&binary::WORKER, &binary::DEMANGLER, &host::PROXY]);
     let outcome = match cli.command {
         Command::Top(args) => top::run(args),
         Command::Record(args) => record::run(args),

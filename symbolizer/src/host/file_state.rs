@@ -28,7 +28,8 @@ pub(crate) struct FileState {
     /// When its content, name or owner last changed.
     pub changed: Timestamp,
     pub created: Option<Timestamp>,
-    pub is_linked: bool,
+    /// How many names it has. None, once it is deleted.
+    pub links: u32,
 }
 
 impl FileState {
@@ -51,7 +52,7 @@ impl FileState {
             modified: time(found.stx_mtime),
             changed: time(found.stx_ctime),
             created: has_birth.then(|| time(found.stx_btime)),
-            is_linked: found.stx_nlink > 0,
+            links: found.stx_nlink,
         })
     }
 }

@@ -13,6 +13,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use rustix::fs::{Gid, Uid};
 use rustix::thread::{CapabilitySets, LinkNameSpaceType};
 use serde::{Deserialize, Serialize};
+use tokio::sync::Semaphore;
 
 use super::access::{Access, Links};
 use super::channel::Channel;
@@ -25,6 +26,8 @@ pub(crate) const PROXY: Role = Role {
 };
 
 const MAX_READ_BYTES: usize = 1 << 20;
+/// For one principal.
+const MAX_PROCESSES: usize = 256;
 
 /// Whom a proxy stands for. Processes with the same share one.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,8 +56,14 @@ enum Reply {
     Failed(i32),
 }
 
+/// Each call has a process to itself, so a mount that has stalled holds up none of the user's others.
 #[derive(Debug)]
-pub(crate) struct Proxy(Mutex<Channel>);
+pub(crate) struct Proxy {
+    principal: Principal,
+    user_namespace: Option<OwnedFd>,
+    idle: Mutex<Vec<Channel>>,
+    room: Semaphore,
+}
 
 static RUNNING: Mutex<Vec<(Principal, Weak<Proxy>)>> = Mutex::new(Vec::new());
 
@@ -70,11 +79,25 @@ impl Proxy {
         if let Some(proxy) = known.and_then(|(_, proxy)| proxy.upgrade()) {
             return Ok(proxy);
         }
-        let channel = helper::spawn(&PROXY)?;
-        channel.send(&principal, user_namespace)?;
-        let proxy = Arc::new(Self(Mutex::new(channel)));
+        let proxy = Arc::new(Self {
+            principal: principal.clone(),
+            user_namespace: user_namespace
+                .map(|it| it.try_clone_to_owned())
+                .transpose()?,
+            idle: Mutex::default(),
+            room: Semaphore::new(MAX_PROCESSES),
+        });
         running.push((principal, Arc::downgrade(&proxy)));
         Ok(proxy)
+    }
+
+    fn start(&self) -> io::Result<Channel> {
+        let channel = helper::spawn(&PROXY)?;
+        channel.send(
+            &self.principal,
+            self.user_namespace.as_ref().map(OwnedFd::as_fd),
+        )?;
+        Ok(channel)
     }
 
     fn call(
@@ -82,11 +105,20 @@ impl Proxy {
         request: &Request,
         file: BorrowedFd<'_>,
     ) -> io::Result<(Reply, Option<OwnedFd>)> {
-        let channel = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        // A proxy that could not become its user has exited, and the refusal stands.
+        let _room = self
+            .room
+            .try_acquire()
+            .map_err(|_| io::ErrorKind::ResourceBusy)?;
+        let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = idle().pop();
+        let channel = known.map_or_else(|| self.start(), Ok)?;
         let answer = channel
             .send(request, Some(file))
             .and_then(|()| channel.receive());
+        if answer.is_ok() {
+            idle().push(channel);
+        }
+        // A process that could not become its user has exited, and the refusal stands.
         match answer.unwrap_or((Reply::Failed(libc::EACCES), None)) {
             (Reply::Failed(errno), _) => Err(io::Error::from_raw_os_error(errno)),
             answer => Ok(answer),

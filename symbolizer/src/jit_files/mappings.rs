@@ -61,7 +61,7 @@ impl Sighting<'_> {
         };
         // `cp -p` sets the time of modification back, but not that of the change. That also moves when
         // a file is deleted, as a JVM's unpacked libraries are at once. A time still to come says nothing.
-        let written = if state.is_linked {
+        let written = if state.links > 0 {
             state.changed
         } else {
             state.modified

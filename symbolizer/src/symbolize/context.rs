@@ -10,7 +10,7 @@ use super::jit;
 use super::memory::Memory;
 use super::update::LiveProcess;
 use super::waits::Waiting;
-use crate::binary::{Lookup, Miss, NativeFrame, Pending, Root};
+use crate::binary::{JobKind, Lookup, Miss, NativeFrame, Pending, Root};
 use crate::host::proc;
 use crate::index::{Backing, CodeRef, Index, Mapping, Resolution, Uses};
 use crate::profile::{CodeKind, Frame, Module, Placement, Reason, Symbol};
@@ -94,7 +94,7 @@ impl<'a> ResolveContext<'a> {
             // An emulator has too many symbols to make each of them anew for as long as a download takes.
             Some(NativeFrame { frame, pending }) => (
                 frame.symbol.ok().map(|it| (it, frame.line)),
-                pending.filter(|job| !job.is_download()),
+                pending.filter(|job| job.kind() == JobKind::Read),
             ),
             None => (None, None),
         };

@@ -6,7 +6,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use indicatif::ProgressBar;
 
-use crate::binary::{self, BinaryFile, own_root, store};
+use crate::binary::{self, BinaryFile, JobKind, own_root, store};
 use crate::host::with_timeout;
 use crate::profile::{Frame, Module, Placement, Profile, Reason};
 
@@ -122,6 +122,7 @@ fn rename(
         let found = file.frame_at(own_root(), frame.address, placement.clone(), wants_lines);
         found
             .pending
+            .filter(|job| job.kind() != JobKind::Pause)
             .map_or(Ok(found.frame), |job| Err(binary::Miss::Pending(job)))
     });
     named.ok().filter(|frame| frame.symbol.is_ok())

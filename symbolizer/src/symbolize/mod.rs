@@ -26,7 +26,7 @@ pub(crate) use self::sender::{Batch, Sender};
 use self::start_up::StartUpCalls;
 use self::ticks::Ticks;
 pub(crate) use self::update::{LiveProcess, Reading, Update};
-use crate::binary::{self, Pending};
+use crate::binary::{self, JobKind, Pending};
 use crate::index::{Announcement, Birth, Excess, Index, Limits, Uses, Writer};
 use crate::profile::{Notice, Record, Status};
 use crate::units::{Address, ProcessId, Timestamp};
@@ -298,10 +298,10 @@ impl Symbolizer {
         let began = Instant::now();
         let is_awaited = |job: &Pending| {
             began.elapsed()
-                < if job.is_download() {
-                    LAST_WAIT_FOR_DOWNLOADS
-                } else {
-                    LAST_WAIT
+                < match job.kind() {
+                    JobKind::Read => LAST_WAIT,
+                    JobKind::Download => LAST_WAIT_FOR_DOWNLOADS,
+                    JobKind::Pause => Duration::ZERO,
                 }
         };
         loop {

@@ -8,7 +8,7 @@ use super::frame_cache::FrameCache;
 use super::memory::Memory;
 use super::ticks::Ticks;
 use super::update::Reading;
-use crate::binary::{self, Pending, Root};
+use crate::binary::{self, JobKind, Pending, Root};
 use crate::event::RawSample;
 use crate::host::{ProcessHandle, proc};
 use crate::index::{Birth, Index, Mapping, Scan};
@@ -188,7 +188,9 @@ impl ProcessState {
         self.is_released
             && self.watermark == Timestamp::NEVER
             && self.waiting.is_empty()
-            && self.jobs().all(|job| job.is_download() && !job.is_done())
+            && self
+                .jobs()
+                .all(|job| job.kind() != JobKind::Read && !job.is_done())
     }
 
     /// Why executable memory with no name has none.

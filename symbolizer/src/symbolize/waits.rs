@@ -7,7 +7,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::binary::Pending;
+use crate::binary::{JobKind, Pending};
 
 /// The clock starts when the read is requested, so an overloaded jitsym does not give up early.
 const WAIT_FOR_JOB: Duration = Duration::from_secs(1);
@@ -41,8 +41,8 @@ impl Waiting {
     pub(super) fn is_for(self, job: &Pending) -> bool {
         match self {
             Self::Never => false,
-            Self::Briefly => !job.is_download() && job.age() < WAIT_FOR_JOB,
-            Self::UntilDone => true,
+            Self::Briefly => job.kind() == JobKind::Read && job.age() < WAIT_FOR_JOB,
+            Self::UntilDone => job.kind() != JobKind::Pause,
         }
     }
 }

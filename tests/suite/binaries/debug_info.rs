@@ -120,3 +120,30 @@ fn a_function_template_of_the_standard_library_is_demangled() {
         profile.stacks
     );
 }
+
+#[test]
+fn a_replica_with_a_debug_file_is_named_after_one_without() {
+    require!(root, "gcc", "objcopy");
+    let lab = lab_with_chain("-g");
+    lab.shell(
+        "mkdir full; objcopy --only-keep-debug chain full/chain.debug
+        objcopy --strip-all --add-gnu-debuglink=full/chain.debug chain; cp chain full; mv chain bare",
+    );
+    let profile = record(&lab, &["--lines"], "./bare 600; full/chain");
+    profile.assert_mostly("chain", INLINED_CHAIN);
+}
+
+#[test]
+fn a_damaged_debug_file_is_not_taken_for_none() {
+    require!(root, "gcc", "objcopy");
+    let lab = lab_with_chain("-g");
+    lab.shell("objcopy --only-keep-debug chain chain.debug; objcopy --strip-all --add-gnu-debuglink=chain.debug chain");
+    let mut bytes = std::fs::read(lab.path("chain.debug")).expect("it was written");
+    // The symbols are the last section but two, and their offset is 24 bytes into its header.
+    let offset = bytes.len() - 3 * 64 + 24;
+    bytes[offset + 4] = 1;
+    lab.write("chain.debug", bytes);
+    let profile = record(&lab, &[], "./chain");
+    assert!(profile.warning_about("chain").contains("damaged"));
+    assert_eq!(profile.report["unnamed"][0]["reason"], "unreadable-binary");
+}

@@ -162,3 +162,15 @@ fn a_worker_that_dies_costs_no_name() {
     };
     assert!(profile.samples(is_named) >= 100, "{:#?}", profile.stacks);
 }
+
+#[test]
+fn a_name_that_takes_hours_to_demangle_stays_mangled() {
+    require!(root, "gcc");
+    let name = format!("_ZN1a{}", "cvT_IN1a".repeat(30));
+    let lab = lab_with_chain(&format!("-DLEAF={name}"));
+    lab.shell("gcc -O2 -DLEAF=_Z4leafj program.c -o next");
+    let profile = record(&lab, &[], "./chain 500; ./next");
+    profile.assert_mostly("chain", &["main", "middle", &name]);
+    profile.assert_mostly("next", &["main", "middle", "leaf(unsigned int)"]);
+    assert!(profile.warning_about("demangle").contains("limit"));
+}

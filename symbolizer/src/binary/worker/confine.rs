@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsRawFd as _, OwnedFd};
+use std::time::Duration;
 
 use rustix::fs::{Gid, Uid};
 use rustix::process::{Resource, Rlimit};
@@ -38,6 +39,7 @@ const ALLOWED: &[i64] = &[
     libc::SYS_rt_sigprocmask,
     libc::SYS_rt_sigreturn,
     libc::SYS_sendmsg,
+    libc::SYS_setitimer,
     libc::SYS_write,
 ];
 
@@ -49,9 +51,12 @@ const EMULATED: &[i64] = &[
     libc::SYS_newfstatat,
 ];
 
-pub(super) fn enter(log: &OwnedFd) -> io::Result<()> {
+pub(super) fn log_to(log: &OwnedFd) {
     // SAFETY: it only replaces standard error.
     unsafe { libc::dup2(log.as_raw_fd(), libc::STDERR_FILENO) };
+}
+
+pub(super) fn enter() -> io::Result<()> {
     // If the host runs out of memory, this is the process to end.
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
     for (resource, limit) in [
@@ -112,6 +117,17 @@ pub(super) fn set_deadline(is_busy: bool) {
     };
     // SAFETY: the call has no preconditions.
     unsafe { libc::alarm(seconds) };
+}
+
+/// Ends the worker once it has used so much more CPU time, which must be under a second.
+pub(super) fn limit_cpu_time(time: Duration) {
+    let micros = |tv_usec| libc::timeval { tv_sec: 0, tv_usec };
+    let timer = libc::itimerval {
+        it_interval: micros(0),
+        it_value: micros(time.subsec_micros().into()),
+    };
+    // SAFETY: the timer is valid, and the old one is not asked for.
+    unsafe { libc::syscall(libc::SYS_setitimer, libc::ITIMER_VIRTUAL, &timer, 0) };
 }
 
 /// blazesym takes only paths, and opening `/proc/self/fd/N` anew needs the right to read the file,

@@ -10,6 +10,7 @@ use super::mapped::MappedFile;
 use super::protocol::{Failure, Limit, MAX_HEAP_BYTES, Source, Wanted};
 use super::reader::Ask;
 use super::split_dwarf::{self, SplitDwarf};
+use crate::binary::demangle::demangle;
 use crate::binary::symbol_table::MAX_NAME_BYTES;
 use crate::profile::{InlinedCall, SourceLine};
 
@@ -82,7 +83,7 @@ pub(super) fn inlined_call(name: &[u8], line: Option<SourceLine>) -> InlinedCall
         &name[..name.len().min(MAX_NAME_BYTES)]
     };
     InlinedCall {
-        name: String::from_utf8_lossy(name).into(),
+        name: demangle(&String::from_utf8_lossy(name)).into(),
         line,
     }
 }

@@ -43,6 +43,9 @@ impl<'a> FunctionList<'a> {
     /// Adds the symbols of the binary or its debug file: `.symtab` or MiniDebugInfo, and `.dynsym`.
     pub(super) fn add_file(&mut self, file: &MappedFile) -> Result<Coverage, Failure> {
         let layout = &file.layout;
+        if layout.has_too_many_sections {
+            return Err(Failure::Limit(Limit::Sections));
+        }
         let tables = layout
             .sections
             .iter()

@@ -5,6 +5,7 @@
 //! stall there costs that binary's names, with a reason.
 
 mod confine;
+mod demangler;
 mod dwarf;
 mod functions;
 mod go;
@@ -14,6 +15,7 @@ mod protocol;
 mod reader;
 mod split_dwarf;
 
+use std::cell::RefCell;
 use std::fs::File;
 use std::io::{self, Read as _};
 use std::os::fd::{AsFd as _, OwnedFd};
@@ -21,7 +23,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use rustix::fs::MemfdFlags;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
+pub(crate) use self::demangler::{DEMANGLER, demangle};
 pub(super) use self::plt::SUFFIX as PLT_SUFFIX;
 pub(super) use self::protocol::{Failure, Limit, Source, Wanted};
 use self::protocol::{MAX_COPY_BYTES, Reply, Request, TIMEOUT};
@@ -46,6 +50,8 @@ pub(super) struct Worker {
     channel: Channel,
     /// Its standard error, where it says why it has crashed.
     log: File,
+    /// Its share of what may be copied for all workers.
+    copies: RefCell<Vec<SemaphorePermit<'static>>>,
 }
 
 fn memory_file() -> io::Result<File> {
@@ -58,6 +64,7 @@ impl Worker {
             let worker = Self {
                 channel: helper::spawn(&WORKER)?,
                 log: memory_file()?,
+                copies: RefCell::default(),
             };
             worker.channel.set_timeout(TIMEOUT)?;
             worker.channel.send(&(), Some(worker.log.as_fd()))?;
@@ -72,7 +79,7 @@ impl Worker {
         // Its filesystem serves only the proxy, so the worker gets a copy.
         let copy = file
             .filter(|file| file.open().is_proxied())
-            .map(copy)
+            .map(|file| self.copy(file))
             .transpose()?;
         let file = copy.as_ref().or(file.map(|file| &file.open().file));
         let sent = self.channel.send(&(), file.map(File::as_fd));
@@ -143,19 +150,24 @@ impl Worker {
             _ => Failure::Damaged("its reader crashed".into()),
         }
     }
-}
 
-fn copy(file: &BinaryFile) -> Result<File, Failure> {
-    if file.layout.size > MAX_COPY_BYTES {
-        return Err(Failure::Limit(Limit::Copy));
+    fn copy(&self, file: &BinaryFile) -> Result<File, Failure> {
+        static ROOM: Semaphore = Semaphore::const_new(2 * MAX_COPY_BYTES as usize);
+        if file.layout.size > MAX_COPY_BYTES {
+            return Err(Failure::Limit(Limit::Copy));
+        }
+        let room = ROOM.try_acquire_many(file.layout.size as u32);
+        self.copies
+            .borrow_mut()
+            .push(room.map_err(|_| Failure::Limit(Limit::Budget))?);
+        let mut copy = memory_file().map_err(|error| Failure::NoWorker(error.to_string()))?;
+        let content = Cursor(file.open(), 0).take(file.layout.size);
+        let copied = io::copy(
+            &mut io::BufReader::with_capacity(1 << 20, content),
+            &mut copy,
+        );
+        copied
+            .map(|_| copy)
+            .map_err(|error| Failure::Damaged(error.to_string()))
     }
-    let mut copy = memory_file().map_err(|error| Failure::NoWorker(error.to_string()))?;
-    let content = Cursor(file.open(), 0).take(file.layout.size);
-    let copied = io::copy(
-        &mut io::BufReader::with_capacity(1 << 20, content),
-        &mut copy,
-    );
-    copied
-        .map(|_| copy)
-        .map_err(|error| Failure::Damaged(error.to_string()))
 }

@@ -56,17 +56,31 @@ pub(in crate::binary) struct Source {
     pub inlined: Vec<InlinedCall>,
 }
 
+impl Source {
+    /// About how much memory it takes.
+    pub(in crate::binary) fn bytes(&self) -> usize {
+        let path = |line: &Option<SourceLine>| line.as_ref().map_or(0, |it| it.file.len());
+        let calls = self
+            .inlined
+            .iter()
+            .map(|it| size_of_val(it) + it.name.len() + path(&it.line));
+        size_of_val(self) + path(&self.line) + calls.sum::<usize>()
+    }
+}
+
 #[derive(Debug, Serialize, Deserialize, thiserror::Error)]
 pub(in crate::binary) enum Limit {
     #[error("its symbols are over the limit of {} MiB, or {} MiB with their names", MAX_SYMBOL_BYTES >> 20, MAX_TABLE_BYTES >> 20)]
     Table,
+    #[error("its table of sections is over the limit")]
+    Sections,
     #[error("reading them takes over the limit of {} GiB of memory", MAX_HEAP_BYTES >> 30)]
     Memory,
     #[error("reading them takes over the limit of {} s", TIMEOUT.as_secs())]
     Time,
     #[error("it is on a user's FUSE mount, and over the limit of {} GiB for a copy", MAX_COPY_BYTES >> 30)]
     Copy,
-    #[error("the tables of the binaries in use are at the limit for all of them")]
+    #[error("the binaries in use are at the limit for all of them")]
     Budget,
 }
 

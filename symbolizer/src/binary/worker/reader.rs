@@ -22,7 +22,8 @@ pub(super) fn serve(channel: Channel, isolation: Isolation) -> io::Result<()> {
     let receive_file = || channel.receive::<()>().map(|((), file)| file);
     let log = receive_file()?.ok_or(io::ErrorKind::InvalidInput)?;
     if isolation == Isolation::Process {
-        confine::enter(&log)?;
+        confine::log_to(&log);
+        confine::enter()?;
     }
     let set_deadline =
         |is_busy| (isolation == Isolation::Process).then(|| confine::set_deadline(is_busy));
@@ -90,7 +91,10 @@ impl Reader {
             None => Coverage::Exported,
         };
         if coverage != Coverage::Complete {
-            coverage = functions.add_file(binary)?;
+            coverage = match functions.add_file(binary)? {
+                Coverage::Exported => coverage,
+                own => own,
+            };
         }
         if coverage != Coverage::Complete
             && let Some(table) = Pclntab::find(binary.elf(), binary.bytes())

@@ -179,7 +179,7 @@ impl ForkGroup {
         let path = tail.summary.path.clone();
         let is_replaced = |old: &FileId| {
             self.tails.get(old).is_some_and(|(old, _)| {
-                old.summary.path == path && old.state().is_none_or(|state| !state.is_linked)
+                old.summary.path == path && old.state().is_none_or(|state| state.links == 0)
             })
         };
         // The file just before may still be written, through a descriptor that predates its unlinking.

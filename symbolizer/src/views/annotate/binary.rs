@@ -146,7 +146,7 @@ impl Binary {
         });
         function.or_else(|| {
             let variables = self.variables.get_or_init(|| self.file.elf().variables());
-            Some((demangle(variables.get(&address)?), 0))
+            Some((demangle(variables.get(&address)?)?, 0))
         })
     }
 
