@@ -19,8 +19,12 @@ macro_rules! tool {
 /// A program at a pinned version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tool {
-    /// `go`, for `go tool pprof`.
+    /// The newest `go`.
     Go,
+    /// Go 1.17, whose table of functions holds pointers.
+    Go117,
+    /// Go 1.21, whose first name is also that of an inlined call.
+    Go121,
     /// `samply`.
     Samply,
     /// QEMU's user-mode emulator for AArch64.
@@ -98,6 +102,8 @@ impl Tool {
 
     /// What `--full` adds: the other versions, and the tools that take minutes to build.
     pub const FULL: &[Self] = &[
+        Self::Go117,
+        Self::Go121,
         Self::Node22,
         Self::Node24,
         Self::Node,
@@ -112,6 +118,8 @@ impl Tool {
         use Origin::{CondaForge, DebianSource, PyPi};
         let (origin, package, version, program) = match self {
             Self::Go => (CondaForge, "go-nocgo", "1.26.3", "bin/go"),
+            Self::Go117 => (CondaForge, "go-nocgo", "1.17.8", "bin/go"),
+            Self::Go121 => (CondaForge, "go-nocgo", "1.21.13", "bin/go"),
             Self::Samply => (CondaForge, "samply", "0.13.1", "bin/samply"),
             Self::Qemu => (
                 CondaForge,

@@ -83,13 +83,14 @@ fn each_function_of_a_stripped_program_has_a_row() {
     );
 }
 
-fn stripped_go(flags: &str) {
+fn stripped_go(go: Tool, flags: &str) {
     const SOURCE: &str = include_str!("../../workloads/go/chain.go");
-    let (go, lab) = (tool!(Tool::Go), Lab::new());
+    let (go, lab) = (tool!(go), Lab::new());
     lab.write("chain.go", SOURCE);
     lab.shell(&format!(
-        "unset GOROOT; export GOTOOLCHAIN=local GOPROXY=off CGO_ENABLED=0 HOME=$PWD XDG_CACHE_HOME=$PWD
-        {go} telemetry off; {go} build -ldflags='-s -w' {flags} chain.go",
+        "unset GOROOT GOFLAGS XDG_CONFIG_HOME; export GOENV=off GOTOOLCHAIN=local GOPROXY=off CGO_ENABLED=0 HOME=$PWD XDG_CACHE_HOME=$PWD
+        mkdir -p .config/go/telemetry; echo off >.config/go/telemetry/mode
+        {go} build -ldflags='-s -w' {flags} chain.go",
         go = go.display()
     ));
     let frames = ["main.main", "main.middle", "main.leaf", "main.stir"];
@@ -98,8 +99,14 @@ fn stripped_go(flags: &str) {
 }
 
 cases! {
-    a_stripped_go_program_has_names_lines_and_inlined_calls: stripped_go("");
-    so_has_a_position_independent_one: stripped_go("-buildmode=pie");
+    a_stripped_go_program_has_names_lines_and_inlined_calls: stripped_go(Tool::Go, "");
+    so_has_a_position_independent_one: stripped_go(Tool::Go, "-buildmode=pie");
+}
+
+#[cfg(feature = "full")]
+cases! {
+    so_has_one_of_go_1_17: stripped_go(Tool::Go117, "");
+    so_has_one_of_go_1_21: stripped_go(Tool::Go121, "");
 }
 
 #[test]
@@ -144,6 +151,6 @@ fn a_damaged_debug_file_is_not_taken_for_none() {
     bytes[offset + 4] = 1;
     lab.write("chain.debug", bytes);
     let profile = record(&lab, &[], "./chain");
-    assert!(profile.warning_about("chain").contains("damaged"));
+    assert!(profile.warning_about("damaged").contains("chain"));
     assert_eq!(profile.report["unnamed"][0]["reason"], "unreadable-binary");
 }

@@ -16,8 +16,8 @@ pub(crate) const DEMANGLER: Role = Role {
     serve,
 };
 
-/// The longest real names take a few milliseconds, in a dev build.
-const CPU_TIME_PER_NAME: Duration = Duration::from_millis(100);
+/// The longest real names take tens of milliseconds in a dev build.
+const CPU_TIME_PER_NAME: Duration = Duration::from_millis(250);
 /// Only a process that has been stopped takes this long.
 const TIMEOUT: Duration = Duration::from_secs(5);
 

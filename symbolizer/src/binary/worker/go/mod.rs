@@ -239,7 +239,11 @@ impl<'a> Record<'a> {
             .find_map(|segment| segment.offset_of(address))?;
         let at = Some(at).filter(|&at| at < u64::MAX / 2)? + name_at;
         let (name, caller) = (self.words.number(at, 4)?, self.words.number(at + 4, 4)?);
-        let starts_name = name > 0 && self.name(name - 1)?.is_empty();
+        let starts_name = match name {
+            // Memory that is all zeros is no tree.
+            0 => caller != 0,
+            _ => self.name(name - 1)?.is_empty(),
+        };
         let caller = self
             .code
             .start
