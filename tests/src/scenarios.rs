@@ -212,8 +212,10 @@ pub fn check_overlay(lab: &Lab, (options, change): &(&str, &str)) {
         lab.spawn(command.args(["-m", "sh", "-ec", &script])),
         "open map; load 0; open dump; load 1 at=0x1000 to=dump",
     );
+    // A file that has had no event, and is rewritten after an exec, leaves the last samples uncertain.
     let again = "open map; load 2; spin 2 150; open dump; load 3 to=dump; spin 3 150";
-    let profile = Session::attach(lab, jit, &[])
-        .finish(&format!("spin 0 150; spin 1 150; exec {{ {again} }}"));
-    profile.judge().assert_right(0..4);
+    let profile = Session::attach(lab, jit, &[]).finish(&format!(
+        "spin 0 150; spin 1 150; load 4 at=0x2000; spin 4 150; exec {{ {again} }}"
+    ));
+    profile.judge().assert_right(0..5);
 }

@@ -19,10 +19,11 @@ fn ending_in(profile: &Profile, frames: &[&str]) -> u64 {
     profile.samples(|stack| stack.user_frames().ends_with(frames))
 }
 
-/// Asserts that the report gives `function` the line with this comment.
+/// Asserts that the report gives `function` the line of `source` that has the comment `FUNCTION's line`.
 #[track_caller]
-fn assert_line(lab: &Lab, function: &str, comment: &str) {
-    let line = NAMES.lines().position(|line| line.contains(comment));
+pub(crate) fn assert_line(lab: &Lab, (file, source): (&str, &str), function: &str) {
+    let comment = format!("{}'s line", function.trim_start_matches("main."));
+    let line = source.lines().position(|line| line.contains(&comment));
     let line = line.expect("the comment is there") + 1;
     let report = lab
         .jitsym(&["report", "--lines", "--json"])
@@ -30,7 +31,7 @@ fn assert_line(lab: &Lab, function: &str, comment: &str) {
         .stdout;
     let report: serde_json::Value = serde_json::from_str(&report).expect("JSON");
     let mut rows = report["lines"].as_array().expect("a list").iter();
-    let file = lab.path("program.c");
+    let file = lab.path(file);
     let is_it = |row: &&serde_json::Value| {
         row["function"] == function && row["line"] == line && row["file"].as_str() == file.to_str()
     };
@@ -60,8 +61,8 @@ fn a_stripped_program_is_named_from_its_debug_link() {
         ending_in(&profile, &["main", "outer", "inner"]) >= 10,
         "{stacks:#?}"
     );
-    assert_line(&lab, "inner", "inner's line");
-    assert_line(&lab, "outer", "outer's line");
+    assert_line(&lab, ("program.c", NAMES), "inner");
+    assert_line(&lab, ("program.c", NAMES), "outer");
     assert!(ending_in(&profile, &["main", "abs@plt"]) > 0, "{stacks:#?}");
     // That loop has no unwind data either, so nothing tells where its function begins.
     let unnamed = "[unknown: no-symbol names]";
@@ -200,7 +201,7 @@ fn assert_guest(flags: &str, options: &str) {
     };
     assert!(profile.samples(is_named) >= 10, "{:#?}", profile.stacks);
     assert_eq!(profile.rows("outer").len(), 1);
-    assert_line(&lab, "outer", "outer's line");
+    assert_line(&lab, ("program.c", NAMES), "outer");
 }
 
 #[test]

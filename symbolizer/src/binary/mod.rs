@@ -1,6 +1,7 @@
 //! Programs and libraries: what identifies each, its names, and its unwind data.
 //!
-//! [`Store::open`] is the one way to open a binary. It gives a [`BinaryFile`], which is one file on one
+//! [`Store::open`](store::Store::open) is the one way to open a binary.
+//! It gives a [`BinaryFile`], which is one file on one
 //! mount. Files that hold the same share a `Binary`, which has the tables and no descriptor. A
 //! [`Lookup`] asks questions of it, and never waits: what is not in memory yet is [`Pending`].
 //!

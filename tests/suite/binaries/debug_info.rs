@@ -3,7 +3,8 @@
 use jitsym_tests::tools::Tool;
 use jitsym_tests::{Lab, require, tool};
 
-use super::{CHAIN, INLINED_CHAIN, SOURCE, assert_line, lab_with_chain, record};
+use super::{CHAIN, INLINED_CHAIN, SOURCE, lab_with_chain, record};
+use crate::native::assert_line;
 
 /// Builds `chain` with `flags`, runs `script` on it, and checks its inlined call and its lines.
 fn has_lines(flags: &str, script: &str) {
@@ -11,8 +12,8 @@ fn has_lines(flags: &str, script: &str) {
     let lab = lab_with_chain(flags);
     lab.shell(script);
     record(&lab, &["--lines"], "./chain").assert_mostly("chain", INLINED_CHAIN);
-    assert_line(&lab, SOURCE, "stir");
-    assert_line(&lab, SOURCE, "leaf");
+    assert_line(&lab, ("program.c", SOURCE), "stir");
+    assert_line(&lab, ("program.c", SOURCE), "leaf");
 }
 
 fn has_names(flags: &str, script: &str) {
@@ -95,7 +96,7 @@ fn stripped_go(go: Tool, flags: &str) {
     ));
     let frames = ["main.main", "main.middle", "main.leaf", "main.stir"];
     record(&lab, &["--lines"], "./chain").assert_mostly("chain", &frames);
-    assert_line(&lab, SOURCE, "main.leaf");
+    assert_line(&lab, ("chain.go", SOURCE), "main.leaf");
 }
 
 cases! {

@@ -52,25 +52,3 @@ fn start(lab: &Lab, command: &str) -> (Process, String) {
 fn attach(lab: &Lab, pids: &[&str]) -> Profile {
     Recorder::start(lab, &["--duration", "1.5", "--pid", &pids.join(",")]).finish()
 }
-
-/// Asserts that the report gives `function` the line of `source` that has the comment `FUNCTION's line`.
-#[track_caller]
-fn assert_line(lab: &Lab, source: &str, function: &str) {
-    let comment = format!("{}'s line", function.trim_start_matches("main."));
-    let line = 1 + source
-        .lines()
-        .position(|line| line.contains(&comment))
-        .expect("the comment is there");
-    let report = lab
-        .jitsym(&["report", "--lines", "--json"])
-        .success()
-        .stdout;
-    let report: serde_json::Value = serde_json::from_str(&report).expect("JSON");
-    let mut rows = report["lines"].as_array().expect("a list").iter();
-    let row = rows.find(|row| row["function"] == function && row["line"] == line);
-    assert!(
-        row.is_some(),
-        "{function} has no line {line}: {:#}",
-        report["lines"]
-    );
-}

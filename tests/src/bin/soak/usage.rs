@@ -50,9 +50,9 @@ impl History {
         let ([memory, last_memory], [open, last_open]) =
             (floors(|it| it.megabytes), floors(|it| it.descriptors));
         let (spare_memory, spare_files) = match rounds < WARM_ROUNDS {
-            // Keeping each round's replaced lines would add a megabyte a round, and keeping its ten
-            // processes' files ten descriptors. Half of either fails.
-            true => (0.5 * third.len() as f64, 5.0 * third.len() as f64),
+            // Warming up adds about half a megabyte a round. Keeping each round's replaced lines would
+            // add a megabyte more, and keeping its ten processes' files ten descriptors.
+            true => (third.len() as f64, 5.0 * third.len() as f64),
             false => (1.0 + memory * 0.03, 8.0),
         };
         let peak = self.0.iter().map(|it| it.megabytes).fold(0.0, f64::max);
