@@ -6,7 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context as _, Result};
 
-use crate::cargo::{Built, cargo, optimised};
+use crate::cargo::{Built, cargo, clean_optimised_jitsym, optimised};
 use crate::process::{Run as _, echo};
 use crate::{debian, host};
 
@@ -57,7 +57,10 @@ impl Product {
             "build --locked --features=jitsym/internals --bin=jitsym --bin=jitsym-internals";
         let mut build = match is_debug {
             true => cargo(&format!("{build} --workspace")),
-            false => optimised(&format!("{build} --release")),
+            false => {
+                clean_optimised_jitsym()?;
+                optimised(&format!("{build} --release"))
+            }
         };
         let built = Built::by(build.current_dir(source))?;
         fs::create_dir_all(folder)?;

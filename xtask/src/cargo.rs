@@ -27,6 +27,12 @@ pub(crate) fn optimised(arguments: &str) -> Command {
     command
 }
 
+/// Makes the next [`optimised`] build compile jitsym again. Cargo takes a build of another copy of
+/// the source for fresh, unless the files of this copy are newer.
+pub(crate) fn clean_optimised_jitsym() -> Result<()> {
+    optimised("clean --release --package=jitsym").run()
+}
+
 pub(crate) fn optimised_jitsym() -> Result<PathBuf> {
     let mut build = optimised("build --release --locked --package=jitsym");
     Built::by(&mut build)?.program("jitsym")

@@ -44,9 +44,7 @@ impl Release {
 }
 
 fn install(name: &str, source: [&OsStr; 2]) -> Result<PathBuf> {
-    // Cargo would take an earlier run's build for fresh: a package's times are fixed, and a build
-    // from git is not keyed by its commit.
-    cargo::optimised("clean --release --package=jitsym").run()?;
+    cargo::clean_optimised_jitsym()?;
     let prefix = cargo::optimised_directory().join("installed").join(name);
     cargo::optimised("install --locked --force jitsym")
         .args(source)
