@@ -64,7 +64,7 @@ impl<'a> FunctionList<'a> {
             Some(Ok(())) => true,
             Some(Err(failure @ Failure::Limit(_))) => return Err(failure),
             // One name that is not UTF-8 makes blazesym refuse a whole table.
-            _ => self.add_plain_tables(file.elf()).is_some() && !has_mini_debug_info,
+            _ => self.add_plain_tables(file).is_some() && !has_mini_debug_info,
         };
         Ok(match is_whole && !layout.has_lost_sections {
             false => Coverage::Damaged,
@@ -92,16 +92,29 @@ impl<'a> FunctionList<'a> {
         listed.map_err(Failure::of)
     }
 
-    fn add_plain_tables(&mut self, file: Elf<'_>) -> Option<()> {
+    fn add_plain_tables(&mut self, file: &MappedFile) -> Option<()> {
         let add_table = |kind| {
-            let Some(table) = file.section_of_kind(kind) else {
+            let Some(table) = file.layout.section_of_kind(kind) else {
                 return Some(());
             };
-            let strings = file.strings(table, MAX_TABLE_BYTES)?;
-            file.symbols(table, MAX_SYMBOL_BYTES, |symbol| {
+            let strings = table.linked.start as usize..table.linked.end as usize;
+            let strings = file.bytes().get(strings)?;
+            // `.dynsym` mostly repeats `.symtab`, and a name costs far more than this search.
+            self.tidy();
+            let known = self.list.len();
+            file.elf().symbols(table, MAX_SYMBOL_BYTES, |symbol| {
                 let is_function = matches!(symbol.kind, elf::STT_FUNC | elf::STT_GNU_IFUNC);
-                let name = strings.get(symbol.name..).unwrap_or_default();
-                if symbol.is_defined && (is_function || symbol.kind == elf::STT_NOTYPE) {
+                let is_known = || {
+                    let place = |it: &FunctionSymbol| (it.address, u64::from(it.size));
+                    self.list[..known]
+                        .binary_search_by_key(&(symbol.value, symbol.size), place)
+                        .is_ok()
+                };
+                if symbol.is_defined
+                    && (is_function || symbol.kind == elf::STT_NOTYPE)
+                    && !is_known()
+                {
+                    let name = strings.get(symbol.name..).unwrap_or_default();
                     self.add_symbol(
                         until_nul(&name[..name.len().min(MAX_NAME_BYTES)]),
                         symbol.value,
@@ -160,7 +173,8 @@ impl<'a> FunctionList<'a> {
                 size,
                 name: self.names.len() as u32,
             });
-            self.names.extend(name.iter().chain(&[0]));
+            self.names.extend_from_slice(name);
+            self.names.push(0);
         }
     }
 
@@ -214,7 +228,7 @@ fn a_copied_table_is_what_blazesym_lists() {
     let file = MappedFile::new(File::open("/proc/self/exe").unwrap()).unwrap();
     let [mut listed, mut copied] = [(); 2].map(|()| FunctionList::new(file.elf()));
     listed.add_by_blazesym(&file).unwrap();
-    copied.add_plain_tables(file.elf()).unwrap();
+    copied.add_plain_tables(&file).unwrap();
     let [listed, copied] = [listed, copied].map(|mut functions| {
         functions.tidy();
         let name = |at| {
