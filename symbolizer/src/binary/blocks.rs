@@ -13,7 +13,8 @@ use super::shared::Binary;
 use crate::host::open::ReadAt;
 use crate::profile::Reason;
 
-const BLOCK_BYTES: u64 = 32 << 10;
+/// Larger blocks cost memory, and smaller ones cost more jobs.
+const BLOCK_BYTES: u64 = 16 << 10;
 /// For each binary. Unwind rules are cached apart, so a block is needed only for new addresses.
 const MAX_BLOCKS: usize = 256;
 const BLOCK_LIFE: Duration = Duration::from_secs(10);
