@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
+use std::iter::once;
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -35,8 +36,10 @@ pub(crate) struct Cost {
     pub stdout: String,
 }
 
+/// The anonymous memory of a process and of its helpers, or `None` once it has ended.
 pub(crate) fn heap_mb(pid: u32) -> Option<f64> {
-    status_mb(pid, "RssAnon:")
+    let own = |pid| status_mb(pid, "RssAnon:");
+    Some(own(pid)? + helpers(pid).into_iter().filter_map(own).sum::<f64>())
 }
 
 fn status_mb(pid: u32, field: &str) -> Option<f64> {
@@ -99,13 +102,14 @@ fn cpu_seconds(pid: u32) -> Result<f64> {
     Ok(time.tv_sec as f64 + time.tv_nsec as f64 / 1e9)
 }
 
-/// A process, and the helpers that it has now.
-fn tree(pid: u32) -> Vec<u32> {
-    let children =
-        fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
+/// The helper processes that a jitsym has now. A command that it profiles is not one.
+fn helpers(pid: u32) -> Vec<u32> {
+    let read = |path| fs::read_to_string(path).unwrap_or_default();
+    let children = read(format!("/proc/{pid}/task/{pid}/children"));
     let children = children.split_whitespace().flat_map(str::parse);
-    std::iter::once(pid)
-        .chain(children.flat_map(tree))
+    children
+        .filter(|child| read(format!("/proc/{child}/comm")).starts_with("jitsym-"))
+        .flat_map(|child| once(child).chain(helpers(child)))
         .collect()
 }
 
@@ -118,14 +122,14 @@ pub(crate) fn tree_cpu_seconds(pid: u32) -> Result<f64> {
         let reaped: f64 = fields.skip(13).take(2).flat_map(str::parse::<f64>).sum();
         Ok(cpu_seconds(pid)? + reaped / TICKS_A_SECOND)
     };
-    let helpers = tree(pid).into_iter().skip(1).flat_map(with_reaped);
+    let helpers = helpers(pid).into_iter().flat_map(with_reaped);
     with_reaped(pid).map(|own| own + helpers.sum::<f64>())
 }
 
 /// The most that a process and each of its helpers have had resident, added up.
 pub(crate) fn tree_mb(pid: u32) -> Result<f64> {
-    let peaks = tree(pid)
-        .into_iter()
+    let peaks = once(pid)
+        .chain(helpers(pid))
         .filter_map(|pid| status_mb(pid, "VmHWM:"));
     peaks.reduce(|sum, peak| sum + peak).context("it has ended")
 }
