@@ -15,7 +15,7 @@ use crate::host::open::raise_open_files_limit;
 use crate::host::proc;
 use crate::index::{Backing, Mapping};
 
-const MAX_READ_AHEAD: usize = 4;
+const MAX_READ_AHEAD: usize = 16;
 
 pub(super) struct Binaries<'a> {
     files: &'a Files,
@@ -64,18 +64,20 @@ impl<'a> Binaries<'a> {
         mapping
     }
 
-    /// Starts to read the names of the sampled programs, while the rest of the input is read.
+    /// Starts to read the names of the sampled binaries, while the rest of the input is read.
     pub(super) fn read_ahead(&mut self, history: &History) {
-        let programs = history.steps.iter().filter_map(|step| match &step.change {
-            Change::Mapped(_, mapped) if mapped.is_program => Some(mapped),
+        // perf lists the build ids of the files that have samples.
+        let mut unread = self.build_ids.clone();
+        let mappings = history.steps.iter().filter_map(|step| match &step.change {
+            Change::Mapped(_, mapped) => Some(mapped),
             _ => None,
         });
-        // perf lists the build ids of the files that have samples.
-        let sampled = programs.filter(|it| {
-            self.build_ids
-                .contains_key(it.region.path.as_os_str().as_bytes())
+        let sampled = mappings.filter(|it| {
+            unread
+                .remove(it.region.path.as_os_str().as_bytes())
+                .is_some()
         });
-        for mapped in sampled.take(MAX_READ_AHEAD).collect::<Vec<_>>() {
+        for mapped in sampled.take(MAX_READ_AHEAD) {
             if let Some(file) = self.mapping(mapped).binary() {
                 file.read_ahead(own_root());
             }

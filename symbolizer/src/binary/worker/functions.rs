@@ -6,6 +6,7 @@ use std::ops::ControlFlow;
 use blazesym::SymType;
 use blazesym::inspect::Inspector;
 use blazesym::inspect::source::{self, Source};
+use foldhash::HashSet;
 use object::Endian as _;
 use object::elf;
 
@@ -99,20 +100,17 @@ impl<'a> FunctionList<'a> {
             };
             let strings = table.linked.start as usize..table.linked.end as usize;
             let strings = file.bytes().get(strings)?;
-            // `.dynsym` mostly repeats `.symtab`, and a name costs far more than this search.
-            self.tidy();
-            let known = self.list.len();
+            // `.dynsym` mostly repeats `.symtab`, and a name costs far more than this look-up.
+            let known: HashSet<_> = self
+                .list
+                .iter()
+                .map(|it| (it.address, u64::from(it.size)))
+                .collect();
             file.elf().symbols(table, MAX_SYMBOL_BYTES, |symbol| {
                 let is_function = matches!(symbol.kind, elf::STT_FUNC | elf::STT_GNU_IFUNC);
-                let is_known = || {
-                    let place = |it: &FunctionSymbol| (it.address, u64::from(it.size));
-                    self.list[..known]
-                        .binary_search_by_key(&(symbol.value, symbol.size), place)
-                        .is_ok()
-                };
                 if symbol.is_defined
                     && (is_function || symbol.kind == elf::STT_NOTYPE)
-                    && !is_known()
+                    && !known.contains(&(symbol.value, symbol.size))
                 {
                     let name = strings.get(symbol.name..).unwrap_or_default();
                     self.add_symbol(
