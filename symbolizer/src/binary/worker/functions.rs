@@ -98,8 +98,7 @@ impl<'a> FunctionList<'a> {
             let Some(table) = file.layout.section_of_kind(kind) else {
                 return Some(());
             };
-            let strings = table.linked.start as usize..table.linked.end as usize;
-            let strings = file.bytes().get(strings)?;
+            let strings = file.slice(&table.linked)?;
             // `.dynsym` mostly repeats `.symtab`, and a name costs far more than this look-up.
             let known: HashSet<_> = self
                 .list

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::fs::File;
 use std::io::Read as _;
+use std::ops::Range;
 use std::path::PathBuf;
 
 use memmap2::Mmap;
@@ -43,6 +44,11 @@ impl MappedFile {
         &self.bytes
     }
 
+    /// The bytes at these file offsets, if it has them all.
+    pub(super) fn slice(&self, range: &Range<u64>) -> Option<&[u8]> {
+        self.bytes.get(range.start as usize..range.end as usize)
+    }
+
     pub(super) fn elf(&self) -> Elf<'_> {
         self.layout.over(self)
     }
@@ -79,10 +85,7 @@ impl MappedFile {
             return Ok(Cow::default());
         };
         let damaged = || Failure::Damaged(format!("{name} cannot be read"));
-        let bytes = self
-            .bytes
-            .get(section.bytes.start as usize..section.bytes.end as usize)
-            .ok_or_else(damaged)?;
+        let bytes = self.slice(&section.bytes).ok_or_else(damaged)?;
         if section.flags & u64::from(SHF_COMPRESSED) == 0 {
             return Ok(bytes.into());
         }
