@@ -39,7 +39,7 @@ impl Slot {
 struct Record {
     start: Address,
     born: Window,
-    /// The time of the last sample whose name depended on it.
+    /// No sample after this time has a name that depends on it.
     last_needed: Timestamp,
     /// Where its [`Packed`] part starts in the page's bytes.
     packed_at: u32,
@@ -319,7 +319,7 @@ pub(crate) struct CodeRef<'a> {
     slot: Slot,
 }
 
-/// Tells an [`CodeRef`] from every other, even after it has gone.
+/// Tells a [`CodeRef`] from every other, even after it has gone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct CodeId {
     store: u64,

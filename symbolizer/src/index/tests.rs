@@ -138,6 +138,29 @@ fn memory_follows_live_code() {
 }
 
 #[test]
+fn replaced_code_stays_while_its_last_sample_can_be_corrected() {
+    let millis = |count: u64| Timestamp(count * 1_000_000);
+    let mut layer = Layer::default();
+    layer.load(&code("old", 0, 10, at(1)));
+    layer.load(&code("new", 0, 10, at(millis(9000).0)));
+    for time in [100, 600, 5000, 5400].map(millis) {
+        let mut uses = Uses::default();
+        layer.find(Address(0), time, &mut uses);
+        layer.keep(&mut uses);
+    }
+    let mut found_once_closed = |open_from| {
+        layer.prune(&Needs {
+            unnamed_from: Timestamp::NEVER,
+            open_from,
+            forks: &[],
+        });
+        describe(layer.find(Address(0), millis(5400), &mut Uses::default()))
+    };
+    assert_eq!(found_once_closed(millis(5399)), "held old");
+    assert_eq!(found_once_closed(millis(6400)), "upcoming new");
+}
+
+#[test]
 fn moved_code_leaves_its_old_place() {
     let mut layer = Layer::default();
     layer.load(&code("f", 0, 10, at(1)));

@@ -2,15 +2,20 @@
 //! it back with [`Index::keep`](super::Index::keep).
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::store::{CodeId, CodeRef};
 use crate::profile::Symbol;
 use crate::units::Timestamp;
 
+/// One use stands for all that follow within this time, so most look-ups of hot code note nothing.
+/// In return, a replaced version may be kept this much longer.
+const USE_SPAN: Duration = Duration::from_secs(1);
+
 #[derive(Default)]
 pub(crate) struct Uses {
-    /// Each version, and the time of a sample whose name depends on it. Correcting that name will
-    /// need the version, even after it has been replaced.
+    /// Each version, and the time up to which samples' names may depend on it. Correcting those names
+    /// will need the version, even after it has been replaced.
     pub(super) versions: Vec<(CodeId, Timestamp)>,
     /// The symbols of code that has just been sampled for the first time.
     pub(super) symbols: Vec<(CodeId, Arc<Symbol>)>,
@@ -18,7 +23,9 @@ pub(crate) struct Uses {
 
 impl Uses {
     pub(super) fn note(&mut self, code: CodeRef<'_>, time: Timestamp) {
-        self.versions.push((code.id(), time));
+        if time > code.last_needed() {
+            self.versions.push((code.id(), time + USE_SPAN));
+        }
     }
 
     /// The symbol of `code`, if it has been sampled.
