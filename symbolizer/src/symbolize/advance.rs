@@ -9,7 +9,7 @@ use super::frame_cache::FrameCache;
 use super::kernel::KernelSymbols;
 use super::start_up::StartUpCalls;
 use super::target::Moment;
-use super::waits::Waiting;
+use super::waits::{Blocker, Waiting};
 use crate::binary::Pending;
 use crate::event::RawSample;
 use crate::profile::{Correction, Frame, Reason, Record, Sample};
@@ -109,7 +109,7 @@ impl Symbolizer {
         if state
             .blocker
             .as_ref()
-            .is_some_and(|job| !job.is_done() && waiting.is_for(job))
+            .is_some_and(|it| !it.job.is_done() && waiting.is_for(it))
         {
             return None;
         }
@@ -120,18 +120,18 @@ impl Symbolizer {
             .waiting
             .pop_front_if(|(time, _)| *time <= due_until)
         {
-            let Err((raw, job)) = self.step(id, waiting, |step| step.name(time, raw))? else {
+            let Err((raw, blocker)) = self.step(id, waiting, |step| step.name(time, raw))? else {
                 continue;
             };
             let state = self.processes.get_mut(&id)?;
             state.waiting.push_front((time, raw));
             if waiting != Waiting::UntilDone {
-                job.wake_when_done();
+                blocker.job.wake_when_done();
                 state.blocked_since.get_or_insert_with(Instant::now);
-                state.blocker = Some(job);
+                state.blocker = Some(blocker);
                 return None;
             }
-            if !job.wait() {
+            if !blocker.job.wait() {
                 waiting = Waiting::Never;
             }
         }
@@ -192,7 +192,7 @@ impl Step<'_> {
         mut self,
         time: Timestamp,
         raw: Box<RawSample>,
-    ) -> Result<(), (Box<RawSample>, Pending)> {
+    ) -> Result<(), (Box<RawSample>, Blocker)> {
         let mut frames = self.kernel.frames(&raw.kernel_stack, time);
         let cut = self.add_user_frames(&raw, time, &mut frames);
         if frames.is_empty() {
@@ -206,8 +206,8 @@ impl Step<'_> {
             .blocker
             .is_none()
             .then(|| self.context.note_leaf(&frames[0], time));
-        if let Some(job) = self.context.blocker {
-            return Err((raw, job));
+        if let Some(blocker) = self.context.blocker {
+            return Err((raw, blocker));
         }
         self.records.push(Record::Sample(Sample {
             time,

@@ -9,7 +9,7 @@ use super::frame_cache::{Answer, Named, Naming};
 use super::jit;
 use super::memory::Memory;
 use super::update::LiveProcess;
-use super::waits::Waiting;
+use super::waits::{Blocker, Need, Waiting};
 use crate::binary::{JobKind, Lookup, Miss, NativeFrame, Pending, Root};
 use crate::host::proc;
 use crate::index::{Backing, CodeRef, Index, Mapping, Resolution, Uses};
@@ -38,7 +38,7 @@ pub(super) struct ResolveContext<'a> {
     pub wants_lines: bool,
     pub waiting: Waiting,
     /// The first job that the sample at hand must wait for.
-    pub blocker: Option<Pending>,
+    pub blocker: Option<Blocker>,
 }
 
 impl<'a> ResolveContext<'a> {
@@ -73,10 +73,20 @@ impl<'a> ResolveContext<'a> {
             .map_err(|miss| match miss {
                 Miss::Failed(_) => Unavailable::Never,
                 Miss::Pending(job) => {
-                    self.wait_for(&job);
+                    self.block_on(job, Need::Stack);
                     Unavailable::NotYet
                 }
             })
+    }
+
+    /// Says whether the sample at hand waits for `job`.
+    fn block_on(&mut self, job: Pending, need: Need) -> bool {
+        let blocker = Blocker { job, need };
+        let waits = self.waiting.is_for(&blocker);
+        if waits {
+            self.blocker.get_or_insert(blocker);
+        }
+        waits
     }
 
     /// The symbol of announced code, of which a sample may hold some bytes. With it comes a job after
@@ -223,10 +233,6 @@ impl<'a> Naming<'a> for ResolveContext<'a> {
     }
 
     fn wait_for(&mut self, job: &Pending) -> bool {
-        let waits = self.waiting.is_for(job);
-        if waits {
-            self.blocker.get_or_insert_with(|| job.clone());
-        }
-        waits
+        self.block_on(job.clone(), Need::Name)
     }
 }

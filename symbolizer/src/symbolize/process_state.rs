@@ -8,6 +8,7 @@ use super::frame_cache::FrameCache;
 use super::memory::Memory;
 use super::ticks::Ticks;
 use super::update::Reading;
+use super::waits::Blocker;
 use crate::binary::{self, JobKind, Pending, Root};
 use crate::event::RawSample;
 use crate::host::{ProcessHandle, proc};
@@ -32,7 +33,7 @@ pub(super) struct ProcessState {
     /// Samples that wait for the process's files to be read.
     pub waiting: VecDeque<(Timestamp, Box<RawSample>)>,
     /// The job that the first of them waits for.
-    pub blocker: Option<Pending>,
+    pub blocker: Option<Blocker>,
     /// Since when some due sample or other has waited for a job.
     pub blocked_since: Option<Instant>,
     /// Scans that wait for the events that came before them.
@@ -179,7 +180,8 @@ impl ProcessState {
 
     /// The jobs that its samples or its names wait for.
     pub(super) fn jobs(&self) -> impl Iterator<Item = &Pending> {
-        self.blocker.iter().chain(self.frame_cache.jobs())
+        let blocking = self.blocker.iter().map(|blocker| &blocker.job);
+        blocking.chain(self.frame_cache.jobs())
     }
 
     /// Whether nothing more will be said of it. A download is not waited for: it may take minutes, and

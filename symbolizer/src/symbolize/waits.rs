@@ -2,18 +2,32 @@
 //!
 //! Only the samples of the processes that need that binary wait. Say that a server's symbols take 5 s
 //! to read: its samples wait for the first second, then go out as `not-read-yet`, and are corrected
-//! when the symbols come. A stack cannot be corrected, so one that goes out without its unwind data
-//! stays cut.
+//! when the symbols come. A stack cannot be corrected: one that goes out without its unwind data stays
+//! cut. So a sample waits longer for what its walk needs.
 
 use std::time::{Duration, Instant};
 
 use crate::binary::{JobKind, Pending};
 
 /// The clock starts when the read is requested, so an overloaded jitsym does not give up early.
-const WAIT_FOR_JOB: Duration = Duration::from_secs(1);
+const WAIT_FOR_NAME: Duration = Duration::from_secs(1);
+const WAIT_FOR_STACK: Duration = Duration::from_secs(5);
 /// A process that needs one slow read after another falls no further behind than this.
 const MAX_BACKLOG: Duration = Duration::from_secs(5);
 const MAX_BACKLOG_SAMPLES: usize = 4096;
+
+/// What a sample lacks until a job is done.
+#[derive(Clone, Copy)]
+pub(super) enum Need {
+    Name,
+    Stack,
+}
+
+/// A job that a sample cannot be finished without.
+pub(super) struct Blocker {
+    pub job: Pending,
+    pub need: Need,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Waiting {
@@ -30,7 +44,7 @@ impl Waiting {
         match blocked_since.map(|since| since.elapsed()) {
             Some(behind)
                 if behind > MAX_BACKLOG
-                    || behind > WAIT_FOR_JOB && samples > MAX_BACKLOG_SAMPLES =>
+                    || behind > WAIT_FOR_NAME && samples > MAX_BACKLOG_SAMPLES =>
             {
                 Self::Never
             }
@@ -38,10 +52,14 @@ impl Waiting {
         }
     }
 
-    pub(super) fn is_for(self, job: &Pending) -> bool {
+    pub(super) fn is_for(self, Blocker { job, need }: &Blocker) -> bool {
+        let limit = match need {
+            Need::Name => WAIT_FOR_NAME,
+            Need::Stack => WAIT_FOR_STACK,
+        };
         match self {
             Self::Never => false,
-            Self::Briefly => job.kind() == JobKind::Read && job.age() < WAIT_FOR_JOB,
+            Self::Briefly => job.kind() == JobKind::Read && job.age() < limit,
             Self::UntilDone => job.kind() != JobKind::Pause,
         }
     }

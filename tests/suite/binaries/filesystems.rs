@@ -167,3 +167,25 @@ fn a_filesystem_that_has_stopped_answering_holds_up_no_other_names() {
     profile.assert_mostly("two", &["main", "middle", "leaf_two"]);
     assert!(profile.samples(|stack| stack.comm == "one") >= 50);
 }
+
+#[test]
+fn stacks_wait_for_a_filesystem_that_pauses() {
+    require!(root, "gcc", "bindfs");
+    let lab = lab_with_chain("-fomit-frame-pointer");
+    lab.shell("mkdir real mount; mv chain real");
+    // The program runs on from the page cache, while each question about its file goes to the server.
+    let options = "kernel_cache,attr_timeout=0";
+    let server = lab.spawn(
+        lab.command("bindfs")
+            .args(["-f", "-o", options, "real", "mount"]),
+    );
+    lab.shell("for try in $(seq 900); do [ -e mount/chain ] || sleep 0.1; done");
+    let (program, pid) = start(&lab, "mount/chain 20000");
+    program.pause();
+    let recorder = Recorder::start(&lab, &["--pid", &pid]);
+    server.pause();
+    program.signal(libc::SIGCONT);
+    std::thread::sleep(std::time::Duration::from_secs(2));
+    server.signal(libc::SIGCONT);
+    recorder.interrupt().assert_mostly("chain", CHAIN);
+}
