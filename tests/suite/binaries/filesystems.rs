@@ -121,7 +121,7 @@ fn a_program_that_is_rebuilt_on_fuse_has_new_names() {
     let profile = record(
         &lab,
         &[],
-        "for name in one two; do cp -p $name mount/app; ln -s mount/app ./-$name; ./-$name; done",
+        "for name in one two; do cp -p $name mount/app; ln -s mount/app ./-$name; ./-$name 1000; done",
     );
     profile.assert_mostly("-one", &["main", "middle", "leaf_one"]);
     profile.assert_mostly("-two", &["main", "middle", "leaf_two"]);

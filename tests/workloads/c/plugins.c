@@ -18,7 +18,8 @@ int main(int count, char **arguments) {
         if (system(arguments[index]) != 0) abort();
         void *plugin = dlopen("./plugin.so", RTLD_NOW);
         if (plugin == NULL) abort();
-        ((int (*)(int, char **))dlsym(plugin, "main"))(0, NULL);
+        /* It runs for long enough that a busy jitsym reads its names before it is overwritten. */
+        ((int (*)(int, char **))dlsym(plugin, "main"))(2, (char *[]){"plugin", "1000", NULL});
         dlclose(plugin);
     }
     return 0;
