@@ -137,12 +137,15 @@ impl BinaryFile {
         ))
     }
 
-    fn identify(&self) -> Option<()> {
+    pub(super) fn identify(&self) -> Option<()> {
         let id = BinaryId::read(self).ok()?;
         let new = || Arc::new(Binary::new(FrameIndex::new(self.elf())));
         let binary = self.store.known(&id).unwrap_or_else(new);
         self.check().ok()?;
-        self.binary.set(self.store.share(id, binary)).ok()
+        let shared = self.store.share(id, binary);
+        // Whoever asks again may have found it in the store already.
+        self.binary.get_or_init(|| shared);
+        Some(())
     }
 }
 

@@ -227,3 +227,12 @@ fn a_stripped_file_and_a_damaged_one_have_different_reasons() {
         [Err(Reason::NoSymbol), Err(Reason::UnreadableBinary)]
     );
 }
+
+#[test]
+fn a_file_is_readable_though_an_asker_found_its_binary_before_its_job_ended() {
+    let disk = Disk::new(1 << 20);
+    let [file, replica] = ["file", "replica"].map(|name| disk.put(name, &program(&["f"], ONE_ID)));
+    replica.identify().unwrap();
+    assert!(file.binary().is_ok());
+    assert_eq!(file.identify(), Some(()));
+}
