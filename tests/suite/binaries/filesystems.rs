@@ -1,7 +1,7 @@
 //! Binaries and JIT files on overlayfs, btrfs and FUSE. Each mount ends with its lab.
 
 use jitsym_tests::scenarios::{OVERLAYS, check_overlay};
-use jitsym_tests::{Lab, Profile, Recorder, Session, eventually, require};
+use jitsym_tests::{Lab, Process, Profile, Recorder, Session, eventually, require};
 
 use super::{CHAIN, attach, lab_with_chain, lab_with_twins, record, start};
 
@@ -152,13 +152,22 @@ cases! {
         on_a_users_mount("unshare --map-root-user --mount", "fuse-overlayfs -o lowerdir=real:empty mount");
 }
 
+/// Moves `program` to `mount`, and returns that mount's FUSE server.
+fn serve_on_fuse(lab: &Lab, program: &str, flags: &[&str]) -> Process {
+    lab.shell(&format!("mkdir real mount; mv {program} real"));
+    let mut bindfs = lab.command("bindfs");
+    let server = lab.spawn(bindfs.args(flags).args(["-f", "real", "mount"]));
+    eventually("the mount", || {
+        lab.shell("ls mount").contains(program).then_some(())
+    });
+    server
+}
+
 #[test]
 fn a_filesystem_that_has_stopped_answering_holds_up_no_other_names() {
     require!(root, "gcc", "objcopy", "bindfs");
     let lab = lab_with_twins("");
-    lab.shell("mkdir real mount; mv one real");
-    let server = lab.spawn(lab.command("bindfs").args(["-f", "real", "mount"]));
-    lab.shell("for try in $(seq 900); do [ -e mount/one ] || sleep 0.1; done");
+    let server = serve_on_fuse(&lab, "one", &[]);
     let [(_one, one), (_two, two)] =
         ["mount/one", "./two"].map(|path| start(&lab, &format!("{path} 20000")));
     server.pause();
@@ -172,14 +181,8 @@ fn a_filesystem_that_has_stopped_answering_holds_up_no_other_names() {
 fn stacks_wait_for_a_filesystem_that_pauses() {
     require!(root, "gcc", "bindfs");
     let lab = lab_with_chain("-fomit-frame-pointer");
-    lab.shell("mkdir real mount; mv chain real");
     // The program runs on from the page cache, while each question about its file goes to the server.
-    let options = "kernel_cache,attr_timeout=0";
-    let server = lab.spawn(
-        lab.command("bindfs")
-            .args(["-f", "-o", options, "real", "mount"]),
-    );
-    lab.shell("for try in $(seq 900); do [ -e mount/chain ] || sleep 0.1; done");
+    let server = serve_on_fuse(&lab, "chain", &["-o", "kernel_cache,attr_timeout=0"]);
     let (program, pid) = start(&lab, "mount/chain 20000");
     program.pause();
     let recorder = Recorder::start(&lab, &["--pid", &pid]);
