@@ -25,8 +25,12 @@ fn warm_node(lab: &Lab, flag: &str) -> Process {
 
 fn record_command(flag: &str) {
     require!(root, "node");
-    let lab = lab();
-    let mut command = lab.jitsym_command(&["record", "--", "node", flag, "hot.js", "3"]);
+    let lab = Lab::new();
+    // The hot functions run twenty times as long as Node took to start, which depends on the machine.
+    let run = "const { user, system } = process.cpuUsage();
+               driver(Math.max(3, (20 * (user + system)) / 1e6));";
+    lab.write("hot.js", [NODE_HOT, run].concat());
+    let mut command = lab.jitsym_command(&["record", "--", "node", flag, "hot.js", "0"]);
     let mut record = lab.spawn_urgent(&mut command);
     Profile::read(&lab, record.finish().success()).assert_hot();
     let report = lab.jitsym(&["report"]).success().stdout;

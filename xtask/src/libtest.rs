@@ -7,7 +7,7 @@ pub(crate) fn passed(line: &str) -> Option<usize> {
 }
 
 /// The name of the test that `line` reports as failed.
-pub(crate) fn failed(line: &str) -> Option<&str> {
+fn failed(line: &str) -> Option<&str> {
     line.strip_prefix("---- ")?.strip_suffix(" stdout ----")
 }
 

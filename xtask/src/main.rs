@@ -48,7 +48,10 @@ fn main() -> ExitCode {
         Task::Test(args) => test::run(&args),
         Task::Ebpf(args) => report(ebpf::run(&args)),
         Task::Picture(args) => report(picture::run(&args)),
-        Task::Vm(args) => vm::run(&args, &mut Skips::default()),
+        Task::Vm(args) => match vm::run(&args, &mut Skips::default()) {
+            Ok(()) => ExitCode::SUCCESS,
+            Err(_) => ExitCode::FAILURE,
+        },
         Task::Bench(args) => report(bench::run(&args)),
         Task::Soak(args) => report(soak::run(&args)),
         Task::Dist(args) => report(dist::run(&args)),

@@ -8,7 +8,7 @@ mod native;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::ValueEnum;
 
 use self::install::Release;
@@ -67,11 +67,7 @@ impl Step {
             Self::Unit => native::unit(skips),
             Self::Suite => native::suite(jitsym()?, args.full, skips),
             Self::Install => release.check(args.full),
-            Self::Vm => {
-                let verdict = vm::run(&vm::Args::of_tests(jitsym()?, args.full), skips);
-                ensure!(verdict == ExitCode::SUCCESS, "its verdict says why");
-                Ok(())
-            }
+            Self::Vm => vm::run(&vm::Args::of_tests(jitsym()?, args.full), skips),
         }?;
         skips.forbid_in_ci()
     }

@@ -7,7 +7,6 @@ mod verdict;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
 use std::thread;
 use std::time::Duration;
 
@@ -62,18 +61,15 @@ impl Args {
     }
 }
 
-/// Ends with exactly one verdict line, whatever went wrong.
-pub(crate) fn run(args: &Args, skips: &mut Skips) -> ExitCode {
-    match boot_all(args, skips) {
-        Ok(summary) => {
-            echo(&format!("vm: PASS: {summary}"));
-            ExitCode::SUCCESS
-        }
-        Err(error) => {
-            echo(&format!("vm: FAIL: {error:#}"));
-            ExitCode::FAILURE
-        }
-    }
+/// Ends with exactly one verdict line, whatever went wrong. The error also has what the guest printed.
+pub(crate) fn run(args: &Args, skips: &mut Skips) -> Result<()> {
+    let outcome = boot_all(args, skips);
+    let verdict = match &outcome {
+        Ok(summary) => format!("vm: PASS: {summary}"),
+        Err(error) => format!("vm: FAIL: {error:#}"),
+    };
+    echo(verdict.lines().next().unwrap_or_default());
+    outcome.map(drop)
 }
 
 fn boot_all(args: &Args, skips: &mut Skips) -> Result<String> {

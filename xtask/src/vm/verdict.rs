@@ -15,7 +15,9 @@ pub(super) struct Evidence {
     statuses: Vec<String>,
     panic: Option<String>,
     passed: usize,
-    failed: Vec<String>,
+    failures: libtest::Failures,
+    /// In a guest that hangs, this names the test.
+    last_line: String,
 }
 
 impl Evidence {
@@ -27,7 +29,8 @@ impl Evidence {
             self.panic.get_or_insert_with(|| cause.to_owned());
         }
         self.passed += libtest::passed(line).unwrap_or(0);
-        self.failed.extend(libtest::failed(line).map(str::to_owned));
+        self.failures.see(line);
+        line.clone_into(&mut self.last_line);
     }
 
     /// The number of tests that passed, or why the boot is a failure.
@@ -35,17 +38,20 @@ impl Evidence {
         if let Some(cause) = self.panic {
             bail!("the kernel panicked: {cause}");
         }
+        let last = &self.last_line;
         match end {
             End::Exited => {}
-            End::Silent(time) => bail!("the guest was silent for {} s", time.as_secs()),
-            End::TimedOut(time) => bail!("the guest timed out after {} s", time.as_secs()),
+            End::Silent(time) => bail!("the guest was silent for {} s at `{last}`", time.as_secs()),
+            End::TimedOut(time) => bail!("the guest used up its {} s at `{last}`", time.as_secs()),
         }
         let status = match self.statuses.as_slice() {
             [] => bail!("the guest stopped without reporting a result"),
             [status] => status,
             _ => bail!("the guest reported more than one result"),
         };
-        ensure!(self.failed.is_empty(), "{} failed", self.failed.join(", "));
+        if let Some(report) = self.failures.report() {
+            bail!(report);
+        }
         ensure!(status == "0", "the tests exited with status {status}");
         ensure!(self.passed > 0, "no test ran");
         Ok(self.passed)
@@ -90,8 +96,13 @@ mod tests {
                 "the tests exited with status 139",
             ),
             (
-                &["---- top::all stdout ----", "jitsym-vm-exit 101"],
-                "top::all failed",
+                &[
+                    "---- top::all stdout ----",
+                    "no name",
+                    "failures:",
+                    "jitsym-vm-exit 101",
+                ],
+                "top::all\n    no name",
             ),
             (
                 &[THREE, SUCCESS, panic],
@@ -106,8 +117,14 @@ mod tests {
     #[test]
     fn a_hang_fails_even_after_the_tests_passed() {
         let time = Duration::from_secs(7);
-        let reason = |end| judge(&[THREE, SUCCESS], end).unwrap_err();
-        assert_eq!(reason(End::Silent(time)), "the guest was silent for 7 s");
-        assert_eq!(reason(End::TimedOut(time)), "the guest timed out after 7 s");
+        let reason = |end| judge(&[THREE, SUCCESS, "bye"], end).unwrap_err();
+        assert_eq!(
+            reason(End::Silent(time)),
+            "the guest was silent for 7 s at `bye`"
+        );
+        assert_eq!(
+            reason(End::TimedOut(time)),
+            "the guest used up its 7 s at `bye`"
+        );
     }
 }
