@@ -1,13 +1,25 @@
 //! The host as a whole.
 
 use jitsym_tests::{Jit, NODE_HOT, Recorder, eventually, hooks, jitsym_path, require};
+use rustix::thread::{CpuSet, sched_setaffinity};
 
 use crate::lab;
+
+/// Keeps this thread, and all that it starts, on the first CPU.
+///
+/// An emulated CPU gives its turn away at each `pause` instruction. While the other CPU is busy, the
+/// brief spin on a contended lock therefore takes 0.1 s or more, and jitsym's waits run out.
+fn leave_the_second_cpu_idle() {
+    let mut first = CpuSet::new();
+    first.set(0);
+    sched_setaffinity(None, &first).expect("the first CPU is online");
+}
 
 #[test]
 fn top_and_record_name_three_jits_at_once() {
     let lab = lab();
     require!(root, "node");
+    leave_the_second_cpu_idle();
     lab.write("hot.js", NODE_HOT);
     let node = lab.spawn(
         lab.command("node")
@@ -18,8 +30,9 @@ fn top_and_record_name_three_jits_at_once() {
     // The processors are needed for starting jitsym.
     node.pause();
 
-    let mut top = lab.spawn(&mut lab.jitsym_command(&["top", "--batch", "-d", "1"]));
-    let recorder = Recorder::start(&lab, &["-a", "-F", "99"]);
+    let start = |arguments| lab.spawn_urgent(&mut lab.jitsym_command(arguments));
+    let mut top = start(&["top", "--batch", "-d", "1"]);
+    let recorder = Recorder::adopt(&lab, start(&["record", "-a", "-F", "99"]));
     let line = top.await_stderr("jitsym: profiling ");
     assert!(line.contains(&hooks().unwrap_or("hooks".into())), "{line}");
 

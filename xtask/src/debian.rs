@@ -55,6 +55,7 @@ pub(crate) const VM: &[Package] = &[
     program("binutils", "strip"),
     program("busybox-static", "busybox"),
     program("cpio", "cpio"),
+    files("libfaketime"),
     program("nodejs", "node"),
     program("qemu-system-x86", "qemu-system-x86_64"),
     program("xz-utils", "xz"),

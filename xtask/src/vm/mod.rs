@@ -20,7 +20,7 @@ use crate::skips::Skips;
 use crate::{debian, dist, host};
 
 const HOOK_SETS: [&str; 2] = ["fentry", "tracepoint"];
-const TIMEOUT_SECONDS: u64 = 900;
+const TIMEOUT_SECONDS: u64 = 1500;
 
 /// Run the host-wide tests in QEMU, on each kernel with each hook set
 #[derive(clap::Args, Default)]
@@ -39,7 +39,7 @@ pub(crate) struct Args {
     /// Test the static binary of `cargo xtask dist`, also in a root with no libraries
     #[arg(long, conflicts_with = "debug")]
     dist: bool,
-    /// Fail a boot that lasts longer than this [default: 900]
+    /// Fail a boot that lasts longer than this [default: 1500]
     #[arg(long, value_name = "SECONDS")]
     timeout: Option<u64>,
     /// The jitsym to test, if it is built already.

@@ -27,8 +27,16 @@ const KERNEL_ARGUMENTS: &str =
 /// 6.1 spins on it, and 6.12 oopses. Attaching an eBPF program makes such patches.
 const EMULATOR: &str = "tcg,thread=single";
 
-/// How long a guest may print nothing before it is taken to hang.
-const SILENCE: Duration = Duration::from_secs(300);
+/// Has libfaketime run QEMU's clocks at a third of their speed, so the guest sees a CPU that is three
+/// times as fast. Otherwise, on a slow host, its timer interrupts take most of its time and jitsym
+/// misses its deadlines. `-icount` would fix the speed, but in QEMU 7.2 it starves the second CPU.
+const SLOW_CLOCK: [(&str, &str); 2] = [
+    ("LD_PRELOAD", "/usr/$LIB/faketime/libfaketimeMT.so.1"),
+    ("FAKETIME", "+0 x0.33"),
+];
+
+/// How long a guest may print nothing before it is taken to hang. A test gives up sooner, and says why.
+const SILENCE: Duration = Duration::from_secs(480);
 
 /// KVM that takes longer than this to boot a kernel is no better than emulation.
 const KVM_TRIAL: Duration = Duration::from_secs(8);
@@ -78,10 +86,12 @@ impl Accelerator {
 
     fn qemu(self, kernel: &Path, variables: &str) -> Command {
         let mut qemu = Command::new("qemu-system-x86_64");
-        qemu.args(match self {
-            Self::Kvm => ["-accel", "kvm", "-cpu", "host"],
-            Self::Emulation => ["-accel", EMULATOR, "-cpu", "max"],
-        });
+        match self {
+            Self::Kvm => qemu.args(["-accel", "kvm", "-cpu", "host"]),
+            Self::Emulation => qemu
+                .args(["-accel", EMULATOR, "-cpu", "max"])
+                .envs(SLOW_CLOCK),
+        };
         qemu.args(["-smp", "4", "-m", "2G", "-no-reboot"])
             .args(["-nodefaults", "-display", "none", "-serial", "stdio"])
             .args(["-append", &format!("{KERNEL_ARGUMENTS} {variables}")])
