@@ -102,9 +102,13 @@ fn the_brief_child_of_an_idle_process_is_named() {
     let mut jit = Jit::start(&lab, "open map; load 0");
     let recorder = Recorder::start(&lab, &["--all"]);
     recorder.process.pause();
-    jit.run("fork { spin 0 100 }; join");
+    jit.run("fork { spin 0 100; load 1 at=0x1000 to=none; spin 1 100 }; join");
     recorder.process.signal(libc::SIGCONT);
-    recorder.interrupt().judge().assert_right([0]);
+    let verdict = recorder.interrupt().judge().verdict();
+    verdict.assert_seen([0]);
+    verdict.assert_unnamed(1, &["not-announced"]);
+    verdict.assert_unnamed_only_as("not-announced");
+    assert_eq!(verdict.unnamed(0, "not-announced"), 0, "{verdict}");
 }
 
 #[test]

@@ -86,16 +86,13 @@ impl Mappings {
         child
     }
 
-    /// Gives a child that was forked at `forked` the files that a later scan has found in its parent.
+    /// Gives a child that was forked at `forked` the mappings that a later scan has found in its parent.
     /// What the parent has mapped since the fork came with events, and so has a date.
     pub(super) fn inherit_undated(&mut self, parent: &Self, forked: Timestamp) {
+        self.has_shared |= parent.has_shared;
         for (range, history) in parent.timeline.pieces(Address::EVERYWHERE) {
             let is_undated = |entry: &&Rc<MappingEntry>| entry.born == Window::UNDATED;
-            let Some(entry) = history
-                .first()
-                .filter(is_undated)
-                .filter(|it| it.mapping.is_native())
-            else {
+            let Some(entry) = history.first().filter(is_undated) else {
                 continue;
             };
             let pieces = self.timeline.pieces(range).into_iter();

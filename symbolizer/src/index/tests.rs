@@ -227,25 +227,35 @@ fn code_comes_back_as_it_was_announced_and_lets_go_of_its_dump() {
 }
 
 #[test]
-fn a_child_gets_the_files_that_its_parent_had_at_the_fork() {
-    for (mapped_since, expected) in [(false, "/lib"), (true, "Unmapped")] {
+fn a_child_gets_the_mappings_that_its_parent_had_at_the_fork() {
+    let cases = [
+        ("/lib", 7, false, "/lib"),
+        ("/lib", 7, true, "Unmapped"),
+        ("//anon", 0, false, "Unannounced"),
+        ("//anon", 0, true, "Unmapped"),
+    ];
+    for (path, inode, mapped_since, expected) in cases {
         let mut fixture = Fixture::new(Limits::DEFAULT);
         fixture.start(CHILD, Some(PARENT), 10);
         if mapped_since {
-            fixture.map(15, "/lib", 7, false);
+            fixture.map(15, path, inode, false);
         }
-        let mappings = vec![mapping("/lib", 7, false)];
-        fixture.0.merge(
-            PARENT,
-            &Scan {
-                read_at: Timestamp(20),
-                lost_since: None,
-                mappings,
-            },
-        );
-        assert_eq!(fixture.0.hand_down(PARENT), [CHILD]);
+        assert_eq!(fixture.scan(20, mapping(path, inode, false)), [CHILD]);
         assert_eq!(fixture.name(CHILD, 8, 12), expected);
     }
+}
+
+#[test]
+fn memory_that_a_child_gets_from_a_scan_stays_shared() {
+    let mut fixture = Fixture::new(Limits::DEFAULT);
+    fixture.start(CHILD, Some(PARENT), 10);
+    fixture.load(PARENT, code("before the fork", 0, 10, at(5)));
+    fixture.load(PARENT, code("after the fork", 0, 10, at(12)));
+    fixture.scan(20, mapping("/memfd:code", 7, true));
+    assert_eq!(fixture.name(CHILD, 8, 11), "before the fork");
+    assert_eq!(fixture.name(CHILD, 8, 13), "after the fork");
+    let changes = fixture.0.change_times(CHILD, Address(8));
+    assert!(changes.contains(&Timestamp(12)), "{changes:?}");
 }
 
 fn mapping(path: &str, inode: u64, shared: bool) -> Mapping {
@@ -289,6 +299,17 @@ impl Fixture {
     fn map(&mut self, time: u64, path: &str, inode: u64, shared: bool) {
         self.0
             .map(PARENT, Timestamp(time), &mapping(path, inode, shared));
+    }
+
+    /// The parent's first scan. It returns the processes that inherit from it.
+    fn scan(&mut self, time: u64, mapping: Mapping) -> Vec<ProcessId> {
+        let scan = Scan {
+            read_at: Timestamp(time),
+            lost_since: None,
+            mappings: vec![mapping],
+        };
+        self.0.merge(PARENT, &scan);
+        self.0.hand_down(PARENT)
     }
 
     fn load(&mut self, process: ProcessId, code: Code) {
