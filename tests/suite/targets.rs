@@ -95,20 +95,29 @@ fn a_process_that_is_met_with_a_long_file_keeps_its_callers() {
 }
 
 /// The parent is first met at that fork, and the child has gone before /proc can be asked about it.
-#[test]
-fn the_brief_child_of_an_idle_process_is_named() {
-    require!(root);
+fn record_brief_child(steps: &str) -> Profile {
     let lab = Lab::isolated();
     let mut jit = Jit::start(&lab, "open map; load 0");
     let recorder = Recorder::start(&lab, &["--all"]);
     recorder.process.pause();
-    jit.run("fork { spin 0 100; load 1 at=0x1000 to=none; spin 1 100 }; join");
+    jit.run(&format!("fork {{ {steps} }}; join"));
     recorder.process.signal(libc::SIGCONT);
-    let verdict = recorder.interrupt().judge().verdict();
-    verdict.assert_seen([0]);
+    recorder.interrupt()
+}
+
+#[test]
+fn the_brief_child_of_an_idle_process_is_named() {
+    require!(root);
+    record_brief_child("spin 0 100").judge().assert_right([0]);
+}
+
+#[test]
+fn the_brief_child_of_an_idle_process_has_its_jit_memory() {
+    require!(root);
+    let profile = record_brief_child("load 1 at=0x1000 to=none; spin 1 100");
+    let verdict = profile.judge().verdict();
     verdict.assert_unnamed(1, &["not-announced"]);
     verdict.assert_unnamed_only_as("not-announced");
-    assert_eq!(verdict.unnamed(0, "not-announced"), 0, "{verdict}");
 }
 
 #[test]
