@@ -4,7 +4,9 @@ use core::mem::MaybeUninit;
 
 use aya_ebpf::helpers::{self, generated};
 
-use crate::abi::Settings;
+use crate::abi::{REGISTERS, Settings};
+
+pub(crate) const PAGE: usize = 4096;
 
 /// The loader fills this in. Being read-only, its fields are constants to the verifier.
 #[unsafe(no_mangle)]
@@ -70,6 +72,13 @@ impl Registers {
     }
 
     #[inline(always)]
+    pub(crate) fn copy_to(self, out: &mut [u64; REGISTERS]) {
+        let (to, size) = (out.as_mut_ptr().cast(), size_of_val(out) as u32);
+        // SAFETY: the helper fills `out`.
+        unsafe { generated::bpf_probe_read_kernel(to, size, self.0 as _) };
+    }
+
+    #[inline(always)]
     pub(crate) fn code_segment(self) -> u16 {
         read(self.0 + 8 * (Register::Ip as u64 + 1))
     }
@@ -117,6 +126,11 @@ pub(crate) fn read_user(address: u64) -> Option<u64> {
 pub(crate) unsafe fn copy_user(to: *mut u8, length: u64, from: u64) -> bool {
     // SAFETY: the caller vouches for `to`, and the helper checks `from`.
     unsafe { generated::bpf_probe_read_user(to.cast(), length as u32, from as _) == 0 }
+}
+
+#[inline(always)]
+pub(crate) fn to_page_end(address: u64) -> u64 {
+    PAGE as u64 - address % PAGE as u64
 }
 
 /// `value`, or `limit` if that is less, in a form that lets the verifier see the bound.

@@ -10,10 +10,12 @@
 mod abi;
 mod fentry;
 mod files;
+mod go;
 mod kernel;
 mod lifetimes;
 mod rings;
 mod sampler;
+mod stack;
 mod target;
 mod tracepoint;
 

@@ -24,6 +24,11 @@ pub(crate) fn is_fuller_than(ring: &RingBuf, part: u32) -> bool {
     ring.query(BPF_RB_AVAIL_DATA.into()) > u64::from(setting!(ring_bytes) / part)
 }
 
+#[inline(always)]
+pub(crate) fn is_nearly_full(ring: &RingBuf) -> bool {
+    ring.query(BPF_RB_AVAIL_DATA.into()) > u64::from(setting!(ring_bytes) / 4 * 3)
+}
+
 /// The flags to submit with. What is not urgent waits for the agent's timer while there is room.
 #[inline(always)]
 pub(crate) fn wakeup(ring: &RingBuf, urgent: bool) -> u64 {

@@ -7,28 +7,24 @@ use aya_ebpf::macros::{map, perf_event};
 use aya_ebpf::maps::{HashMap, PerCpuArray};
 use aya_ebpf::programs::PerfEventContext;
 
-use crate::abi::{
-    CODE_BYTES, MAX_CHAIN_LINKS, MAX_KERNEL_FRAMES, MAX_STACK_BYTES, Sample, WATCHED_BUFFERS, kind,
-};
+use crate::abi::{CODE_BYTES, MAX_CHAIN_LINKS, MAX_KERNEL_FRAMES, Sample, WATCHED_BUFFERS, kind};
 use crate::kernel::{
-    Register, Registers, at_most, copy_user, current_task, field, read_user, setting,
+    PAGE, Register, Registers, at_most, copy_user, current_task, field, read_user, to_page_end,
 };
 use crate::rings::{SAMPLES, count_lost, wakeup};
+use crate::stack::Copier;
 use crate::target::{profiled_pid, stamp};
 
-const PAGE: usize = 4096;
-/// An epilogue's unwind rules may point at registers that it has already popped.
-const RED_ZONE: u64 = 128;
 const KERNEL_BYTES: usize = 8 * MAX_KERNEL_FRAMES;
-const MAX_DATA: usize = KERNEL_BYTES + 16 * MAX_CHAIN_LINKS + MAX_STACK_BYTES;
+const MAX_DATA: usize = KERNEL_BYTES + 16 * MAX_CHAIN_LINKS;
 const EXECVE: u64 = 59;
 const EXECVEAT: u64 = 322;
 
 #[repr(C)]
 struct Scratch {
     sample: Sample,
-    /// The spare page is for the verifier, which bounds an offset and a length one at a time.
-    data: [u8; MAX_DATA + PAGE],
+    data: [u8; MAX_DATA],
+    copier: Copier,
 }
 
 #[map]
@@ -49,13 +45,7 @@ impl Scratch {
         let count = |field: &u32| u64::from(unsafe { core::ptr::read_volatile(field) });
         let sample = &self.sample;
         let frames = 8 * count(&sample.kernel_frames) + 16 * count(&sample.chain_links);
-        at_most(frames + count(&sample.stack_bytes), MAX_DATA)
-    }
-
-    #[inline(always)]
-    fn end(&mut self) -> *mut u8 {
-        let used = self.used();
-        self.data.as_mut_ptr().wrapping_add(used as usize)
+        at_most(frames, MAX_DATA)
     }
 }
 
@@ -85,8 +75,9 @@ fn on_sample(context: PerfEventContext) -> u32 {
         0
     };
     sample.chain_links = 0;
-    sample.stack_bytes = 0;
-    sample.ip = 0;
+    sample.registers[Register::Ip as usize] = 0;
+    // SAFETY: the helper has no preconditions.
+    sample.cpu = unsafe { generated::bpf_get_smp_processor_id() };
 
     let registers = Registers::of_user();
     let address_space: u64 = field!(current_task(), task_mm);
@@ -94,12 +85,12 @@ fn on_sample(context: PerfEventContext) -> u32 {
     // Inside exec, the registers belong to one program and the memory to another.
     let in_exec = kernel_bytes > 0 && (syscall == EXECVE || syscall == EXECVEAT);
     if address_space != 0 && !in_exec {
-        sample.ip = registers.get(Register::Ip);
-        sample.sp = registers.get(Register::Sp);
-        sample.bp = registers.get(Register::Bp);
+        registers.copy_to(&mut sample.registers);
+        (sample.stack_top, sample.copy) = (0, 0);
+        (sample.goroutine.sp, sample.goroutine.bp) = (0, 0);
         read_code_and_write_pointers(sample);
+        scratch.copier.send_stacks(sample);
         walk_chain(scratch);
-        copy_stack(scratch);
     }
 
     let flags = wakeup(&SAMPLES, false);
@@ -112,16 +103,12 @@ fn on_sample(context: PerfEventContext) -> u32 {
     0
 }
 
-#[inline(always)]
-fn to_page_end(address: u64) -> u64 {
-    PAGE as u64 - address % PAGE as u64
-}
-
 #[inline(never)]
 fn read_code_and_write_pointers(sample: &mut Sample) {
-    let length = at_most(to_page_end(sample.ip), CODE_BYTES);
+    let ip = sample.registers[Register::Ip as usize];
+    let length = at_most(to_page_end(ip), CODE_BYTES);
     // SAFETY: `length` is at most the array's.
-    let copied = unsafe { copy_user(sample.code.as_mut_ptr(), length, sample.ip) };
+    let copied = unsafe { copy_user(sample.code.as_mut_ptr(), length, ip) };
     sample.code_bytes = if copied { length as u32 } else { 0 };
 
     sample.write_pointers = [0; WATCHED_BUFFERS];
@@ -140,7 +127,12 @@ fn read_code_and_write_pointers(sample: &mut Sample) {
 fn walk_chain(scratch: &mut Scratch) {
     let start = at_most(8 * u64::from(scratch.sample.kernel_frames), KERNEL_BYTES) as usize;
     let mut link = scratch.data.as_mut_ptr().wrapping_add(start);
-    let mut frame = scratch.sample.bp;
+    // Go's system stack has been copied, and does not always link to the goroutine's.
+    let mut frame = match scratch.sample.goroutine.bp {
+        0 => scratch.sample.registers[Register::Bp as usize],
+        saved => saved,
+    };
+    scratch.sample.chain_start = frame;
     for count in 1..=MAX_CHAIN_LINKS as u32 {
         // SAFETY: `data` has room for every link after the kernel frames.
         if !unsafe { copy_user(link, 16, frame) } {
@@ -155,24 +147,5 @@ fn walk_chain(scratch: &mut Scratch) {
         }
         frame = next;
         link = link.wrapping_add(16);
-    }
-}
-
-/// Copies the top of the stack page by page, since one absent page fails a whole read.
-#[inline(never)]
-fn copy_stack(scratch: &mut Scratch) {
-    let sp = scratch.sample.sp;
-    let start = sp - at_most(sp % PAGE as u64, RED_ZONE as usize);
-    scratch.sample.stack_start = start;
-    for _ in 0..=MAX_STACK_BYTES / PAGE {
-        let copied = u64::from(scratch.sample.stack_bytes);
-        let wanted = u64::from(setting!(stack_bytes)) - copied;
-        let end = scratch.end();
-        let length = at_most(to_page_end(start + copied).min(wanted), PAGE);
-        // SAFETY: a spare page follows the end.
-        if length == 0 || !unsafe { copy_user(end, length, start + copied) } {
-            return;
-        }
-        scratch.sample.stack_bytes += length as u32;
     }
 }

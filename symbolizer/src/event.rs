@@ -6,9 +6,6 @@ use std::path::PathBuf;
 use crate::profile::{JitFormat, Losses};
 use crate::units::{Address, Pid, Timestamp};
 
-/// A chain of this many links may go on beyond them.
-pub(crate) const MAX_CHAIN_LINKS: usize = 640;
-
 /// The next events, in time order.
 #[derive(Debug, Default)]
 pub(crate) struct Batch {
@@ -98,19 +95,102 @@ pub(crate) struct RawSample {
     pub write_pointers: [u64; 2],
 }
 
+impl RawSample {
+    /// How many samples of the usual size would take as much memory.
+    pub(crate) fn weight(&self) -> usize {
+        const USUAL_BYTES: usize = 16 << 10;
+        let pieces = self.user.iter().flat_map(|user| &user.stack);
+        let bytes: usize = pieces.map(|piece| piece.bytes.len()).sum();
+        (bytes / USUAL_BYTES).max(1)
+    }
+}
+
+/// A general register, by its number in DWARF.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Register(pub u8);
+
+impl Register {
+    pub(crate) const RBX: Self = Self(3);
+    pub(crate) const RBP: Self = Self(6);
+    pub(crate) const RSP: Self = Self(7);
+    pub(crate) const R12: Self = Self(12);
+    pub(crate) const R13: Self = Self(13);
+    pub(crate) const R14: Self = Self(14);
+    pub(crate) const R15: Self = Self(15);
+
+    /// rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, and r8 to r15.
+    pub(crate) fn all() -> impl Iterator<Item = Self> {
+        (0..16).map(Self)
+    }
+}
+
+/// The values of those general registers that are known.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Registers {
+    values: [u64; 16],
+    known: u16,
+}
+
+impl Registers {
+    pub(crate) fn of_stack(sp: u64, bp: Option<u64>) -> Self {
+        let mut registers = Self::default();
+        registers.set(Register::RSP, Some(sp));
+        registers.set(Register::RBP, bp);
+        registers
+    }
+
+    /// From a value for each of [`Register::all`].
+    pub(crate) fn of_all(values: [Option<u64>; 16]) -> Self {
+        let mut registers = Self::default();
+        for (register, value) in Register::all().zip(values) {
+            registers.set(register, value);
+        }
+        registers
+    }
+
+    pub(crate) fn get(&self, Register(number): Register) -> Option<u64> {
+        (self.known >> number & 1 == 1).then(|| self.values[usize::from(number)])
+    }
+
+    pub(crate) fn set(&mut self, Register(number): Register, value: Option<u64>) {
+        self.values[usize::from(number)] = value.unwrap_or(0);
+        self.known = self.known & !(1 << number) | u16::from(value.is_some()) << number;
+    }
+}
+
+/// Bytes of a stack, and the address of the first.
+#[derive(Debug)]
+pub(crate) struct StackPiece {
+    pub start: u64,
+    pub bytes: Box<[u8]>,
+}
+
+/// Where the copy of a stack stops.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum CopyEnd {
+    /// At the top, or at a page that is not there.
+    #[default]
+    Top,
+    Limit,
+    BufferFull,
+}
+
 /// What is needed to walk a user stack.
 #[derive(Debug, Default)]
 pub(crate) struct UserState {
     pub ip: Address,
-    pub sp: u64,
-    pub bp: u64,
+    pub registers: Registers,
     /// The code from `ip` on. It may be empty.
     pub code: Vec<u8>,
-    /// The two words at `bp`, then the two at the address that they give, and so on.
+    /// The two words at `chain_start`, then the two at the address that they give, and so on.
     pub chain: Vec<ChainLink>,
-    /// The address of `stack[0]`, at or a little below `sp`.
-    pub stack_start: u64,
-    pub stack: Vec<u8>,
+    pub chain_start: u64,
+    pub stack: Vec<StackPiece>,
+    /// Where the thread's stack begins, if that is known. It grows down from there.
+    pub stack_top: Option<u64>,
+    pub copy_end: CopyEnd,
+    /// Where a goroutine will go on, while its thread is on Go's system stack.
+    pub goroutine: Option<(Address, Registers)>,
     /// Return addresses, innermost first, from a sampler that has walked the stack itself. They are
     /// used as they are.
     pub walked: Option<Vec<Address>>,

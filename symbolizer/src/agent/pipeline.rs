@@ -17,7 +17,7 @@ use crate::units::Timestamp;
 
 /// How many batches of records may wait for a stalled output. The symbolizer then waits too.
 pub(crate) const MAX_WAITING_BATCHES: usize = 4096;
-/// How many samples may wait for the symbolizer. More than that are counted as lost.
+/// How many samples of the usual size may wait for the symbolizer. More than that are counted as lost.
 const MAX_WAITING_SAMPLES: usize = 16 * 1024;
 
 /// How long a busy symbolizer keeps its records to itself.
@@ -112,13 +112,13 @@ impl Pipeline {
     /// Passes events on. On a tick, it also has the waiting samples named.
     pub(crate) fn apply(&mut self, mut batch: Batch, is_tick: bool) {
         let is_sample = |kind: &EventKind| matches!(kind, EventKind::Sample(..));
-        let samples = batch
-            .events
-            .iter()
-            .filter(|event| is_sample(&event.kind))
-            .count();
+        let weights = batch.events.iter().filter_map(|event| match &event.kind {
+            EventKind::Sample(_, sample) => Some(sample.weight()),
+            _ => None,
+        });
+        let (samples, weight) = weights.fold((0, 0), |(count, sum), weight| (count + 1, sum + weight));
         let permit = Arc::clone(&self.room)
-            .try_acquire_many_owned(samples.min(MAX_WAITING_SAMPLES) as u32)
+            .try_acquire_many_owned(weight.min(MAX_WAITING_SAMPLES) as u32)
             .ok();
         if permit.is_none() {
             batch.events.retain(|event| !is_sample(&event.kind));

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::pipeline::Pipeline;
 use crate::event::{
-    Batch, Event, EventKind, FileId, FileWrite, JitFileRef, RawSample, Region, Task, UserState,
+    Batch, Event, EventKind, FileId, FileWrite, JitFileRef, RawSample, Region, Registers, StackPiece, Task, UserState,
 };
 use crate::formats::build::Dump;
 use crate::host::{ProcessHandle, clock};
@@ -328,6 +328,15 @@ fn only_samples_leave_a_run_quiet() {
     assert_eq!(acts.map(&mut quiet_after), [0, 2, 0, 2, 0, 2]);
 }
 
+/// An address that follows a call in this function.
+#[inline(never)]
+fn return_address() -> u64 {
+    let address;
+    // SAFETY: the stack is left as it was.
+    unsafe { std::arch::asm!("call 2f", "2: pop {}", out(reg) address) };
+    address
+}
+
 /// Samples this very process, while jitsym's threads get to run only every few seconds.
 fn check_callers_on_a_starved_host(is_traced: bool) {
     const STALL: Duration = Duration::from_secs(5);
@@ -347,9 +356,11 @@ fn check_callers_on_a_starved_host(is_traced: bool) {
     let address = |function: fn(&mut Replay)| function as usize as u64;
     replay.sample_in(UserState {
         ip: Address(address(Replay::sample)),
-        sp: 0x8000,
-        stack_start: 0x8000,
-        stack: (address(Replay::tick) + 1).to_le_bytes().into(),
+        registers: Registers::of_stack(0x8000, None),
+        stack: vec![StackPiece {
+            start: 0x8000,
+            bytes: return_address().to_le_bytes().into(),
+        }],
         ..UserState::default()
     });
 
@@ -367,7 +378,7 @@ fn check_callers_on_a_starved_host(is_traced: bool) {
     let frames = recording.samples().flat_map(|sample| sample.frames());
     let names: Vec<_> = frames.map(|frame| frame.name().unwrap()).collect();
     let functions = names.iter().filter_map(|name| name.rsplit("::").next());
-    assert!(functions.eq(["sample", "tick"]), "{names:?}");
+    assert!(functions.eq(["sample", "return_address"]), "{names:?}");
 }
 
 #[test]

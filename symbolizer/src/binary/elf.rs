@@ -83,6 +83,8 @@ pub(crate) struct Layout {
     /// `EM_NONE` if the header is damaged.
     pub machine: u16,
     pub kind: u16,
+    /// The link address of its first instruction, or zero.
+    pub entry: u64,
     pub segments: Vec<Segment>,
     pub sections: Vec<Section>,
     /// The header points to a table of sections that is not there.
@@ -123,6 +125,7 @@ impl Layout {
             endian: Endianness::Little,
             machine: elf::EM_NONE,
             kind: elf::ET_NONE,
+            entry: 0,
             segments: Vec::new(),
             sections: Vec::new(),
             has_lost_sections: false,
@@ -151,6 +154,7 @@ impl Layout {
         let endian = header.endian().ok()?;
         (self.endian, self.machine, self.kind) =
             (endian, header.e_machine(endian), header.e_type(endian));
+        self.entry = header.e_entry(endian).into();
         self.segments = self.over(source).parse_segments(header);
         // A program runs without sections, so damage to them costs only its names.
         self.sections = self.over(source).parse_sections(header);

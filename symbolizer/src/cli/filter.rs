@@ -4,13 +4,11 @@ use std::time::Duration;
 
 use anyhow::bail;
 
-use super::{say, warn};
+use super::{hint, warn};
 use crate::profile::{Filter, Profile, Selection};
 use crate::runtimes;
 use crate::units::{Pid, Timestamp};
 use crate::views::report;
-
-const MAX_HINTS: usize = 10;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Filters")]
@@ -78,18 +76,8 @@ pub(super) fn advise(selection: &Selection) {
     for notice in selection.profile.notices_for(&selection.filter) {
         warn(&notice.text);
     }
-    let mut hints = selection
-        .processes()
-        .into_iter()
-        .filter_map(|row| runtimes::hint(row.process, &row.shortfall));
-    for hint in hints.by_ref().take(MAX_HINTS) {
-        say(format_args!("hint: {hint}"));
-    }
-    if let more @ 1.. = hints.count() {
-        say(format_args!(
-            "hint: `jitsym report --json` has {more} more like these"
-        ));
-    }
+    let processes = selection.processes();
+    hint(processes.iter().flat_map(|row| runtimes::hints(row.process, &row.shortfall)));
 }
 
 #[cfg(test)]

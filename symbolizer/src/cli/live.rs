@@ -10,7 +10,7 @@ use clap::value_parser;
 
 use crate::agent::{Config, Ending, Launch, Target};
 use crate::index::Limits;
-use crate::probe::MAX_STACK_BYTES;
+use crate::probe::{DEFAULT_STACK_BYTES, MAX_STACK_BYTES};
 use crate::profile::{HookSet, Run};
 use crate::symbolize;
 use crate::units::Pid;
@@ -72,8 +72,8 @@ pub(super) struct LiveArgs {
     /// Give native frames their source lines and inlined calls, from debug info
     #[arg(long, visible_alias = "inline", help_heading = "Sampling")]
     lines: bool,
-    /// Bytes of each user stack to copy, for code without frame pointers
-    #[arg(long, value_name = "BYTES", default_value_t = MAX_STACK_BYTES, help_heading = "Sampling")]
+    /// The most bytes to copy of each user stack, for code without frame pointers
+    #[arg(long, value_name = "BYTES", default_value_t = DEFAULT_STACK_BYTES, help_heading = "Sampling")]
     #[arg(value_parser = value_parser!(u32).range(640..=i64::from(MAX_STACK_BYTES)))]
     stack_size: u32,
     /// The size of each kernel ring buffer [default: by CPUs and rate]

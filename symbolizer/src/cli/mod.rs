@@ -17,6 +17,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory as _, Parser, Subcommand};
 
+use crate::profile::Hint;
 use crate::agent::LaunchError;
 use crate::host::helper::Spawner;
 use crate::text::printable;
@@ -103,6 +104,19 @@ fn say(message: impl std::fmt::Display) {
 
 fn warn(message: impl std::fmt::Display) {
     say(format_args!("warning: {message}"));
+}
+
+/// Prints each different hint once, up to a few.
+fn hint(hints: impl IntoIterator<Item = Hint>) {
+    const MAX_HINTS: usize = 5;
+    let mut hints = Hint::once_each(hints).into_iter();
+    for [missing, remedy] in hints.by_ref().take(MAX_HINTS) {
+        say(format_args!("hint: {missing}"));
+        say(format_args!("      {remedy}"));
+    }
+    if let more @ 1.. = hints.count() {
+        say(format_args!("hint: `jitsym report --json` has {more} more"));
+    }
 }
 
 /// Shows jitsym's own log lines, and not those of its libraries.

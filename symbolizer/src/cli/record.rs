@@ -75,7 +75,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let session = Session::start(config)?;
     say(format_args!("recording {}", live::describe(&session.run)));
 
-    let (name, mut tally) = (output.name(), Tally::new(runtimes::hint));
+    let (name, mut tally) = (output.name(), Tally::new(runtimes::hints));
     let mut progress = Progress::new(shares_terminal);
     let written = begin(output, policy, &session.run)
         .and_then(|sink| write(&session, sink, &mut tally, &mut progress));
@@ -130,7 +130,7 @@ fn write(
 /// Prints the closing lines, and picks the exit status.
 fn conclude(run: Run, tally: &Tally, name: &str, ending: Ending) -> anyhow::Result<ExitCode> {
     let (counts, status) = (tally.counts(), tally.status());
-    tally.hints().iter().for_each(warn);
+    super::hint(tally.hints());
     if status.lost.events + status.lost.side_band > 0 {
         warn(format_args!(
             "{} events and {} side-band records were lost, and jitsym caught up from /proc and the files; raise --buffer-size to lose fewer",

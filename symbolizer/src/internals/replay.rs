@@ -13,7 +13,7 @@ use super::Figures;
 use super::one_process::task;
 use crate::agent::pipeline::Pipeline;
 use crate::event::{
-    Batch, Event, EventKind, FileId, FileWrite, JitFileRef, RawSample, Region, UserState,
+    Batch, Event, EventKind, FileId, FileWrite, JitFileRef, RawSample, Region, Registers, StackPiece, UserState,
 };
 use crate::host::clock;
 use crate::profile::{JitFormat, Record, Tally};
@@ -48,10 +48,11 @@ fn sample(process: u32, stack: u64) -> EventKind {
     }
     let user = UserState {
         ip: Address(address(0)),
-        sp: STACK,
-        bp: STACK + 64,
-        stack_start: STACK,
-        stack: bytemuck::cast_slice(&words).to_vec(),
+        registers: Registers::of_stack(STACK, Some(STACK + 64)),
+        stack: vec![StackPiece {
+            start: STACK,
+            bytes: bytemuck::cast_slice(&words).into(),
+        }],
         ..UserState::default()
     };
     let raw = RawSample {
@@ -151,7 +152,7 @@ fn consume(
     reached: &mpsc::Sender<Timestamp>,
 ) -> io::Result<(Tally, usize)> {
     let (mut writer, mut tally, mut frames) =
-        (Writer::new(io::sink())?, Tally::new(runtimes::hint), 0);
+        (Writer::new(io::sink())?, Tally::new(runtimes::hints), 0);
     for record in records.iter().flatten() {
         writer.write(&record)?;
         tally.apply(&record);

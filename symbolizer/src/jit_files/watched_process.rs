@@ -15,7 +15,7 @@ use crate::host::open::OpenError;
 use crate::host::proc::{self, MapsEntry};
 use crate::index::{Backing, Birth, Mapping, Scan};
 use crate::profile::JitFile;
-use crate::runtimes;
+use crate::runtimes::{self, switches};
 use crate::symbolize::{LiveProcess, Update};
 use crate::units::{Address, Timestamp};
 
@@ -185,8 +185,15 @@ impl WatchedProcess {
     pub(super) fn begin_rescan(&mut self, out: &mut Outbox<'_>) -> Vec<MapsEntry> {
         let maps = self.scan(out);
         self.progress.note_scan();
+        let (ask_jvm, read_memory) = (out.shared.settings.ask_jvm, out.shared.settings.read_memory);
+        let mut switches = switches::read(self.handle(), &maps, read_memory);
+        switches.extend(ask_jvm.then(|| switches::ASK_JVM.into()));
+        switches.extend((!read_memory).then(|| switches::NO_READ_MEMORY.into()));
+        if !switches.is_empty() && !maps.is_empty() {
+            out.push(Update::Switches(self.birth.id, switches));
+        }
         // What a JVM forks has its mappings, but no thread to answer.
-        if out.shared.settings.ask_jvm && !self.handle().task().forked {
+        if ask_jvm && !self.handle().task().forked {
             let warning = self.jvm.consider(&self.live.handle, &maps);
             warning
                 .into_iter()

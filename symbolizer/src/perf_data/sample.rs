@@ -1,10 +1,10 @@
 //! A sample record, whose fields depend on its event.
 
 use super::attr::Attr;
-use super::layout::{Fields, context, field, misc, u64_at};
+use super::layout::{Fields, context, field, misc};
 use super::records::RawRecord;
 use super::stamp::Stamp;
-use crate::event::{ChainLink, MAX_CHAIN_LINKS, UserState};
+use crate::event::{CopyEnd, Register, Registers, StackPiece, UserState};
 use crate::units::{Address, Pid};
 
 /// Bits of `read_format`: the two times, the id and the lost count of each value, and a group.
@@ -14,9 +14,8 @@ const READ_GROUP: u64 = 0b1000;
 /// Bits of `branch_sample_type`.
 const BRANCH_INDEX: u64 = 1 << 17;
 const BRANCH_COUNTERS: u64 = 1 << 19;
-/// perf's numbers for x86 registers.
-const BP: u32 = 6;
-const SP: u32 = 7;
+/// perf's numbers for the general registers, in DWARF's order, and for rip.
+const PERF_NUMBERS: [u32; 16] = [0, 3, 2, 1, 4, 5, 6, 7, 16, 17, 18, 19, 20, 21, 22, 23];
 const IP: u32 = 8;
 
 pub(crate) struct Sample<'a> {
@@ -113,29 +112,17 @@ impl<'a> Sample<'a> {
             ip,
             ..UserState::default()
         };
-        match self.register(SP).zip(self.register(BP)) {
-            Some((sp, bp)) if self.has_stack_copy() => {
-                (state.sp, state.bp, state.stack_start) = (sp, bp, sp);
-                state.chain = frame_pointer_chain(self.stack, sp, bp);
-                state.stack = self.stack.to_vec();
+        state.registers = Registers::of_all(PERF_NUMBERS.map(|number| self.register(number)));
+        match state.registers.get(Register::RSP) {
+            Some(start) if self.has_stack_copy() => {
+                let bytes = self.stack.into();
+                state.stack = vec![StackPiece { start, bytes }];
+                state.copy_end = CopyEnd::Limit;
             }
             _ => state.walked = Some(walked.collect()),
         }
         Some(state)
     }
-}
-
-fn frame_pointer_chain(stack: &[u8], start: u64, mut frame: u64) -> Vec<ChainLink> {
-    let links = std::iter::from_fn(|| {
-        let at = stack.get(usize::try_from(frame.checked_sub(start)?).ok()?..)?;
-        let (next, return_address) = (u64_at(at, 0)?, u64_at(at, 8)?);
-        frame = if next > frame { next } else { u64::MAX };
-        Some(ChainLink {
-            next,
-            return_address,
-        })
-    });
-    links.take(MAX_CHAIN_LINKS).collect()
 }
 
 fn skip_counters(body: &mut Fields<'_>, attr: &Attr) -> Option<()> {

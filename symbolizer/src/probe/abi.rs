@@ -9,6 +9,13 @@ pub(crate) mod kind {
     pub(crate) const EXIT: u32 = 4;
     pub(crate) const MARKER: u32 = 5;
     pub(crate) const WRITE: u32 = 6;
+    pub(crate) const STACK: u32 = 7;
+}
+
+/// Bits of [`Sample::copy`], which say why some of the stack was not copied.
+pub(crate) mod copy {
+    pub(crate) const AT_LIMIT: u32 = 1;
+    pub(crate) const BUFFER_FULL: u32 = 2;
 }
 
 /// Values of [`Settings::scope`].
@@ -34,8 +41,12 @@ pub(crate) mod role {
 pub(crate) const FORKED_WITHOUT_EXEC: u32 = 0x40;
 
 pub(crate) const MAX_KERNEL_FRAMES: usize = 127;
-pub(crate) const MAX_CHAIN_LINKS: usize = 640;
-pub(crate) const MAX_STACK_BYTES: usize = 16 * 1024;
+pub(crate) const MAX_CHAIN_LINKS: usize = 1024;
+pub(crate) const MAX_STACK_BYTES: usize = 1 << 20;
+/// The rings are sized for stacks of this size. More is copied while they have room.
+pub(crate) const USUAL_STACK_BYTES: usize = 16 * 1024;
+/// The words of the kernel's `pt_regs`, as far as rsp.
+pub(crate) const REGISTERS: usize = 20;
 /// Bytes of code copied from the sampled instruction on.
 pub(crate) const CODE_BYTES: usize = 32;
 /// How many stdio buffers are watched in one process: a perf map's and a jitdump's.
@@ -68,6 +79,10 @@ pub(crate) struct Offsets {
     pub task_thread_pid: u32,
     pub task_start_boottime: u32,
     pub task_self_exec_id: u32,
+    pub task_thread_pointer: u32,
+    pub task_signal_stack: u32,
+    pub task_signal_stack_size: u32,
+    pub mm_start_stack: u32,
     pub signal_live: u32,
     pub pid_level: u32,
     pub pid_numbers: u32,
@@ -112,7 +127,7 @@ pub(crate) struct Task {
     pub flags: u32,
 }
 
-/// Starts every event. It is the whole of an exec or exit event.
+/// Starts every event but a [`StackPiece`]. It is the whole of an exec or exit event.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct Header {
@@ -129,25 +144,48 @@ pub(crate) struct Fork {
     pub child: Task,
 }
 
-/// Followed by the kernel frames (8 bytes each), the chain links (16 each) and the stack bytes.
+/// Followed by bytes of a user stack, from one page. A sample's pieces come before it.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct StackPiece {
+    pub kind: u32,
+    /// With `time`, it tells which sample this belongs to.
+    pub cpu: u32,
+    pub time: u64,
+    pub address: u64,
+}
+
+/// The registers of a goroutine whose thread is on its system stack. `sp` is zero if there is none.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct Goroutine {
+    pub ip: u64,
+    pub sp: u64,
+    pub bp: u64,
+}
+
+/// Followed by the kernel frames (8 bytes each) and the chain links (16 each).
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct Sample {
     pub header: Header,
     pub comm: [u8; 16],
-    /// Zero for a task with no user stack.
-    pub ip: u64,
-    pub sp: u64,
-    pub bp: u64,
-    /// The address of the first stack byte.
-    pub stack_start: u64,
+    /// rip is zero for a task with no user stack.
+    pub registers: [u64; REGISTERS],
+    pub goroutine: Goroutine,
+    /// The address of the first link.
+    pub chain_start: u64,
+    /// The end of the stack that the thread is on, or that a signal has interrupted. Zero if unknown.
+    pub stack_top: u64,
     /// The value of each watched write pointer, or zero.
     pub write_pointers: [u64; WATCHED_BUFFERS],
     pub code: [u8; CODE_BYTES],
     pub code_bytes: u32,
     pub kernel_frames: u32,
     pub chain_links: u32,
-    pub stack_bytes: u32,
+    pub cpu: u32,
+    pub copy: u32,
+    pub unused: u32,
 }
 
 /// A marker mmap or a write. A write is followed by `payload_bytes` bytes: all that it wrote, or

@@ -4,16 +4,19 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt as _;
 
 use bytemuck::{AnyBitPattern, Zeroable};
+use foldhash::HashMap;
 
 use super::abi::{self, kind};
 use crate::event::{
-    ChainLink, Event, EventKind, FileId, FileWrite, JitFileRef, RawSample, Task, UserState,
+    ChainLink, CopyEnd, Event, EventKind, FileId, FileWrite, JitFileRef, RawSample, Registers, StackPiece, Task, UserState,
 };
 use crate::profile::JitFormat;
 use crate::text::from_c_string;
 use crate::units::{Address, Pid, Timestamp};
 
-const _: () = assert!(abi::MAX_CHAIN_LINKS == crate::event::MAX_CHAIN_LINKS);
+/// Where `pt_regs` has each general register, in DWARF's order, and rip.
+const IN_PT_REGS: [usize; 16] = [10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0];
+const IP_IN_PT_REGS: usize = 16;
 
 macro_rules! plain_data {
     ($($name:ident),*) => {$(
@@ -23,7 +26,7 @@ macro_rules! plain_data {
         unsafe impl AnyBitPattern for abi::$name {}
     )*};
 }
-plain_data!(Header, Fork, Sample, FileEvent);
+plain_data!(Header, Fork, Sample, StackPiece, FileEvent);
 
 fn take<T: AnyBitPattern>(bytes: &mut &[u8]) -> Option<T> {
     Some(bytemuck::pod_read_unaligned(
@@ -41,11 +44,33 @@ fn task(raw: abi::Task) -> Task {
     }
 }
 
-pub(super) fn event(mut bytes: &[u8]) -> Option<Event> {
+/// The pieces of stack that have come ahead of each CPU's next sample, with its time.
+#[derive(Default)]
+pub(super) struct Pieces(HashMap<u32, (u64, Vec<StackPiece>)>);
+
+impl Pieces {
+    /// Those of a sample that was lost are dropped here.
+    fn of(&mut self, cpu: u32, time: u64) -> &mut Vec<StackPiece> {
+        let (of_time, pieces) = self.0.entry(cpu).or_default();
+        if std::mem::replace(of_time, time) != time {
+            pieces.clear();
+        }
+        pieces
+    }
+}
+
+/// `None` for a piece of a stack, which goes to `pieces`.
+pub(super) fn event(mut bytes: &[u8], pieces: &mut Pieces) -> Option<Event> {
+    if take(&mut { bytes }) == Some(kind::STACK) {
+        let raw: abi::StackPiece = take(&mut bytes)?;
+        let (start, bytes) = (raw.address, bytes.into());
+        pieces.of(raw.cpu, raw.time).push(StackPiece { start, bytes });
+        return None;
+    }
     let header: abi::Header = take(&mut { bytes })?;
     let who = task(header.task);
     let kind = match header.kind {
-        kind::SAMPLE => EventKind::Sample(who, Box::new(sample(bytes)?)),
+        kind::SAMPLE => EventKind::Sample(who, Box::new(sample(bytes, pieces)?)),
         kind::FORK => EventKind::Fork {
             parent: who,
             child: task(take::<abi::Fork>(&mut bytes)?.child),
@@ -95,7 +120,7 @@ fn file(raw: &abi::FileEvent) -> Option<JitFileRef> {
     })
 }
 
-fn sample(mut bytes: &[u8]) -> Option<RawSample> {
+fn sample(mut bytes: &[u8], pieces: &mut Pieces) -> Option<RawSample> {
     let raw: abi::Sample = take(&mut bytes)?;
     let kernel_stack = (0..raw.kernel_frames)
         .map_while(|_| take(&mut bytes).map(Address))
@@ -107,21 +132,28 @@ fn sample(mut bytes: &[u8]) -> Option<RawSample> {
     let chain = (0..raw.chain_links)
         .map_while(|_| take(&mut bytes).map(link))
         .collect();
-    let user = (raw.ip != 0).then(|| UserState {
-        ip: Address(raw.ip),
-        sp: raw.sp,
-        bp: raw.bp,
+    let (ip, abi::Goroutine { ip: resume, sp, bp }) = (raw.registers[IP_IN_PT_REGS], raw.goroutine);
+    let user = (ip != 0).then(|| UserState {
+        ip: Address(ip),
+        registers: Registers::of_all(IN_PT_REGS.map(|place| Some(raw.registers[place]))),
         code: raw
             .code
             .get(..raw.code_bytes as usize)
             .unwrap_or_default()
             .to_vec(),
         chain,
-        stack_start: raw.stack_start,
-        stack: bytes
-            .get(..raw.stack_bytes as usize)
-            .unwrap_or_default()
-            .to_vec(),
+        chain_start: raw.chain_start,
+        stack: std::mem::take(pieces.of(raw.cpu, raw.header.time)),
+        stack_top: Some(raw.stack_top).filter(|&top| top != 0),
+        copy_end: match raw.copy {
+            0 => CopyEnd::Top,
+            abi::copy::AT_LIMIT => CopyEnd::Limit,
+            _ => CopyEnd::BufferFull,
+        },
+        goroutine: (sp != 0).then(|| {
+            let bp = Some(bp).filter(|&bp| bp != 0);
+            (Address(resume), Registers::of_stack(sp, bp))
+        }),
         walked: None,
     });
     Some(RawSample {

@@ -35,6 +35,7 @@ use crate::profile::{HookSet, Losses};
 use crate::units::{Pid, Timestamp};
 
 pub(crate) const MAX_STACK_BYTES: u32 = abi::MAX_STACK_BYTES as u32;
+pub(crate) const DEFAULT_STACK_BYTES: u32 = 128 << 10;
 /// How often to look for CPUs that have come online, and for skipped watchers.
 const HOUSEKEEPING: Duration = Duration::from_secs(1);
 
@@ -60,14 +61,14 @@ pub(crate) struct Config {
     pub hooks: Option<HookSet>,
     /// `None` sizes the rings for the machine and the rate.
     pub ring_bytes: Option<u32>,
-    /// How much of each user stack to copy.
+    /// The most to copy of each user stack.
     pub stack_bytes: u32,
 }
 
 impl Config {
     fn ring_bytes(&self, cpus: usize) -> u32 {
-        let half_a_second =
-            cpus as u64 * u64::from(self.frequency) * u64::from(self.stack_bytes + 1024) / 2;
+        let sample_bytes = self.stack_bytes.min(abi::USUAL_STACK_BYTES as u32) + 1024;
+        let half_a_second = cpus as u64 * u64::from(self.frequency) * u64::from(sample_bytes) / 2;
         let automatic = half_a_second.clamp(8 << 20, 256 << 20) as u32;
         // The largest sample must fit.
         self.ring_bytes
@@ -98,6 +99,7 @@ pub(crate) struct Probe {
     programs: Programs,
     log: EbpfLogger<KernelLog>,
     rings: [RingBuf<MapData>; 2],
+    pieces: decode::Pieces,
     ring_losses: PerCpuArray<MapData, abi::Lost>,
     watched: Arc<Mutex<HashMap<MapData, u32, [u64; abi::WATCHED_BUFFERS]>>>,
     cpus: BTreeMap<u32, Cpu>,
@@ -172,6 +174,7 @@ impl Probe {
             programs,
             log,
             rings,
+            pieces: decode::Pieces::default(),
             cpus: BTreeMap::new(),
             wakeup,
             _waiters: waiters,
@@ -240,7 +243,7 @@ impl Probe {
         let mut events = std::mem::take(&mut self.held_back);
         for ring in &mut self.rings {
             // A ring may fill as fast as it is read.
-            while let Some(event) = ring.next().map(|bytes| decode::event(&bytes)) {
+            while let Some(event) = ring.next().map(|bytes| decode::event(&bytes, &mut self.pieces)) {
                 let is_new = event
                     .as_ref()
                     .is_some_and(|event| event.time > until + Duration::from_millis(5));

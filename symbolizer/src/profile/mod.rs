@@ -6,6 +6,7 @@
 mod corrections;
 mod frame;
 mod functions;
+mod hint;
 mod jit_name;
 mod lines;
 mod names;
@@ -14,6 +15,7 @@ mod processes;
 mod record;
 mod run;
 mod selection;
+mod stack_end;
 mod stacks;
 mod store;
 mod tally;
@@ -33,13 +35,15 @@ pub(crate) use frame::{
     Symbol, SymbolId, UnwindData,
 };
 pub(crate) use functions::{FunctionId, Functions, Order, ProfiledFunction, Tiers};
+pub(crate) use hint::Hint;
 pub(crate) use jit_name::{JitName, Splitter, Tier, TierClass};
 pub(crate) use names::{file_name, unknown};
 pub(crate) use process::{JitFile, JitFormat, Process};
-pub(crate) use processes::{Counts, ProcessRow, Shortfall};
+pub(crate) use processes::{Counts, CutRow, ProcessRow, Shortfall};
 pub(crate) use record::{Correction, Record, Sample};
 pub(crate) use run::{HookSet, Losses, Notice, Run, Status};
 pub(crate) use selection::{Filter, Selection, Weight};
+pub(crate) use stack_end::{Cut, StackEnd};
 pub(crate) use stacks::{FrameId, StackId, Stacks};
 pub(crate) use store::{StoredSample, Thread, ThreadId};
 pub(crate) use tally::Tally;
@@ -86,13 +90,13 @@ impl Profile {
                 let Some(stack) = store.stacks.intern(sample.process, &sample.frames) else {
                     return;
                 };
-                let (time, cut) = (sample.time, sample.cut);
+                let (time, end) = (sample.time, sample.end);
                 let thread = self.intern_thread(Thread::of(&sample));
                 self.push(StoredSample {
                     time,
                     thread,
                     stack,
-                    cut,
+                    end,
                 });
             }
             Record::Correction(correction) => self.store_mut().correct(correction),
@@ -212,7 +216,7 @@ impl Profile {
                 tid: thread.tid,
                 thread_name: thread.name.clone(),
                 frames: self.stacks().frames_of(stored.stack).cloned().collect(),
-                cut: stored.cut,
+                end: stored.end,
             })
         });
         std::iter::once(Record::Run(self.run.clone()))

@@ -20,6 +20,14 @@ pub(crate) struct Process {
     pub jit_files: Vec<JitFile>,
     /// Set once it has exited or exec'd.
     pub ended: Option<Timestamp>,
+    /// Those of its runtime's switches, and of jitsym's, that hints speak of and that are known to be on.
+    pub switches: Vec<String>,
+}
+
+impl Process {
+    pub(crate) fn has_switch(&self, switch: &str) -> bool {
+        self.switches.iter().any(|known| known == switch)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::selection::Selection;
-use crate::profile::{Process, Reason};
+use crate::profile::{Cut, Frame, Process, Reason, StackEnd, StackId};
 
 /// Samples, by whether their leaf has a name.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -31,7 +31,7 @@ impl Counts {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Shortfall {
     pub samples: u64,
-    pub cut: u64,
+    pub cuts: BTreeMap<Cut, u64>,
     /// Samples that have an unnamed frame, by reason. [`Reason::NoSymbol`] is best counted for the
     /// leaf alone: with a stripped libc, every stack has such a frame near its root.
     pub unnamed: BTreeMap<Reason, u64>,
@@ -40,6 +40,14 @@ pub(crate) struct Shortfall {
 /// With a stripped libc, every stack has a caller with no symbol, which is not worth a hint.
 pub(super) fn matters_in_callers(reason: Reason) -> bool {
     reason != Reason::NoSymbol
+}
+
+/// The stacks that are cut for one cause.
+pub(crate) struct CutRow {
+    pub cause: Cut,
+    pub samples: u64,
+    /// The functions that they end in, commonest first, each with its samples.
+    pub ends_in: Vec<(String, u64)>,
 }
 
 pub(crate) struct ProcessRow<'a> {
@@ -51,8 +59,44 @@ pub(crate) struct ProcessRow<'a> {
 impl<'a> Selection<'a> {
     pub(crate) fn counts(&self) -> Counts {
         let unnamed = self.unnamed().iter().map(|(_, samples)| samples).sum();
-        let cut = self.threads().iter().map(|row| row.cut).sum();
+        let cut = self.cut_stacks().map(|(_, _, samples)| samples).sum();
         Counts::new(self.total(), unnamed, cut)
+    }
+
+    fn cut_stacks(&self) -> impl Iterator<Item = (Cut, StackId, u64)> {
+        let stacks = self.unfinished.iter();
+        stacks.filter_map(|(&(end, stack), &samples)| Some((end.cut()?, stack, samples)))
+    }
+
+    /// Samples whose stack may be whole or cut.
+    pub(crate) fn unjudged(&self) -> u64 {
+        let stacks = self.unfinished.iter();
+        let unjudged = stacks.filter(|((end, _), _)| *end == StackEnd::Unjudged);
+        unjudged.map(|(_, samples)| samples).sum()
+    }
+
+    /// Commonest cause first. `name` gives a frame the name of its function.
+    pub(crate) fn cuts(&self, name: impl Fn(&Process, &Frame) -> String) -> Vec<CutRow> {
+        let stacks = self.profile.stacks();
+        let mut causes: BTreeMap<_, BTreeMap<_, u64>> = BTreeMap::new();
+        for (cause, stack, samples) in self.cut_stacks() {
+            let callers = std::iter::successors(Some(stack), |&stack| stacks.caller(stack));
+            let outermost = stacks.leaf(callers.last().unwrap_or(stack));
+            let function = name(self.profile.process(stacks.process(outermost)), stacks.frame(outermost));
+            *causes.entry(cause).or_default().entry(function).or_default() += samples;
+        }
+        let rows = causes.into_iter().map(|(cause, functions)| {
+            let mut ends_in: Vec<_> = functions.into_iter().collect();
+            ends_in.sort_by_key(|&(_, samples)| Reverse(samples));
+            CutRow {
+                cause,
+                samples: ends_in.iter().map(|(_, samples)| samples).sum(),
+                ends_in,
+            }
+        });
+        let mut rows: Vec<_> = rows.collect();
+        rows.sort_by_key(|row| Reverse(row.samples));
+        rows
     }
 
     /// Samples whose leaf has no name, commonest reason first.
@@ -77,7 +121,11 @@ impl<'a> Selection<'a> {
         for row in self.threads() {
             let (shortfall, _) = found.entry(row.thread.process).or_default();
             shortfall.samples += row.samples;
-            shortfall.cut += row.cut;
+        }
+        for (cause, stack, samples) in self.cut_stacks() {
+            let stacks = self.profile.stacks();
+            let (shortfall, _) = found.entry(stacks.process(stacks.leaf(stack))).or_default();
+            *shortfall.cuts.entry(cause).or_default() += samples;
         }
         let reasons = self.weigh(|visit| {
             Some((
@@ -97,7 +145,7 @@ impl<'a> Selection<'a> {
         }
         let rows = found.into_iter().map(|(id, (shortfall, leaves))| {
             let process = self.profile.process(id);
-            let counts = Counts::new(shortfall.samples, leaves, shortfall.cut);
+            let counts = Counts::new(shortfall.samples, leaves, shortfall.cuts.values().sum());
             ProcessRow {
                 process,
                 counts,

@@ -4,7 +4,7 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use super::{Frame, Notice, Process, Run, Status, Symbol};
+use super::{Frame, Notice, Process, Run, StackEnd, Status, Symbol};
 use crate::units::{Pid, ProcessId, Timestamp};
 
 /// One step of a profile.
@@ -33,8 +33,7 @@ pub(crate) struct Sample {
     pub thread_name: Arc<str>,
     /// Leaf first: kernel frames, then user frames. Never empty.
     pub frames: Arc<[Arc<Frame>]>,
-    /// The walk stopped before the thread's outermost frame.
-    pub cut: bool,
+    pub end: StackEnd,
 }
 
 /// A better name for frames that were already delivered.

@@ -9,6 +9,7 @@ use foldhash::HashMap;
 use super::Profile;
 use super::stacks::FrameId;
 use super::store::{Bundle, Thread};
+use super::{StackEnd, StackId};
 use crate::profile::{Frame, Process};
 use crate::units::{Pid, ProcessId, Timestamp};
 
@@ -82,7 +83,6 @@ impl Sum {
 pub(crate) struct ThreadRow<'a> {
     pub thread: &'a Thread,
     pub samples: u64,
-    pub cut: u64,
 }
 
 /// A part of a profile. Sums over it cost time per distinct stack, not per sample.
@@ -92,6 +92,8 @@ pub(crate) struct Selection<'a> {
     /// Depth first: each is followed by all its callees.
     visits: Vec<Visit>,
     threads: Vec<ThreadRow<'a>>,
+    /// The samples of each stack that is not known to be whole.
+    pub(super) unfinished: HashMap<(StackEnd, StackId), u64>,
 }
 
 /// What [`Profile::select`] gathers for each stack.
@@ -131,9 +133,9 @@ impl Profile {
         let row = |thread| ThreadRow {
             thread,
             samples: 0,
-            cut: 0,
         };
         let mut threads: Vec<_> = store.threads.iter().map(row).collect();
+        let mut unfinished = HashMap::default();
         let samples = store.samples.iter().copied().map(Bundle::from);
         for Bundle { first, last, count } in samples.chain(store.bundles.iter().copied()) {
             let thread = first.thread.index();
@@ -142,7 +144,9 @@ impl Profile {
                 cell.weight.own += count;
                 cell.include(count, first.time, last);
                 threads[thread].samples += count;
-                threads[thread].cut += if first.cut { count } else { 0 };
+                if first.end != StackEnd::Root {
+                    *unfinished.entry((first.end, first.stack)).or_default() += count;
+                }
             }
         }
         threads.retain(|row| row.samples > 0);
@@ -153,6 +157,7 @@ impl Profile {
             filter: filter.clone(),
             visits,
             threads,
+            unfinished,
         }
     }
 

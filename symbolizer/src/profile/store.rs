@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
+use super::StackEnd;
 use super::corrections::Corrections;
 use super::stacks::{StackId, Stacks};
 use crate::profile::{Correction, Sample};
@@ -74,7 +75,7 @@ pub(crate) struct StoredSample {
     pub time: Timestamp,
     pub thread: ThreadId,
     pub stack: StackId,
-    pub cut: bool,
+    pub end: StackEnd,
 }
 
 /// Samples that differ only in time.
@@ -138,7 +139,7 @@ impl Store {
         self.settle();
         let old = self.samples.extract_if(.., |stored| stored.time < time);
         self.bundles.extend(old.map(Bundle::from));
-        let key = |bundle: &Bundle| (bundle.first.stack, bundle.first.thread, bundle.first.cut);
+        let key = |bundle: &Bundle| (bundle.first.stack, bundle.first.thread, bundle.first.end);
         // The stable sort is linear in the part that the last call sorted.
         self.bundles.sort_by_key(key);
         self.bundles.dedup_by(|next, kept| {

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::processes::{Counts, Shortfall, matters_in_callers};
-use crate::profile::{Correction, Process, Reason, Record, Sample, Status};
+use crate::profile::{Correction, Hint, Process, Reason, Record, Sample, Status};
 use crate::units::{Address, ProcessId, Timestamp};
 
 /// How far back a frame that has a name can still be corrected.
@@ -29,7 +29,7 @@ struct Mark {
 }
 
 /// Words what a process's profile lacks, and how to get it.
-type Hint = fn(&Process, &Shortfall) -> Option<String>;
+type Advisor = fn(&Process, &Shortfall) -> Vec<Hint>;
 
 #[derive(Default)]
 struct Account {
@@ -38,8 +38,9 @@ struct Account {
 }
 
 impl Account {
-    fn hint(&self, hint: Hint) -> Option<String> {
-        hint(self.process.as_ref()?, &self.shortfall)
+    fn hints(&self, advisor: Advisor) -> Vec<Hint> {
+        let process = self.process.as_ref();
+        process.map(|it| advisor(it, &self.shortfall)).unwrap_or_default()
     }
 
     fn ended(&self) -> Option<Timestamp> {
@@ -49,23 +50,23 @@ impl Account {
 
 /// Counts samples, corrections included, in bounded memory.
 pub(crate) struct Tally {
-    hint: Hint,
+    advisor: Advisor,
     total: u64,
     unnamed: u64,
     cut: u64,
     status: Status,
     accounts: BTreeMap<ProcessId, Account>,
     ended: usize,
-    old_hints: Vec<String>,
+    old_hints: Vec<Hint>,
     /// For each sample, its leaf and its innermost unnamed frame of each reason, in time order.
     marks: HashMap<(ProcessId, Address), SmallVec<[Mark; 1]>>,
     mark_count: usize,
 }
 
 impl Tally {
-    pub(crate) fn new(hint: Hint) -> Self {
+    pub(crate) fn new(advisor: Advisor) -> Self {
         Self {
-            hint,
+            advisor,
             total: 0,
             unnamed: 0,
             cut: 0,
@@ -99,13 +100,13 @@ impl Tally {
         Counts::new(self.total, self.unnamed, self.cut)
     }
 
-    /// At most one for each process, busiest first.
-    pub(crate) fn hints(&self) -> Vec<String> {
+    /// The busiest process's come first.
+    pub(crate) fn hints(&self) -> Vec<Hint> {
         let mut accounts: Vec<_> = self.accounts.values().collect();
         accounts.sort_by_key(|account| std::cmp::Reverse(account.shortfall.samples));
         let hints = accounts
             .into_iter()
-            .filter_map(|account| account.hint(self.hint));
+            .flat_map(|account| account.hints(self.advisor));
         hints.chain(self.old_hints.iter().cloned()).collect()
     }
 
@@ -116,9 +117,11 @@ impl Tally {
     fn count(&mut self, sample: &Sample) {
         let shortfall = &mut self.accounts.entry(sample.process).or_default().shortfall;
         self.total += 1;
-        self.cut += u64::from(sample.cut);
         shortfall.samples += 1;
-        shortfall.cut += u64::from(sample.cut);
+        if let Some(cause) = sample.end.cut() {
+            self.cut += 1;
+            *shortfall.cuts.entry(cause).or_default() += 1;
+        }
         let mut seen = SmallVec::<[Reason; 8]>::new();
         for (depth, frame) in sample.frames.iter().enumerate() {
             let (leaf, reason) = (depth == 0, frame.symbol.as_ref().err().copied());
@@ -223,7 +226,7 @@ impl Tally {
             self.old_hints.extend(
                 self.accounts
                     .remove(id)
-                    .and_then(|account| account.hint(self.hint)),
+                    .iter().flat_map(|account| account.hints(self.advisor)),
             );
         }
         self.old_hints.truncate(MAX_OLD_HINTS);

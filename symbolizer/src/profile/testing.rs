@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::Profile;
-use crate::profile::{
+use crate::profile::{Cut, StackEnd, 
     CodeKind, Correction, Frame, HookSet, InlinedCall, JitDetail, JitFile, JitFormat, LineRow,
     Losses, Module, Notice, Placement, Process, Reason, Record, Run, Sample, SourceLine, Status,
     Symbol, UnwindData,
@@ -43,7 +43,7 @@ pub(crate) fn sample(id: u32, time: u64, frames: &[Arc<Frame>]) -> Record {
         tid: Pid(id),
         thread_name: "main".into(),
         frames: frames.into(),
-        cut: false,
+        end: StackEnd::Root,
     })
 }
 
@@ -191,7 +191,7 @@ pub(crate) fn every_kind() -> Vec<Record> {
             tid: Pid(44),
             thread_name: "worker".into(),
             frames: [unnamed(Reason::NoJitFile, 0x3000)].into(),
-            cut: true,
+            end: Cut::Unrecorded.into(),
         }),
         correction(42, 0..=u64::MAX, &jit("late;\u{1b}[2J漢", 0x3000)),
         Record::Code(main_symbol),

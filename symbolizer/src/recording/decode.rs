@@ -135,7 +135,7 @@ pub(super) fn run(run: wire::Run) -> Run {
     }
 }
 
-pub(super) fn process(process: wire::Process) -> Process {
+pub(super) fn process(process: wire::Process, switches: &[&str]) -> Process {
     let jit_files = process.jit_files.0.into_iter().map(|file| JitFile {
         path: file.path.into(),
         format: file.format.into(),
@@ -153,6 +153,7 @@ pub(super) fn process(process: wire::Process) -> Process {
         binaries: process.binaries.0.into_iter().map(Into::into).collect(),
         jit_files: jit_files.collect(),
         ended: process.ended.map(Timestamp),
+        switches: switches.iter().map(|&it| it.into()).collect(),
     }
 }
 

@@ -134,7 +134,7 @@ pub(super) fn run(run: &Run) -> wire::Run<'_> {
     }
 }
 
-pub(super) fn process(process: &Process) -> wire::Process<'_> {
+pub(super) fn process(process: &Process) -> wire::ChunkEntry<'_> {
     let jit_files = process.jit_files.iter().map(|file| wire::JitFile {
         path: item(&file.path),
         format: file.format.into(),
@@ -143,7 +143,7 @@ pub(super) fn process(process: &Process) -> wire::Process<'_> {
         damaged: file.damaged,
         written: file.written.map(|time| time.0),
     });
-    wire::Process {
+    let fields = wire::Process {
         id: process.id.0,
         pid: process.pid.0,
         inner_pid: process.inner_pid.map(|pid| pid.0),
@@ -152,6 +152,10 @@ pub(super) fn process(process: &Process) -> wire::Process<'_> {
         binaries: process.binaries.iter().map(|name| item(name)).collect(),
         jit_files: jit_files.collect(),
         ended: process.ended.map(|time| time.0),
+    };
+    match &process.switches[..] {
+        [] => wire::ChunkEntry::Process(fields),
+        switches => wire::ChunkEntry::ProcessWithSwitches(fields, switches.iter().map(|it| item(it)).collect()),
     }
 }
 

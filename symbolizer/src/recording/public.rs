@@ -7,7 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::ReadError;
-use crate::profile::{CodeKind, Filter, Frame, Profile, StoredSample};
+use crate::profile::{Cut, CodeKind, Filter, Frame, Profile, StoredSample};
 
 /// A file written by `jitsym record`, held in memory with every late name applied.
 ///
@@ -107,7 +107,12 @@ impl<'a> RecordedSample<'a> {
 
     /// Whether the stack stops short of the thread's outermost frame.
     pub fn is_cut(&self) -> bool {
-        self.stored.cut
+        self.cut_cause().is_some()
+    }
+
+    /// Why it does, as one of the words in the table of causes in `docs/stacks.md`.
+    pub fn cut_cause(&self) -> Option<&'static str> {
+        self.stored.end.cut().map(Cut::key)
     }
 }
 

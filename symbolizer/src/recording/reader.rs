@@ -92,6 +92,9 @@ fn cost(entry: &ChunkEntry) -> usize {
             .as_ref()
             .map_or(0, |jit| jit.rows.0.len() + jit.files.0.len()),
         ChunkEntry::Process(process) => process.binaries.0.len() + 2 * process.jit_files.0.len(),
+        ChunkEntry::ProcessWithSwitches(process, switches) => {
+            process.binaries.0.len() + 2 * process.jit_files.0.len() + switches.0.len()
+        }
         _ => 0,
     };
     256 + 32 * items
@@ -108,7 +111,7 @@ impl Loader {
                 postcard::take_from_bytes(bytes).or(Err("an entry does not decode"))?;
             let cost = (cost(&entry) + bytes.len() - rest.len()) as u64;
             self.spent += cost;
-            if let ChunkEntry::Process(process) = &entry {
+            if let ChunkEntry::Process(process) | ChunkEntry::ProcessWithSwitches(process, _) = &entry {
                 // It replaces the one before, of which only the time to read it stays spent.
                 let replaced = self.process_costs.insert(process.id, cost).unwrap_or(0);
                 self.spent -= replaced - replaced / 32;
@@ -139,7 +142,7 @@ impl Loader {
                 delay,
                 thread,
                 stack,
-                cut,
+                end,
             } => {
                 let &(thread, process) = thread.get(&self.threads)?;
                 let stack = stack
@@ -151,7 +154,7 @@ impl Loader {
                     time: self.time,
                     thread,
                     stack,
-                    cut,
+                    end: end.into(),
                 });
             }
             ChunkEntry::Stack { caller, frame } => {
@@ -195,7 +198,10 @@ impl Loader {
             ChunkEntry::Reset => (self.threads, self.frames, self.stacks) = Default::default(),
             ChunkEntry::Run(run) => profile.apply(Record::Run(decode::run(run))),
             ChunkEntry::Process(process) => {
-                profile.apply(Record::Process(Arc::new(decode::process(process))))
+                profile.apply(Record::Process(Arc::new(decode::process(process, &[]))))
+            }
+            ChunkEntry::ProcessWithSwitches(process, switches) => {
+                profile.apply(Record::Process(Arc::new(decode::process(process, &switches.0))))
             }
             ChunkEntry::Notice { process, text } => profile.apply(Record::Notice(Notice {
                 process: process.map(ProcessId),

@@ -8,7 +8,7 @@ use super::repack::{entries, file_of};
 use super::*;
 use crate::profile::testing::{SECOND, correction, every_kind, jit, named, profile_of, sample};
 use crate::profile::{
-    CodeKind, Filter, Frame, Functions, Module, Placement, Process, Profile, Reason, Record, Tiers,
+    CodeKind, Cut, Sample, StackEnd, Filter, Frame, Functions, Module, Placement, Process, Profile, Reason, Record, Tiers,
 };
 use crate::runtimes;
 use crate::units::Address;
@@ -90,11 +90,40 @@ fn of_version_2() -> Vec<Record> {
 }
 
 #[test]
-fn version_2_is_what_is_written_and_opens_whole() {
+fn version_2_opens_whole() {
     let fixture = include_bytes!("../../tests/fixtures/v2.jitsym");
     let expected = contents(&profile_of(of_version_2()));
-    for file in [&fixture[..], &written(&of_version_2())] {
-        assert_eq!(file[8], 2);
+    assert_eq!(contents(&read(&fixture[..]).unwrap()), expected);
+}
+
+/// What version 3 added: how each stack ends, and a process's switches.
+fn of_version_3() -> Vec<Record> {
+    use Cut::*;
+    let causes = [
+        StackTooLarge, BufferFull, TooDeep, OtherStack, NoUnwindData, JitFrame, UnreadCode,
+        BadReturnAddress, NotReadYet, UnreadableBinary, NoMapping, ForeignCode, PerfChain,
+    ];
+    let mut records = of_version_2();
+    let Some(Record::Sample(last)) = records.last().cloned() else {
+        panic!("it ends in a sample");
+    };
+    records.push(Record::Process(Arc::new(Process {
+        id: last.process,
+        switches: vec!["--ask-jvm".into()],
+        ..Process::default()
+    })));
+    let ends = causes.map(StackEnd::Cut).into_iter().chain([StackEnd::Unjudged]);
+    records.extend(ends.map(|end| Record::Sample(Sample { end, ..last.clone() })));
+    records
+}
+
+#[test]
+fn version_3_is_what_is_written_and_opens_whole() {
+    std::fs::write("tests/fixtures/v3.jitsym", written(&of_version_3())).unwrap();
+    let fixture = include_bytes!("../../tests/fixtures/v3.jitsym");
+    let expected = contents(&profile_of(of_version_3()));
+    for file in [&fixture[..], &written(&of_version_3())] {
+        assert_eq!(file[8], 3);
         assert_eq!(contents(&read(file).unwrap()), expected);
     }
 }

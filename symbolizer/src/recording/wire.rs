@@ -1,4 +1,4 @@
-//! The entries of format version 2, as postcard encodes them.
+//! The entries of format version 3, as postcard encodes them.
 //!
 //! The order of fields and variants is the format. Released versions must open for ever, so
 //! nothing here borrows a layout from the model, and any change needs a new version.
@@ -25,7 +25,7 @@ pub(super) enum ChunkEntry<'a> {
         delay: i64,
         thread: Ref,
         stack: Ref,
-        cut: bool,
+        end: StackEnd,
     },
     Stack {
         caller: Option<Ref>,
@@ -59,6 +59,38 @@ pub(super) enum ChunkEntry<'a> {
     End,
     /// Since version 2: a frame whose binary could be read.
     LinkedFrame(#[serde(borrow)] Frame<'a>, Link),
+    /// Since version 3: a process with switches that are known to be on.
+    ProcessWithSwitches(#[serde(borrow)] Process<'a>, #[serde(borrow)] List<&'a str, MAX_FILES>),
+}
+
+/// Up to version 2 it was a `bool`, which has the bytes of the first two variants.
+#[derive(Serialize, Deserialize)]
+pub(super) enum StackEnd {
+    Root,
+    CutForNoKnownCause,
+    Cut(Cut),
+    Unjudged,
+}
+
+impl From<profile::StackEnd> for StackEnd {
+    fn from(end: profile::StackEnd) -> Self {
+        match end {
+            profile::StackEnd::Root => Self::Root,
+            profile::StackEnd::Cut(cause) => Self::Cut(cause.into()),
+            profile::StackEnd::Unjudged => Self::Unjudged,
+        }
+    }
+}
+
+impl From<StackEnd> for profile::StackEnd {
+    fn from(end: StackEnd) -> Self {
+        match end {
+            StackEnd::Root => Self::Root,
+            StackEnd::CutForNoKnownCause => Self::Cut(profile::Cut::Unrecorded),
+            StackEnd::Cut(cause) => Self::Cut(cause.into()),
+            StackEnd::Unjudged => Self::Unjudged,
+        }
+    }
 }
 
 /// Where a frame lies among the addresses that the linker gave.
@@ -250,6 +282,8 @@ macro_rules! numbered {
 
 numbered!(CodeKind: Jit, Native, Kernel);
 numbered!(JitFormat: Jitdump, PerfMap);
+numbered!(Cut: StackTooLarge, BufferFull, TooDeep, OtherStack, NoUnwindData, JitFrame, UnreadCode,
+    BadReturnAddress, NotReadYet, UnreadableBinary, NoMapping, ForeignCode, PerfChain, Unrecorded);
 numbered!(HookSet: Fentry, Tracepoint);
 numbered!(Reason: NoJitFile, EmptyJitFile, RefusedJitFile, NotAnnounced, Uncertain, NotReadYet,
     OverLimit, NoMapping, NoSymbol, UnreadableBinary, KernelSymbolsHidden, NoKernelSymbol,

@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashSet};
 use super::chunk::ChunkWriter;
 use super::encode;
 use super::wire::{ChunkEntry, MAX_BYTES, MAX_DEPTH, Ref};
-use crate::profile::{Record, Sample, Stacks, Symbol, SymbolId, Thread};
+use crate::profile::{Cut, StackEnd, Record, Sample, Stacks, Symbol, SymbolId, Thread};
 use crate::units::{ProcessId, Timestamp};
 
 /// A chunk goes out unasked at this size.
@@ -94,7 +94,7 @@ impl<W: Write> Writer<W> {
                     None => self.running.insert(process.id),
                     Some(_) => self.running.remove(&process.id),
                 };
-                self.push(&ChunkEntry::Process(encode::process(process)))
+                self.push(&encode::process(process))
             }
             Record::Sample(sample) => self.sample(sample),
             Record::Correction(correction) => {
@@ -196,7 +196,11 @@ impl<W: Write> Writer<W> {
             delay: sample.time.0.wrapping_sub(previous.0).cast_signed(),
             thread: Ref::new(thread, self.tables.threads.len()),
             stack: Ref::new(stack.index(), self.tables.stacks_written),
-            cut: sample.cut || frames.len() < sample.frames.len(),
+            end: match frames.len() < sample.frames.len() {
+                true => StackEnd::Cut(Cut::TooDeep),
+                false => sample.end,
+            }
+            .into(),
         })
     }
 

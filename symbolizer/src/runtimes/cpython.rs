@@ -2,21 +2,31 @@
 
 use super::name::JitName;
 use super::runtime::{Runtime, is_one_of};
+use crate::profile::Process;
 
 pub(super) static CPYTHON: Runtime = Runtime {
     is_program: |name| is_one_of(name, &["python"]),
     libraries: &["libpython3"],
     only_interprets: true,
-    whole_stacks: Some(
-        "deep stacks need a Python built with frame pointers, \
-         and with --no-read-memory, -X perf_jit (3.13 or later)",
-    ),
+    instead: |process, _| {
+        let is_too_old = minor_version(process).is_some_and(|minor| minor < 12);
+        is_too_old.then_some("only CPython 3.12 and later can announce its functions, so use a newer one")
+    },
     split_unmistakable: split,
     ..Runtime::new(
         "CPython",
         "run python with -X perf or set PYTHONPERFSUPPORT=1 (3.12 or later)",
     )
 };
+
+/// The 11 of `python3.11` or `libpython3.11.so`, and 0 for Python 2.
+fn minor_version(process: &Process) -> Option<u32> {
+    process.binaries.iter().find_map(|name| {
+        let version = name.strip_prefix("lib").unwrap_or(name).strip_prefix("python")?;
+        let minor = version.starts_with('2').then_some("0").or(version.strip_prefix("3."))?;
+        minor.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
+    })
+}
 
 /// These have no name of their own, and CPython gives no line.
 const ANONYMOUS: &[&str] = &[

@@ -8,9 +8,9 @@ pub(super) static DOTNET: Runtime = Runtime {
     libraries: &["libcoreclr.so"],
     // Version 10 gives up on its jitdump at the first block of stubs that is not yet committed.
     missing_code: Some(
-        "set DOTNET_PerfMapEnabled=1 and DOTNET_PerfMapStubGranularity=2, \
-         without which .NET 10 stops writing its jitdump",
+        "set DOTNET_PerfMapEnabled=1 and DOTNET_PerfMapStubGranularity=2, or .NET 10 stops its jitdump",
     ),
+    switches: &["DOTNET_PerfMapEnabled=1", "DOTNET_PerfMapStubGranularity=2"],
     split_unmistakable: |name| split_stub(name).or_else(|| split_method(name)),
     frame_pointers: FramePointers::Kept,
     ..Runtime::new(".NET", "set DOTNET_PerfMapEnabled=1")

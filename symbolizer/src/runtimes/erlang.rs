@@ -2,6 +2,7 @@
 
 use super::name::{JitName, Tier, trailing_number};
 use super::runtime::Runtime;
+use crate::unwind::Role;
 
 pub(super) static ERLANG: Runtime = Runtime {
     is_program: |name| name == "beam" || name.starts_with("beam.") && name.ends_with(".smp"),
@@ -11,10 +12,10 @@ pub(super) static ERLANG: Runtime = Runtime {
     ..Runtime::new("Erlang", "run erl with +JPperf true")
 };
 
-/// Whether this is the code that every Erlang process returns to. It has a stack of its own.
-pub(crate) fn is_stack_root(name: &str) -> bool {
+/// Every Erlang process has a stack of its own, at whose root it returns to the same code.
+pub(super) fn role(name: &str) -> Option<Role> {
     let name = name.strip_prefix('$').unwrap_or(name);
-    name.starts_with("erts_beamasm:normal_exit/0")
+    name.starts_with("erts_beamasm:normal_exit/0").then_some(Role::Root)
 }
 
 /// `MODULE:FUNCTION/ARITY`, its prologue, or `MODULE::STUB`. The map puts `$` before each.

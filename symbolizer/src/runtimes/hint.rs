@@ -1,8 +1,8 @@
 //! Tells the user what a process's profile lacks, and how to get it.
 
 use super::runtime::Runtime;
-use crate::profile::{Process, Reason, Shortfall};
-use crate::text::printable;
+use super::switches::NO_READ_MEMORY;
+use crate::profile::{Cut, Hint, Process, Reason, Shortfall};
 
 /// Fewer samples than this say too little about a process.
 const FEWEST_SAMPLES: u64 = 20;
@@ -52,108 +52,86 @@ fn is_about_jit(reason: Reason) -> bool {
     )
 }
 
-/// The line for `process`, which holds `runtimes`: one cause of missing names, the program's own
-/// functions before all others, and then cut stacks.
-pub(super) fn compose(
-    process: &Process,
-    runtimes: &[&Runtime],
-    shortfall: &Shortfall,
-) -> Option<String> {
+/// The hints for `process`, which holds `runtimes`: one cause of missing names, the program's own
+/// functions before all others, and then the commonest cause of cut stacks.
+pub(super) fn compose(process: &Process, runtimes: &[&Runtime], shortfall: &Shortfall) -> Vec<Hint> {
     if shortfall.samples < FEWEST_SAMPLES {
-        return None;
+        return Vec::new();
     }
+    let hint = |percent, missing, remedy| Hint {
+        comm: process.comm.clone(),
+        pid: process.pid,
+        percent,
+        missing,
+        remedy,
+    };
     let unnamed = |about_jit| {
         let (reason, percent) = shortfall.worst(about_jit)?;
-        Some(format!(
-            "{percent}% of samples have unnamed frames because {}; {}",
-            reason.explanation(),
-            remedy(reason, process, runtimes),
-        ))
+        let missing = format!("samples lack names: {}", reason.explanation());
+        Some(hint(Some(percent), missing, for_names(reason, process, runtimes)))
     };
-    let names = unnamed(true)
-        .or_else(|| hidden_by_interpreter(process, runtimes))
-        .or_else(|| unnamed(false));
-    // JIT code is hard to unwind without its bounds, so stacks may be whole once it is announced.
-    let has_no_file = matches!(shortfall.worst(true), Some((Reason::NoJitFile, _)));
-    let stacks = shortfall
-        .notable(shortfall.cut, NOTABLE_CUT)
-        .map(|percent| {
-            let remedy = runtimes.iter().find_map(|runtime| runtime.whole_stacks);
-            let remedy = remedy.unwrap_or(
-                "some code has neither frame pointers nor unwind data in reach, \
-             so build it with -fno-omit-frame-pointer",
-            );
-            let condition = if has_no_file {
-                "if that persists, "
-            } else {
-                ""
-            };
-            format!("{percent}% of stacks are cut short; {condition}{remedy}")
-        });
-    let text = match (names, stacks) {
-        (Some(names), Some(stacks)) => format!("{names}. Also, {stacks}"),
-        (names, stacks) => names.or(stacks)?,
+    let hidden_by_interpreter = || {
+        let runtime = runtimes.first().filter(|it| it.only_interprets && process.jit_files.is_empty())?;
+        let missing = format!("samples show {}'s interpreter, not the functions that it runs", runtime.name);
+        Some(hint(None, missing, runtime.remedy(process, Reason::NoJitFile).into()))
     };
-    Some(format!(
-        "{} (pid {}): {text}",
-        printable(&process.comm),
-        process.pid
-    ))
+    let names = unnamed(true).or_else(hidden_by_interpreter).or_else(|| unnamed(false));
+    let commonest = shortfall.cuts.iter().max_by_key(|(_, count)| **count);
+    let stacks = commonest.and_then(|(&cut, &count)| {
+        let percent = shortfall.notable(count, NOTABLE_CUT)?;
+        let missing = format!("stacks are cut: {}", cut.explanation());
+        Some(hint(Some(percent), missing, for_stacks(cut, process, runtimes).into()))
+    });
+    names.into_iter().chain(stacks).collect()
 }
 
-fn hidden_by_interpreter(process: &Process, runtimes: &[&Runtime]) -> Option<String> {
-    let runtime = runtimes.first().filter(|runtime| runtime.only_interprets)?;
-    process.jit_files.is_empty().then(|| {
-        format!(
-            "samples show {}'s interpreter and not the functions it runs because {}; {}",
-            runtime.name,
-            Reason::NoJitFile.explanation(),
-            runtime.switch,
-        )
-    })
+fn for_stacks(cut: Cut, process: &Process, runtimes: &[&Runtime]) -> &'static str {
+    const SEE_WHERE: &str = "no switch helps; `jitsym report` shows where they end";
+    let of_runtime = || {
+        let mut advice = runtimes.iter();
+        advice.find_map(|runtime| runtime.unless_on(runtime.whole_stacks?, process))
+    };
+    match cut {
+        Cut::StackTooLarge => "give `jitsym record` or `top` a larger --stack-size",
+        Cut::BufferFull => "raise --buffer-size, or lower the rate with -F",
+        Cut::TooDeep => "no switch helps; each keeps its innermost frames",
+        Cut::OtherStack | Cut::BadReturnAddress => SEE_WHERE,
+        Cut::NoUnwindData => "`jitsym report` shows where they end; that code needs an .eh_frame entry",
+        Cut::JitFrame => of_runtime().unwrap_or(SEE_WHERE),
+        Cut::UnreadCode if process.has_switch(NO_READ_MEMORY) => "run jitsym without --no-read-memory",
+        Cut::UnreadCode => of_runtime().unwrap_or("have it write a jitdump, or let it live while jitsym reads its code"),
+        Cut::NotReadYet => "profile for longer, so that jitsym gets to the end of them",
+        Cut::UnreadableBinary => READ_BINARIES,
+        Cut::NoMapping => LOWER_RATE,
+        Cut::ForeignCode => "no switch helps; the innermost frame is right",
+        Cut::PerfChain => "record with `perf record --call-graph dwarf`, or with `jitsym record`",
+        Cut::Unrecorded => "record again with this jitsym",
+    }
 }
 
-fn remedy(reason: Reason, process: &Process, runtimes: &[&Runtime]) -> String {
-    let switch = || for_compilers(process, runtimes, |runtime| runtime.switch);
+const READ_BINARIES: &str = "run jitsym as root while the process lives, and let the process's user read its binaries";
+const LOWER_RATE: &str = "if events were lost, lower the rate with -F; in a perf.data, the call chains went astray";
+
+fn for_names(reason: Reason, process: &Process, runtimes: &[&Runtime]) -> String {
+    let of_runtime = for_compilers(runtimes, |runtime| runtime.remedy(process, reason));
     let fixed = match reason {
-        Reason::NoJitFile => {
-            return switch().unwrap_or_else(|| {
-                "turn on its JIT's perf map or jitdump output, if it has any".into()
-            });
+        Reason::NoJitFile | Reason::EmptyJitFile | Reason::NotAnnounced if of_runtime.is_some() => {
+            return of_runtime.unwrap_or_default();
         }
-        Reason::EmptyJitFile => {
-            let switch = switch().unwrap_or_else(|| "check its JIT's perf options".into());
-            return format!("its writer may not have flushed it yet; if it stays empty, {switch}");
-        }
-        Reason::NotAnnounced => {
-            let advice = |runtime: &Runtime| runtime.missing_code.unwrap_or(runtime.switch);
-            return for_compilers(process, runtimes, advice).unwrap_or_else(|| {
-                "have its JIT announce all code, stubs included, from the start".into()
-            });
-        }
-        Reason::RefusedJitFile => {
-            "it must be a regular file that the process can read, owned by its user or by root: \
-             remove any leftover of that name and restart the process"
-        }
-        Reason::Uncertain => {
-            "have the runtime write a jitdump, whose records carry their time, \
-             or flush its perf map after each line"
-        }
+        Reason::NoJitFile => "turn on its JIT's perf map or jitdump output, if it has any",
+        Reason::EmptyJitFile => "its writer may not have flushed it yet; if it stays empty, check its JIT's perf options",
+        Reason::NotAnnounced => "have its JIT announce all code, stubs included, from the start",
+        Reason::RefusedJitFile => "remove any leftover of that name that is not owned by its user or root, and restart it",
+        Reason::Uncertain => "have the runtime write a jitdump, or flush its perf map after each line",
         Reason::NotReadYet => "profile for longer, so that jitsym gets to the end of them",
         Reason::OverLimit => {
             "give `jitsym record` or `top` a higher --max-symbols and --max-memory"
         }
-        Reason::NoMapping => {
-            "if events were lost, lower the rate with -F; \
-             otherwise these stacks went astray in code without frame pointers"
-        }
+        Reason::NoMapping => LOWER_RATE,
         Reason::NoSymbol => {
             "install its debug symbols, set DEBUGINFOD_URLS, or use a build that is not stripped"
         }
-        Reason::UnreadableBinary => {
-            "run jitsym as root while the process lives, \
-             and let the process's user read its binaries"
-        }
+        Reason::UnreadableBinary => READ_BINARIES,
         Reason::BinaryOverLimit => "the warning about that binary says which",
         Reason::KernelSymbolsHidden => {
             "run jitsym as root or with CAP_SYSLOG, with the sysctl kernel.kptr_restrict below 2"
@@ -166,21 +144,18 @@ fn remedy(reason: Reason, process: &Process, runtimes: &[&Runtime]) -> String {
     fixed.into()
 }
 
-/// The advice of each runtime that may have made unnamed code, labelled if there are several, and
-/// with the word `PID` filled in.
+/// The advice of each runtime that may have made unnamed code, labelled if there are several.
 fn for_compilers(
-    process: &Process,
     runtimes: &[&Runtime],
     advice: impl Fn(&Runtime) -> &'static str,
 ) -> Option<String> {
     let compilers: Vec<_> = runtimes.iter().filter(|r| !r.only_interprets).collect();
-    let text = match compilers.as_slice() {
+    Some(match compilers.as_slice() {
         [] => return None,
         [only] if runtimes.len() == 1 => advice(only).to_owned(),
         several => {
             let label = |runtime: &&&Runtime| format!("for {}, {}", runtime.name, advice(runtime));
             several.iter().map(label).collect::<Vec<_>>().join("; ")
         }
-    };
-    Some(text.replace(" PID ", &format!(" {} ", process.pid)))
+    })
 }

@@ -5,11 +5,13 @@ mod hint;
 mod name;
 mod runtime;
 mod script;
+pub(crate) mod switches;
 
 mod cpython;
 mod dart;
 mod dotnet;
 mod erlang;
+mod go;
 mod javascriptcore;
 mod julia;
 mod jvm;
@@ -30,13 +32,12 @@ mod testing;
 mod tests;
 
 pub(crate) use cpython::is_salted;
-pub(crate) use erlang::is_stack_root;
 pub(crate) use jvm::JvmAsker;
 pub(crate) use qemu::{Guest, GuestWatcher, guest_address, guest_name, is_user_mode_qemu};
 pub(crate) use runtime::Runtime;
 
-use crate::profile::{JitName, Process, Shortfall, Splitter};
-use crate::unwind::FramePointers;
+use crate::profile::{Hint, JitName, Process, Shortfall, Splitter};
+use crate::unwind::{Conventions, FramePointers, Role};
 
 /// In order of precedence. Those that other programs load without making much use of come last.
 static RUNTIMES: &[&Runtime] = &[
@@ -98,12 +99,25 @@ pub(crate) fn same_function(map_name: &str, dump_name: &str) -> bool {
             .any(|any| (any.respells)(map_name, dump_name))
 }
 
-pub(crate) fn frame_pointers(runtime: Option<&Runtime>) -> FramePointers {
-    runtime.map_or(FramePointers::Optional, |runtime| runtime.frame_pointers)
+pub(crate) fn conventions(process: &Process) -> Conventions {
+    let is_hotspot = jvm::is_jvm(process);
+    let frame_pointers = match is_hotspot && process.has_switch(jvm::KEEPS_FRAME_POINTERS) {
+        true => FramePointers::Kept,
+        false => recognise(process).map(|it| it.frame_pointers).unwrap_or_default(),
+    };
+    Conventions {
+        frame_pointers,
+        is_hotspot,
+    }
 }
 
-/// One printable line on what the profile of `process` lacks and how to get it, if it lacks much.
-pub(crate) fn hint(process: &Process, shortfall: &Shortfall) -> Option<String> {
+/// What the function or the JIT code of this name does to the stack, if it is one of the few that matter.
+pub(crate) fn role(name: &str) -> Option<Role> {
+    [go::role, jvm::role, erlang::role].iter().find_map(|role| role(name))
+}
+
+/// What the profile of `process` lacks much of: names, whole stacks, or both.
+pub(crate) fn hints(process: &Process, shortfall: &Shortfall) -> Vec<Hint> {
     let runtimes: Vec<_> = recognise_all(process).collect();
     hint::compose(process, &runtimes, shortfall)
 }

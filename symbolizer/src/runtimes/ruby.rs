@@ -6,10 +6,8 @@ use super::runtime::{Runtime, is_one_of};
 pub(super) static RUBY: Runtime = Runtime {
     is_program: |name| is_one_of(name, &["ruby"]),
     libraries: &["libruby"],
-    whole_stacks: Some(
-        "run ruby with --yjit-perf, which keeps frame pointers; \
-         only --zjit --zjit-perf shows Ruby callers",
-    ),
+    switches: &["--yjit-perf"],
+    whole_stacks: Some("run ruby with --yjit-perf, which keeps frame pointers"),
     split_unmistakable: split,
     ..Runtime::new(
         "Ruby",

@@ -1,7 +1,7 @@
 //! The description that each runtime's module fills in.
 
 use super::name::JitName;
-use crate::profile::Process;
+use crate::profile::{Process, Reason};
 pub(super) use crate::unwind::FramePointers;
 
 type Splitter = fn(&str) -> Option<JitName<'_>>;
@@ -10,8 +10,12 @@ type Splitter = fn(&str) -> Option<JitName<'_>>;
 pub(crate) struct Runtime {
     pub name: &'static str,
     /// What makes it write a perf map or a jitdump, as an instruction: "run node with ...".
-    pub switch: &'static str,
-    /// What to do about cut stacks, or why nothing can be done.
+    pub(super) switch: &'static str,
+    /// The switches in its advice that a process is searched for, as arguments or as variables.
+    pub(super) switches: &'static [&'static str],
+    /// Other advice for a process in which `switch` or `missing_code` would be of no use.
+    pub(super) instead: fn(&Process, Reason) -> Option<&'static str>,
+    /// What to do about stacks that are cut in its JIT code, or why nothing can be done.
     pub(super) whole_stacks: Option<&'static str>,
     /// What to do when its file misses code that runs, where `switch` is not the answer.
     pub(super) missing_code: Option<&'static str>,
@@ -37,6 +41,8 @@ impl Runtime {
         Self {
             name,
             switch,
+            switches: &[],
+            instead: |_, _| None,
             whole_stacks: None,
             missing_code: None,
             only_interprets: false,
@@ -47,6 +53,21 @@ impl Runtime {
             split_ambiguous: |_| None,
             respells: |_, _| false,
         }
+    }
+
+    /// What to do about the frames of `process` that have no name for this reason.
+    pub(crate) fn remedy(&self, process: &Process, reason: Reason) -> &'static str {
+        let usual = self.missing_code.filter(|_| reason == Reason::NotAnnounced);
+        let usual = self.unless_on(usual.unwrap_or(self.switch), process);
+        let instead = (self.instead)(process, reason);
+        instead.or(usual).unwrap_or("no switch helps: those that make it announce code are on")
+    }
+
+    /// `advice`, unless `process` has all the switches that it names.
+    pub(super) fn unless_on(&self, advice: &'static str, process: &Process) -> Option<&'static str> {
+        let words = advice.split([' ', ',']);
+        let mut named = words.filter(|word| self.switches.contains(word)).peekable();
+        (named.peek().is_none() || !named.all(|switch| process.has_switch(switch))).then_some(advice)
     }
 
     pub(super) fn is_in(&self, process: &Process) -> bool {

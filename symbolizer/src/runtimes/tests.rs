@@ -5,7 +5,7 @@ use proptest::prelude::*;
 use super::jvm::is_jvm;
 use super::testing::{assert_splits, process};
 use super::*;
-use crate::profile::{JitFile, JitFormat, Reason, TierClass};
+use crate::profile::{Cut, JitFile, JitFormat, Reason, TierClass};
 
 #[test]
 fn runtimes_are_recognised_by_their_binaries() {
@@ -66,7 +66,7 @@ fn quirks_follow_the_runtime() {
         ("node", FramePointers::Kept),
         ("cat", FramePointers::Optional),
     ] {
-        assert_eq!(frame_pointers(recognise(&process(program))), expected);
+        assert_eq!(conventions(&process(program)).frame_pointers, expected);
     }
 }
 
@@ -123,9 +123,74 @@ fn shortfall(samples: u64, cut: u64, unnamed: &[(Reason, u64)]) -> Shortfall {
     let unnamed = unnamed.iter().copied().collect();
     Shortfall {
         samples,
-        cut,
+        cuts: [(Cut::JitFrame, cut)].into(),
         unnamed,
     }
+}
+
+fn hint(process: &Process, shortfall: &Shortfall) -> Option<String> {
+    Hint::in_one_line(&hints(process, shortfall))
+}
+
+fn with_switches(binaries: &str, switches: &[&str]) -> Process {
+    Process {
+        switches: switches.iter().map(|&switch| switch.into()).collect(),
+        ..process(binaries)
+    }
+}
+
+#[test]
+fn no_hint_prescribes_what_is_on_or_cannot_apply() {
+    let unnamed = |reason| shortfall(100, 0, &[(reason, 50)]);
+    let cut = |cause| Shortfall {
+        cuts: [(cause, 50)].into(),
+        ..shortfall(100, 0, &[])
+    };
+    let (java, kept) = ("java,libjvm.so", "-XX:+PreserveFramePointer");
+    let node = ["--perf-basic-prof", "--interpreted-frames-native-stack"];
+    for (binaries, switches, shortfall) in [
+        (java, &[kept][..], cut(Cut::JitFrame)),
+        (java, &[kept], cut(Cut::UnreadCode)),
+        (java, &["--ask-jvm"], unnamed(Reason::NotAnnounced)),
+        (java, &["--ask-jvm"], unnamed(Reason::NoJitFile)),
+        ("node", &node, unnamed(Reason::NotAnnounced)),
+        ("ruby", &["--yjit-perf"], cut(Cut::JitFrame)),
+    ] {
+        let [off, on] = [&[], switches].map(|it| hint(&with_switches(binaries, it), &shortfall).unwrap());
+        assert!(off.contains(switches[0]) && !on.contains(switches[0]), "{off}\n{on}");
+    }
+    for old in ["python3.11", "uwsgi,libpython3.9.so.1.0", "python2.7"] {
+        let line = hint(&process(old), &shortfall(100, 0, &[])).unwrap();
+        assert!(line.contains("3.12") && !line.contains("-X perf"), "{line}");
+    }
+    for (cause, remedy) in [
+        (Cut::StackTooLarge, "--stack-size"),
+        (Cut::TooDeep, "no switch helps"),
+        (Cut::OtherStack, "no switch helps"),
+        (Cut::NoUnwindData, ".eh_frame"),
+    ] {
+        let line = hint(&process(java), &cut(cause)).unwrap();
+        assert!(line.contains(remedy) && !line.contains("frame-pointer") && !line.contains(kept), "{line}");
+    }
+}
+
+#[test]
+fn every_remedy_is_short() {
+    for runtime in RUNTIMES {
+        let texts = [Some(runtime.switch), runtime.missing_code, runtime.whole_stacks];
+        for text in texts.into_iter().flatten() {
+            assert!(text.len() <= 105, "{text}");
+        }
+    }
+}
+
+#[test]
+fn processes_with_the_same_trouble_share_one_hint() {
+    let of = |(binaries, unnamed)| hints(&process(binaries), &shortfall(100, 0, &[(Reason::NoJitFile, unnamed)]));
+    let all = [("node", 90), ("java", 80), ("node", 70), ("node", 60)].map(of);
+    let lines = Hint::once_each(all.concat());
+    let starts: Vec<_> = lines.iter().map(|[missing, _]| missing.split_once(" of").unwrap().0).collect();
+    assert_eq!(starts, ["node (pid 42, and 2 more): 90%", "java (pid 42): 80%"]);
 }
 
 #[test]

@@ -8,9 +8,9 @@ pub(super) static NODE: Runtime = Runtime {
     is_program: |name| is_one_of(name, &["node", "nodejs"]),
     libraries: &["libnode.so"],
     missing_code: Some(
-        "run node with --perf-basic-prof --interpreted-frames-native-stack from its start, \
-         and without --perf-basic-prof-only-functions",
+        "start node with --perf-basic-prof --interpreted-frames-native-stack, and no -only-functions flag",
     ),
+    switches: &["--perf-basic-prof", "--interpreted-frames-native-stack"],
     frame_pointers: FramePointers::Kept,
     ..Runtime::new(
         "Node.js",
@@ -38,8 +38,7 @@ pub(super) static CHROMIUM: Runtime = Runtime {
     frame_pointers: FramePointers::Kept,
     ..Runtime::new(
         "Chromium",
-        "run it with --no-sandbox --js-flags=--perf-basic-prof,--interpreted-frames-native-stack, \
-         on trusted pages only",
+        "on trusted pages, use --no-sandbox --js-flags=--perf-basic-prof,--interpreted-frames-native-stack",
     )
 };
 

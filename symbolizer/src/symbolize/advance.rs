@@ -7,12 +7,11 @@ use super::Symbolizer;
 use super::context::ResolveContext;
 use super::frame_cache::FrameCache;
 use super::kernel::KernelSymbols;
-use super::start_up::StartUpCalls;
 use super::target::Moment;
 use super::waits::{Blocker, Waiting};
 use crate::binary::Pending;
 use crate::event::RawSample;
-use crate::profile::{Correction, Frame, Reason, Record, Sample};
+use crate::profile::{Correction, Cut, Frame, Reason, Record, Sample, StackEnd};
 use crate::units::{Address, ProcessId, Timestamp};
 use crate::unwind::Unwinder;
 
@@ -22,7 +21,6 @@ struct Step<'a> {
     frame_cache: &'a mut FrameCache,
     kernel: &'a mut dyn KernelSymbols,
     unwinder: &'a mut Unwinder,
-    start_up: &'a mut StartUpCalls,
     records: &'a mut Vec<Record>,
 }
 
@@ -104,7 +102,7 @@ impl Symbolizer {
         let mut waiting = match (self.live.contains_key(&id), state.blocked_since) {
             (false, _) => Waiting::UntilDone,
             _ if self.is_ending => Waiting::Never,
-            (true, since) => Waiting::of_backlog(since, state.waiting.len()),
+            (true, since) => Waiting::of_backlog(since, || state.waiting.iter().map(|(_, it)| it.weight()).sum()),
         };
         if state
             .blocker
@@ -120,11 +118,15 @@ impl Symbolizer {
             .waiting
             .pop_front_if(|(time, _)| *time <= due_until)
         {
-            let Err((raw, blocker)) = self.step(id, waiting, |step| step.name(time, raw))? else {
+            let awaits_files = waiting == Waiting::Briefly && time > self.ticks.overdue_for_mappings();
+            let name = |step: Step<'_>| step.name(time, raw, awaits_files);
+            let Err((raw, blocker)) = self.step(id, waiting, name)? else {
                 continue;
             };
             let state = self.processes.get_mut(&id)?;
             state.waiting.push_front((time, raw));
+            // The next watermark or tick brings it back here.
+            let blocker = blocker?;
             if waiting != Waiting::UntilDone {
                 blocker.job.wake_when_done();
                 state.blocked_since.get_or_insert_with(Instant::now);
@@ -151,12 +153,13 @@ impl Symbolizer {
             index: &self.index,
             uses: &mut self.uses,
             unannounced: state.unannounced(self.index.has_code(id)),
-            frame_pointers: state.recognise(),
+            conventions: state.recognise(),
             guest: state.guest.as_deref(),
             memory: &mut state.memory,
             root: &state.root,
             live: &self.live,
             watermark: state.watermark,
+            round: self.status.time,
             wants_lines: self.options.native_lines,
             waiting,
             blocker: None,
@@ -166,7 +169,6 @@ impl Symbolizer {
             frame_cache: &mut state.frame_cache,
             kernel: &mut *self.kernel,
             unwinder: &mut self.unwinder,
-            start_up: &mut self.start_up,
             records: &mut self.records,
         });
         self.index.keep(id, &mut self.uses);
@@ -187,14 +189,19 @@ impl Step<'_> {
             });
     }
 
-    /// Passes the sample on, or gives it back with the job that it waits for.
+    /// Passes the sample on, or gives it back with the job that it waits for. With no job, it waits for
+    /// a file worker to open a binary on its stack, which `awaits_files` allows.
     fn name(
         mut self,
         time: Timestamp,
         raw: Box<RawSample>,
-    ) -> Result<(), (Box<RawSample>, Blocker)> {
+        awaits_files: bool,
+    ) -> Result<(), (Box<RawSample>, Option<Blocker>)> {
         let mut frames = self.kernel.frames(&raw.kernel_stack, time);
-        let cut = self.add_user_frames(&raw, time, &mut frames);
+        let end = self.add_user_frames(&raw, time, &mut frames);
+        if awaits_files && time > self.context.watermark && end == Cut::NotReadYet.into() {
+            return Err((raw, self.context.blocker));
+        }
         if frames.is_empty() {
             frames.push(Arc::new(Frame::new(
                 Address(0),
@@ -207,7 +214,7 @@ impl Step<'_> {
             .is_none()
             .then(|| self.context.note_leaf(&frames[0], time));
         if let Some(blocker) = self.context.blocker {
-            return Err((raw, blocker));
+            return Err((raw, Some(blocker)));
         }
         self.records.push(Record::Sample(Sample {
             time,
@@ -215,21 +222,20 @@ impl Step<'_> {
             tid: raw.tid,
             thread_name: raw.thread_name.into(),
             frames: frames.into(),
-            cut,
+            end,
         }));
         self.records.extend(hot.flatten().map(Record::Code));
         Ok(())
     }
 
-    /// Returns whether the stack is cut.
     fn add_user_frames(
         &mut self,
         raw: &RawSample,
         time: Timestamp,
         frames: &mut Vec<Arc<Frame>>,
-    ) -> bool {
+    ) -> StackEnd {
         let (Some(user), context) = (&raw.user, &mut self.context) else {
-            return false;
+            return StackEnd::Root;
         };
         context.memory.note_time(time);
         let walk = self.unwinder.walk(user, &mut Moment { context, time });
@@ -238,9 +244,6 @@ impl Step<'_> {
             let answer = context.vet(code, time);
             frames.extend(self.frame_cache.frame(address, time, answer, context));
         }
-        if walk.is_whole && user.walked.is_none() {
-            self.start_up.learn(&walk.places, context);
-        }
-        !walk.is_whole && !self.start_up.is_reached(&walk.places, context)
+        walk.end
     }
 }

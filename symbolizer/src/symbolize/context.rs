@@ -16,7 +16,7 @@ use crate::index::{Backing, CodeRef, Index, Mapping, Resolution, Uses};
 use crate::profile::{CodeKind, Frame, Module, Placement, Reason, Symbol};
 use crate::runtimes::{self, Guest};
 use crate::units::{Address, ProcessId, Timestamp};
-use crate::unwind::{FramePointers, Glimpse, Unavailable};
+use crate::unwind::{Conventions, Glimpse, Unavailable};
 
 /// How much of a function is compared to tell whether a child has inherited it.
 const COMPARED_BYTES: u32 = 4096;
@@ -32,9 +32,11 @@ pub(super) struct ResolveContext<'a> {
     pub live: &'a HashMap<ProcessId, LiveProcess>,
     /// The process's files have been read up to this time.
     pub watermark: Timestamp,
+    /// The time of the last tick.
+    pub round: Timestamp,
     /// Why executable memory with no name has none.
     pub unannounced: Reason,
-    pub frame_pointers: FramePointers,
+    pub conventions: Conventions,
     pub wants_lines: bool,
     pub waiting: Waiting,
     /// The first job that the sample at hand must wait for.

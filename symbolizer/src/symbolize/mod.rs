@@ -9,7 +9,6 @@ mod late;
 mod memory;
 mod process_state;
 mod sender;
-mod start_up;
 mod target;
 mod ticks;
 mod update;
@@ -23,7 +22,6 @@ pub(crate) use self::kernel::{KernelNames, KernelSymbols};
 pub(crate) use self::late::name_afterwards;
 use self::process_state::ProcessState;
 pub(crate) use self::sender::{Batch, Sender};
-use self::start_up::StartUpCalls;
 use self::ticks::Ticks;
 pub(crate) use self::update::{LiveProcess, Reading, Update};
 use crate::binary::{self, JobKind, Pending};
@@ -69,7 +67,6 @@ pub(crate) struct Symbolizer {
     uses: Uses,
     kernel: Box<dyn KernelSymbols>,
     unwinder: Unwinder,
-    start_up: StartUpCalls,
     status: Status,
     ticks: Ticks,
     next_tidy: Timestamp,
@@ -89,7 +86,6 @@ impl Symbolizer {
             awaiting: HashSet::default(),
             uses: Uses::default(),
             kernel,
-            start_up: StartUpCalls::new(),
             unwinder: Unwinder::default(),
             status: Status::default(),
             ticks: Ticks::default(),
@@ -133,6 +129,7 @@ impl Symbolizer {
                 }
             }
             Update::Scanned(id, scan) => self.with(id, |state| state.scans.push_back(scan)),
+            Update::Switches(id, switches) => self.with(id, |state| state.note_switches(switches)),
             Update::Emulates(id, guest) => self.with(id, |state| state.guest = Some(guest)),
             Update::Announced(announcements) => self.announce(announcements),
             Update::Missed(id, window) => {

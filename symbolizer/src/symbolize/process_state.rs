@@ -16,7 +16,7 @@ use crate::index::{Birth, Index, Mapping, Scan};
 use crate::profile::{Process, Reason, Record};
 use crate::runtimes::{self, Guest};
 use crate::units::{Address, ProcessId, Timestamp};
-use crate::unwind::FramePointers;
+use crate::unwind::Conventions;
 
 const MAX_BINARIES: usize = 256;
 
@@ -44,8 +44,8 @@ pub(super) struct ProcessState {
     pub unscanned_ancestor: Option<ProcessId>,
     pub watermark: Timestamp,
     has_refused_file: bool,
-    /// Worked out again when it maps another binary.
-    frame_pointers: Option<FramePointers>,
+    /// Worked out again when it maps another binary, or its switches are found.
+    conventions: Option<Conventions>,
     pub guest: Option<Arc<Guest>>,
     pub is_released: bool,
 }
@@ -65,6 +65,7 @@ impl ProcessState {
             binaries: parent
                 .map(|parent| parent.info.binaries.clone())
                 .unwrap_or_default(),
+            switches: parent.map(|parent| parent.info.switches.clone()).unwrap_or_default(),
             ..Process::default()
         };
         Self {
@@ -86,7 +87,7 @@ impl ProcessState {
                 .map(|parent| parent.unscanned_ancestor.unwrap_or(parent.info.id)),
             watermark: Timestamp::ORIGIN,
             has_refused_file: false,
-            frame_pointers: None,
+            conventions: None,
             guest: parent.and_then(|parent| parent.guest.clone()),
             is_released: false,
         }
@@ -97,16 +98,18 @@ impl ProcessState {
             let name = String::from_utf8_lossy(proc::file_name(&mapping.region.path));
             if !self.info.binaries.iter().any(|known| *known == name) {
                 self.info.binaries.push(name.into_owned());
-                self.frame_pointers = None;
+                self.conventions = None;
             }
         }
     }
 
+    pub(super) fn note_switches(&mut self, switches: Vec<String>) {
+        (self.info.switches, self.conventions) = (switches, None);
+    }
+
     /// Works out which runtime it is, and returns what that means for unwinding.
-    pub(super) fn recognise(&mut self) -> FramePointers {
-        *self
-            .frame_pointers
-            .get_or_insert_with(|| runtimes::frame_pointers(runtimes::recognise(&self.info)))
+    pub(super) fn recognise(&mut self) -> Conventions {
+        *self.conventions.get_or_insert_with(|| runtimes::conventions(&self.info))
     }
 
     pub(super) fn note_reading(&mut self, reading: Reading) {

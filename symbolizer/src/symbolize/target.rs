@@ -5,10 +5,17 @@ use std::sync::Arc;
 
 use super::context::ResolveContext;
 use crate::binary::{FrameEntry, span};
-use crate::index::Resolution;
+use crate::host::proc;
+use crate::index::{Backing, Resolution};
 use crate::profile::Symbol;
+use crate::runtimes;
 use crate::units::{Address, ProcessId, Timestamp};
-use crate::unwind::{BinaryPlace, CodeClass, FramePointers, Glimpse, Target, Unavailable};
+use crate::unwind::{BinaryPlace, CodeClass, Conventions, Glimpse, Role, Target, Unavailable};
+
+/// How the file names of C libraries begin.
+const C_LIBRARIES: [&str; 4] = ["libc.so", "libc-", "libpthread", "ld-musl"];
+/// How far the code reaches that starts a program, from its entry point.
+const ENTRY_BYTES: u64 = 96;
 
 pub(super) struct Moment<'a, 'index> {
     pub context: &'a mut ResolveContext<'index>,
@@ -18,8 +25,12 @@ pub(super) struct Moment<'a, 'index> {
 impl<'index> Target for Moment<'_, 'index> {
     type Code = Resolution<'index>;
 
-    fn frame_pointers(&self) -> FramePointers {
-        self.context.frame_pointers
+    fn conventions(&self) -> Conventions {
+        self.context.conventions
+    }
+
+    fn role(name: &str) -> Option<Role> {
+        runtimes::role(name)
     }
 
     fn resolve(&mut self, address: Address) -> Self::Code {
@@ -41,7 +52,11 @@ impl<'index> Target for Moment<'_, 'index> {
         let Resolution::Native(entry) = native else {
             return Err(Unavailable::Never);
         };
-        let layout = &entry.mapping.binary().ok_or(Unavailable::Never)?.layout;
+        let layout = match &entry.mapping.backing {
+            Backing::Binary(file) => &file.layout,
+            Backing::Unopened => return Err(Unavailable::NotYet),
+            Backing::Other | Backing::Unreadable => return Err(Unavailable::Never),
+        };
         let file_offset = entry.mapping.file_offset(address);
         Ok(BinaryPlace {
             binary: self.context.ask(native, |binary| Ok(binary.serial()))?,
@@ -63,15 +78,36 @@ impl<'index> Target for Moment<'_, 'index> {
         &mut self,
         native: Self::Code,
         file_offset: u64,
-    ) -> Result<Range<u64>, Unavailable> {
+    ) -> Result<(Range<u64>, Option<Role>), Unavailable> {
         let symbol = self
             .context
             .ask(native, |binary| binary.symbol(file_offset))?;
         let range = span(symbol.start, symbol.size);
         range
             .contains(&file_offset)
-            .then_some(range)
+            .then(|| (range, runtimes::role(&symbol.name)))
             .ok_or(Unavailable::Never)
+    }
+
+    fn is_start_up(&mut self, code: Self::Code, address: Address) -> bool {
+        let Resolution::Native(entry) = code else {
+            return false;
+        };
+        let name = proc::file_name(&entry.mapping.region.path);
+        let is_at_entry = entry.mapping.binary().is_some_and(|file| {
+            let linked = file.layout.address_of(entry.mapping.file_offset(address));
+            linked.is_some_and(|it| span(file.layout.entry, ENTRY_BYTES).contains(&it))
+        });
+        is_at_entry || C_LIBRARIES.iter().any(|start| name.starts_with(start.as_bytes()))
+    }
+
+    fn is_main(&mut self, code: Self::Code, address: Address) -> bool {
+        let Resolution::Native(entry) = code else {
+            return false;
+        };
+        let offset = entry.mapping.file_offset(address);
+        let mut symbol = || self.context.ask(code, |binary| binary.symbol(offset));
+        entry.mapping.is_program && symbol().is_ok_and(|symbol| &*symbol.name == "main")
     }
 
     fn file_bytes(
@@ -95,5 +131,9 @@ impl<'index> Target for Moment<'_, 'index> {
 
     fn memory_version(&self) -> (ProcessId, u32) {
         (self.context.process, self.context.memory.age)
+    }
+
+    fn round(&self) -> Timestamp {
+        self.context.round
     }
 }

@@ -11,8 +11,8 @@ use crate::units::Timestamp;
 
 /// How long the file workers have to read a process's files. Names are corrected if they take longer.
 const WAIT_FOR_FILES: Duration = Duration::from_millis(500);
-/// The most that leaves a recording within two seconds of the present.
-const WAIT_FOR_MAPPINGS: Duration = Duration::from_millis(1000);
+/// A stack cannot be corrected, so a sample waits longer for the mappings and binaries that it crosses.
+const WAIT_FOR_MAPPINGS: Duration = Duration::from_secs(5);
 
 /// The times of the last ticks, oldest first.
 #[derive(Default)]
@@ -55,20 +55,20 @@ mod tests {
         let mut ticks = Ticks::default();
         for time in times {
             ticks.note(Timestamp(time * 1_000_000));
-            assert!(ticks.0.len() <= 12, "old ticks are kept");
+            assert!(ticks.0.len() <= 52, "old ticks are kept");
         }
         [ticks.overdue_for_files(), ticks.overdue_for_mappings()].map(|time| time.0 / 1_000_000)
     }
 
     #[test]
     fn at_the_usual_pace_the_wait_is_a_tick_longer() {
-        assert_eq!(overdue((100..=5000).step_by(100)), [4400, 3900]);
+        assert_eq!(overdue((100..=9000).step_by(100)), [8400, 3900]);
     }
 
     #[test]
     fn a_stall_before_the_sources_are_asked_does_not_count() {
-        assert_eq!(overdue([100, 200, 5000, 9000, 9100]), [200, 200]);
-        assert_eq!(overdue([100, 200, 5000, 9000, 9500]), [5000, 200]);
+        assert_eq!(overdue([100, 200, 5000, 19000, 19100]), [200, 200]);
+        assert_eq!(overdue([100, 200, 5000, 19000, 19500]), [5000, 200]);
     }
 
     #[test]

@@ -27,6 +27,8 @@ pub(crate) enum Update {
     /// What the mapping that was reported at this time has turned out to be.
     Opened(ProcessId, Timestamp, Mapping),
     Scanned(ProcessId, Scan),
+    /// The switches that are known to be on in it.
+    Switches(ProcessId, Vec<String>),
     /// What a user-mode QEMU is running, in place of what was known of that.
     Emulates(ProcessId, Arc<Guest>),
     Announced(Vec<Announcement>),

@@ -40,11 +40,11 @@ pub(super) enum Waiting {
 
 impl Waiting {
     /// For a live process that has had samples waiting for binaries since `blocked_since`.
-    pub(super) fn of_backlog(blocked_since: Option<Instant>, samples: usize) -> Self {
+    pub(super) fn of_backlog(blocked_since: Option<Instant>, samples: impl Fn() -> usize) -> Self {
         match blocked_since.map(|since| since.elapsed()) {
             Some(behind)
                 if behind > MAX_BACKLOG
-                    || behind > WAIT_FOR_NAME && samples > MAX_BACKLOG_SAMPLES =>
+                    || behind > WAIT_FOR_NAME && samples() > MAX_BACKLOG_SAMPLES =>
             {
                 Self::Never
             }

@@ -7,8 +7,9 @@ use gimli::{
     RegisterRule, UnwindContext, UnwindExpression, X86_64,
 };
 
-use super::rule::{Base, Rule, Value};
+use super::rule::{Arrival, Base, CALLEE_SAVED, Rule, Value};
 use crate::binary::{EhFrameSection, frame_entries};
+use crate::event;
 use crate::profile::UnwindData;
 
 /// Real expressions have about ten operations.
@@ -76,7 +77,10 @@ pub(super) fn describe(
         RegisterRule::Undefined => return Some(Described::Outermost),
         rule => saved(rule, Value::Unknown),
     };
-    let bp = row.register(X86_64::RBP).unwrap_or(RegisterRule::SameValue);
+    let restored = |register: event::Register| {
+        let rule = row.register(Register(register.0.into()));
+        saved(rule.unwrap_or(RegisterRule::SameValue), Value::same(register))
+    };
     Some(Described::Caller(Rule {
         sp: match *row.cfa() {
             CfaRule::RegisterAndOffset {
@@ -86,23 +90,29 @@ pub(super) fn describe(
             CfaRule::Expression(expression) => evaluate(expression),
         },
         ip,
-        bp: saved(bp, Value::SAME_BP),
-        is_signal: entry.is_signal_trampoline(),
+        saved: CALLEE_SAVED.map(restored),
+        arrival: match entry.is_signal_trampoline() {
+            true => Arrival::Signal,
+            false => Arrival::Call,
+        },
     }))
 }
 
 fn register(register: Register) -> Value {
-    match register {
-        X86_64::RSP => Value::SAME_SP,
-        X86_64::RBP => Value::SAME_BP,
-        _ => Value::Unknown,
-    }
+    let mut general = event::Register::all();
+    general
+        .nth(register.0.into())
+        .map_or(Value::Unknown, Value::same)
 }
 
 #[derive(Clone, Copy)]
 enum Term {
     Number(i64),
     Value(Value),
+    /// A register times 8.
+    Words(event::Register),
+    /// A register, plus another times 8, plus an offset.
+    Indexed(event::Register, event::Register, i32),
 }
 
 /// Reduces the expressions of PLTs, signal frames and realigned stacks to values that can be cached.
@@ -118,7 +128,7 @@ fn evaluate(
         let Some(operation) = operations.next().ok()? else {
             return match terms.pop()? {
                 Term::Value(value) => Some(value),
-                Term::Number(_) => None,
+                _ => None,
             };
         };
         let term = match operation {
@@ -134,14 +144,21 @@ fn evaluate(
             },
             Operation::Deref { size: 8, .. } => match terms.pop()? {
                 Term::Value(value) => Term::Value(value.load()),
-                Term::Number(_) => return None,
+                Term::Indexed(base, index, at) => Term::Value(Value::LoadIndexed(base, index, at, 0)),
+                _ => return None,
             },
             Operation::PlusConstant { value } => {
                 combine(&Operation::Plus, terms.pop()?, value.cast_signed())?
             }
             _ => match terms.pop()? {
                 Term::Number(right) => combine(&operation, terms.pop()?, right)?,
-                Term::Value(_) => return None,
+                Term::Words(index) => match (&operation, terms.pop()?) {
+                    (Operation::Plus, Term::Value(Value::Sum(Base::Register(base), at))) => {
+                        Term::Indexed(base, index, at)
+                    }
+                    _ => return None,
+                },
+                _ => return None,
             },
         };
         terms.push(term);
@@ -157,6 +174,9 @@ fn combine(
     Some(match (operation, left) {
         (Operation::Plus, Term::Value(left)) => Term::Value(left.plus(right)),
         (Operation::Plus, Term::Number(left)) => Term::Number(left.wrapping_add(right)),
+        (Operation::Mul, Term::Value(Value::Sum(Base::Register(index), 0))) if right == 8 => {
+            Term::Words(index)
+        }
         (Operation::And, Term::Number(left)) => Term::Number(left & right),
         (Operation::Ge, Term::Number(left)) => Term::Number((left >= right).into()),
         (Operation::Shl, Term::Number(left)) => {

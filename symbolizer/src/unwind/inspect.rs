@@ -1,190 +1,219 @@
-//! Makes rules for code that has no unwind data, by reading its instructions.
+//! Plans the step out of code that has no unwind data, by reading its instructions.
 
-use std::collections::VecDeque;
-use std::ops::ControlFlow::{self, Break, Continue};
+use std::ops::ControlFlow::{Break, Continue};
+use std::ops::Range;
 
-use foldhash::HashSet;
-use iced_x86::{
-    Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpKind,
-    Register,
-};
+use iced_x86::{self as iced, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
 
+use super::hotspot;
 use super::machine::Machine;
-use super::rule::{Base, Rule, Value};
+use super::plan::Evidence;
+use super::rule::{Arrival, BP, Base, CALLEE_SAVED, Rule, SP, Value};
+use super::search::{Path, search};
+use super::target::{Conventions, FramePointers};
+use super::text::Text;
+use crate::event::Register;
 
-/// The most instructions that one search reads.
-const FUEL: usize = 1500;
 /// `mov rax, 15; syscall`, with either size of move.
 const SIGNAL_RETURNS: [&[u8]; 2] = [
     &[0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05],
     &[0xb8, 0x0f, 0, 0, 0, 0x0f, 0x05],
 ];
 /// The longest call that compilers emit.
-pub(super) const CALL_BYTES: usize = 8;
+const CALL_BYTES: u64 = 8;
+/// Where a function's bounds are unknown, a longer jump than this is taken to leave it.
+const REACH: u64 = 256 << 10;
 
-/// Machine code, and a place in it at which a frame will go on.
-#[derive(Clone, Copy)]
-pub(super) struct Site<'a> {
-    pub code: &'a [u8],
-    pub offset: usize,
+/// A place in machine code at which a frame will go on.
+#[derive(Clone)]
+pub(super) struct Site {
+    pub ip: u64,
     /// The frame was stopped there, and is not waiting for a call to return.
     pub is_interrupted: bool,
+    pub function: Option<Range<u64>>,
+    pub conventions: Conventions,
 }
 
-#[derive(Clone)]
-struct Path {
-    offset: usize,
-    machine: Machine,
-    has_called: bool,
-    has_branched: bool,
-}
-
-/// A rule that the code ahead bears out.
-pub(super) struct Exit {
-    pub rule: Rule,
-    /// No branch or call lies on the way, so nothing was assumed.
+/// What the code ahead shows.
+#[derive(Debug, Default)]
+pub(super) struct Exits {
+    pub by_return: Option<Rule>,
+    /// No branch or call lies on the way to that return, so nothing was assumed.
     pub is_certain: bool,
+    /// From a `mov rbp, rsp` that may end a prologue, or may take a local's address.
+    pub by_prologue: Option<Rule>,
+    /// From an indirect jump that may be a tail call, or may be a `switch`.
+    pub by_jump: Option<Rule>,
 }
 
-/// Shows `visit` each instruction that can be reached from `start`, before it takes effect. `visit`
-/// breaks with `None` to give up a path. Paths without calls come first: a call may never return.
-fn search<T>(
-    code: &[u8],
-    start: usize,
-    mut visit: impl FnMut(&Path, &Instruction) -> ControlFlow<Option<T>>,
-) -> Option<T> {
-    let mut decoder = Decoder::new(64, code, DecoderOptions::NONE);
-    let mut info = InstructionInfoFactory::new();
-    let mut targets = HashSet::default();
-    let mut paths = VecDeque::from([Path {
-        offset: start,
-        machine: Machine::new(),
-        has_called: false,
-        has_branched: false,
-    }]);
-    let mut fuel = 0..FUEL;
-    while let Some(mut path) = paths.pop_front() {
-        while decoder.set_position(path.offset).is_ok() {
-            fuel.next()?;
-            decoder.set_ip(path.offset as u64);
-            let instruction = decoder.decode();
-            match visit(&path, &instruction) {
-                Break(Some(found)) => return Some(found),
-                Break(None) => break,
-                Continue(()) => path.offset = decoder.position(),
-            }
-            let target = instruction.near_branch_target() as usize;
-            let is_near = instruction.op0_kind() == OpKind::NearBranch64;
-            match instruction.flow_control() {
-                FlowControl::Next if instruction.mnemonic() == Mnemonic::Hlt => break,
-                FlowControl::Next => path.machine.execute(&instruction, &mut info),
-                FlowControl::ConditionalBranch => {
-                    path.has_branched = true;
-                    if targets.insert(target) {
-                        paths.push_front(Path {
-                            offset: target,
-                            ..path.clone()
-                        });
-                    }
-                }
-                FlowControl::UnconditionalBranch if is_near && targets.insert(target) => {
-                    path.offset = target;
-                }
-                FlowControl::Call if instruction.mnemonic() == Mnemonic::Syscall => {}
-                FlowControl::Call | FlowControl::IndirectCall => {
-                    path.has_called = true;
-                    if targets.insert(path.offset) {
-                        paths.push_back(path);
-                    }
-                    break;
-                }
-                _ => break,
-            }
-        }
-    }
-    None
+/// What the code from the function's start shows.
+#[derive(Debug, Default)]
+pub(super) struct Entry {
+    /// From a path that reaches the site.
+    pub rule: Option<Rule>,
+    pub links_frame: bool,
 }
 
 fn sets_frame_pointer(instruction: &Instruction) -> bool {
     instruction.mnemonic() == Mnemonic::Mov
         && (instruction.op0_register(), instruction.op1_register())
-            == (Register::RBP, Register::RSP)
+            == (iced::Register::RBP, iced::Register::RSP)
 }
 
-impl Site<'_> {
-    /// Runs ahead to a return, or to the end of a prologue.
-    pub(super) fn exit(self) -> Option<Exit> {
-        let ahead = self.code.get(self.offset..)?;
-        if SIGNAL_RETURNS.iter().any(|code| ahead.starts_with(code)) {
-            return Some(Exit {
-                rule: Rule::SIGNAL,
-                is_certain: true,
-            });
+/// The rule for a return to the address at `slot`, if that is one that the stack or a register held.
+pub(super) fn returning(machine: &Machine, slot: Value) -> Option<Rule> {
+    let ip = match (slot, machine.read(slot)) {
+        // The function has saved its caller's rsp on its own stack, to realign that.
+        (Value::Load(..), _) => Value::Load(Base::Cfa, -8, 0),
+        (_, Value::Load(SP, ..0, _) | Value::Load(Base::Opaque, ..)) => return None,
+        (_, ip @ Value::Load(_, _, 0)) => ip,
+        (_, ip @ Value::Sum(Base::Register(held), 0)) if !CALLEE_SAVED.contains(&held) => ip,
+        _ => return None,
+    };
+    Some(Rule {
+        sp: slot.plus(8),
+        ip,
+        saved: CALLEE_SAVED.map(|register| machine.get(register)),
+        arrival: Arrival::Call,
+    })
+}
+
+impl Site {
+    /// The best rule that the instructions give.
+    pub(super) fn inspect(&self, text: &mut dyn Text) -> Option<(Rule, Evidence)> {
+        // A callee may pop its arguments or move the stack, so a caller's rbp is surer than its rsp.
+        let early = (!self.is_interrupted).then(|| self.entry(text));
+        if early.as_ref().is_some_and(|entry| entry.links_frame) {
+            return Some((Rule::FRAME_POINTER, Evidence::Decoded));
         }
-        search(self.code, self.offset, |path, instruction| {
-            let machine = &path.machine;
-            let (slot, bp) = if instruction.mnemonic() == Mnemonic::Ret
-                || (machine.sp, machine.bp) == (Value::Sum(Base::Bp, 8), Rule::FRAME_POINTER.bp)
-            {
-                (machine.sp, machine.bp)
-            } else if !sets_frame_pointer(instruction) {
-                return Continue(());
-            } else if self.is_interrupted && !path.has_called {
-                (machine.sp.plus(8), machine.read(machine.sp))
-            } else {
-                // A call that does not return has led into the next function.
-                return Break(None);
-            };
-            let is_there = match slot {
-                Value::Sum(base, offset) => base == Base::Bp || offset >= 0,
-                _ => false,
-            };
-            Break(
-                (is_there && machine.read(slot) == slot.load()).then(|| Exit {
-                    rule: Rule::returning(slot, bp),
-                    is_certain: !path.has_called && !path.has_branched,
-                }),
-            )
-        })
+        let exits = self.exits(text);
+        if let Some(rule) = exits.by_return {
+            return Some((rule, Evidence::Decoded));
+        }
+        let entry = early.unwrap_or_else(|| self.entry(text));
+        match (entry.rule.or(exits.by_prologue), exits.by_jump) {
+            (Some(rule), _) if rule.is_linked() => Some((rule, Evidence::Decoded)),
+            (Some(rule), _) => Some((rule, Evidence::Partial)),
+            (None, Some(rule)) => Some((rule, Evidence::TailCall)),
+            (None, None) => entry
+                .links_frame
+                .then_some((Rule::FRAME_POINTER, Evidence::Decoded)),
+        }
     }
 
-    /// Runs to this place from the start of the code, which must be that of a function.
-    pub(super) fn entry(self) -> Option<Rule> {
-        search(self.code, 0, |path, instruction| {
+    pub(super) fn bounds(&self) -> Range<u64> {
+        let around = || self.ip.saturating_sub(REACH)..self.ip.saturating_add(REACH);
+        self.function.clone().unwrap_or_else(around)
+    }
+
+    /// Runs ahead to the ways out of the function.
+    pub(super) fn exits(&self, text: &mut dyn Text) -> Exits {
+        let mut exits = Exits::default();
+        let runs_in_host = self.conventions.frame_pointers == FramePointers::Absent;
+        let first = Path::new(self.ip, !self.is_interrupted);
+        let may_leave = |path: &Path| runs_in_host || path.may_return_from(path.machine.sp());
+        exits.by_return = search(text, &self.bounds(), first, may_leave, |path, instruction| {
             let machine = &path.machine;
-            let saved_bp = machine.slot_of_bp();
-            let is_here = path.offset == self.offset;
-            let first_slot = Value::Sum(Base::Sp, -8);
-            if (machine.bp, saved_bp) == (first_slot, Some(first_slot))
-                && (is_here || !self.is_interrupted)
-            {
+            let rule = |slot| returning(machine, slot).filter(|_| path.may_return_from(slot));
+            let is_torn_down = (machine.sp(), machine.bp())
+                == (Value::Sum(BP, 8), Rule::FRAME_POINTER.saved[0]);
+            exits.is_certain = !path.has_called && !path.has_branched;
+            if instruction.mnemonic() == Mnemonic::Ret || is_torn_down {
+                return Break(rule(machine.sp()));
+            }
+            if sets_frame_pointer(instruction) {
+                let slot = machine.sp().plus(8);
+                let found = rule(slot).map(|mut rule| {
+                    rule.saved[0] = machine.read(machine.sp());
+                    rule
+                });
+                if slot == Value::SAME_SP && machine.read(machine.sp()) == Value::SAME_BP {
+                    return Break(found);
+                }
+                exits.by_prologue = exits.by_prologue.or(found);
+            }
+            if instruction.flow_control() == FlowControl::IndirectBranch && !runs_in_host {
+                let found = rule(machine.sp()).map(|rule| match self.conventions.is_hotspot {
+                    true => hotspot::after_jump(rule, instruction),
+                    false => rule,
+                });
+                exits.by_jump = exits.by_jump.or(found);
+            }
+            Continue(())
+        });
+        exits
+    }
+
+    /// Runs to this place from the start of its function.
+    pub(super) fn entry(&self, text: &mut dyn Text) -> Entry {
+        let runs_in_host = self.conventions.frame_pointers == FramePointers::Absent;
+        let Some(function) = self.function.as_ref().filter(|_| !runs_in_host) else {
+            return Entry::default();
+        };
+        let mut links_frame = false;
+        let first = Path::new(function.start, false);
+        let rule = search(text, function, first, |_| false, |path, instruction| {
+            let machine = &path.machine;
+            let first_slot = Value::Sum(SP, -8);
+            let is_linked =
+                machine.bp() == first_slot && machine.slot_of(Register::RBP) == Some(first_slot);
+            links_frame |= is_linked;
+            // A call may be the last instruction of its function.
+            let is_here = match self.is_interrupted {
+                true => path.ip == self.ip,
+                false => instruction.next_ip() == self.ip,
+            };
+            if is_linked && (is_here || !self.is_interrupted) {
                 return Break(Some(Rule::FRAME_POINTER));
             }
-            if !is_here {
-                // V8's baseline code calls a stub that builds its frame.
-                let is_opaque = instruction.mnemonic() == Mnemonic::Call
-                    && machine.sp == Value::SAME_SP
-                    && instruction.next_ip() != self.offset as u64;
-                return if is_opaque { Break(None) } else { Continue(()) };
+            if is_here {
+                return Break(since_entry(machine));
             }
-            let Value::Sum(Base::Sp, moved @ ..=0) = machine.sp else {
-                return Break(None);
-            };
-            let slot = Value::SAME_SP.plus(-i64::from(moved));
-            let bp = match saved_bp {
-                _ if machine.bp == Value::SAME_BP => Value::SAME_BP,
-                Some(Value::Sum(Base::Sp, at)) => slot.plus(at.into()).load(),
-                _ => Value::Unknown,
-            };
-            Break(Some(Rule::returning(slot, bp)))
-        })
+            // V8's baseline code calls a stub that builds its frame.
+            match instruction.mnemonic() == Mnemonic::Call && machine.sp() == Value::SAME_SP {
+                true => Break(None),
+                false => Continue(()),
+            }
+        });
+        Entry { rule, links_frame }
     }
 }
 
-/// Whether the last instruction of `code` could be a call.
-pub(super) fn ends_in_call(code: &[u8]) -> bool {
-    (2..=CALL_BYTES.min(code.len())).any(|length| {
+/// The rule for a function that has done to the registers what `machine` shows since it was called.
+fn since_entry(machine: &Machine) -> Option<Rule> {
+    let Value::Sum(SP, moved @ ..=0) = machine.sp() else {
+        return None;
+    };
+    let slot = Value::SAME_SP.plus(-i64::from(moved));
+    let saved = CALLEE_SAVED.map(|register| match machine.slot_of(register) {
+        _ if machine.get(register) == Value::same(register) => Value::same(register),
+        Some(Value::Sum(SP, at)) => slot.plus(at.into()).load(),
+        _ => Value::Unknown,
+    });
+    Some(Rule {
+        saved,
+        ..Rule::returning(slot, Value::Unknown)
+    })
+}
+
+/// Whether the code at `address` makes the system call that ends a signal's handler.
+pub(super) fn returns_from_signal(text: &mut dyn Text, address: u64) -> bool {
+    let mut buffer = [0; SIGNAL_RETURNS[0].len()];
+    let ahead = text.read(address, &mut buffer);
+    SIGNAL_RETURNS.iter().any(|code| ahead.starts_with(code))
+}
+
+/// Whether an instruction that ends at `address` could be a call, or `None` if no code is at hand.
+pub(super) fn follows_call(text: &mut dyn Text, address: u64) -> Option<bool> {
+    let mut buffer = [0; CALL_BYTES as usize];
+    // The code may start less than the longest call before the address.
+    let known = (2..=CALL_BYTES.min(address)).rev().find(|&length| {
+        let wanted = &mut buffer[..length as usize];
+        text.read(address - length, wanted).len() == length as usize
+    })?;
+    let code = &buffer[..known as usize];
+    Some((2..=code.len()).any(|length| {
         let last = Decoder::new(64, &code[code.len() - length..], DecoderOptions::NONE).decode();
         last.mnemonic() == Mnemonic::Call && last.len() == length
-    })
+    }))
 }

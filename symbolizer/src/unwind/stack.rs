@@ -1,4 +1,4 @@
-//! The words of a thread's stack that a sample holds.
+//! The words of a thread's stacks that a sample holds.
 
 use std::cell::Cell;
 
@@ -6,14 +6,23 @@ use crate::event::UserState;
 
 pub(super) struct Stack<'a> {
     user: &'a UserState,
-    /// The link that was read last. A walk reads them in order.
-    cursor: Cell<usize>,
+    /// The piece and the link that were read last. A walk reads them in order.
+    piece: Cell<usize>,
+    link: Cell<usize>,
+}
+
+/// Tries each of `count` places, from the one that served last.
+fn find_from(cursor: &Cell<usize>, count: usize, read: impl Fn(usize) -> Option<u64>) -> Option<u64> {
+    let start = cursor.get();
+    (start..count)
+        .chain(0..start)
+        .find_map(|index| read(index).inspect(|_| cursor.set(index)))
 }
 
 impl<'a> Stack<'a> {
     pub(super) fn new(user: &'a UserState) -> Self {
-        let cursor = Cell::new(0);
-        Self { user, cursor }
+        let (piece, link) = Default::default();
+        Self { user, piece, link }
     }
 
     pub(super) fn word(&self, address: u64) -> Option<u64> {
@@ -21,25 +30,25 @@ impl<'a> Stack<'a> {
     }
 
     fn copied(&self, address: u64) -> Option<u64> {
-        let offset = usize::try_from(address.checked_sub(self.user.stack_start)?).ok()?;
-        let bytes = self.user.stack.get(offset..)?.first_chunk()?;
-        Some(u64::from_le_bytes(*bytes))
+        let pieces = &self.user.stack;
+        find_from(&self.piece, pieces.len(), |index| {
+            let offset = usize::try_from(address.checked_sub(pieces[index].start)?).ok()?;
+            let bytes = pieces[index].bytes.get(offset..)?.first_chunk()?;
+            Some(u64::from_le_bytes(*bytes))
+        })
     }
 
     fn chained(&self, address: u64) -> Option<u64> {
         let chain = &self.user.chain;
-        let cursor = self.cursor.get();
-        (cursor..chain.len()).chain(0..cursor).find_map(|index| {
+        find_from(&self.link, chain.len(), |index| {
             let frame = index
                 .checked_sub(1)
-                .map_or(self.user.bp, |previous| chain[previous].next);
-            let word = match address.wrapping_sub(frame) {
-                0 => chain[index].next,
-                8 => chain[index].return_address,
-                _ => return None,
-            };
-            self.cursor.set(index);
-            Some(word)
+                .map_or(self.user.chain_start, |previous| chain[previous].next);
+            match address.wrapping_sub(frame) {
+                0 => Some(chain[index].next),
+                8 => Some(chain[index].return_address),
+                _ => None,
+            }
         })
     }
 }

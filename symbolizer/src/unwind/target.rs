@@ -5,17 +5,42 @@ use std::sync::Arc;
 
 use crate::binary::FrameEntry;
 use crate::profile::Symbol;
-use crate::units::{Address, ProcessId};
+use crate::units::{Address, ProcessId, Timestamp};
 
 /// What rbp holds in a runtime's JIT code.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum FramePointers {
     /// Every function that calls another links its frame into the chain.
     Kept,
     /// It depends on a flag or on the build.
+    #[default]
     Optional,
     /// The code runs in the interpreter's frame, and rbp is an ordinary register.
     Absent,
+}
+
+/// How a process's JIT code treats the stack.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Conventions {
+    pub frame_pointers: FramePointers,
+    pub is_hotspot: bool,
+}
+
+/// What a runtime's function does to the stack that its instructions do not show.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// A stack begins with it.
+    Root,
+    /// HotSpot's interpreter.
+    Interpreter,
+    /// A signal handler makes the interrupted code seem to have called it.
+    Injected,
+    /// It moves from a goroutine's stack to the system stack for good, to grow the first.
+    GrowsStack,
+    /// It does so for one call.
+    SystemStack,
+    /// It picks the next goroutine.
+    Scheduler,
 }
 
 /// What kind of code an address lies in.
@@ -52,7 +77,8 @@ pub(crate) trait Target {
     /// What holds an address. The unwinder only hands it back.
     type Code: Copy;
 
-    fn frame_pointers(&self) -> FramePointers;
+    fn conventions(&self) -> Conventions;
+    fn role(name: &str) -> Option<Role>;
     fn resolve(&mut self, address: Address) -> Self::Code;
     fn class(code: Self::Code) -> CodeClass;
 
@@ -66,7 +92,10 @@ pub(crate) trait Target {
     ) -> Result<Option<(FrameEntry, u64)>, Unavailable>;
     /// The file offsets of the function that holds `file_offset`.
     fn function(&mut self, native: Self::Code, file_offset: u64)
-    -> Result<Range<u64>, Unavailable>;
+    -> Result<(Range<u64>, Option<Role>), Unavailable>;
+    /// Whether `address` lies in the C library, or in a binary's first instructions.
+    fn is_start_up(&mut self, code: Self::Code, address: Address) -> bool;
+    fn is_main(&mut self, code: Self::Code, address: Address) -> bool;
     fn file_bytes(&mut self, native: Self::Code, range: Range<u64>)
     -> Result<Vec<u8>, Unavailable>;
 
@@ -77,6 +106,8 @@ pub(crate) trait Target {
     fn memory(&mut self, address: Address, length: usize) -> Option<Vec<u8>>;
     /// It changes when what [`Self::memory`] has given is too old to use.
     fn memory_version(&self) -> (ProcessId, u32);
+    /// It is the same for samples that are named together, and had all been taken when that began.
+    fn round(&self) -> Timestamp;
 }
 
 /// Runtimes patch running code with single stores, to redirect a call or an entry.

@@ -90,7 +90,7 @@ fn load(hooks: HookSet) -> Result<(), ProbeError> {
         frequency: 99,
         hooks: Some(hooks),
         ring_bytes: None,
-        stack_bytes: probe::MAX_STACK_BYTES,
+        stack_bytes: probe::DEFAULT_STACK_BYTES,
     };
     Probe::start(config).map(drop)
 }

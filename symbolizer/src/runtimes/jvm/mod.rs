@@ -2,16 +2,25 @@
 
 mod asker;
 mod attach;
+mod counters;
 mod readiness;
 
 pub(crate) use self::asker::JvmAsker;
 use super::name::{JitName, Tier};
 use super::runtime::{Runtime, loads};
-use crate::profile::Process;
+use super::switches::ASK_JVM;
+use crate::host::ProcessHandle;
+use crate::host::proc::MapsEntry;
+use crate::profile::{Process, Reason};
+use crate::unwind::Role;
+
+pub(super) const KEEPS_FRAME_POINTERS: &str = "-XX:+PreserveFramePointer";
 
 pub(super) static JVM: Runtime = Runtime {
     is_program: |name| name == "java",
     libraries: &["libjvm.so"],
+    switches: &[KEEPS_FRAME_POINTERS],
+    instead,
     whole_stacks: Some("run java with -XX:+PreserveFramePointer"),
     missing_code: Some(
         "a JVM's map is a snapshot, so run jitsym with --ask-jvm, which renews it as needed",
@@ -31,6 +40,23 @@ pub(super) static JVM: Runtime = Runtime {
 /// OpenJ9, which has a libjvm.so too, answers that signal with a dump of its threads.
 pub(crate) fn is_jvm(process: &Process) -> bool {
     loads(process, "libjvm.so") && !loads(process, "libj9vm")
+}
+
+fn instead(process: &Process, reason: Reason) -> Option<&'static str> {
+    process.has_switch(ASK_JVM).then_some(match reason {
+        Reason::NotAnnounced => "that code came and went between two maps; perf's JVMTI agent announces all of it",
+        _ => "jitsym has asked the JVM for its map, and got none; a warning says why, unless it ended too soon",
+    })
+}
+
+/// The options that the JVM has taken, with spaces between them.
+pub(super) fn options(process: &ProcessHandle, maps: &[MapsEntry]) -> Option<String> {
+    let options = counters::read(process, maps, "java.rt.vmArgs")?;
+    Some(String::from_utf8_lossy(&options).into_owned())
+}
+
+pub(super) fn role(name: &str) -> Option<Role> {
+    (name == "Interpreter").then_some(Role::Interpreter)
 }
 
 fn split(name: &str) -> Option<JitName<'_>> {

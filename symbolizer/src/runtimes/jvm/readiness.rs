@@ -2,8 +2,7 @@
 //!
 //! With no handler the signal kills it. With attaching disabled, it prints all its threads' stacks.
 
-use std::io::Read as _;
-
+use super::counters;
 use crate::host::ProcessHandle;
 use crate::host::proc::{self, MapsEntry};
 
@@ -12,7 +11,6 @@ use crate::host::proc::{self, MapsEntry};
 const DISPATCHER: &str = "Signal Dispatch";
 /// It is up once a JVM listens. Under -Xrs that is from the start, and there is no dispatcher.
 const LISTENER: &str = "Attach Listener";
-const MAX_COUNTERS_BYTES: u64 = 2 << 20;
 
 pub(super) enum Readiness {
     Ready,
@@ -59,29 +57,13 @@ fn catches_quit(status: &str) -> bool {
 
 /// The JVM's counters know, wherever the option was given. Without them, its arguments have to do.
 fn is_attach_disabled(process: &ProcessHandle, maps: &[MapsEntry]) -> bool {
-    let from_counters = || {
-        let is_counters = |entry: &&MapsEntry| {
-            let folder = entry.region.path.parent().map(proc::file_name);
-            folder.is_some_and(|name| name.starts_with(b"hsperfdata_"))
-        };
-        let open = process.open_mapped(&maps.iter().find(is_counters)?.region);
-        let (mut file, mut bytes) = (open.ok()?.file.take(MAX_COUNTERS_BYTES), Vec::new());
-        file.read_to_end(&mut bytes).ok()?;
-        Some(first_capability(&bytes)? == b'0')
-    };
-    from_counters().unwrap_or_else(|| {
+    let capabilities = counters::read(process, maps, "sun.rt.jvmCapabilities");
+    let from_counters = capabilities.and_then(|flags| Some(*flags.first()? == b'0'));
+    from_counters.unwrap_or_else(|| {
         let arguments = process.read("cmdline").unwrap_or_default();
         let mut arguments = arguments.split(|&byte| byte == 0);
         arguments.any(|argument| argument == b"-XX:+DisableAttachMechanism")
     })
-}
-
-/// A counter's name follows a header of 20 bytes, which ends with the offset of its value.
-fn first_capability(counters: &[u8]) -> Option<u8> {
-    let name = memchr::memmem::find(counters, b"sun.rt.jvmCapabilities\0")?;
-    let entry = counters.get(name.checked_sub(20)?..)?;
-    let value = u32::from_le_bytes(*entry.get(16..)?.first_chunk()?);
-    entry.get(value as usize).copied()
 }
 
 #[cfg(test)]
@@ -93,16 +75,5 @@ mod tests {
         assert!(catches_quit("SigIgn:\t0\nSigCgt:\t2000000101005ccf\n"));
         assert!(!catches_quit("SigIgn:\t4\nSigCgt:\t2000000101001cc8\n"));
         assert!(!catches_quit(""));
-    }
-
-    #[test]
-    fn counters_that_point_outside_the_file_say_nothing() {
-        let counters = |offset: u32| {
-            let name = b"sun.rt.jvmCapabilities\0";
-            [&[0; 16][..], &offset.to_le_bytes(), name, b"10"].concat()
-        };
-        assert_eq!(first_capability(&counters(43)), Some(b'1'));
-        assert_eq!(first_capability(&counters(u32::MAX)), None);
-        assert_eq!(first_capability(&counters(43)[1..]), None);
     }
 }

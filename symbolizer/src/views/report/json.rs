@@ -1,13 +1,14 @@
 //! The report for programs. Fields may be added, but none changes within a version.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{Options, label};
-use crate::profile::{FunctionId, Functions, HookSet, ProcessRow, Profile};
+use crate::profile::{CutRow, FunctionId, Functions, Hint, HookSet, ProcessRow, Profile};
 use crate::runtimes;
 use crate::text::printable;
 use crate::units::Pid;
@@ -31,6 +32,7 @@ struct Report<'a> {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     callees: Vec<Value>,
     unnamed: Vec<Value>,
+    cuts: Vec<Value>,
     warnings: Vec<Cow<'a, str>>,
 }
 
@@ -100,6 +102,7 @@ pub(crate) fn write_json(
             "named": counts.named,
             "unnamed": counts.unnamed,
             "cut": counts.cut,
+            "unjudged": selection.unjudged(),
             "lost": status.lost.samples,
         }),
         lost: json!({
@@ -130,6 +133,7 @@ pub(crate) fn write_json(
             .map(|&id| neighbours(id, functions.callees(id)))
             .collect(),
         unnamed: unnamed.collect(),
+        cuts: selection.cuts(label::of_frame).into_iter().map(|row| cut(row, options)).collect(),
         warnings: profile
             .notices_for(&selection.filter)
             .map(|notice| printable(&notice.text))
@@ -137,6 +141,17 @@ pub(crate) fn write_json(
     };
     serde_json::to_writer(&mut *out, &report)?;
     writeln!(out)
+}
+
+fn cut(row: CutRow, options: &Options) -> Value {
+    let function = |(name, samples)| json!({ "name": name, "samples": samples });
+    let ends_in: Vec<_> = options.limited(row.ends_in).into_iter().map(function).collect();
+    json!({
+        "cause": row.cause.key(),
+        "samples": row.samples,
+        "explanation": row.cause.explanation(),
+        "ends_in": ends_in,
+    })
 }
 
 fn process(
@@ -169,7 +184,8 @@ fn process(
         "unnamed": counts.unnamed,
         "cut": counts.cut,
         "jit_files": files.collect::<Vec<_>>(),
-        "hint": runtimes::hint(process, shortfall),
+        "cuts": shortfall.cuts.iter().map(|(cause, samples)| (cause.key(), samples)).collect::<BTreeMap<_, _>>(),
+        "hint": Hint::in_one_line(&runtimes::hints(process, shortfall)),
     })
 }
 

@@ -2,7 +2,8 @@
 
 use super::shorten::shorten;
 use super::table::MAX_WIDTH;
-use crate::profile::{CodeKind, JitFormat, Process, ProfiledFunction, file_name, unknown};
+use crate::profile::{CodeKind, Frame, JitFormat, Process, ProfiledFunction, file_name, unknown};
+use crate::runtimes;
 use crate::text::printable;
 
 pub(super) fn kind(kind: CodeKind) -> &'static str {
@@ -36,6 +37,19 @@ pub(crate) fn name(function: &ProfiledFunction) -> String {
         Ok(name) => printable(name).into_owned(),
         Err(reason) => printable(&unknown(*reason, function.module, function.address)).into_owned(),
     }
+}
+
+/// The name of the function that holds a frame of `process`.
+pub(super) fn of_frame(process: &Process, frame: &Frame) -> String {
+    let place = frame.placement.as_ref();
+    let name = match &frame.symbol {
+        Ok(symbol) if symbol.kind == CodeKind::Jit => {
+            runtimes::split(&symbol.name, runtimes::recognise(process)).function.to_string()
+        }
+        Ok(symbol) => symbol.name.to_string(),
+        Err(reason) => unknown(*reason, place.map(|it| &*it.module), place.and_then(|it| it.unnamed_function)),
+    };
+    printable(&name).into_owned()
 }
 
 /// What tells it from others of its name.

@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use super::label::{self, count, percent};
+use super::shorten::shorten;
 use super::{Options, table};
 use crate::profile::TierClass;
 use crate::profile::{
@@ -43,6 +44,7 @@ pub(crate) fn write_text(
         page.neighbours("Callees", id, functions.callees(id))?;
     }
     page.unnamed()?;
+    page.cuts()?;
     page.jit_files()
 }
 
@@ -80,9 +82,13 @@ impl<W: Write> Page<'_, W> {
         } else {
             " after filtering"
         };
+        let unjudged = match self.selection.unjudged() {
+            0 => String::new(),
+            samples => format!(" and {samples} that may have one"),
+        };
         write!(
             self.out,
-            "\n{}{filtered}: {} named ({}), {} unnamed, {} with a cut stack; {} lost",
+            "\n{}{filtered}: {} named ({}), {} unnamed, {} with a cut stack{unjudged}; {} lost",
             count(counts.total, "sample"),
             counts.named,
             percent(counts.named, counts.total),
@@ -272,6 +278,25 @@ impl<W: Write> Page<'_, W> {
         });
         writeln!(self.out, "\nSamples with no name:")?;
         table::write(self.out, ["SHARE", "SAMPLES", "REASON", "MEANING"], 2, rows)
+    }
+
+    fn cuts(&mut self) -> io::Result<()> {
+        let cuts = self.selection.cuts(label::of_frame);
+        if cuts.is_empty() {
+            return Ok(());
+        }
+        let rows = cuts.into_iter().map(|row| {
+            let commonest = row.ends_in.into_iter().next();
+            [
+                percent(row.samples, self.total),
+                row.samples.to_string(),
+                row.cause.key().into(),
+                row.cause.explanation().into(),
+                commonest.map(|(name, _)| shorten(&name, table::MAX_WIDTH).into_owned()).unwrap_or_default(),
+            ]
+        });
+        writeln!(self.out, "\nSamples with a cut stack:")?;
+        table::write(self.out, ["SHARE", "SAMPLES", "CAUSE", "MEANING", "MOST END IN"], 2, rows)
     }
 
     fn jit_files(&mut self) -> io::Result<()> {

@@ -3,7 +3,7 @@
 use foldhash::HashSet;
 
 use super::data::Overview;
-use crate::units::ProcessId;
+use crate::profile::Hint;
 
 const MAX_REMEMBERED_HINTS: usize = 10_000;
 
@@ -12,7 +12,7 @@ const MAX_REMEMBERED_HINTS: usize = 10_000;
 pub(super) struct Advised {
     notices: HashSet<String>,
     /// Without their numbers, which change with every refresh.
-    others: HashSet<(Option<ProcessId>, String)>,
+    others: HashSet<String>,
 }
 
 impl Advised {
@@ -27,13 +27,17 @@ impl Advised {
         if self.others.len() > MAX_REMEMBERED_HINTS {
             self.others.clear();
         }
-        let gaps = overview.gaps.iter().map(|text| (None, "warning", &**text));
-        let hints = overview.hints().map(|(id, text)| (Some(id), "hint", text));
-        for (process, kind, text) in gaps.chain(hints) {
+        for text in &overview.gaps {
             let gist = text.replace(|c: char| c.is_ascii_digit(), "");
-            if self.others.insert((process, gist)) {
-                lines.push(format!("{kind}: {text}"));
+            if self.others.insert(gist) {
+                lines.push(format!("warning: {text}"));
             }
+        }
+        let hints = overview.processes.iter().flat_map(|process| &process.hints);
+        let new: Vec<_> = hints.filter(|hint| !self.others.contains(&hint.gist())).cloned().collect();
+        self.others.extend(new.iter().map(Hint::gist));
+        for [missing, remedy] in Hint::once_each(new) {
+            lines.extend([format!("hint: {missing}"), format!("      {remedy}")]);
         }
         lines
     }

@@ -7,6 +7,7 @@ use ratatui::crossterm::event::{Event, KeyCode};
 
 use super::data::SampleWindow;
 use super::screen::harness::Harness;
+use crate::profile::StackEnd;
 use crate::profile::{CodeKind, Frame, Process, Record, Run, Sample, Symbol};
 use crate::units::{Address, Pid, ProcessId, Timestamp};
 
@@ -103,7 +104,7 @@ fn sample_window(functions: u64) -> SampleWindow {
                 tid: pid,
                 thread_name: "node".into(),
                 frames: path.map(|at| Arc::clone(&frames[at as usize])).collect(),
-                cut: false,
+                end: StackEnd::Root,
             }));
         }
     }

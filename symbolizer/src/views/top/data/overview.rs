@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::sample_window::{SampleWindow, Scope};
-use crate::profile::{Counts, ProcessRow, Run, Selection};
+use crate::profile::{Hint, Counts, ProcessRow, Run, Selection};
 use crate::runtimes;
 use crate::text::printable;
 use crate::units::{Pid, ProcessId, Timestamp};
@@ -54,6 +54,8 @@ pub(in crate::views::top) struct ProcessLine {
     pub counts: Counts,
     pub compile_rate: Option<f64>,
     pub files: Vec<String>,
+    pub hints: Vec<Hint>,
+    /// All of them in one line.
     pub hint: Option<String>,
     /// What a search looks in.
     pub haystack: String,
@@ -70,6 +72,7 @@ impl ProcessLine {
         };
         let runtime = runtimes::recognise(process).map_or("", |runtime| runtime.name);
         let files = process.jit_files.iter();
+        let hints = runtimes::hints(process, &row.shortfall);
         Self {
             haystack: format!("{name} {} {container} {runtime}", process.pid).to_ascii_lowercase(),
             id: process.id,
@@ -82,7 +85,8 @@ impl ProcessLine {
             counts: row.counts,
             compile_rate,
             files: files.map(|file| printable(&file.path).into()).collect(),
-            hint: runtimes::hint(process, &row.shortfall),
+            hint: Hint::in_one_line(&hints),
+            hints,
         }
     }
 
@@ -158,9 +162,9 @@ impl Overview {
         samples as f64 * 100.0 / most.max(1.0)
     }
 
-    pub(in crate::views::top) fn hints(&self) -> impl Iterator<Item = (ProcessId, &str)> {
+    pub(in crate::views::top) fn hints(&self) -> impl Iterator<Item = &str> {
         let processes = self.processes.iter();
-        processes.filter_map(|process| Some((process.id, process.hint.as_deref()?)))
+        processes.filter_map(|process| process.hint.as_deref())
     }
 }
 

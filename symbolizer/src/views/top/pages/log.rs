@@ -12,7 +12,7 @@ use crate::views::top::words::wrap;
 /// Each warning and hint: the newest warning first, and then the busiest process's hint.
 pub(in crate::views::top) fn advice(overview: &Overview) -> impl Iterator<Item = &str> {
     let warnings = overview.notices.iter().rev().chain(&overview.gaps);
-    let hints = overview.hints().map(|(_, hint)| hint);
+    let hints = overview.hints();
     warnings.map(String::as_str).chain(hints)
 }
 
