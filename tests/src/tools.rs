@@ -59,6 +59,14 @@ pub enum Tool {
     LuaJit,
     /// Mesa's llvmpipe driver, built to write a perf map.
     Mesa,
+    /// The TypeScript compiler's `tsc.js`.
+    TypeScript,
+    /// The `node_modules` that holds Express.
+    Express,
+    /// The Python package `django`, beside those that it imports.
+    Django,
+    /// `postgres`, beside its other programs.
+    Postgres,
 }
 
 /// Where a tool comes from.
@@ -68,6 +76,10 @@ pub enum Origin {
     CondaForge,
     /// A package of PyPI, in a virtual environment.
     PyPi,
+    /// A package of PyPI in pure Python, in a folder that any interpreter can import from.
+    PyPiLibrary,
+    /// A package of npm. Its install scripts are not run.
+    Npm,
     /// A source package of Debian 12, built here.
     DebianSource,
 }
@@ -98,9 +110,10 @@ impl Tool {
         Self::Julia,
         Self::Ruby,
         Self::Wasmtime,
+        Self::TypeScript,
     ];
 
-    /// What `--full` adds: the other versions, and the tools that take minutes to build.
+    /// What `--full` adds: the other versions, most real programs, and the tools that take minutes to build.
     pub const FULL: &[Self] = &[
         Self::Go117,
         Self::Go121,
@@ -111,11 +124,14 @@ impl Tool {
         Self::Java,
         Self::LuaJit,
         Self::Mesa,
+        Self::Express,
+        Self::Django,
+        Self::Postgres,
     ];
 
     /// What is fetched for this tool.
     pub fn pin(self) -> Pin {
-        use Origin::{CondaForge, DebianSource, PyPi};
+        use Origin::{CondaForge, DebianSource, Npm, PyPi, PyPiLibrary};
         let (origin, package, version, program) = match self {
             Self::Go => (CondaForge, "go-nocgo", "1.26.3", "bin/go"),
             Self::Go117 => (CondaForge, "go-nocgo", "1.17.8", "bin/go"),
@@ -152,6 +168,15 @@ impl Tool {
                 "luajit",
             ),
             Self::Mesa => (DebianSource, "mesa", "22.3.6", "swrast_dri.so"),
+            Self::TypeScript => (
+                Npm,
+                "typescript",
+                "5.9.3",
+                "node_modules/typescript/lib/tsc.js",
+            ),
+            Self::Express => (Npm, "express", "5.3.0", "node_modules"),
+            Self::Django => (PyPiLibrary, "django", "5.2.20", "django"),
+            Self::Postgres => (CondaForge, "postgresql", "18.6", "bin/postgres"),
         };
         Pin {
             origin,
@@ -185,7 +210,8 @@ impl Tool {
         if program.is_none() {
             let needs = match self.pin().origin {
                 Origin::CondaForge => ", with micromamba on PATH",
-                Origin::PyPi | Origin::DebianSource => "",
+                Origin::Npm => ", with npm on PATH",
+                Origin::PyPi | Origin::PyPiLibrary | Origin::DebianSource => "",
             };
             let full = if Self::FULL.contains(&self) {
                 " -- --full"

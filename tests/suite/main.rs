@@ -28,6 +28,7 @@ mod native;
 mod node;
 mod perf_export;
 mod perf_input;
+mod programs;
 mod ps;
 mod quirks;
 mod record;

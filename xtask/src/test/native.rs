@@ -37,6 +37,7 @@ pub(super) fn unit(skips: &mut Skips) -> Result<()> {
 pub(super) fn suite(jitsym: PathBuf, full: bool, skips: &mut Skips) -> Result<()> {
     debian::install(debian::TESTS)?;
     debian::install(debian::PIP)?;
+    debian::install(debian::NPM)?;
     let mut build = cargo("build --locked --workspace --bin=test-jit --test=suite");
     build.arg("--bin=fetch-tools");
     if full {

@@ -12,7 +12,8 @@ use crate::shell::{command, output};
 pub(crate) fn describe(origin: Origin) -> &'static str {
     match origin {
         Origin::CondaForge => "from conda-forge",
-        Origin::PyPi => "from PyPI",
+        Origin::PyPi | Origin::PyPiLibrary => "from PyPI",
+        Origin::Npm => "from npm",
         Origin::DebianSource => "built from Debian's source",
     }
 }
@@ -32,6 +33,22 @@ pub(crate) fn run(tool: Tool, folder: &Path, cache: &Path, jobs: usize) -> Resul
         Origin::PyPi => {
             output(command("python3 -m venv").arg(folder))?;
             output(Command::new(folder.join("bin/pip")).args(["install", &exactly]))?;
+        }
+        Origin::PyPiLibrary => {
+            // Debian's Python has pip only inside a virtual environment.
+            let scratch = tempfile::tempdir_in(cache)?;
+            output(command("python3 -m venv").arg(scratch.path()))?;
+            let mut pip = Command::new(scratch.path().join("bin/pip"));
+            output(
+                pip.args(["install", "--no-compile", &exactly, "--target"])
+                    .arg(folder),
+            )?;
+        }
+        Origin::Npm => {
+            let install =
+                "npm install --ignore-scripts --no-audit --no-fund --no-update-notifier --prefix";
+            let exactly = format!("{}@{}", pin.package, pin.version);
+            output(command(install).arg(folder).arg(exactly))?;
         }
         Origin::DebianSource => {
             let build = match tool {

@@ -18,7 +18,7 @@ use jitsym_tests::tools::{self, Origin, Tool};
 /// Fetch the tools of jitsym's tests into ${XDG_CACHE_HOME:-~/.cache}/jitsym
 #[derive(Parser)]
 struct Args {
-    /// Also fetch every version of each runtime, and build LuaJIT and Mesa, which takes minutes
+    /// Also fetch every version of each runtime and all the real programs, and build LuaJIT and Mesa, which takes minutes
     #[arg(long)]
     full: bool,
     /// Run this many compilers at once [default: one for each CPU]
@@ -85,7 +85,7 @@ fn fetch(tool: Tool, cache: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Re
     let lock = match tool.pin().origin {
         // These share micromamba's store of packages.
         Origin::CondaForge => "micromamba".to_owned(),
-        Origin::PyPi | Origin::DebianSource => tool.name(),
+        Origin::PyPi | Origin::PyPiLibrary | Origin::Npm | Origin::DebianSource => tool.name(),
     };
     let lock = File::create(cache.join(format!("{lock}.lock"))).with_context(unwritable)?;
     lock.lock()?;

@@ -1,0 +1,158 @@
+//! Judges call edges by the machine code.
+//!
+//! A return address must follow a call. In a binary, a call whose target is known must also
+//! [lead](super::reach) to the callee. JITs patch their calls, so their targets prove nothing.
+
+use std::collections::HashMap;
+
+use iced_x86::{Instruction, Mnemonic};
+
+use super::edges::{Edges, Verdict};
+use super::frame::{Binaries, Frame, Place};
+use super::reach::{Reach, decode};
+use super::samples::Stacks;
+
+/// `mov rax, 15; syscall`, to which a signal handler returns.
+const SIGRETURN: &[u8] = &[0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
+const LONGEST_INSTRUCTION: u64 = 15;
+
+/// Callers whose return addresses a runtime pushes by hand.
+const PUSHED_CALLERS: &[&str] = &[
+    "runtime.goexit.abi0",
+    "runtime.systemstack_switch.abi0",
+    // HotSpot's interpreter pushes the address of a return entry, and jumps.
+    "Interpreter",
+];
+
+/// Callees that can seem to be called from anywhere.
+const INJECTED_CALLEES: &[&str] = &[
+    "runtime.asyncPreempt",
+    "runtime.sigpanic",
+    "runtime.morestack",
+    // Lazy binding runs between a PLT stub and its target.
+    "_dl_runtime_resolve",
+];
+
+pub(super) fn check(stacks: &Stacks, binaries: &Binaries) -> Edges {
+    let mut reach = Reach::new(binaries);
+    let mut distinct = HashMap::new();
+    for stack in stacks {
+        for (depth, pair) in stack.windows(2).enumerate() {
+            let (callee, caller) = (&pair[0], &pair[1]);
+            let function = callee.place().map(|it| it.function().unwrap_or(it.clone()));
+            let key = (
+                function.map(|function| function.id()),
+                caller.place().map(Place::id),
+                matches!(caller, Frame::Stray),
+                callee.place().is_some_and(is_signal_frame),
+            );
+            distinct.entry(key).or_insert((callee, caller, depth, 0)).3 += 1;
+        }
+    }
+    let mut edges = Edges::default();
+    for (callee, caller, depth, count) in distinct.into_values() {
+        let describe = || format!("{caller} -> {callee}, at depth {depth}");
+        edges.add(judge(&mut reach, caller, callee), count, describe);
+    }
+    edges
+}
+
+fn is_signal_frame(place: &Place) -> bool {
+    let is_at = |address| place.binary.code_at(address).starts_with(SIGRETURN);
+    // The frame is a caller, or else a leaf at either of the two instructions.
+    [1, 0, -7]
+        .into_iter()
+        .any(|step| is_at(place.address.wrapping_add_signed(step)))
+}
+
+fn judge(reach: &mut Reach<'_>, caller: &Frame, callee: &Frame) -> Verdict {
+    let site = match caller {
+        Frame::Stray => return Verdict::Impossible("the caller is not code"),
+        Frame::Opaque => return Verdict::Unchecked,
+        Frame::Native(site) | Frame::Jit(site) => site,
+    };
+    let is_injected = |callee: &Place| {
+        is_signal_frame(callee)
+            || INJECTED_CALLEES
+                .iter()
+                .any(|it| callee.name().starts_with(it))
+    };
+    let is_unread = matches!(caller, Frame::Jit(_)) && site.binary.code_at(site.address).is_empty();
+    if is_unread
+        || is_signal_frame(site)
+        || PUSHED_CALLERS.contains(&site.name())
+        || callee.place().is_some_and(is_injected)
+    {
+        return Verdict::Unchecked;
+    }
+    let mut verdict = Verdict::Impossible("no call is before the return address");
+    for call in calls_ending_at(site) {
+        let targets = matches!(caller, Frame::Native(_)).then(|| reach.targets(site, &call));
+        let is_reached = match (targets.flatten(), callee) {
+            (Some(targets), Frame::Native(callee) | Frame::Jit(callee)) => {
+                reach.leads_to(targets, callee)
+            }
+            _ => None,
+        };
+        match is_reached {
+            Some(true) => return Verdict::Confirmed,
+            None => verdict = Verdict::Plausible,
+            Some(false) if verdict == Verdict::Plausible => {}
+            Some(false) => verdict = Verdict::Impossible("the call leads elsewhere"),
+        }
+    }
+    verdict
+}
+
+/// x86 code cannot be read backwards with certainty, so this gives each call that could end there.
+fn calls_ending_at(last_byte: &Place) -> impl Iterator<Item = Instruction> {
+    (1..LONGEST_INSTRUCTION).filter_map(|before| {
+        let call = decode(&last_byte.at(last_byte.address.checked_sub(before)?)).decode();
+        let is_call = call.mnemonic() == Mnemonic::Call;
+        (is_call && call.next_ip() == last_byte.address + 1).then_some(call)
+    })
+}
+
+#[test]
+fn false_callers_are_told_from_true_ones() {
+    jitsym_tests::require!(root, "gcc");
+    let lab = jitsym_tests::Lab::new();
+    let functions = [
+        ("direct", "call leaf"),
+        ("by_tail", "call tail"),
+        ("by_plt", "call exported@PLT"),
+        ("indirect", "call *%rax"),
+        ("no_call", "mov $1, %eax"),
+        ("tail", "jmp leaf"),
+        ("leaf", "ret"),
+        ("exported", "ret"),
+    ];
+    let source = functions.map(|(name, code)| {
+        format!(".type {name}, @function\n{name}: {code}\n.size {name}, . - {name}\n")
+    });
+    lab.write("calls.s", format!(".globl exported\n{}", source.concat()));
+    lab.shell("gcc -shared -nostdlib -Wa,--noexecstack -o calls.so calls.s");
+    let mut binaries = Binaries::default();
+    let binary = binaries.open(&lab.path("calls.so").to_string_lossy());
+    let binary = binary.expect("it is an ELF file");
+    let end_of = |name| {
+        let address = (0..0x2000).rfind(|&address| binary.name_at(address) == name);
+        let (binary, address) = (binary.clone(), address.expect("the function is there"));
+        Frame::Native(Place { binary, address })
+    };
+    let elsewhere = Verdict::Impossible("the call leads elsewhere");
+    let no_call = Verdict::Impossible("no call is before the return address");
+    for (caller, callee, expected) in [
+        ("direct", "leaf", Verdict::Confirmed),
+        ("by_tail", "leaf", Verdict::Confirmed),
+        ("by_plt", "exported", Verdict::Confirmed),
+        ("indirect", "leaf", Verdict::Plausible),
+        ("direct", "tail", elsewhere),
+        ("by_tail", "exported", elsewhere),
+        ("by_plt", "leaf", elsewhere),
+        ("no_call", "leaf", no_call),
+    ] {
+        let verdict = judge(&mut Reach::new(&binaries), &end_of(caller), &end_of(callee));
+        assert_eq!(verdict, expected, "{caller} -> {callee}");
+    }
+}
