@@ -29,7 +29,8 @@ pub(super) struct Binary {
     code: Vec<(u64, Range<u64>)>,
     /// Each function's end, by its start.
     functions: BTreeMap<u64, u64>,
-    names: HashMap<u64, String>,
+    /// Each symbol's end and name, by its start. A symbol can span several ranges of unwind data.
+    names: BTreeMap<u64, (u64, String)>,
     /// The symbol that the dynamic linker puts in each slot of the global offset table.
     pub imports: HashMap<u64, String>,
     /// The addresses of each exported name's versions. `None` is one that is chosen at run time.
@@ -98,13 +99,13 @@ impl Binary {
     fn read_symbols(&mut self, file: &Elf<'_>) {
         self.has_symbol_table |= file.symbol_table().is_some();
         for symbol in file.symbols().chain(file.dynamic_symbols()) {
-            let start = symbol.address();
+            let (start, end) = (symbol.address(), symbol.address() + symbol.size());
             if symbol.kind() == SymbolKind::Text && symbol.size() > 0 {
                 if self.function_at(start).is_none() {
-                    self.functions.insert(start, start + symbol.size());
+                    self.functions.insert(start, end);
                 }
-                let name = || symbol.name().unwrap_or_default().to_owned();
-                self.names.entry(start).or_insert_with(name);
+                let name = symbol.name().unwrap_or_default().to_owned();
+                self.names.entry(start).or_insert((end, name));
             }
         }
     }
@@ -164,8 +165,9 @@ impl Binary {
 
     /// The raw symbol of the function that holds `address`, or an empty string.
     pub(super) fn name_at(&self, address: u64) -> &str {
-        let function = self.function_at(address);
-        let name = function.and_then(|function| self.names.get(&function.start));
-        name.map_or("", String::as_str)
+        match self.names.range(..=address).next_back() {
+            Some((_, (end, name))) if address < *end => name,
+            _ => "",
+        }
     }
 }

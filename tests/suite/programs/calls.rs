@@ -14,6 +14,7 @@ use super::samples::Stacks;
 
 /// `mov rax, 15; syscall`, to which a signal handler returns.
 const SIGRETURN: &[u8] = &[0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
+const INT3: u8 = 0xcc;
 const LONGEST_INSTRUCTION: u64 = 15;
 
 /// Callers whose return addresses a runtime pushes by hand.
@@ -37,7 +38,7 @@ pub(super) fn check(stacks: &Stacks, binaries: &Binaries) -> Edges {
     let mut reach = Reach::new(binaries);
     let mut distinct = HashMap::new();
     for stack in stacks {
-        for (depth, pair) in stack.windows(2).enumerate() {
+        for pair in stack.windows(2) {
             let (callee, caller) = (&pair[0], &pair[1]);
             let function = callee.place().map(|it| it.function().unwrap_or(it.clone()));
             let key = (
@@ -46,23 +47,36 @@ pub(super) fn check(stacks: &Stacks, binaries: &Binaries) -> Edges {
                 matches!(caller, Frame::Stray),
                 callee.place().is_some_and(is_signal_frame),
             );
-            distinct.entry(key).or_insert((callee, caller, depth, 0)).3 += 1;
+            distinct.entry(key).or_insert((callee, caller, 0)).2 += 1;
         }
     }
     let mut edges = Edges::default();
-    for (callee, caller, depth, count) in distinct.into_values() {
-        let describe = || format!("{caller} -> {callee}, at depth {depth}");
+    for (callee, caller, count) in distinct.into_values() {
+        let describe = || format!("{caller} {} -> {callee}", bytes_before_return(caller));
         edges.add(judge(&mut reach, caller, callee), count, describe);
     }
     edges
 }
 
+fn bytes_before_return(caller: &Frame) -> String {
+    let code = caller
+        .place()
+        .and_then(|site| site.binary.code_at(site.address.checked_sub(7)?).get(..8));
+    format!("{:02x?}", code.unwrap_or_default())
+}
+
 fn is_signal_frame(place: &Place) -> bool {
     let is_at = |address| place.binary.code_at(address).starts_with(SIGRETURN);
-    // The frame is a caller, or else a leaf at either of the two instructions.
-    [1, 0, -7]
+    // The frame is a caller, or else a leaf before, between or after the two instructions.
+    [1, 0, -7, -9]
         .into_iter()
         .any(|step| is_at(place.address.wrapping_add_signed(step)))
+}
+
+/// V8's deoptimizer builds frames that return to the first instruction of a builtin.
+fn is_deoptimized(site: &Place) -> bool {
+    let resumed = site.at(site.address + 1);
+    resumed.name().starts_with("Builtins_") && resumed.name() != site.name()
 }
 
 fn judge(reach: &mut Reach<'_>, caller: &Frame, callee: &Frame) -> Verdict {
@@ -77,10 +91,13 @@ fn judge(reach: &mut Reach<'_>, caller: &Frame, callee: &Frame) -> Verdict {
                 .iter()
                 .any(|it| callee.name().starts_with(it))
     };
-    let is_unread = matches!(caller, Frame::Jit(_)) && site.binary.code_at(site.address).is_empty();
+    // Newer versions of V8 fill deoptimized code with `int3`, perhaps before jitsym copies it.
+    let last_byte = site.binary.code_at(site.address).first();
+    let is_unread = matches!(caller, Frame::Jit(_)) && matches!(last_byte, None | Some(&INT3));
     if is_unread
         || is_signal_frame(site)
         || PUSHED_CALLERS.contains(&site.name())
+        || is_deoptimized(site)
         || callee.place().is_some_and(is_injected)
     {
         return Verdict::Unchecked;
@@ -123,6 +140,11 @@ fn false_callers_are_told_from_true_ones() {
         ("by_plt", "call exported@PLT"),
         ("indirect", "call *%rax"),
         ("no_call", "mov $1, %eax"),
+        ("by_got", "call like_switch"),
+        (
+            "like_switch",
+            "movslq %esi, %rsi; add %rsi, %rdi; jmp *exported@GOTPCREL(%rip)",
+        ),
         ("tail", "jmp leaf"),
         ("leaf", "ret"),
         ("exported", "ret"),
@@ -146,6 +168,7 @@ fn false_callers_are_told_from_true_ones() {
         ("direct", "leaf", Verdict::Confirmed),
         ("by_tail", "leaf", Verdict::Confirmed),
         ("by_plt", "exported", Verdict::Confirmed),
+        ("by_got", "exported", Verdict::Confirmed),
         ("indirect", "leaf", Verdict::Plausible),
         ("direct", "tail", elsewhere),
         ("by_tail", "exported", elsewhere),

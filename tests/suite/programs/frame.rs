@@ -62,6 +62,10 @@ impl Frame {
     /// Its function and binary, by which frames are grouped in a failure's message.
     pub(super) fn label(&self) -> String {
         match self {
+            Self::Native(place) if place.name().is_empty() => {
+                let start = place.function().map_or(place.address, |it| it.address);
+                format!("{start:#x} in {}", place.binary.name)
+            }
             Self::Native(place) => format!("{:.100} in {}", place.name(), place.binary.name),
             Self::Jit(place) => format!("{:.100}", place.name()),
             Self::Opaque => "[unread code]".to_owned(),

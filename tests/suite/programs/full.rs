@@ -9,23 +9,20 @@ use super::program::{Program, Switches};
 use super::{NODE, check, python};
 
 const JAVA: Switches = Switches {
-    variables: &[],
-    options: &[
-        "-J-XX:+UnlockDiagnosticVMOptions",
-        "-J-XX:+DumpPerfMapAtExit",
-    ],
+    flags: &["--ask-jvm"],
+    ..Switches::NONE
 };
 const JAVA_WITH_FRAME_POINTERS: Switches = Switches {
-    variables: &["JAVA_TOOL_OPTIONS=-XX:+PreserveFramePointer"],
+    options: &["-J-XX:+PreserveFramePointer"],
     ..JAVA
 };
 const DOTNET: Switches = Switches {
     variables: &["DOTNET_PerfMapEnabled=1"],
-    options: &[],
+    ..Switches::NONE
 };
 const PYTHON: Switches = Switches {
-    variables: &[],
     options: &["-X", "perf"],
+    ..Switches::NONE
 };
 
 /// An Express server answers requests for JSON and for files, on loopback.
@@ -36,20 +33,20 @@ fn express() -> Option<Program> {
     Some(program.client(move |lab, server| {
         let line = server.await_stdout("PORT ");
         let mut load = lab.command(&node);
-        load.args(["load.js", line.trim_start_matches("PORT "), "6000"]);
+        load.args(["load.js", line.trim_start_matches("PORT "), "4000"]);
         lab.spawn(&mut load).finish().success();
     }))
 }
 
-/// javac compiles the JDK's own HTTP client.
+/// javac compiles the JDK's own HTTP server.
 fn javac() -> Option<Program> {
     let java = Tool::Java.find_or_skip()?;
     let sources = java.parent()?.with_file_name("lib/src.zip");
     let program = Program::new(java.with_file_name("javac"));
     let program = program.prepare(java.with_file_name("jar"), |jar| {
-        jar.arg("xf").arg(sources).arg("java.net.http/")
+        jar.arg("xf").arg(sources).arg("jdk.httpserver/")
     });
-    Some(program.args("-nowarn -d classes --module-source-path . --module java.net.http"))
+    Some(program.args("-nowarn -d classes --module-source-path . --module jdk.httpserver"))
 }
 
 /// Django serves the pages of its admin site, from a database in memory.
@@ -121,5 +118,5 @@ cases! {
     django_admin: check("Django, CPython 3.13", || django("admin_site.py"), PYTHON);
     django_edges_are_in_cprofile: python::check(django("traced.py admin_site.py"), PYTHON);
     csharp_compiler: check("csc, .NET 10", csc, DOTNET);
-    postgres_under_pgbench: check("PostgreSQL 18", postgres, Switches::default());
+    postgres_under_pgbench: check("PostgreSQL 18", postgres, Switches::NONE);
 }

@@ -15,13 +15,13 @@ use super::wholeness::{Share, is_whole};
 
 const WHOLE: f64 = 0.97;
 
-/// The rates share no factor, so that no profiler keeps sampling another's work. The stack copy is
+/// The rates share no factor with each other or with jitsym's, so that no profiler keeps sampling another's work. The stack copy is
 /// the largest that perf allows, and its buffer holds 256 of them.
-fn under_all_profilers() -> String {
+fn under_perf() -> String {
     let perf =
         "perf record --quiet --no-buildid --no-buildid-cache --no-bpf-event -k mono -e cpu-clock";
     format!(
-        "record -F 999 -- {perf} -o dwarf.data -F 97 --call-graph dwarf,65528 -m 16M \
+        "{perf} -o dwarf.data -F 97 --call-graph dwarf,65528 -m 16M \
          -- {perf} -o fp.data -F 499 --call-graph fp -m 4M --"
     )
 }
@@ -38,7 +38,7 @@ pub(super) struct Measured {
 impl Measured {
     pub(super) fn of(program: &Program, switches: Switches) -> Self {
         let lab = &program.lab;
-        program.run(&under_all_profilers(), switches);
+        program.record(&under_perf(), switches);
         lab.jitsym(&["export", "--format", "perf", "-o", "export"])
             .success();
         let mut binaries = Binaries::default();
@@ -114,10 +114,9 @@ fn claimed(lab: &Lab, pids: &BTreeSet<i32>) -> Share {
 fn cuts(stacks: &Stacks) -> Vec<(u64, String)> {
     let mut counts = HashMap::new();
     for stack in stacks.iter().filter(|stack| !is_whole(stack)) {
-        *counts.entry(stack.last().map(Frame::label)).or_default() += 1;
+        let outermost: Vec<_> = stack.iter().rev().take(2).map(Frame::label).collect();
+        *counts.entry(outermost.join(" -> ")).or_default() += 1;
     }
     let counts = counts.into_iter();
-    counts
-        .filter_map(|(label, count)| Some((count, label?)))
-        .collect()
+    counts.map(|(frames, count)| (count, frames)).collect()
 }

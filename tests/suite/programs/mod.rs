@@ -19,6 +19,10 @@ mod frame;
 #[cfg(feature = "full")]
 mod full;
 mod measured;
+#[cfg_attr(
+    not(feature = "full"),
+    expect(dead_code, reason = "the usual programs need no setting up")
+)]
 mod program;
 #[cfg(feature = "full")]
 mod python;
@@ -33,8 +37,8 @@ use self::measured::Measured;
 use self::program::{Program, Switches};
 
 const NODE: Switches = Switches {
-    variables: &[],
     options: &["--perf-basic-prof", "--interpreted-frames-native-stack"],
+    ..Switches::NONE
 };
 
 fn check(name: &str, program: impl FnOnce() -> Option<Program>, switches: Switches) {
@@ -46,6 +50,6 @@ fn check(name: &str, program: impl FnOnce() -> Option<Program>, switches: Switch
 
 cases! {
     typescript_compiler: check("tsc, Node 20", usual::tsc, NODE);
-    gofmt: check("gofmt", usual::gofmt, Switches::default());
-    openssl_speed: check("openssl speed", usual::openssl, Switches::default());
+    gofmt: check("gofmt", usual::gofmt, Switches::NONE);
+    openssl_speed: check("openssl speed", usual::openssl, Switches::NONE);
 }

@@ -11,12 +11,22 @@ use jitsym_tests::{Lab, Process};
 type Client = Box<dyn Fn(&Lab, &mut Process)>;
 
 /// What a runtime must be told before a profiler can name or unwind its code.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(super) struct Switches {
     /// Each is `NAME=VALUE`.
     pub variables: &'static [&'static str],
     /// These follow the name of the executable.
     pub options: &'static [&'static str],
+    /// These are for `jitsym record`.
+    pub flags: &'static [&'static str],
+}
+
+impl Switches {
+    pub(super) const NONE: Self = Self {
+        variables: &[],
+        options: &[],
+        flags: &[],
+    };
 }
 
 pub(super) struct Program {
@@ -79,11 +89,12 @@ impl Program {
         self
     }
 
-    /// Does the work under a jitsym command, whose `arguments` end where a program's name can follow.
-    pub(super) fn run(&self, arguments: &str, switches: Switches) {
-        let arguments: Vec<_> = arguments.split_whitespace().collect();
+    /// Does the work under `jitsym record`, and under the commands in `wrappers` too.
+    pub(super) fn record(&self, wrappers: &str, switches: Switches) {
+        let arguments = [&["record", "-F", "999"], switches.flags, &["--"]].concat();
         let mut command = self.lab.jitsym_command(&arguments);
         command
+            .args(wrappers.split_whitespace())
             .arg("env")
             .args(&self.variables)
             .args(switches.variables);

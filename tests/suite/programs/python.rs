@@ -77,7 +77,7 @@ impl<'a> Trace<'a> {
 
 pub(super) fn check(program: Option<Program>, switches: Switches) {
     let Some(program) = program else { return };
-    program.run("record -F 999 --", switches);
+    program.record("", switches);
     let trace = fs::read_to_string(program.lab.path("trace.txt")).expect("traced.py wrote it");
     let stacks = Stack::export(&program.lab, &[]);
     let edges = Trace::parse(&trace).check(&stacks);

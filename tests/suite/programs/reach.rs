@@ -73,7 +73,7 @@ impl<'a> Reach<'a> {
     fn scan(&self, function: &Place) -> Option<Vec<Place>> {
         let range = function.binary.function_at(function.address)?;
         let (mut exits, mut runs_on) = (Vec::new(), true);
-        let mut recent = [Mnemonic::Nop; 2];
+        let mut recent = [Instruction::default(); 2];
         for instruction in decode(function)
             .into_iter()
             .take_while(|it| it.ip() < range.end)
@@ -83,8 +83,7 @@ impl<'a> Reach<'a> {
                 _ if instruction.is_invalid() => return None,
                 // The cases of a switch are in the function, or in a cold part that its name gives.
                 FlowControl::IndirectBranch
-                    if recent == [Mnemonic::Movsxd, Mnemonic::Add]
-                        && function.binary.has_symbol_table => {}
+                    if is_switch(&recent, &instruction) && function.binary.has_symbol_table => {}
                 FlowControl::IndirectBranch
                 | FlowControl::UnconditionalBranch
                 | FlowControl::ConditionalBranch => {
@@ -95,7 +94,7 @@ impl<'a> Reach<'a> {
             if instruction.mnemonic() != Mnemonic::Nop {
                 runs_on = matches!(flow, FlowControl::Next | FlowControl::ConditionalBranch);
             }
-            recent = [recent[1], instruction.mnemonic()];
+            recent = [recent[1], instruction];
         }
         if runs_on {
             exits.push(function.at(function.binary.next_function(range.end)?));
@@ -103,6 +102,13 @@ impl<'a> Reach<'a> {
         exits.retain(|exit| exit.id().0 != function.id().0 || !range.contains(&exit.address));
         Some(exits)
     }
+}
+
+/// Whether this is `movsxd r, [table + 4 * index]; add r, table; jmp r`.
+fn is_switch([load, add]: &[Instruction; 2], jump: &Instruction) -> bool {
+    (load.mnemonic(), add.mnemonic()) == (Mnemonic::Movsxd, Mnemonic::Add)
+        && load.memory_index_scale() == 4
+        && add.op0_register() == jump.op0_register()
 }
 
 /// An exception or a switch can lead to a cold part that no jump names.

@@ -21,7 +21,7 @@ const ROOTS: &[&str] = &[
     "runtime.morestack",
 ];
 
-/// The entry points of the C library's dynamic linker have no size, and are this short.
+/// The code at an entry point is this short. The dynamic linker's has no symbol with a size.
 const ENTRY_BYTES: u64 = 64;
 
 fn is_root(place: &Place) -> bool {
