@@ -74,9 +74,18 @@ fn is_signal_frame(place: &Place) -> bool {
 }
 
 /// V8's deoptimizer builds frames that return to the first instruction of a builtin.
-fn is_deoptimized(site: &Place) -> bool {
+fn is_resumed_by_v8(site: &Place) -> bool {
     let resumed = site.at(site.address + 1);
     resumed.name().starts_with("Builtins_") && resumed.name() != site.name()
+}
+
+/// HotSpot deoptimizes a frame by making it return to a stub, which pushes its own address and jumps.
+fn is_deopt_handler(site: &Place) -> bool {
+    use Mnemonic::{Call, Jmp, Lea, Mov, Push, Sub};
+    let handler = site.at(site.address + 1);
+    let mut code = decode(&handler);
+    let mnemonics = [(); 3].map(|()| code.decode().mnemonic());
+    matches!(mnemonics, [Mov | Lea, Push, Jmp] | [Call, Sub, Jmp])
 }
 
 fn judge(reach: &mut Reach<'_>, caller: &Frame, callee: &Frame) -> Verdict {
@@ -97,7 +106,8 @@ fn judge(reach: &mut Reach<'_>, caller: &Frame, callee: &Frame) -> Verdict {
     if is_unread
         || is_signal_frame(site)
         || PUSHED_CALLERS.contains(&site.name())
-        || is_deoptimized(site)
+        || is_resumed_by_v8(site)
+        || (matches!(caller, Frame::Jit(_)) && is_deopt_handler(site))
         || callee.place().is_some_and(is_injected)
     {
         return Verdict::Unchecked;
