@@ -166,9 +166,10 @@ impl Lookup<'_> {
         let Some(missing) = cached.into_missing() else {
             return Ok(result);
         };
+        tables.blocks.want(missing);
         let (file, binary) = (Arc::clone(self.file), Arc::clone(self.binary));
         Err(tables.request(Task::Blocks, self.file, move || {
-            blocks::fetch(&file, &binary, missing)
+            blocks::fetch(&file, &binary)
         }))
     }
 

@@ -8,12 +8,14 @@ use super::context::ResolveContext;
 use super::frame_cache::FrameCache;
 use super::kernel::KernelSymbols;
 use super::target::Moment;
-use super::waits::{Blocker, Waiting};
+use super::waits::{Blocker, Need, Waiting};
 use crate::binary::Pending;
 use crate::event::RawSample;
 use crate::profile::{Correction, Cut, Frame, Reason, Record, Sample, StackEnd};
 use crate::units::{Address, ProcessId, Timestamp};
 use crate::unwind::Unwinder;
+
+const LOOK_AHEAD: usize = 48;
 
 /// One process's view of the symbolizer, while the index does not change.
 struct Step<'a> {
@@ -129,15 +131,31 @@ impl Symbolizer {
             let blocker = blocker?;
             if waiting != Waiting::UntilDone {
                 blocker.job.wake_when_done();
+                let is_for_stack = matches!(blocker.need, Need::Stack);
                 state.blocked_since.get_or_insert_with(Instant::now);
                 state.blocker = Some(blocker);
-                return None;
+                return is_for_stack.then(|| self.look_ahead(id, due_until))?;
             }
             if !blocker.job.wait() {
                 waiting = Waiting::Never;
             }
         }
         self.processes.get_mut(&id)?.blocked_since = None;
+        Some(())
+    }
+
+    /// Walks the stacks behind one that waits, so that what they lack is read together with its part.
+    fn look_ahead(&mut self, id: ProcessId, due_until: Timestamp) -> Option<()> {
+        let waiting = std::mem::take(&mut self.processes.get_mut(&id)?.waiting);
+        self.step(id, Waiting::Never, |mut step| {
+            let next = waiting.iter().skip(1).take(LOOK_AHEAD);
+            for &(time, ref raw) in next.take_while(|(time, _)| *time <= due_until) {
+                let context = &mut step.context;
+                let mut moment = Moment { context, time };
+                raw.user.iter().for_each(|user| drop(step.unwinder.walk(user, &mut moment)));
+            }
+        });
+        self.processes.get_mut(&id)?.waiting = waiting;
         Some(())
     }
 

@@ -8,8 +8,9 @@ use crate::host::{ProcessHandle, with_timeout};
 use crate::units::{Address, Timestamp};
 
 const READ_TIMEOUT: Duration = Duration::from_millis(250);
-/// How long a process is left alone after a read of it has hung.
-const REST: Duration = Duration::from_secs(10);
+/// How long a process is left alone after a read of it has hung. That may be the fault of a busy host,
+/// so the first rest is as short as the timeout, and each further one is four times as long.
+const LONGEST_REST: Duration = Duration::from_secs(10);
 
 /// How long code that was read from a living process is taken to be still there.
 const READ_LIFE: Duration = Duration::from_secs(5);
@@ -18,6 +19,7 @@ pub(super) struct Memory {
     /// `None` if its memory cannot be read, or may not be.
     process: Option<Arc<ProcessHandle>>,
     resting_until: Option<Instant>,
+    next_rest: Duration,
     /// Goes up when what has been read is too old to use.
     pub age: u32,
     expires: Timestamp,
@@ -28,6 +30,7 @@ impl Memory {
         Self {
             process,
             resting_until: None,
+            next_rest: READ_TIMEOUT,
             age: 0,
             expires: Timestamp::ORIGIN,
         }
@@ -66,7 +69,10 @@ impl Memory {
             return None;
         }
         let result = with_timeout(READ_TIMEOUT, move || process.memory(address.0, length));
-        self.resting_until = result.is_none().then(|| Instant::now() + REST);
+        if result.is_none() {
+            self.resting_until = Some(Instant::now() + self.next_rest);
+            self.next_rest = LONGEST_REST.min(self.next_rest * 4);
+        }
         result?
     }
 }

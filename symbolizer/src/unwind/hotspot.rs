@@ -20,9 +20,11 @@ use std::ops::Range;
 use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind};
 
 use super::inspect::{Site, returning};
+use super::machine::Machine;
 use super::rule::{BP, Rule, Value};
 use super::search::{Path, search};
 use super::text::Text;
+use crate::event::Register;
 
 const INTERPRETED_FRAME: Rule = Rule::linked(Value::Load(BP, -8, 0));
 
@@ -86,14 +88,13 @@ pub(super) fn interpreter_rule(site: &Site, text: &mut dyn Text) -> Rule {
     found.unwrap_or(INTERPRETED_FRAME)
 }
 
-/// The rule for a stub that ends in `jump`. The adapters between compiled code and the interpreter jump
-/// to a register, and have moved the return address away from the caller's rsp.
-pub(super) fn after_jump(rule: Rule, jump: &Instruction) -> Rule {
-    match jump.op0_kind() {
-        OpKind::Register => Rule {
-            sp: Value::Unknown,
-            ..rule
-        },
-        _ => rule,
-    }
+/// The rule for a stub that ends in `jump`. The adapters between compiled code and the interpreter move
+/// the return address away from the caller's rsp. That to the interpreter hands it on in r13.
+pub(super) fn after_jump(rule: Rule, jump: &Instruction, machine: &Machine) -> Rule {
+    let sp = match jump.op0_register() {
+        iced_x86::Register::RCX => machine.get(Register::R13),
+        iced_x86::Register::R11 => Value::Unknown,
+        _ => rule.sp,
+    };
+    Rule { sp, ..rule }
 }

@@ -51,6 +51,8 @@ pub(super) struct Exits {
 pub(super) struct Entry {
     /// From a path that reaches the site.
     pub rule: Option<Rule>,
+    /// From a `switch` inside the frame, which may be the way to a site that no path reaches.
+    pub at_switch: Option<Rule>,
     pub links_frame: bool,
 }
 
@@ -67,13 +69,23 @@ pub(super) fn returning(machine: &Machine, slot: Value) -> Option<Rule> {
         (Value::Load(..), _) => Value::Load(Base::Cfa, -8, 0),
         (_, Value::Load(SP, ..0, _) | Value::Load(Base::Opaque, ..)) => return None,
         (_, ip @ Value::Load(_, _, 0)) => ip,
-        (_, ip @ Value::Sum(Base::Register(held), 0)) if !CALLEE_SAVED.contains(&held) => ip,
+        (_, ip @ Value::Sum(held @ Base::Register(_), 0)) if held != SP && held != BP => ip,
         _ => return None,
     };
+    let mut saved = CALLEE_SAVED.map(|register| machine.get(register));
+    // V8's baseline code calls a stub that builds its frame, and so returns lower than it was called.
+    let sp = match (slot, machine.bp()) {
+        (Value::Sum(SP, at), frame @ Value::Sum(SP, above)) if above > at => {
+            saved[0] = machine.read(frame);
+            frame.plus(8)
+        }
+        (Value::Sum(SP, ..-8), _) => Value::Unknown,
+        _ => slot.plus(8),
+    };
     Some(Rule {
-        sp: slot.plus(8),
+        sp,
         ip,
-        saved: CALLEE_SAVED.map(|register| machine.get(register)),
+        saved,
         arrival: Arrival::Call,
     })
 }
@@ -82,7 +94,8 @@ impl Site {
     /// The best rule that the instructions give.
     pub(super) fn inspect(&self, text: &mut dyn Text) -> Option<(Rule, Evidence)> {
         // A callee may pop its arguments or move the stack, so a caller's rbp is surer than its rsp.
-        let early = (!self.is_interrupted).then(|| self.entry(text));
+        // But HotSpot gives one name to many stubs, so the start of such code says little.
+        let early = (!self.is_interrupted && !self.conventions.is_hotspot).then(|| self.entry(text));
         if early.as_ref().is_some_and(|entry| entry.links_frame) {
             return Some((Rule::FRAME_POINTER, Evidence::Decoded));
         }
@@ -91,7 +104,7 @@ impl Site {
             return Some((rule, Evidence::Decoded));
         }
         let entry = early.unwrap_or_else(|| self.entry(text));
-        match (entry.rule.or(exits.by_prologue), exits.by_jump) {
+        match (entry.rule.or(exits.by_prologue).or(entry.at_switch), exits.by_jump) {
             (Some(rule), _) if rule.is_linked() => Some((rule, Evidence::Decoded)),
             (Some(rule), _) => Some((rule, Evidence::Partial)),
             (None, Some(rule)) => Some((rule, Evidence::TailCall)),
@@ -115,8 +128,10 @@ impl Site {
         exits.by_return = search(text, &self.bounds(), first, may_leave, |path, instruction| {
             let machine = &path.machine;
             let rule = |slot| returning(machine, slot).filter(|_| path.may_return_from(slot));
-            let is_torn_down = (machine.sp(), machine.bp())
-                == (Value::Sum(BP, 8), Rule::FRAME_POINTER.saved[0]);
+            let is_torn_down = matches!(machine.sp(), Value::Sum(BP, 8..))
+                && machine.bp() == Rule::FRAME_POINTER.saved[0]
+                // Some of HotSpot's stubs have a word between their frame and their return address.
+                && (instruction.mnemonic(), instruction.op0_register()) != (Mnemonic::Add, iced::Register::RSP);
             exits.is_certain = !path.has_called && !path.has_branched;
             if instruction.mnemonic() == Mnemonic::Ret || is_torn_down {
                 return Break(rule(machine.sp()));
@@ -134,7 +149,7 @@ impl Site {
             }
             if instruction.flow_control() == FlowControl::IndirectBranch && !runs_in_host {
                 let found = rule(machine.sp()).map(|rule| match self.conventions.is_hotspot {
-                    true => hotspot::after_jump(rule, instruction),
+                    true => hotspot::after_jump(rule, instruction, machine),
                     false => rule,
                 });
                 exits.by_jump = exits.by_jump.or(found);
@@ -150,7 +165,7 @@ impl Site {
         let Some(function) = self.function.as_ref().filter(|_| !runs_in_host) else {
             return Entry::default();
         };
-        let mut links_frame = false;
+        let (mut links_frame, mut at_switch) = (false, None);
         let first = Path::new(function.start, false);
         let rule = search(text, function, first, |_| false, |path, instruction| {
             let machine = &path.machine;
@@ -169,13 +184,16 @@ impl Site {
             if is_here {
                 return Break(since_entry(machine));
             }
+            if instruction.flow_control() == FlowControl::IndirectBranch && machine.sp() != Value::SAME_SP && !is_linked {
+                at_switch = at_switch.or_else(|| since_entry(machine));
+            }
             // V8's baseline code calls a stub that builds its frame.
             match instruction.mnemonic() == Mnemonic::Call && machine.sp() == Value::SAME_SP {
                 true => Break(None),
                 false => Continue(()),
             }
         });
-        Entry { rule, links_frame }
+        Entry { rule, at_switch, links_frame }
     }
 }
 

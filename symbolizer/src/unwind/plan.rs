@@ -26,6 +26,8 @@ pub(super) enum Step {
     Follow(Rc<Rule>, Evidence),
     /// Only the frame-pointer chain is left. Without it, the stack is cut for this cause.
     Chain(Cut),
+    /// Its code has not been read, since the chain is likely to serve.
+    Unread,
     Stop(Cut),
     /// Go's `morestack`, whose caller is on the goroutine's stack.
     GrowStack,

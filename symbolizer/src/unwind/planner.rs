@@ -99,8 +99,7 @@ impl Planner {
         self.plans.resize(MAX_PLANS + processes * PLANS_PER_PROCESS);
     }
 
-    /// Reading a process is slow, so unless `may_read`, the plan for code that only its memory holds
-    /// is the chain.
+    /// Reading a process is slow, so it is done only if `may_read`.
     pub(super) fn plan<T: Target>(
         &mut self,
         target: &mut T,
@@ -120,7 +119,10 @@ impl Planner {
         };
         named.unwrap_or_else(|| match may_read {
             true => self.in_memory(target, at),
-            false => self.glance(target, at, Cut::JitFrame),
+            false => match self.glance(target, at, Cut::JitFrame) {
+                Plan { step: Step::Chain(_), .. } => Plan::new(Step::Unread, None),
+                plan => plan,
+            },
         })
     }
 

@@ -199,7 +199,8 @@ impl Rule {
         let cfa = self.sp.evaluate(callee, Err(Missing::Register), stack);
         let ip = self.ip.evaluate(callee, cfa, stack)?;
         let own_sp = callee.get(Register::RSP).unwrap_or(0);
-        let mut registers = Registers::default();
+        // Assembly may keep its frame's address in any register that it knows its callees to leave alone.
+        let mut registers = *callee;
         registers.set(Register::RSP, cfa.ok());
         if self.arrival == Arrival::Signal && self.sp == Self::SIGNAL.sp {
             for (register, offset) in Register::all().zip(IN_CONTEXT) {

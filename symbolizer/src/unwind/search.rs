@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use foldhash::HashSet;
 use iced_x86::{
-    Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpKind,
+    Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register,
 };
 
 use super::machine::Machine;
@@ -31,12 +31,19 @@ pub(super) struct Path {
 impl Path {
     /// `after_call` says that `ip` is a return address.
     pub(super) fn new(ip: u64, after_call: bool) -> Self {
-        Self {
+        let mut path = Self {
             ip,
             machine: Machine::new(),
-            highest_call: after_call.then_some(0),
+            highest_call: None,
             has_called: false,
             has_branched: false,
+        };
+        if after_call {
+            path.note_call();
+        }
+        Self {
+            has_called: false,
+            ..path
         }
     }
 
@@ -105,7 +112,9 @@ pub(super) fn search<T>(
                     break;
                 }
                 FlowControl::Call if instruction.mnemonic() == Mnemonic::Syscall => {}
-                FlowControl::Call | FlowControl::IndirectCall => {
+                FlowControl::IndirectBranch if instruction.memory_index() == Register::None => break,
+                // A jump through a table is a `switch`, and most likely one of its cases comes next.
+                FlowControl::Call | FlowControl::IndirectCall | FlowControl::IndirectBranch => {
                     path.note_call();
                     if (!was_inside || path.ip < function.end) && targets.insert(path.ip) {
                         paths.push_back(path);

@@ -70,9 +70,10 @@ impl<'a, T: Target> Walker<'a, T> {
         let mut frame = self.frame(leaf, self.user.registers);
         while places.len() < MAX_FRAMES {
             let is_trampoline = matches!(&frame.plan.step, Step::Follow(rule, _) if rule.arrival == Arrival::Signal);
-            places.push(match (frame.is_interrupted, is_trampoline) {
+            let is_planted = is_trampoline || frame.plan.is_return_site == Some(false);
+            places.push(match (frame.is_interrupted, is_planted) {
                 (true, _) => (Address(frame.ip), frame.code),
-                // A handler returns to the first byte of the trampoline, which never called it.
+                // No call lies before such an address, which may be the first of its function.
                 (_, true) => (Address(frame.ip), self.target.resolve(Address(frame.ip))),
                 _ => (Address(frame.ip.wrapping_sub(1)), frame.code),
             });
@@ -82,7 +83,7 @@ impl<'a, T: Target> Walker<'a, T> {
                 Err(StackEnd::Cut(cut)) if cut != Cut::NotReadYet && self.is_last(&frame) => {
                     return StackEnd::Root;
                 }
-                Err(end) => return end,
+                Err(end) => { if std::env::var_os("JD").is_some() && end != StackEnd::Root { let b = self.target.memory(Address(frame.ip.wrapping_sub(8)), 72); eprintln!("DBG {end:?} d={} ip={:x} int={} exact={} sp={:x} bp={:x?} name={:?} {:?} {:?} [{}]", places.len(), frame.ip, frame.is_interrupted, frame.has_exact_sp, frame.sp(), frame.registers.get(Register::RBP), self.target.jit_code(frame.code, None).map(|s| (s.name.chars().take(50).collect::<String>(), s.code.get().is_some())), frame.plan.is_return_site, match &frame.plan.step { Step::Follow(r, e) => format!("{:?} {:?} {e:?} -> {:x?}", r.sp, r.ip, r.apply(&frame.registers, &self.stack).map(|c| c.ip)), o => format!("{o:?}") }, b.unwrap_or_default().iter().map(|b| format!("{b:02x}")).collect::<String>()); } return end } // DEBUG
             };
             self.switches += u32::from(caller.sp() <= frame.sp());
             frame = caller;
@@ -110,11 +111,24 @@ impl<'a, T: Target> Walker<'a, T> {
         }
     }
 
+    fn place_of(&self, frame: &Frame<T::Code>) -> Place<'a> {
+        let is_leaf = frame.is_interrupted && frame.ip == self.user.ip.0;
+        Place {
+            ip: frame.ip,
+            is_interrupted: frame.is_interrupted,
+            sampled_code: if is_leaf { &self.user.code } else { &[] },
+        }
+    }
+
     fn caller(&mut self, frame: &Frame<T::Code>) -> Next<T::Code> {
         match &frame.plan.step {
             Step::Root => Err(StackEnd::Root),
             Step::Stop(cut) => Err((*cut).into()),
             Step::Chain(cut) => self.follow_chain(frame, (*cut).into()),
+            Step::Unread => self.follow_chain(frame, Cut::JitFrame.into()).or_else(|_| {
+                let plan = self.planner.plan(self.target, frame.code, self.place_of(frame), true);
+                self.caller(&Frame { plan, ..*frame })
+            }),
             // Native code has called its callee in the usual way, so its rsp is where the return address ends.
             Step::Follow(rule, _)
                 if rule.needs_sp() && !frame.has_exact_sp && T::class(frame.code) != CodeClass::Native =>
@@ -193,12 +207,12 @@ impl<'a, T: Target> Walker<'a, T> {
             None if !is_sure => self.is_return_site(ip, true),
             known => known,
         };
-        let is_jit = T::class(caller.code) != CodeClass::Native;
+        let is_runtimes = T::class(caller.code) != CodeClass::Native || matches!(caller.plan.step, Step::Chain(_));
         match is_return_site {
             Some(true) => Ok(caller),
             None if is_sure || self.keeps_frame_pointers() => Ok(caller),
-            // To deoptimise a frame, a runtime points its return address at other code of the same function.
-            Some(false) if is_sure && is_jit && self.keeps_frame_pointers() => Ok(caller),
+            // To deoptimise a frame, a runtime points its return address at code that will rebuild it.
+            Some(false) if is_sure && is_runtimes && self.keeps_frame_pointers() => Ok(caller),
             Some(false) if evidence == Evidence::UnwindData && self.starts_coroutine(&caller) => {
                 Err(StackEnd::Root)
             }
@@ -289,7 +303,7 @@ impl<'a, T: Target> Walker<'a, T> {
         let at_sp = Rule::returning(Value::SAME_SP, Value::SAME_BP);
         let (ip, registers) = match self.user.goroutine {
             // The goroutine was preempted here, and the thread has turned to others.
-            _ if self.has_met_scheduler => return Err(StackEnd::Root),
+            _ if self.has_met_scheduler => return Err(Cut::OtherStack.into()),
             Some(goroutine) => goroutine,
             None if frame.is_interrupted => {
                 let mut caller = self.follow(frame, &at_sp, Evidence::Partial)?;

@@ -75,15 +75,13 @@ fn is_signal_frame(place: &Place) -> bool {
 
 /// V8's deoptimizer builds frames that return to the first instruction of a builtin.
 fn is_resumed_by_v8(site: &Place) -> bool {
-    let resumed = site.at(site.address + 1);
-    resumed.name().starts_with("Builtins_") && resumed.name() != site.name()
+    site.name().starts_with("Builtins_") && site.at(site.address - 1).name() != site.name()
 }
 
 /// HotSpot deoptimizes a frame by making it return to a stub, which pushes its own address and jumps.
 fn is_deopt_handler(site: &Place) -> bool {
     use Mnemonic::{Call, Jmp, Lea, Mov, Push, Sub};
-    let handler = site.at(site.address + 1);
-    let mut code = decode(&handler);
+    let mut code = decode(site);
     let mnemonics = [(); 3].map(|()| code.decode().mnemonic());
     matches!(mnemonics, [Mov | Lea, Push, Jmp] | [Call, Sub, Jmp])
 }
