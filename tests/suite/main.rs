@@ -14,6 +14,7 @@ macro_rules! cases {
 mod annotate;
 mod bad_input;
 mod binaries;
+mod callers;
 mod capabilities;
 mod cgroup;
 mod clocks;

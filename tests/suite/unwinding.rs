@@ -52,7 +52,7 @@ fn record(flags: &str) -> Profile {
         source,
         &format!("-O2 -pthread -o frames {flags}"),
     );
-    let mut recorder = Recorder::start(&lab, &["--", "./frames"]);
+    let mut recorder = Recorder::start(&lab, &["--stack-size", "16384", "--", "./frames"]);
     eventually("the last function to be sampled", || {
         let folded = lab.jitsym(&["export", "--format", "folded", "-o", "-"]);
         folded.stdout.contains("in_huge_frame").then_some(())

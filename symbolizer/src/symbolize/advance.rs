@@ -15,6 +15,7 @@ use crate::profile::{Correction, Cut, Frame, Reason, Record, Sample, StackEnd};
 use crate::units::{Address, ProcessId, Timestamp};
 use crate::unwind::Unwinder;
 
+/// How many samples behind one that waits are walked, to find what else is to be read.
 const LOOK_AHEAD: usize = 48;
 
 /// One process's view of the symbolizer, while the index does not change.
@@ -120,7 +121,7 @@ impl Symbolizer {
             .waiting
             .pop_front_if(|(time, _)| *time <= due_until)
         {
-            let awaits_files = waiting == Waiting::Briefly && time > self.ticks.overdue_for_mappings();
+            let awaits_files = matches!(waiting, Waiting::Briefly | Waiting::ForStacks) && time > self.ticks.overdue_for_mappings();
             let name = |step: Step<'_>| step.name(time, raw, awaits_files);
             let Err((raw, blocker)) = self.step(id, waiting, name)? else {
                 continue;

@@ -14,7 +14,10 @@ const WAIT_FOR_NAME: Duration = Duration::from_secs(1);
 const WAIT_FOR_STACK: Duration = Duration::from_secs(5);
 /// A process that needs one slow read after another falls no further behind than this.
 const MAX_BACKLOG: Duration = Duration::from_secs(5);
-const MAX_BACKLOG_SAMPLES: usize = 4096;
+const MAX_BACKLOG_SAMPLES: usize = 16384;
+/// With so many, it waits only for the small reads that a walk needs, which come in milliseconds.
+const LONG_BACKLOG_SAMPLES: usize = 2048;
+const WAIT_WHILE_BEHIND: Duration = Duration::from_millis(250);
 
 /// What a sample lacks until a job is done.
 #[derive(Clone, Copy)]
@@ -32,6 +35,8 @@ pub(super) struct Blocker {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Waiting {
     Never,
+    /// For the reads of a walk, and only while they are quick.
+    ForStacks,
     /// For jobs that are young, and never for a download.
     Briefly,
     /// There is no live run to hold up.
@@ -42,25 +47,24 @@ impl Waiting {
     /// For a live process that has had samples waiting for binaries since `blocked_since`.
     pub(super) fn of_backlog(blocked_since: Option<Instant>, samples: impl Fn() -> usize) -> Self {
         match blocked_since.map(|since| since.elapsed()) {
-            Some(behind)
-                if behind > MAX_BACKLOG
-                    || behind > WAIT_FOR_NAME && samples() > MAX_BACKLOG_SAMPLES =>
-            {
-                Self::Never
-            }
+            Some(behind) if behind > MAX_BACKLOG => Self::Never,
+            Some(behind) if behind > WAIT_FOR_NAME => match samples() {
+                MAX_BACKLOG_SAMPLES.. => Self::Never,
+                LONG_BACKLOG_SAMPLES.. => Self::ForStacks,
+                _ => Self::Briefly,
+            },
             _ => Self::Briefly,
         }
     }
 
     pub(super) fn is_for(self, Blocker { job, need }: &Blocker) -> bool {
-        let limit = match need {
-            Need::Name => WAIT_FOR_NAME,
-            Need::Stack => WAIT_FOR_STACK,
+        let limit = match (self, need) {
+            (Self::UntilDone, _) => return job.kind() != JobKind::Pause,
+            (Self::Never, _) | (Self::ForStacks, Need::Name) => return false,
+            (Self::ForStacks, Need::Stack) => WAIT_WHILE_BEHIND,
+            (Self::Briefly, Need::Name) => WAIT_FOR_NAME,
+            (Self::Briefly, Need::Stack) => WAIT_FOR_STACK,
         };
-        match self {
-            Self::Never => false,
-            Self::Briefly => job.kind() == JobKind::Read && job.age() < limit,
-            Self::UntilDone => job.kind() != JobKind::Pause,
-        }
+        job.kind() == JobKind::Read && job.age() < limit
     }
 }

@@ -81,32 +81,31 @@ fn launch(lab: &Lab, profiler: &mut Command, work: &str) -> Result<f64> {
 }
 
 pub(crate) fn slowdown(bench: &Bench) -> Result<()> {
+    let shallow = "Slowdown of a CPU-bound target at 99 Hz";
+    slowdown_of(bench, "spin", shallow, "dwarf")?;
+    let deep = "The same with 120 KiB of stack, of which perf can copy 64";
+    slowdown_of(bench, "spin-deep", deep, "dwarf,65528")
+}
+
+fn slowdown_of(bench: &Bench, work: &str, measure: &str, dwarf: &str) -> Result<()> {
     let (lab, mut figures) = (Lab::new(), Figures::default());
     for _ in 0..bench.rounds(3) {
-        let alone = launch(&lab, &mut command(&lab, "env", ""), "spin")?;
+        let alone = launch(&lab, &mut command(&lab, "env", ""), work)?;
         figures.add("alone", alone);
         let profilers = [
             ("jitsym", jitsym(&lab, "record")),
             ("fp", perf(&lab, &format!("{PERF_RECORD} -g"))),
-            (
-                "dwarf",
-                perf(&lab, &format!("{PERF_RECORD} --call-graph dwarf")),
-            ),
+            ("dwarf", perf(&lab, &format!("{PERF_RECORD} --call-graph {dwarf}"))),
         ];
         for (name, mut profiler) in profilers {
             if name == "jitsym" || !bench.no_perf {
-                figures.add(name, launch(&lab, &mut profiler, "spin")? - alone);
+                figures.add(name, launch(&lab, &mut profiler, work)? - alone);
             }
         }
     }
     let [ours, fp, dwarf] = ["jitsym", "fp", "dwarf"].map(|name| figures.show(name, "%"));
     let peers = format!("`perf record -g` {fp}; `--call-graph dwarf` {dwarf}");
-    row(
-        "Slowdown of a CPU-bound target at 99 Hz",
-        &ours,
-        &peers,
-        "under 1%",
-    );
+    row(measure, &ours, &peers, "under 1%");
     Ok(())
 }
 

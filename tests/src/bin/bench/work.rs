@@ -16,16 +16,16 @@ pub(crate) enum Work {
     Now,
     /// The percentage by which interruptions lengthen a loop
     Spin,
+    /// The same, on 120 KiB of stack
+    SpinDeep,
 }
 
 impl Work {
     pub(crate) fn run(self) -> Result<()> {
         let number = match self {
             Self::Now => now()?,
-            Self::Spin => {
-                interruptions(WARM_UP);
-                interruptions(SPIN)
-            }
+            Self::Spin => spin_below(0),
+            Self::SpinDeep => spin_below(120),
         };
         println!("{number}");
         Ok(())
@@ -34,6 +34,19 @@ impl Work {
 
 pub(crate) fn now() -> Result<f64> {
     Ok(SystemTime::now().duration_since(UNIX_EPOCH)?.as_secs_f64())
+}
+
+/// Spins below so many frames of about a kibibyte.
+#[inline(never)]
+fn spin_below(frames: usize) -> f64 {
+    if frames == 0 {
+        interruptions(WARM_UP);
+        return interruptions(SPIN);
+    }
+    let frame = [0_u8; 1000];
+    let result = spin_below(frames - 1);
+    black_box(&frame);
+    result
 }
 
 /// A turn of the loop only reads the clock, so one that takes over a microsecond was interrupted.
