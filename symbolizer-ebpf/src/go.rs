@@ -35,7 +35,11 @@ fn word(base: u64, offset: u64) -> u64 {
 #[inline(always)]
 fn top(g: u64, sp: u64) -> u64 {
     let high = word(g, STACK_HIGH);
-    if word(g, 0) <= sp && sp < high { high } else { 0 }
+    if word(g, 0) <= sp && sp < high {
+        high
+    } else {
+        0
+    }
 }
 
 impl Thread {

@@ -142,7 +142,10 @@ impl Copier {
                 let start = start.wrapping_add(core::mem::offset_of!(Self, piece));
                 // SAFETY: the page follows the piece with no gap.
                 let bytes = unsafe { core::slice::from_raw_parts(start, size) };
-                if SAMPLES.output::<[u8]>(bytes, BPF_RB_NO_WAKEUP.into()).is_err() {
+                if SAMPLES
+                    .output::<[u8]>(bytes, BPF_RB_NO_WAKEUP.into())
+                    .is_err()
+                {
                     sample.copy |= copy::BUFFER_FULL;
                     return;
                 }

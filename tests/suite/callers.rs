@@ -74,7 +74,10 @@ fn a_stack_over_the_limit_is_cut_with_that_cause_and_one_hint() {
     let arguments = ["--stack-size", "16384", "--", "sh", "-c", twice];
     let profile = Recorder::start(&c_lab("gcc"), &arguments).finish();
     let deep = profile.samples(|stack| has(stack, "spin"));
-    assert_eq!(profile.samples(|stack| passes(stack, &["in_depth", "spin"])), 0);
+    assert_eq!(
+        profile.samples(|stack| passes(stack, &["in_depth", "spin"])),
+        0
+    );
     assert_eq!(profile.report["cuts"][0]["cause"], "stack-too-large");
     assert_eq!(profile.report["cuts"][0]["ends_in"][0]["name"], "descend");
     assert!(deep >= 50 && profile.number("/cuts/0/samples") >= deep);
@@ -105,9 +108,16 @@ fn jitsym_has_whole_stacks_itself() {
     command.args("record -F 4999 -o inner.data -- ./callers depth".split(' '));
     let profile = Recorder::adopt(&lab, lab.spawn(&mut command)).finish();
     let processes = profile.report["processes"].as_array().expect("a list");
-    let own = processes.iter().filter(|process| process["comm"] == "jitsym");
-    let [samples, cut] = ["samples", "cut"].map(|key| own.clone().flat_map(|it| it[key].as_u64()).sum::<u64>());
-    assert!(samples >= 50 && cut * 100 <= samples * 3, "{:#}", profile.report["cuts"]);
+    let own = processes
+        .iter()
+        .filter(|process| process["comm"] == "jitsym");
+    let [samples, cut] =
+        ["samples", "cut"].map(|key| own.clone().flat_map(|it| it[key].as_u64()).sum::<u64>());
+    assert!(
+        samples >= 50 && cut * 100 <= samples * 3,
+        "{:#}",
+        profile.report["cuts"]
+    );
 }
 
 /// A stack on the system stack goes on in the goroutine that is waiting for it, or is cut.
@@ -128,11 +138,18 @@ fn go(go: Tool) {
     let whole = profile.samples(|stack| passes(stack, &["runtime.goexit", "runtime.copystack"]));
     assert!(growing >= 50 && whole * 100 >= growing * 97, "{stacks}");
     let invented = |stack: &Stack| passes(stack, &["runtime.newproc", "runtime.morestack"]);
-    assert_eq!(profile.samples(|it| invented(it) && !has(it, "main.main")), 0, "{stacks}");
+    assert_eq!(
+        profile.samples(|it| invented(it) && !has(it, "main.main")),
+        0,
+        "{stacks}"
+    );
 }
 
 fn record(bench: &Bench, flags: &str) -> Profile {
-    Profile::read(&bench.lab, bench.under_jitsym(&format!("record -F 999{flags}")))
+    Profile::read(
+        &bench.lab,
+        bench.under_jitsym(&format!("record -F 999{flags}")),
+    )
 }
 
 /// The names come only when the JVM exits, long after the stacks were walked.
@@ -140,14 +157,27 @@ fn jvm(java: Option<PathBuf>, frame_pointers: &str) {
     let Some(java) = java else { return };
     let options = "-J-XX:TieredStopAtLevel=1 -Xlint:all -Werror Tiers.java";
     let bench = Bench::with(&["java/Tiers.java"]).build(java.with_file_name("javac"), options);
-    let rules = ["quiet", "compileonly,Tiers::*", "dontinline,Tiers::*", "exclude,Tiers::interpreted"];
-    let rules = rules.map(|rule| format!("-XX:CompileCommand={rule}")).join(" ");
+    let rules = [
+        "quiet",
+        "compileonly,Tiers::*",
+        "dontinline,Tiers::*",
+        "exclude,Tiers::interpreted",
+    ];
+    let rules = rules
+        .map(|rule| format!("-XX:CompileCommand={rule}"))
+        .join(" ");
     let flags = format!(
         "-XX:{frame_pointers}PreserveFramePointer -XX:+UnlockDiagnosticVMOptions -XX:+DumpPerfMapAtExit \
          -Xcomp -XX:TieredStopAtLevel=1 {rules} Tiers"
     );
     let profile = record(&bench.command(java, &flags), "");
-    let chain = ["JavaMain", "Tiers.main", "Tiers.outer", "Tiers.middle", "Tiers.inner"];
+    let chain = [
+        "JavaMain",
+        "Tiers.main",
+        "Tiers.outer",
+        "Tiers.middle",
+        "Tiers.inner",
+    ];
     assert_whole(&profile, &chain);
     let invented = profile.samples(|stack| has(stack, "Tiers.litter") && has(stack, "Tiers.inner"));
     assert_eq!(invented, 0, "{}", commonest(&profile.stacks));

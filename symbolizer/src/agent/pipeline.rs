@@ -116,7 +116,8 @@ impl Pipeline {
             EventKind::Sample(_, sample) => Some(sample.weight()),
             _ => None,
         });
-        let (samples, weight) = weights.fold((0, 0), |(count, sum), weight| (count + 1, sum + weight));
+        let (samples, weight) =
+            weights.fold((0, 0), |(count, sum), weight| (count + 1, sum + weight));
         let permit = Arc::clone(&self.room)
             .try_acquire_many_owned(weight.min(MAX_WAITING_SAMPLES) as u32)
             .ok();

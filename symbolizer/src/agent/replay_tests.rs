@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use super::pipeline::Pipeline;
 use crate::event::{
-    Batch, Event, EventKind, FileId, FileWrite, JitFileRef, RawSample, Region, Registers, StackPiece, Task, UserState,
+    Batch, Event, EventKind, FileId, FileWrite, JitFileRef, RawSample, Region, Registers,
+    StackPiece, Task, UserState,
 };
 use crate::formats::build::Dump;
 use crate::host::{ProcessHandle, clock};

@@ -92,7 +92,8 @@ pub(super) fn fetch(file: &BinaryFile, binary: &Binary) {
         let end = start.saturating_add(BLOCK_BYTES).min(file.layout.size);
         Some((number, file.elf().read(start..end, BLOCK_BYTES)?))
     };
-    match numbers.into_iter()
+    match numbers
+        .into_iter()
         .map(read)
         .collect::<Option<Vec<_>>>()
         .filter(|_| file.check().is_ok())

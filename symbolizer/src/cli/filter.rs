@@ -77,7 +77,11 @@ pub(super) fn advise(selection: &Selection) {
         warn(&notice.text);
     }
     let processes = selection.processes();
-    hint(processes.iter().flat_map(|row| runtimes::hints(row.process, &row.shortfall)));
+    hint(
+        processes
+            .iter()
+            .flat_map(|row| runtimes::hints(row.process, &row.shortfall)),
+    );
 }
 
 #[cfg(test)]

@@ -17,9 +17,9 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory as _, Parser, Subcommand};
 
-use crate::profile::Hint;
 use crate::agent::LaunchError;
 use crate::host::helper::Spawner;
+use crate::profile::Hint;
 use crate::text::printable;
 use crate::{binary, host};
 

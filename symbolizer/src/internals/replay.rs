@@ -13,7 +13,8 @@ use super::Figures;
 use super::one_process::task;
 use crate::agent::pipeline::Pipeline;
 use crate::event::{
-    Batch, Event, EventKind, FileId, FileWrite, JitFileRef, RawSample, Region, Registers, StackPiece, UserState,
+    Batch, Event, EventKind, FileId, FileWrite, JitFileRef, RawSample, Region, Registers,
+    StackPiece, UserState,
 };
 use crate::host::clock;
 use crate::profile::{JitFormat, Record, Tally};

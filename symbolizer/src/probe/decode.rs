@@ -8,7 +8,8 @@ use foldhash::HashMap;
 
 use super::abi::{self, kind};
 use crate::event::{
-    ChainLink, CopyEnd, Event, EventKind, FileId, FileWrite, JitFileRef, RawSample, Registers, StackPiece, Task, UserState,
+    ChainLink, CopyEnd, Event, EventKind, FileId, FileWrite, JitFileRef, RawSample, Registers,
+    StackPiece, Task, UserState,
 };
 use crate::profile::JitFormat;
 use crate::text::from_c_string;
@@ -64,7 +65,9 @@ pub(super) fn event(mut bytes: &[u8], pieces: &mut Pieces) -> Option<Event> {
     if take(&mut { bytes }) == Some(kind::STACK) {
         let raw: abi::StackPiece = take(&mut bytes)?;
         let (start, bytes) = (raw.address, bytes.into());
-        pieces.of(raw.cpu, raw.time).push(StackPiece { start, bytes });
+        pieces
+            .of(raw.cpu, raw.time)
+            .push(StackPiece { start, bytes });
         return None;
     }
     let header: abi::Header = take(&mut { bytes })?;

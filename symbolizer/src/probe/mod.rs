@@ -243,7 +243,10 @@ impl Probe {
         let mut events = std::mem::take(&mut self.held_back);
         for ring in &mut self.rings {
             // A ring may fill as fast as it is read.
-            while let Some(event) = ring.next().map(|bytes| decode::event(&bytes, &mut self.pieces)) {
+            while let Some(event) = ring
+                .next()
+                .map(|bytes| decode::event(&bytes, &mut self.pieces))
+            {
                 let is_new = event
                     .as_ref()
                     .is_some_and(|event| event.time > until + Duration::from_millis(5));

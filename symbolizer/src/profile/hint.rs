@@ -32,7 +32,10 @@ impl Hint {
             0 => String::new(),
             _ => format!(", and {others} more"),
         };
-        let share = self.percent.map(|it| format!("{it}% of ")).unwrap_or_default();
+        let share = self
+            .percent
+            .map(|it| format!("{it}% of "))
+            .unwrap_or_default();
         [
             format!("{comm} (pid {pid}{more}): {share}{missing}"),
             self.remedy.replace(PID, &format!(" {pid} ")),
@@ -49,7 +52,10 @@ impl Hint {
                 None => firsts.push((hint, 0)),
             }
         }
-        firsts.iter().map(|(hint, others)| hint.lines(*others)).collect()
+        firsts
+            .iter()
+            .map(|(hint, others)| hint.lines(*others))
+            .collect()
     }
 
     /// All of one process's hints, for where there is room for one line.

@@ -82,8 +82,15 @@ impl<'a> Selection<'a> {
         for (cause, stack, samples) in self.cut_stacks() {
             let callers = std::iter::successors(Some(stack), |&stack| stacks.caller(stack));
             let outermost = stacks.leaf(callers.last().unwrap_or(stack));
-            let function = name(self.profile.process(stacks.process(outermost)), stacks.frame(outermost));
-            *causes.entry(cause).or_default().entry(function).or_default() += samples;
+            let function = name(
+                self.profile.process(stacks.process(outermost)),
+                stacks.frame(outermost),
+            );
+            *causes
+                .entry(cause)
+                .or_default()
+                .entry(function)
+                .or_default() += samples;
         }
         let rows = causes.into_iter().map(|(cause, functions)| {
             let mut ends_in: Vec<_> = functions.into_iter().collect();

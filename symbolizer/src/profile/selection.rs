@@ -130,10 +130,7 @@ impl Profile {
     pub(crate) fn select(&self, filter: &Filter) -> Selection<'_> {
         let (store, passing, times) = (self.store(), self.threads_passing(filter), filter.times());
         let mut cells = vec![Cell::EMPTY; store.stacks.ids().len()];
-        let row = |thread| ThreadRow {
-            thread,
-            samples: 0,
-        };
+        let row = |thread| ThreadRow { thread, samples: 0 };
         let mut threads: Vec<_> = store.threads.iter().map(row).collect();
         let mut unfinished = HashMap::default();
         let samples = store.samples.iter().copied().map(Bundle::from);

@@ -49,9 +49,15 @@ impl Cut {
     fn texts(self) -> (&'static str, &'static str) {
         match self {
             Self::StackTooLarge => ("stack-too-large", "the stack is larger than its copy"),
-            Self::BufferFull => ("buffer-full", "the kernel's buffer had no room for the stack"),
+            Self::BufferFull => (
+                "buffer-full",
+                "the kernel's buffer had no room for the stack",
+            ),
             Self::TooDeep => ("too-deep", "the stack has more frames than jitsym keeps"),
-            Self::OtherStack => ("other-stack", "the caller is on a stack that was not copied"),
+            Self::OtherStack => (
+                "other-stack",
+                "the caller is on a stack that was not copied",
+            ),
             Self::NoUnwindData => ("no-unwind-data", "native code has no usable unwind data"),
             Self::JitFrame => ("jit-frame", "JIT code does not show where its caller is"),
             Self::UnreadCode => ("unread-code", "the bytes of JIT code could not be read"),

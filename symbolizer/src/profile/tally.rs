@@ -40,7 +40,9 @@ struct Account {
 impl Account {
     fn hints(&self, advisor: Advisor) -> Vec<Hint> {
         let process = self.process.as_ref();
-        process.map(|it| advisor(it, &self.shortfall)).unwrap_or_default()
+        process
+            .map(|it| advisor(it, &self.shortfall))
+            .unwrap_or_default()
     }
 
     fn ended(&self) -> Option<Timestamp> {
@@ -226,7 +228,8 @@ impl Tally {
             self.old_hints.extend(
                 self.accounts
                     .remove(id)
-                    .iter().flat_map(|account| account.hints(self.advisor)),
+                    .iter()
+                    .flat_map(|account| account.hints(self.advisor)),
             );
         }
         self.old_hints.truncate(MAX_OLD_HINTS);

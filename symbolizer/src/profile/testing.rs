@@ -4,10 +4,10 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use super::Profile;
-use crate::profile::{Cut, StackEnd, 
-    CodeKind, Correction, Frame, HookSet, InlinedCall, JitDetail, JitFile, JitFormat, LineRow,
-    Losses, Module, Notice, Placement, Process, Reason, Record, Run, Sample, SourceLine, Status,
-    Symbol, UnwindData,
+use crate::profile::{
+    CodeKind, Correction, Cut, Frame, HookSet, InlinedCall, JitDetail, JitFile, JitFormat, LineRow,
+    Losses, Module, Notice, Placement, Process, Reason, Record, Run, Sample, SourceLine, StackEnd,
+    Status, Symbol, UnwindData,
 };
 use crate::units::{Address, Pid, ProcessId, Timestamp};
 

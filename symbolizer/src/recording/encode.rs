@@ -155,7 +155,10 @@ pub(super) fn process(process: &Process) -> wire::ChunkEntry<'_> {
     };
     match &process.switches[..] {
         [] => wire::ChunkEntry::Process(fields),
-        switches => wire::ChunkEntry::ProcessWithSwitches(fields, switches.iter().map(|it| item(it)).collect()),
+        switches => wire::ChunkEntry::ProcessWithSwitches(
+            fields,
+            switches.iter().map(|it| item(it)).collect(),
+        ),
     }
 }
 

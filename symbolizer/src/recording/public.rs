@@ -7,7 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::ReadError;
-use crate::profile::{Cut, CodeKind, Filter, Frame, Profile, StoredSample};
+use crate::profile::{CodeKind, Cut, Filter, Frame, Profile, StoredSample};
 
 /// A file written by `jitsym record`, held in memory with every late name applied.
 ///

@@ -111,7 +111,9 @@ impl Loader {
                 postcard::take_from_bytes(bytes).or(Err("an entry does not decode"))?;
             let cost = (cost(&entry) + bytes.len() - rest.len()) as u64;
             self.spent += cost;
-            if let ChunkEntry::Process(process) | ChunkEntry::ProcessWithSwitches(process, _) = &entry {
+            if let ChunkEntry::Process(process) | ChunkEntry::ProcessWithSwitches(process, _) =
+                &entry
+            {
                 // It replaces the one before, of which only the time to read it stays spent.
                 let replaced = self.process_costs.insert(process.id, cost).unwrap_or(0);
                 self.spent -= replaced - replaced / 32;
@@ -200,9 +202,9 @@ impl Loader {
             ChunkEntry::Process(process) => {
                 profile.apply(Record::Process(Arc::new(decode::process(process, &[]))))
             }
-            ChunkEntry::ProcessWithSwitches(process, switches) => {
-                profile.apply(Record::Process(Arc::new(decode::process(process, &switches.0))))
-            }
+            ChunkEntry::ProcessWithSwitches(process, switches) => profile.apply(Record::Process(
+                Arc::new(decode::process(process, &switches.0)),
+            )),
             ChunkEntry::Notice { process, text } => profile.apply(Record::Notice(Notice {
                 process: process.map(ProcessId),
                 text: text.into(),

@@ -8,7 +8,8 @@ use super::repack::{entries, file_of};
 use super::*;
 use crate::profile::testing::{SECOND, correction, every_kind, jit, named, profile_of, sample};
 use crate::profile::{
-    CodeKind, Cut, Sample, StackEnd, Filter, Frame, Functions, Module, Placement, Process, Profile, Reason, Record, Tiers,
+    CodeKind, Cut, Filter, Frame, Functions, Module, Placement, Process, Profile, Reason, Record,
+    Sample, StackEnd, Tiers,
 };
 use crate::runtimes;
 use crate::units::Address;
@@ -100,8 +101,19 @@ fn version_2_opens_whole() {
 fn of_version_3() -> Vec<Record> {
     use Cut::*;
     let causes = [
-        StackTooLarge, BufferFull, TooDeep, OtherStack, NoUnwindData, JitFrame, UnreadCode,
-        BadReturnAddress, NotReadYet, UnreadableBinary, NoMapping, ForeignCode, PerfChain,
+        StackTooLarge,
+        BufferFull,
+        TooDeep,
+        OtherStack,
+        NoUnwindData,
+        JitFrame,
+        UnreadCode,
+        BadReturnAddress,
+        NotReadYet,
+        UnreadableBinary,
+        NoMapping,
+        ForeignCode,
+        PerfChain,
     ];
     let mut records = of_version_2();
     let Some(Record::Sample(last)) = records.last().cloned() else {
@@ -112,8 +124,16 @@ fn of_version_3() -> Vec<Record> {
         switches: vec!["--ask-jvm".into()],
         ..Process::default()
     })));
-    let ends = causes.map(StackEnd::Cut).into_iter().chain([StackEnd::Unjudged]);
-    records.extend(ends.map(|end| Record::Sample(Sample { end, ..last.clone() })));
+    let ends = causes
+        .map(StackEnd::Cut)
+        .into_iter()
+        .chain([StackEnd::Unjudged]);
+    records.extend(ends.map(|end| {
+        Record::Sample(Sample {
+            end,
+            ..last.clone()
+        })
+    }));
     records
 }
 

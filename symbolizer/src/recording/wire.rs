@@ -60,7 +60,10 @@ pub(super) enum ChunkEntry<'a> {
     /// Since version 2: a frame whose binary could be read.
     LinkedFrame(#[serde(borrow)] Frame<'a>, Link),
     /// Since version 3: a process with switches that are known to be on.
-    ProcessWithSwitches(#[serde(borrow)] Process<'a>, #[serde(borrow)] List<&'a str, MAX_FILES>),
+    ProcessWithSwitches(
+        #[serde(borrow)] Process<'a>,
+        #[serde(borrow)] List<&'a str, MAX_FILES>,
+    ),
 }
 
 /// Up to version 2 it was a `bool`, which has the bytes of the first two variants.

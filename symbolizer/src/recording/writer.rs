@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashSet};
 use super::chunk::ChunkWriter;
 use super::encode;
 use super::wire::{ChunkEntry, MAX_BYTES, MAX_DEPTH, Ref};
-use crate::profile::{Cut, StackEnd, Record, Sample, Stacks, Symbol, SymbolId, Thread};
+use crate::profile::{Cut, Record, Sample, StackEnd, Stacks, Symbol, SymbolId, Thread};
 use crate::units::{ProcessId, Timestamp};
 
 /// A chunk goes out unasked at this size.

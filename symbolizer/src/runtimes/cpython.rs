@@ -10,7 +10,8 @@ pub(super) static CPYTHON: Runtime = Runtime {
     only_interprets: true,
     instead: |process, _| {
         let is_too_old = minor_version(process).is_some_and(|minor| minor < 12);
-        is_too_old.then_some("only CPython 3.12 and later can announce its functions, so use a newer one")
+        is_too_old
+            .then_some("only CPython 3.12 and later can announce its functions, so use a newer one")
     },
     split_unmistakable: split,
     ..Runtime::new(
@@ -22,9 +23,19 @@ pub(super) static CPYTHON: Runtime = Runtime {
 /// The 11 of `python3.11` or `libpython3.11.so`, and 0 for Python 2.
 fn minor_version(process: &Process) -> Option<u32> {
     process.binaries.iter().find_map(|name| {
-        let version = name.strip_prefix("lib").unwrap_or(name).strip_prefix("python")?;
-        let minor = version.starts_with('2').then_some("0").or(version.strip_prefix("3."))?;
-        minor.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
+        let version = name
+            .strip_prefix("lib")
+            .unwrap_or(name)
+            .strip_prefix("python")?;
+        let minor = version
+            .starts_with('2')
+            .then_some("0")
+            .or(version.strip_prefix("3."))?;
+        minor
+            .split(|c: char| !c.is_ascii_digit())
+            .next()?
+            .parse()
+            .ok()
     })
 }
 

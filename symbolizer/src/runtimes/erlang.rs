@@ -15,7 +15,8 @@ pub(super) static ERLANG: Runtime = Runtime {
 /// Every Erlang process has a stack of its own, at whose root it returns to the same code.
 pub(super) fn role(name: &str) -> Option<Role> {
     let name = name.strip_prefix('$').unwrap_or(name);
-    name.starts_with("erts_beamasm:normal_exit/0").then_some(Role::Root)
+    name.starts_with("erts_beamasm:normal_exit/0")
+        .then_some(Role::Root)
 }
 
 /// `MODULE:FUNCTION/ARITY`, its prologue, or `MODULE::STUB`. The map puts `$` before each.

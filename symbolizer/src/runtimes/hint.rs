@@ -54,7 +54,11 @@ fn is_about_jit(reason: Reason) -> bool {
 
 /// The hints for `process`, which holds `runtimes`: one cause of missing names, the program's own
 /// functions before all others, and then the commonest cause of cut stacks.
-pub(super) fn compose(process: &Process, runtimes: &[&Runtime], shortfall: &Shortfall) -> Vec<Hint> {
+pub(super) fn compose(
+    process: &Process,
+    runtimes: &[&Runtime],
+    shortfall: &Shortfall,
+) -> Vec<Hint> {
     if shortfall.samples < FEWEST_SAMPLES {
         return Vec::new();
     }
@@ -68,19 +72,38 @@ pub(super) fn compose(process: &Process, runtimes: &[&Runtime], shortfall: &Shor
     let unnamed = |about_jit| {
         let (reason, percent) = shortfall.worst(about_jit)?;
         let missing = format!("samples lack names: {}", reason.explanation());
-        Some(hint(Some(percent), missing, for_names(reason, process, runtimes)))
+        Some(hint(
+            Some(percent),
+            missing,
+            for_names(reason, process, runtimes),
+        ))
     };
     let hidden_by_interpreter = || {
-        let runtime = runtimes.first().filter(|it| it.only_interprets && process.jit_files.is_empty())?;
-        let missing = format!("samples show {}'s interpreter, not the functions that it runs", runtime.name);
-        Some(hint(None, missing, runtime.remedy(process, Reason::NoJitFile).into()))
+        let runtime = runtimes
+            .first()
+            .filter(|it| it.only_interprets && process.jit_files.is_empty())?;
+        let missing = format!(
+            "samples show {}'s interpreter, not the functions that it runs",
+            runtime.name
+        );
+        Some(hint(
+            None,
+            missing,
+            runtime.remedy(process, Reason::NoJitFile).into(),
+        ))
     };
-    let names = unnamed(true).or_else(hidden_by_interpreter).or_else(|| unnamed(false));
+    let names = unnamed(true)
+        .or_else(hidden_by_interpreter)
+        .or_else(|| unnamed(false));
     let commonest = shortfall.cuts.iter().max_by_key(|(_, count)| **count);
     let stacks = commonest.and_then(|(&cut, &count)| {
         let percent = shortfall.notable(count, NOTABLE_CUT)?;
         let missing = format!("stacks are cut: {}", cut.explanation());
-        Some(hint(Some(percent), missing, for_stacks(cut, process, runtimes).into()))
+        Some(hint(
+            Some(percent),
+            missing,
+            for_stacks(cut, process, runtimes).into(),
+        ))
     });
     names.into_iter().chain(stacks).collect()
 }
@@ -96,10 +119,15 @@ fn for_stacks(cut: Cut, process: &Process, runtimes: &[&Runtime]) -> &'static st
         Cut::BufferFull => "raise --buffer-size, or lower the rate with -F",
         Cut::TooDeep => "no switch helps; each keeps its innermost frames",
         Cut::OtherStack | Cut::BadReturnAddress => SEE_WHERE,
-        Cut::NoUnwindData => "`jitsym report` shows where they end; that code needs an .eh_frame entry",
+        Cut::NoUnwindData => {
+            "`jitsym report` shows where they end; that code needs an .eh_frame entry"
+        }
         Cut::JitFrame => of_runtime().unwrap_or(SEE_WHERE),
-        Cut::UnreadCode if process.has_switch(NO_READ_MEMORY) => "run jitsym without --no-read-memory",
-        Cut::UnreadCode => of_runtime().unwrap_or("have it write a jitdump, or let it live while jitsym reads its code"),
+        Cut::UnreadCode if process.has_switch(NO_READ_MEMORY) => {
+            "run jitsym without --no-read-memory"
+        }
+        Cut::UnreadCode => of_runtime()
+            .unwrap_or("have it write a jitdump, or let it live while jitsym reads its code"),
         Cut::NotReadYet => "profile for longer, so that jitsym gets to the end of them",
         Cut::UnreadableBinary => READ_BINARIES,
         Cut::NoMapping => LOWER_RATE,
@@ -109,8 +137,10 @@ fn for_stacks(cut: Cut, process: &Process, runtimes: &[&Runtime]) -> &'static st
     }
 }
 
-const READ_BINARIES: &str = "run jitsym as root while the process lives, and let the process's user read its binaries";
-const LOWER_RATE: &str = "if events were lost, lower the rate with -F; in a perf.data, the call chains went astray";
+const READ_BINARIES: &str =
+    "run jitsym as root while the process lives, and let the process's user read its binaries";
+const LOWER_RATE: &str =
+    "if events were lost, lower the rate with -F; in a perf.data, the call chains went astray";
 
 fn for_names(reason: Reason, process: &Process, runtimes: &[&Runtime]) -> String {
     let of_runtime = for_compilers(runtimes, |runtime| runtime.remedy(process, reason));
@@ -119,10 +149,16 @@ fn for_names(reason: Reason, process: &Process, runtimes: &[&Runtime]) -> String
             return of_runtime.unwrap_or_default();
         }
         Reason::NoJitFile => "turn on its JIT's perf map or jitdump output, if it has any",
-        Reason::EmptyJitFile => "its writer may not have flushed it yet; if it stays empty, check its JIT's perf options",
+        Reason::EmptyJitFile => {
+            "its writer may not have flushed it yet; if it stays empty, check its JIT's perf options"
+        }
         Reason::NotAnnounced => "have its JIT announce all code, stubs included, from the start",
-        Reason::RefusedJitFile => "remove any leftover of that name that is not owned by its user or root, and restart it",
-        Reason::Uncertain => "have the runtime write a jitdump, or flush its perf map after each line",
+        Reason::RefusedJitFile => {
+            "remove any leftover of that name that is not owned by its user or root, and restart it"
+        }
+        Reason::Uncertain => {
+            "have the runtime write a jitdump, or flush its perf map after each line"
+        }
         Reason::NotReadYet => "profile for longer, so that jitsym gets to the end of them",
         Reason::OverLimit => {
             "give `jitsym record` or `top` a higher --max-symbols and --max-memory"

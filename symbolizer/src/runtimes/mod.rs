@@ -103,7 +103,9 @@ pub(crate) fn conventions(process: &Process) -> Conventions {
     let is_hotspot = jvm::is_jvm(process);
     let frame_pointers = match is_hotspot && process.has_switch(jvm::KEEPS_FRAME_POINTERS) {
         true => FramePointers::Kept,
-        false => recognise(process).map(|it| it.frame_pointers).unwrap_or_default(),
+        false => recognise(process)
+            .map(|it| it.frame_pointers)
+            .unwrap_or_default(),
     };
     Conventions {
         frame_pointers,
@@ -113,7 +115,9 @@ pub(crate) fn conventions(process: &Process) -> Conventions {
 
 /// What the function or the JIT code of this name does to the stack, if it is one of the few that matter.
 pub(crate) fn role(name: &str) -> Option<Role> {
-    [go::role, jvm::role, erlang::role].iter().find_map(|role| role(name))
+    [go::role, jvm::role, erlang::role]
+        .iter()
+        .find_map(|role| role(name))
 }
 
 /// What the profile of `process` lacks much of: names, whole stacks, or both.

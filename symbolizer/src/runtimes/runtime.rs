@@ -60,14 +60,21 @@ impl Runtime {
         let usual = self.missing_code.filter(|_| reason == Reason::NotAnnounced);
         let usual = self.unless_on(usual.unwrap_or(self.switch), process);
         let instead = (self.instead)(process, reason);
-        instead.or(usual).unwrap_or("no switch helps: those that make it announce code are on")
+        instead
+            .or(usual)
+            .unwrap_or("no switch helps: those that make it announce code are on")
     }
 
     /// `advice`, unless `process` has all the switches that it names.
-    pub(super) fn unless_on(&self, advice: &'static str, process: &Process) -> Option<&'static str> {
+    pub(super) fn unless_on(
+        &self,
+        advice: &'static str,
+        process: &Process,
+    ) -> Option<&'static str> {
         let words = advice.split([' ', ',']);
         let mut named = words.filter(|word| self.switches.contains(word)).peekable();
-        (named.peek().is_none() || !named.all(|switch| process.has_switch(switch))).then_some(advice)
+        (named.peek().is_none() || !named.all(|switch| process.has_switch(switch)))
+            .then_some(advice)
     }
 
     pub(super) fn is_in(&self, process: &Process) -> bool {

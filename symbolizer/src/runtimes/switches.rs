@@ -20,17 +20,24 @@ pub(crate) fn read(process: &ProcessHandle, maps: &[MapsEntry], read_memory: boo
         binaries,
         ..Process::default()
     };
-    let wanted: Vec<_> = recognise_all(&known).flat_map(|runtime| runtime.switches).collect();
+    let wanted: Vec<_> = recognise_all(&known)
+        .flat_map(|runtime| runtime.switches)
+        .collect();
     if wanted.is_empty() {
         return Vec::new();
     }
     let text = |name| String::from_utf8_lossy(&process.read(name).unwrap_or_default()).into_owned();
-    let (arguments, environment) = match jvm::is_jvm(&known).then(|| jvm::options(process, maps)).flatten() {
+    let (arguments, environment) = match jvm::is_jvm(&known)
+        .then(|| jvm::options(process, maps))
+        .flatten()
+    {
         Some(options) => (options.replace(' ', "\0"), String::new()),
         None if read_memory => (text("cmdline"), text("environ")),
         None => (text("cmdline"), String::new()),
     };
-    let found = wanted.into_iter().filter(|switch| is_on(switch, &arguments, &environment));
+    let found = wanted
+        .into_iter()
+        .filter(|switch| is_on(switch, &arguments, &environment));
     found.map(|&switch| switch.into()).collect()
 }
 
@@ -41,10 +48,15 @@ fn is_on(switch: &str, arguments: &str, environment: &str) -> bool {
         OPTION_VARIABLES.contains(&name).then_some(value)
     });
     // javac and its like pass on what follows `-J`.
-    let arguments = arguments.split('\0').map(|word| word.strip_prefix("-J").unwrap_or(word));
+    let arguments = arguments
+        .split('\0')
+        .map(|word| word.strip_prefix("-J").unwrap_or(word));
     let words = options.flat_map(str::split_whitespace).chain(arguments);
     let opposite = switch.replace("-XX:+", "-XX:-");
-    let last = words.chain(environment.split('\0')).filter(|word| [switch, &opposite].contains(word)).last();
+    let last = words
+        .chain(environment.split('\0'))
+        .filter(|word| [switch, &opposite].contains(word))
+        .last();
     last == Some(switch)
 }
 
@@ -60,8 +72,17 @@ fn a_switch_is_on_only_where_the_runtime_would_take_it() {
         ("java\0-DargLine=S\0", "", false),
         ("java\0", "MY_OPTS=S\0", false),
     ] {
-        let [arguments, environment] = [arguments, environment].map(|text| text.replace("S\0", &format!("{SWITCH}\0")));
-        assert_eq!(is_on(SWITCH, &arguments, &environment), expected, "{arguments}{environment}");
+        let [arguments, environment] =
+            [arguments, environment].map(|text| text.replace("S\0", &format!("{SWITCH}\0")));
+        assert_eq!(
+            is_on(SWITCH, &arguments, &environment),
+            expected,
+            "{arguments}{environment}"
+        );
     }
-    assert!(is_on("DOTNET_PerfMapEnabled=1", "", "A=b\0DOTNET_PerfMapEnabled=1\0"));
+    assert!(is_on(
+        "DOTNET_PerfMapEnabled=1",
+        "",
+        "A=b\0DOTNET_PerfMapEnabled=1\0"
+    ));
 }

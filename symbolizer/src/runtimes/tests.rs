@@ -156,8 +156,12 @@ fn no_hint_prescribes_what_is_on_or_cannot_apply() {
         ("node", &node, unnamed(Reason::NotAnnounced)),
         ("ruby", &["--yjit-perf"], cut(Cut::JitFrame)),
     ] {
-        let [off, on] = [&[], switches].map(|it| hint(&with_switches(binaries, it), &shortfall).unwrap());
-        assert!(off.contains(switches[0]) && !on.contains(switches[0]), "{off}\n{on}");
+        let [off, on] =
+            [&[], switches].map(|it| hint(&with_switches(binaries, it), &shortfall).unwrap());
+        assert!(
+            off.contains(switches[0]) && !on.contains(switches[0]),
+            "{off}\n{on}"
+        );
     }
     for old in ["python3.11", "uwsgi,libpython3.9.so.1.0", "python2.7"] {
         let line = hint(&process(old), &shortfall(100, 0, &[])).unwrap();
@@ -170,14 +174,21 @@ fn no_hint_prescribes_what_is_on_or_cannot_apply() {
         (Cut::NoUnwindData, ".eh_frame"),
     ] {
         let line = hint(&process(java), &cut(cause)).unwrap();
-        assert!(line.contains(remedy) && !line.contains("frame-pointer") && !line.contains(kept), "{line}");
+        assert!(
+            line.contains(remedy) && !line.contains("frame-pointer") && !line.contains(kept),
+            "{line}"
+        );
     }
 }
 
 #[test]
 fn every_remedy_is_short() {
     for runtime in RUNTIMES {
-        let texts = [Some(runtime.switch), runtime.missing_code, runtime.whole_stacks];
+        let texts = [
+            Some(runtime.switch),
+            runtime.missing_code,
+            runtime.whole_stacks,
+        ];
         for text in texts.into_iter().flatten() {
             assert!(text.len() <= 105, "{text}");
         }
@@ -186,11 +197,22 @@ fn every_remedy_is_short() {
 
 #[test]
 fn processes_with_the_same_trouble_share_one_hint() {
-    let of = |(binaries, unnamed)| hints(&process(binaries), &shortfall(100, 0, &[(Reason::NoJitFile, unnamed)]));
+    let of = |(binaries, unnamed)| {
+        hints(
+            &process(binaries),
+            &shortfall(100, 0, &[(Reason::NoJitFile, unnamed)]),
+        )
+    };
     let all = [("node", 90), ("java", 80), ("node", 70), ("node", 60)].map(of);
     let lines = Hint::once_each(all.concat());
-    let starts: Vec<_> = lines.iter().map(|[missing, _]| missing.split_once(" of").unwrap().0).collect();
-    assert_eq!(starts, ["node (pid 42, and 2 more): 90%", "java (pid 42): 80%"]);
+    let starts: Vec<_> = lines
+        .iter()
+        .map(|[missing, _]| missing.split_once(" of").unwrap().0)
+        .collect();
+    assert_eq!(
+        starts,
+        ["node (pid 42, and 2 more): 90%", "java (pid 42): 80%"]
+    );
 }
 
 #[test]

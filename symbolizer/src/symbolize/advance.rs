@@ -105,7 +105,9 @@ impl Symbolizer {
         let mut waiting = match (self.live.contains_key(&id), state.blocked_since) {
             (false, _) => Waiting::UntilDone,
             _ if self.is_ending => Waiting::Never,
-            (true, since) => Waiting::of_backlog(since, || state.waiting.iter().map(|(_, it)| it.weight()).sum()),
+            (true, since) => Waiting::of_backlog(since, || {
+                state.waiting.iter().map(|(_, it)| it.weight()).sum()
+            }),
         };
         if state
             .blocker
@@ -121,7 +123,8 @@ impl Symbolizer {
             .waiting
             .pop_front_if(|(time, _)| *time <= due_until)
         {
-            let awaits_files = matches!(waiting, Waiting::Briefly | Waiting::ForStacks) && time > self.ticks.overdue_for_mappings();
+            let awaits_files = matches!(waiting, Waiting::Briefly | Waiting::ForStacks)
+                && time > self.ticks.overdue_for_mappings();
             let name = |step: Step<'_>| step.name(time, raw, awaits_files);
             let Err((raw, blocker)) = self.step(id, waiting, name)? else {
                 continue;
@@ -153,7 +156,9 @@ impl Symbolizer {
             for &(time, ref raw) in next.take_while(|(time, _)| *time <= due_until) {
                 let context = &mut step.context;
                 let mut moment = Moment { context, time };
-                raw.user.iter().for_each(|user| drop(step.unwinder.walk(user, &mut moment)));
+                raw.user
+                    .iter()
+                    .for_each(|user| drop(step.unwinder.walk(user, &mut moment)));
             }
         });
         self.processes.get_mut(&id)?.waiting = waiting;

@@ -65,7 +65,9 @@ impl ProcessState {
             binaries: parent
                 .map(|parent| parent.info.binaries.clone())
                 .unwrap_or_default(),
-            switches: parent.map(|parent| parent.info.switches.clone()).unwrap_or_default(),
+            switches: parent
+                .map(|parent| parent.info.switches.clone())
+                .unwrap_or_default(),
             ..Process::default()
         };
         Self {
@@ -109,7 +111,9 @@ impl ProcessState {
 
     /// Works out which runtime it is, and returns what that means for unwinding.
     pub(super) fn recognise(&mut self) -> Conventions {
-        *self.conventions.get_or_insert_with(|| runtimes::conventions(&self.info))
+        *self
+            .conventions
+            .get_or_insert_with(|| runtimes::conventions(&self.info))
     }
 
     pub(super) fn note_reading(&mut self, reading: Reading) {

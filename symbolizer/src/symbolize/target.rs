@@ -98,7 +98,10 @@ impl<'index> Target for Moment<'_, 'index> {
             let linked = file.layout.address_of(entry.mapping.file_offset(address));
             linked.is_some_and(|it| span(file.layout.entry, ENTRY_BYTES).contains(&it))
         });
-        is_at_entry || C_LIBRARIES.iter().any(|start| name.starts_with(start.as_bytes()))
+        is_at_entry
+            || C_LIBRARIES
+                .iter()
+                .any(|start| name.starts_with(start.as_bytes()))
     }
 
     fn is_main(&mut self, code: Self::Code, address: Address) -> bool {

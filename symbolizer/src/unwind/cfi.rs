@@ -79,7 +79,10 @@ pub(super) fn describe(
     };
     let restored = |register: event::Register| {
         let rule = row.register(Register(register.0.into()));
-        saved(rule.unwrap_or(RegisterRule::SameValue), Value::same(register))
+        saved(
+            rule.unwrap_or(RegisterRule::SameValue),
+            Value::same(register),
+        )
     };
     Some(Described::Caller(Rule {
         sp: match *row.cfa() {
@@ -144,7 +147,9 @@ fn evaluate(
             },
             Operation::Deref { size: 8, .. } => match terms.pop()? {
                 Term::Value(value) => Term::Value(value.load()),
-                Term::Indexed(base, index, at) => Term::Value(Value::LoadIndexed(base, index, at, 0)),
+                Term::Indexed(base, index, at) => {
+                    Term::Value(Value::LoadIndexed(base, index, at, 0))
+                }
                 _ => return None,
             },
             Operation::PlusConstant { value } => {

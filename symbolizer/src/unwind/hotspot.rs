@@ -60,31 +60,39 @@ pub(super) fn interpreter_rule(site: &Site, text: &mut dyn Text) -> Rule {
         return INTERPRETED_FRAME;
     }
     let first = Path::new(site.ip, false);
-    let found = search(text, &site.bounds(), first, |_| false, |path, instruction| {
-        let machine = &path.machine;
-        let frame = |offset| machine.read(machine.bp().plus(offset));
-        let is_jump = instruction.flow_control() == FlowControl::IndirectBranch;
-        if is_jump && instruction.op0_kind() == OpKind::Memory {
-            return Break(Some(Rule {
-                ip: frame(8),
-                sp: frame(-8),
-                ..Rule::returning(Value::Unknown, frame(0))
-            }));
-        }
-        if path.has_called {
-            return Continue(());
-        }
-        match instruction.mnemonic() {
-            Mnemonic::Ret => Break(returning(machine, machine.sp())),
-            _ if is_jump => Break(Some(Rule {
-                ip: machine.operand(instruction.op0_register()),
-                sp: machine.sp(),
-                ..Rule::returning(Value::Unknown, machine.bp())
-            })
-            .filter(|rule| rule.ip != Value::Unknown)),
-            _ => Continue(()),
-        }
-    });
+    let found = search(
+        text,
+        &site.bounds(),
+        first,
+        |_| false,
+        |path, instruction| {
+            let machine = &path.machine;
+            let frame = |offset| machine.read(machine.bp().plus(offset));
+            let is_jump = instruction.flow_control() == FlowControl::IndirectBranch;
+            if is_jump && instruction.op0_kind() == OpKind::Memory {
+                return Break(Some(Rule {
+                    ip: frame(8),
+                    sp: frame(-8),
+                    ..Rule::returning(Value::Unknown, frame(0))
+                }));
+            }
+            if path.has_called {
+                return Continue(());
+            }
+            match instruction.mnemonic() {
+                Mnemonic::Ret => Break(returning(machine, machine.sp())),
+                _ if is_jump => Break(
+                    Some(Rule {
+                        ip: machine.operand(instruction.op0_register()),
+                        sp: machine.sp(),
+                        ..Rule::returning(Value::Unknown, machine.bp())
+                    })
+                    .filter(|rule| rule.ip != Value::Unknown),
+                ),
+                _ => Continue(()),
+            }
+        },
+    );
     found.unwrap_or(INTERPRETED_FRAME)
 }
 

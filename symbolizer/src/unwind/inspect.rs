@@ -95,7 +95,8 @@ impl Site {
     pub(super) fn inspect(&self, text: &mut dyn Text) -> Option<(Rule, Evidence)> {
         // A callee may pop its arguments or move the stack, so a caller's rbp is surer than its rsp.
         // But HotSpot gives one name to many stubs, so the start of such code says little.
-        let early = (!self.is_interrupted && !self.conventions.is_hotspot).then(|| self.entry(text));
+        let early =
+            (!self.is_interrupted && !self.conventions.is_hotspot).then(|| self.entry(text));
         if early.as_ref().is_some_and(|entry| entry.links_frame) {
             return Some((Rule::FRAME_POINTER, Evidence::Decoded));
         }
@@ -104,7 +105,10 @@ impl Site {
             return Some((rule, Evidence::Decoded));
         }
         let entry = early.unwrap_or_else(|| self.entry(text));
-        match (entry.rule.or(exits.by_prologue).or(entry.at_switch), exits.by_jump) {
+        match (
+            entry.rule.or(exits.by_prologue).or(entry.at_switch),
+            exits.by_jump,
+        ) {
             (Some(rule), _) if rule.is_linked() => Some((rule, Evidence::Decoded)),
             (Some(rule), _) => Some((rule, Evidence::Partial)),
             (None, Some(rule)) => Some((rule, Evidence::TailCall)),
@@ -125,37 +129,43 @@ impl Site {
         let runs_in_host = self.conventions.frame_pointers == FramePointers::Absent;
         let first = Path::new(self.ip, !self.is_interrupted);
         let may_leave = |path: &Path| runs_in_host || path.may_return_from(path.machine.sp());
-        exits.by_return = search(text, &self.bounds(), first, may_leave, |path, instruction| {
-            let machine = &path.machine;
-            let rule = |slot| returning(machine, slot).filter(|_| path.may_return_from(slot));
-            let is_torn_down = matches!(machine.sp(), Value::Sum(BP, 8..))
+        exits.by_return = search(
+            text,
+            &self.bounds(),
+            first,
+            may_leave,
+            |path, instruction| {
+                let machine = &path.machine;
+                let rule = |slot| returning(machine, slot).filter(|_| path.may_return_from(slot));
+                let is_torn_down = matches!(machine.sp(), Value::Sum(BP, 8..))
                 && machine.bp() == Rule::FRAME_POINTER.saved[0]
                 // Some of HotSpot's stubs have a word between their frame and their return address.
                 && (instruction.mnemonic(), instruction.op0_register()) != (Mnemonic::Add, iced::Register::RSP);
-            exits.is_certain = !path.has_called && !path.has_branched;
-            if instruction.mnemonic() == Mnemonic::Ret || is_torn_down {
-                return Break(rule(machine.sp()));
-            }
-            if sets_frame_pointer(instruction) {
-                let slot = machine.sp().plus(8);
-                let found = rule(slot).map(|mut rule| {
-                    rule.saved[0] = machine.read(machine.sp());
-                    rule
-                });
-                if slot == Value::SAME_SP && machine.read(machine.sp()) == Value::SAME_BP {
-                    return Break(found);
+                exits.is_certain = !path.has_called && !path.has_branched;
+                if instruction.mnemonic() == Mnemonic::Ret || is_torn_down {
+                    return Break(rule(machine.sp()));
                 }
-                exits.by_prologue = exits.by_prologue.or(found);
-            }
-            if instruction.flow_control() == FlowControl::IndirectBranch && !runs_in_host {
-                let found = rule(machine.sp()).map(|rule| match self.conventions.is_hotspot {
-                    true => hotspot::after_jump(rule, instruction, machine),
-                    false => rule,
-                });
-                exits.by_jump = exits.by_jump.or(found);
-            }
-            Continue(())
-        });
+                if sets_frame_pointer(instruction) {
+                    let slot = machine.sp().plus(8);
+                    let found = rule(slot).map(|mut rule| {
+                        rule.saved[0] = machine.read(machine.sp());
+                        rule
+                    });
+                    if slot == Value::SAME_SP && machine.read(machine.sp()) == Value::SAME_BP {
+                        return Break(found);
+                    }
+                    exits.by_prologue = exits.by_prologue.or(found);
+                }
+                if instruction.flow_control() == FlowControl::IndirectBranch && !runs_in_host {
+                    let found = rule(machine.sp()).map(|rule| match self.conventions.is_hotspot {
+                        true => hotspot::after_jump(rule, instruction, machine),
+                        false => rule,
+                    });
+                    exits.by_jump = exits.by_jump.or(found);
+                }
+                Continue(())
+            },
+        );
         exits
     }
 
@@ -167,33 +177,46 @@ impl Site {
         };
         let (mut links_frame, mut at_switch) = (false, None);
         let first = Path::new(function.start, false);
-        let rule = search(text, function, first, |_| false, |path, instruction| {
-            let machine = &path.machine;
-            let first_slot = Value::Sum(SP, -8);
-            let is_linked =
-                machine.bp() == first_slot && machine.slot_of(Register::RBP) == Some(first_slot);
-            links_frame |= is_linked;
-            // A call may be the last instruction of its function.
-            let is_here = match self.is_interrupted {
-                true => path.ip == self.ip,
-                false => instruction.next_ip() == self.ip,
-            };
-            if is_linked && (is_here || !self.is_interrupted) {
-                return Break(Some(Rule::FRAME_POINTER));
-            }
-            if is_here {
-                return Break(since_entry(machine));
-            }
-            if instruction.flow_control() == FlowControl::IndirectBranch && machine.sp() != Value::SAME_SP && !is_linked {
-                at_switch = at_switch.or_else(|| since_entry(machine));
-            }
-            // V8's baseline code calls a stub that builds its frame.
-            match instruction.mnemonic() == Mnemonic::Call && machine.sp() == Value::SAME_SP {
-                true => Break(None),
-                false => Continue(()),
-            }
-        });
-        Entry { rule, at_switch, links_frame }
+        let rule = search(
+            text,
+            function,
+            first,
+            |_| false,
+            |path, instruction| {
+                let machine = &path.machine;
+                let first_slot = Value::Sum(SP, -8);
+                let is_linked = machine.bp() == first_slot
+                    && machine.slot_of(Register::RBP) == Some(first_slot);
+                links_frame |= is_linked;
+                // A call may be the last instruction of its function.
+                let is_here = match self.is_interrupted {
+                    true => path.ip == self.ip,
+                    false => instruction.next_ip() == self.ip,
+                };
+                if is_linked && (is_here || !self.is_interrupted) {
+                    return Break(Some(Rule::FRAME_POINTER));
+                }
+                if is_here {
+                    return Break(since_entry(machine));
+                }
+                if instruction.flow_control() == FlowControl::IndirectBranch
+                    && machine.sp() != Value::SAME_SP
+                    && !is_linked
+                {
+                    at_switch = at_switch.or_else(|| since_entry(machine));
+                }
+                // V8's baseline code calls a stub that builds its frame.
+                match instruction.mnemonic() == Mnemonic::Call && machine.sp() == Value::SAME_SP {
+                    true => Break(None),
+                    false => Continue(()),
+                }
+            },
+        );
+        Entry {
+            rule,
+            at_switch,
+            links_frame,
+        }
     }
 }
 

@@ -20,7 +20,9 @@ pub(super) struct Machine {
 
 fn general(register: iced::Register) -> Option<Register> {
     let whole = register.full_register();
-    whole.is_gpr64().then(|| Register(DWARF_NUMBERS[whole.number()]))
+    whole
+        .is_gpr64()
+        .then(|| Register(DWARF_NUMBERS[whole.number()]))
 }
 
 impl Machine {
@@ -51,7 +53,11 @@ impl Machine {
     /// The slot in which the first value of `register` has been saved.
     pub(super) fn slot_of(&self, register: Register) -> Option<Value> {
         let mut written = self.written.iter();
-        Some(written.find(|(_, value)| *value == Value::same(register))?.0)
+        Some(
+            written
+                .find(|(_, value)| *value == Value::same(register))?
+                .0,
+        )
     }
 
     fn write(&mut self, slot: Value, value: Value) {
@@ -81,7 +87,8 @@ impl Machine {
     /// What is pushed on a stack whose address is unknown can still be popped again.
     fn new_opaque_stack(&mut self) -> Value {
         let is_old = |value: Value| value.base() == Some(Base::Opaque);
-        self.written.retain(|(at, value)| !is_old(*at) && !is_old(*value));
+        self.written
+            .retain(|(at, value)| !is_old(*at) && !is_old(*value));
         let old = self.registers.iter_mut().filter(|value| is_old(**value));
         old.for_each(|value| *value = Value::Unknown);
         Value::Sum(Base::Opaque, 0)

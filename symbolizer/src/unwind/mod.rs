@@ -58,15 +58,20 @@ impl Unwinder {
         };
         let mut outermost = places.iter().rev().take(FRAMES_FROM_MAIN);
         // What calls `main` keeps no frame pointers, and is none of the program's.
-        let end = match end != StackEnd::Root && outermost.any(|&(at, code)| target.is_main(code, at)) {
-            true => StackEnd::Root,
-            false => end,
-        };
+        let end =
+            match end != StackEnd::Root && outermost.any(|&(at, code)| target.is_main(code, at)) {
+                true => StackEnd::Root,
+                false => end,
+            };
         Walk { places, end }
     }
 
     /// How a stack ends that perf has walked by frame pointers.
-    fn judge_chain<T: Target>(&mut self, places: &[(Address, T::Code)], target: &mut T) -> StackEnd {
+    fn judge_chain<T: Target>(
+        &mut self,
+        places: &[(Address, T::Code)],
+        target: &mut T,
+    ) -> StackEnd {
         let [_leaf, .., (address, code)] = *places else {
             return Cut::PerfChain.into();
         };

@@ -120,7 +120,10 @@ impl Planner {
         named.unwrap_or_else(|| match may_read {
             true => self.in_memory(target, at),
             false => match self.glance(target, at, Cut::JitFrame) {
-                Plan { step: Step::Chain(_), .. } => Plan::new(Step::Unread, None),
+                Plan {
+                    step: Step::Chain(_),
+                    ..
+                } => Plan::new(Step::Unread, None),
                 plan => plan,
             },
         })
@@ -128,7 +131,10 @@ impl Planner {
 
     fn settle(&mut self, (found, is_return_site): Finding, otherwise: Cut) -> Plan {
         let step = found.map_or(Step::Chain(otherwise), |(rule, evidence)| {
-            Step::Follow(self.rules.get_or_insert_with(rule, || Rc::new(rule)), evidence)
+            Step::Follow(
+                self.rules.get_or_insert_with(rule, || Rc::new(rule)),
+                evidence,
+            )
         });
         Plan::new(step, is_return_site)
     }
@@ -162,7 +168,11 @@ impl Planner {
         at: Place<'_>,
     ) -> Result<Plan, Unavailable> {
         let place = target.place(code, at.address())?;
-        let key = (Owner::Binary(place.binary), place.file_offset, at.is_interrupted);
+        let key = (
+            Owner::Binary(place.binary),
+            place.file_offset,
+            at.is_interrupted,
+        );
         if let Some(plan) = self.plans.get(key) {
             return Ok(plan);
         }
@@ -176,7 +186,13 @@ impl Planner {
         let entry = target.frame_entry(code, place.file_offset)?;
         let described = entry.and_then(|(entry, address)| {
             let start = entry.function.start;
-            cfi::describe(&entry.eh_frame, entry.base, start, address, &mut self.context)
+            cfi::describe(
+                &entry.eh_frame,
+                entry.base,
+                start,
+                address,
+                &mut self.context,
+            )
         });
         let function = match described {
             Some(_) => Err(Unavailable::Never),
@@ -237,14 +253,22 @@ impl Planner {
     }
 
     /// The plan for code that a runtime has announced, if what is known of it serves and fits.
-    fn announced<T: Target>(&mut self, target: &mut T, code: T::Code, at: Place<'_>) -> Option<Plan> {
+    fn announced<T: Target>(
+        &mut self,
+        target: &mut T,
+        code: T::Code,
+        at: Place<'_>,
+    ) -> Option<Plan> {
         let glimpse = at.is_interrupted.then_some(Glimpse {
             address: Address(at.ip),
             bytes: at.sampled_code,
         });
         let symbol = target.jit_code(code, glimpse)?;
         // A map may be a snapshot, and other code may have taken this one's place since.
-        let may_be_stale = symbol.jit.as_ref().is_some_and(|it| it.format == JitFormat::PerfMap);
+        let may_be_stale = symbol
+            .jit
+            .as_ref()
+            .is_some_and(|it| it.format == JitFormat::PerfMap);
         if let (Some(glimpse), Some(bytes), true) = (glimpse, symbol.code.get(), may_be_stale)
             && !glimpse.fits(Address(symbol.start), bytes)
         {
@@ -284,9 +308,10 @@ impl Planner {
             // trampolines, with and without a frame pointer.
             let (exits, is_return_site) = (site.exits(&mut text), is_return_site(&site, &mut text));
             return match exits.by_return.filter(|_| exits.is_certain) {
-                Some(rule) if is_return_site != Some(false) => {
-                    self.settle((Some((rule, Evidence::Decoded)), is_return_site), Cut::JitFrame)
-                }
+                Some(rule) if is_return_site != Some(false) => self.settle(
+                    (Some((rule, Evidence::Decoded)), is_return_site),
+                    Cut::JitFrame,
+                ),
                 _ => self.settle_described(described, is_return_site),
             };
         }
@@ -310,19 +335,34 @@ impl Planner {
         }
         // A window may have been read before this code was written.
         let mut plan = self.read_memory(target, at, false);
-        if !matches!(plan, Some(Plan { step: Step::Follow(..), .. })) {
+        if !matches!(
+            plan,
+            Some(Plan {
+                step: Step::Follow(..),
+                ..
+            })
+        ) {
             plan = self.read_memory(target, at, true);
         }
         let Some(plan) = plan else {
             return self.glance(target, at, Cut::UnreadCode);
         };
         let is_lasting = matches!(plan.step, Step::Follow(..));
-        self.plans.insert(if is_lasting { lasting } else { brief }, plan)
+        self.plans
+            .insert(if is_lasting { lasting } else { brief }, plan)
     }
 
     /// `None` if the code cannot be read, or is not what the sample saw.
-    fn read_memory<T: Target>(&mut self, target: &mut T, at: Place<'_>, fresh: bool) -> Option<Plan> {
-        let (process, site) = (target.memory_version().0, site(at, None, target.conventions()));
+    fn read_memory<T: Target>(
+        &mut self,
+        target: &mut T,
+        at: Place<'_>,
+        fresh: bool,
+    ) -> Option<Plan> {
+        let (process, site) = (
+            target.memory_version().0,
+            site(at, None, target.conventions()),
+        );
         let text = &mut MemoryText::new(target, self.windows.clone(), fresh);
         let glimpse = Glimpse {
             address: Address(at.ip),

@@ -6,7 +6,8 @@ use std::ops::Range;
 
 use foldhash::HashSet;
 use iced_x86::{
-    Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register,
+    Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpKind,
+    Register,
 };
 
 use super::machine::Machine;
@@ -107,12 +108,16 @@ pub(super) fn search<T>(
                     path.has_branched = true;
                     jump(&path);
                 }
-                FlowControl::UnconditionalBranch if instruction.op0_kind() == OpKind::NearBranch64 => {
+                FlowControl::UnconditionalBranch
+                    if instruction.op0_kind() == OpKind::NearBranch64 =>
+                {
                     jump(&path);
                     break;
                 }
                 FlowControl::Call if instruction.mnemonic() == Mnemonic::Syscall => {}
-                FlowControl::IndirectBranch if instruction.memory_index() == Register::None => break,
+                FlowControl::IndirectBranch if instruction.memory_index() == Register::None => {
+                    break;
+                }
                 // A jump through a table is a `switch`, and most likely one of its cases comes next.
                 FlowControl::Call | FlowControl::IndirectCall | FlowControl::IndirectBranch => {
                     path.note_call();

@@ -12,7 +12,11 @@ pub(super) struct Stack<'a> {
 }
 
 /// Tries each of `count` places, from the one that served last.
-fn find_from(cursor: &Cell<usize>, count: usize, read: impl Fn(usize) -> Option<u64>) -> Option<u64> {
+fn find_from(
+    cursor: &Cell<usize>,
+    count: usize,
+    read: impl Fn(usize) -> Option<u64>,
+) -> Option<u64> {
     let start = cursor.get();
     (start..count)
         .chain(0..start)

@@ -91,8 +91,11 @@ pub(crate) trait Target {
         file_offset: u64,
     ) -> Result<Option<(FrameEntry, u64)>, Unavailable>;
     /// The file offsets of the function that holds `file_offset`.
-    fn function(&mut self, native: Self::Code, file_offset: u64)
-    -> Result<(Range<u64>, Option<Role>), Unavailable>;
+    fn function(
+        &mut self,
+        native: Self::Code,
+        file_offset: u64,
+    ) -> Result<(Range<u64>, Option<Role>), Unavailable>;
     /// Whether `address` lies in the C library, or in a binary's first instructions.
     fn is_start_up(&mut self, code: Self::Code, address: Address) -> bool;
     fn is_main(&mut self, code: Self::Code, address: Address) -> bool;

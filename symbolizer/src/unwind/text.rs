@@ -71,7 +71,10 @@ impl<T: Target> Text for FileText<'_, T> {
     fn some(&mut self, address: u64) -> &[u8] {
         if self.page.some(address).is_empty() && self.failure.is_none() {
             let start = address - address % PAGE;
-            match self.target.file_bytes(self.code, start..start.saturating_add(PAGE)) {
+            match self
+                .target
+                .file_bytes(self.code, start..start.saturating_add(PAGE))
+            {
                 Ok(bytes) => self.page = Span { start, bytes },
                 Err(failure) => self.failure = Some(failure),
             }
@@ -138,7 +141,10 @@ impl<'a, T: Target> MemoryText<'a, T> {
         let pages = window.start..window.start + window.bytes.len() as u64;
         for page in pages.step_by(PAGE as usize).chain([page]) {
             let key = (process, version, page);
-            self.windows.0.borrow_mut().insert(key, (window.clone(), round));
+            self.windows
+                .0
+                .borrow_mut()
+                .insert(key, (window.clone(), round));
         }
         window
     }

@@ -83,7 +83,39 @@ impl<'a, T: Target> Walker<'a, T> {
                 Err(StackEnd::Cut(cut)) if cut != Cut::NotReadYet && self.is_last(&frame) => {
                     return StackEnd::Root;
                 }
-                Err(end) => { if std::env::var_os("JD").is_some() && end != StackEnd::Root { let b = self.target.memory(Address(frame.ip.wrapping_sub(8)), 72); eprintln!("DBG {end:?} d={} ip={:x} int={} exact={} sp={:x} bp={:x?} name={:?} {:?} {:?} [{}]", places.len(), frame.ip, frame.is_interrupted, frame.has_exact_sp, frame.sp(), frame.registers.get(Register::RBP), self.target.jit_code(frame.code, None).map(|s| (s.name.chars().take(50).collect::<String>(), s.code.get().is_some())), frame.plan.is_return_site, match &frame.plan.step { Step::Follow(r, e) => format!("{:?} {:?} {e:?} -> {:x?}", r.sp, r.ip, r.apply(&frame.registers, &self.stack).map(|c| c.ip)), o => format!("{o:?}") }, b.unwrap_or_default().iter().map(|b| format!("{b:02x}")).collect::<String>()); } return end } // DEBUG
+                Err(end) => {
+                    if std::env::var_os("JD").is_some() && end != StackEnd::Root {
+                        let b = self.target.memory(Address(frame.ip.wrapping_sub(8)), 72);
+                        eprintln!(
+                            "DBG {end:?} d={} ip={:x} int={} exact={} sp={:x} bp={:x?} name={:?} {:?} {:?} [{}]",
+                            places.len(),
+                            frame.ip,
+                            frame.is_interrupted,
+                            frame.has_exact_sp,
+                            frame.sp(),
+                            frame.registers.get(Register::RBP),
+                            self.target.jit_code(frame.code, None).map(|s| (
+                                s.name.chars().take(50).collect::<String>(),
+                                s.code.get().is_some()
+                            )),
+                            frame.plan.is_return_site,
+                            match &frame.plan.step {
+                                Step::Follow(r, e) => format!(
+                                    "{:?} {:?} {e:?} -> {:x?}",
+                                    r.sp,
+                                    r.ip,
+                                    r.apply(&frame.registers, &self.stack).map(|c| c.ip)
+                                ),
+                                o => format!("{o:?}"),
+                            },
+                            b.unwrap_or_default()
+                                .iter()
+                                .map(|b| format!("{b:02x}"))
+                                .collect::<String>()
+                        );
+                    }
+                    return end;
+                } // DEBUG
             };
             self.switches += u32::from(caller.sp() <= frame.sp());
             frame = caller;
@@ -126,12 +158,16 @@ impl<'a, T: Target> Walker<'a, T> {
             Step::Stop(cut) => Err((*cut).into()),
             Step::Chain(cut) => self.follow_chain(frame, (*cut).into()),
             Step::Unread => self.follow_chain(frame, Cut::JitFrame.into()).or_else(|_| {
-                let plan = self.planner.plan(self.target, frame.code, self.place_of(frame), true);
+                let plan = self
+                    .planner
+                    .plan(self.target, frame.code, self.place_of(frame), true);
                 self.caller(&Frame { plan, ..*frame })
             }),
             // Native code has called its callee in the usual way, so its rsp is where the return address ends.
             Step::Follow(rule, _)
-                if rule.needs_sp() && !frame.has_exact_sp && T::class(frame.code) != CodeClass::Native =>
+                if rule.needs_sp()
+                    && !frame.has_exact_sp
+                    && T::class(frame.code) != CodeClass::Native =>
             {
                 self.follow_chain(frame, Cut::JitFrame.into())
             }
@@ -185,13 +221,17 @@ impl<'a, T: Target> Walker<'a, T> {
         // Code that has popped its return address may stand where its caller does.
         let may_stay = frame.is_interrupted && (exact_sp.is_none() || sp == frame.sp());
         if let Some(drop) = frame.sp().checked_sub(sp).filter(|_| !may_stay)
-            && (self.switches >= MAX_STACK_SWITCHES || drop < DEAD_ZONE && rule.arrival == Arrival::Call)
+            && (self.switches >= MAX_STACK_SWITCHES
+                || drop < DEAD_ZONE && rule.arrival == Arrival::Call)
         {
             return Err(refusal);
         }
         // A call leaves the stack aligned, and a jump within a function finds it otherwise.
         let keeps_alignment = self.conventions.is_hotspot || !self.keeps_frame_pointers();
-        if evidence == Evidence::TailCall && keeps_alignment && exact_sp.is_some_and(|sp| sp % 16 != 0) {
+        if evidence == Evidence::TailCall
+            && keeps_alignment
+            && exact_sp.is_some_and(|sp| sp % 16 != 0)
+        {
             return Err(refusal);
         }
         let at = Place {
@@ -207,7 +247,8 @@ impl<'a, T: Target> Walker<'a, T> {
             None if !is_sure => self.is_return_site(ip, true),
             known => known,
         };
-        let is_runtimes = T::class(caller.code) != CodeClass::Native || matches!(caller.plan.step, Step::Chain(_));
+        let is_runtimes = T::class(caller.code) != CodeClass::Native
+            || matches!(caller.plan.step, Step::Chain(_));
         match is_return_site {
             Some(true) => Ok(caller),
             None if is_sure || self.keeps_frame_pointers() => Ok(caller),
@@ -222,7 +263,10 @@ impl<'a, T: Target> Walker<'a, T> {
 
     /// A coroutine's first function returns to an address that was put on its stack for it.
     fn starts_coroutine(&mut self, planted: &Frame<T::Code>) -> bool {
-        let depth = self.user.stack_top.and_then(|top| top.checked_sub(planted.sp()));
+        let depth = self
+            .user
+            .stack_top
+            .and_then(|top| top.checked_sub(planted.sp()));
         T::class(planted.code) == CodeClass::Native
             && (depth.is_none_or(|depth| depth > DEEPEST_STACK)
                 || self.target.is_start_up(planted.code, Address(planted.ip)))
@@ -232,7 +276,9 @@ impl<'a, T: Target> Walker<'a, T> {
     fn follow_chain(&mut self, frame: &Frame<T::Code>, otherwise: StackEnd) -> Next<T::Code> {
         let (searched, evidence) = match self.conventions.frame_pointers {
             FramePointers::Kept => (8 * u64::from(frame.is_interrupted), Evidence::Decoded),
-            FramePointers::Absent if T::class(frame.code) != CodeClass::Native => return Err(otherwise),
+            FramePointers::Absent if T::class(frame.code) != CodeClass::Native => {
+                return Err(otherwise);
+            }
             _ => (u64::MAX, Evidence::Partial),
         };
         if self.may_skip_caller(&frame.registers, searched) {
@@ -253,7 +299,9 @@ impl<'a, T: Target> Walker<'a, T> {
     /// rbp may be a caller's, and the chain would skip that caller.
     fn may_skip_caller(&mut self, registers: &Registers, bytes: u64) -> bool {
         let sp = registers.get(Register::RSP).unwrap_or(0);
-        let depth = registers.get(Register::RBP).and_then(|bp| bp.checked_sub(sp));
+        let depth = registers
+            .get(Register::RBP)
+            .and_then(|bp| bp.checked_sub(sp));
         let bytes = bytes.min(depth.unwrap_or(u64::MAX));
         bytes > SEARCHED_BYTES || self.may_hold_return_address(sp, bytes, |_, _| false)
     }
@@ -266,9 +314,11 @@ impl<'a, T: Target> Walker<'a, T> {
         mut is_exempt: impl FnMut(&mut T, u64) -> bool,
     ) -> bool {
         (0..bytes).step_by(8).any(|offset| {
-            self.stack.word(start.wrapping_add(offset)).is_none_or(|word| {
-                self.is_return_site(word, false) != Some(false) && !is_exempt(self.target, word)
-            })
+            self.stack
+                .word(start.wrapping_add(offset))
+                .is_none_or(|word| {
+                    self.is_return_site(word, false) != Some(false) && !is_exempt(self.target, word)
+                })
         })
     }
 
@@ -277,14 +327,21 @@ impl<'a, T: Target> Walker<'a, T> {
         let code = self.target.resolve(at.address());
         match T::class(code) {
             CodeClass::Unmapped => Some(false),
-            _ => self.planner.plan(self.target, code, at, may_read).is_return_site,
+            _ => {
+                self.planner
+                    .plan(self.target, code, at, may_read)
+                    .is_return_site
+            }
         }
     }
 
     /// Whether none of the program's frames can be missing: between this one and the top of its stack
     /// lies no return address, but for those of the code that starts a program or a thread.
     fn is_last(&mut self, frame: &Frame<T::Code>) -> bool {
-        let rest = self.user.stack_top.and_then(|top| top.checked_sub(frame.sp()));
+        let rest = self
+            .user
+            .stack_top
+            .and_then(|top| top.checked_sub(frame.sp()));
         let is_start_up = |target: &mut T, address: u64| {
             let code = target.resolve(Address(address));
             target.is_start_up(code, Address(address))

@@ -105,7 +105,43 @@ fn claimed(lab: &Lab, pids: &BTreeSet<i32>) -> Share {
     report.args(pids.iter().map(|pid| format!("--pid={pid}")));
     let report = lab.spawn(&mut report).finish().success().stdout;
     let report: Value = serde_json::from_str(&report).expect("the report is JSON");
-    for c in report["cuts"].as_array().unwrap() { eprintln!("CUT {} {} {}", c["cause"], c["samples"], c["ends_in"].as_array().unwrap().iter().take(7).map(|e| format!("{}={}", e["name"].as_str().unwrap().chars().take(60).collect::<String>(), e["samples"])).collect::<Vec<_>>().join(" | ")); } std::fs::copy(lab.path("jitsym.data"), format!("/tmp/w/{}.jitsym", std::thread::current().name().unwrap().rsplit(':').next().unwrap())).ok(); // DEBUG
+    for c in report["cuts"].as_array().unwrap() {
+        eprintln!(
+            "CUT {} {} {}",
+            c["cause"],
+            c["samples"],
+            c["ends_in"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .take(7)
+                .map(|e| format!(
+                    "{}={}",
+                    e["name"]
+                        .as_str()
+                        .unwrap()
+                        .chars()
+                        .take(60)
+                        .collect::<String>(),
+                    e["samples"]
+                ))
+                .collect::<Vec<_>>()
+                .join(" | ")
+        );
+    }
+    std::fs::copy(
+        lab.path("jitsym.data"),
+        format!(
+            "/tmp/w/{}.jitsym",
+            std::thread::current()
+                .name()
+                .unwrap()
+                .rsplit(':')
+                .next()
+                .unwrap()
+        ),
+    )
+    .ok(); // DEBUG
     let count = |key: &str| report["samples"][key].as_u64().expect("a count") as usize;
     let (whole, total) = (count("total") - count("cut"), count("total"));
     Share { whole, total }

@@ -140,7 +140,10 @@ fn an_expression_may_index_the_stack_by_a_register() {
     let mut registers = Registers::of_stack(0x1000, None);
     registers.set(Register(9), Some(2));
     let caller = rule.apply(&registers, &Stack::new(&user)).unwrap();
-    assert_eq!((caller.ip, caller.registers.get(Register::RSP)), (77, Some(0x1030)));
+    assert_eq!(
+        (caller.ip, caller.registers.get(Register::RSP)),
+        (77, Some(0x1030))
+    );
 }
 
 #[test]
@@ -185,7 +188,9 @@ fn the_chain_supplies_what_lies_beyond_the_copy() {
     let step = |registers: &Registers| Rule::FRAME_POINTER.apply(registers, &stack).ok();
     let first = step(&Registers::of_stack(0x1000, Some(0x9000)));
     let callers = std::iter::successors(first, |it| step(&it.registers));
-    let found: Vec<_> = callers.map(|it| (it.ip, it.registers.get(Register::RSP).unwrap())).collect();
+    let found: Vec<_> = callers
+        .map(|it| (it.ip, it.registers.get(Register::RSP).unwrap()))
+        .collect();
     assert_eq!(found, [(1, 0x9010), (2, 0xa010)]);
 }
 

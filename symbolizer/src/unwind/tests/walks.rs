@@ -9,7 +9,8 @@ use crate::event::{CopyEnd, Registers, StackPiece, UserState};
 use crate::profile::{Cut, StackEnd, Symbol};
 use crate::units::{Address, ProcessId, Timestamp};
 use crate::unwind::{
-    BinaryPlace, CodeClass, Conventions, FramePointers, Glimpse, Role, Target, Unavailable, Unwinder,
+    BinaryPlace, CodeClass, Conventions, FramePointers, Glimpse, Role, Target, Unavailable,
+    Unwinder,
 };
 
 const SIZE: usize = 0x8000;
@@ -33,7 +34,10 @@ struct Process {
 impl Process {
     fn new(frame_pointers: FramePointers, is_hotspot: bool) -> Self {
         let mut process = Self {
-            conventions: Conventions { frame_pointers, is_hotspot },
+            conventions: Conventions {
+                frame_pointers,
+                is_hotspot,
+            },
             memory: Some(vec![0xcc; SIZE]),
             round: Timestamp(1),
         };
@@ -50,7 +54,12 @@ impl Process {
     }
 
     /// The frames above `ip`, as the functions that hold them, and how the stack ends.
-    fn walk_with(&mut self, unwinder: &mut Unwinder, (ip, bp): (u64, u64), words: &[u64]) -> (Vec<u64>, StackEnd) {
+    fn walk_with(
+        &mut self,
+        unwinder: &mut Unwinder,
+        (ip, bp): (u64, u64),
+        words: &[u64],
+    ) -> (Vec<u64>, StackEnd) {
         let (start, bytes) = (STACK, bytemuck::cast_slice(words).into());
         let user = UserState {
             ip: Address(ip),
@@ -60,7 +69,11 @@ impl Process {
             ..UserState::default()
         };
         let walk = unwinder.walk(&user, self);
-        let callers = walk.places.iter().skip(1).map(|(address, _)| address.0 & !0xff);
+        let callers = walk
+            .places
+            .iter()
+            .skip(1)
+            .map(|(address, _)| address.0 & !0xff);
         (callers.collect(), walk.end)
     }
 
@@ -95,11 +108,19 @@ impl Target for Process {
         Err(Unavailable::Never)
     }
 
-    fn frame_entry(&mut self, _: CodeClass, _: u64) -> Result<Option<(FrameEntry, u64)>, Unavailable> {
+    fn frame_entry(
+        &mut self,
+        _: CodeClass,
+        _: u64,
+    ) -> Result<Option<(FrameEntry, u64)>, Unavailable> {
         Err(Unavailable::Never)
     }
 
-    fn function(&mut self, _: CodeClass, _: u64) -> Result<(Range<u64>, Option<Role>), Unavailable> {
+    fn function(
+        &mut self,
+        _: CodeClass,
+        _: u64,
+    ) -> Result<(Range<u64>, Option<Role>), Unavailable> {
         Err(Unavailable::Never)
     }
 
@@ -181,9 +202,15 @@ fn the_chain_needs_no_code_where_it_is_known_to_be_kept() {
 fn a_return_address_must_follow_a_call() {
     let mut process = Process::new(FramePointers::Optional, false);
     process.put(LEAF, "c3");
-    assert_eq!(process.walk((LEAF, 0), &[after_call(INNER)]), (vec![INNER], TOO_LARGE));
+    assert_eq!(
+        process.walk((LEAF, 0), &[after_call(INNER)]),
+        (vec![INNER], TOO_LARGE)
+    );
     for stray in [INNER + 5, 0x1234] {
-        assert_eq!(process.walk((LEAF, 0), &[stray]), (vec![], Cut::BadReturnAddress.into()));
+        assert_eq!(
+            process.walk((LEAF, 0), &[stray]),
+            (vec![], Cut::BadReturnAddress.into())
+        );
     }
 }
 
@@ -196,13 +223,19 @@ fn an_indirect_jump_is_a_tail_call_only_on_a_stack_that_a_call_has_left() {
     assert_eq!(process.walk((LEAF, 0), &words).0, [INNER]);
     // A switch, inside a frame
     process.put(LEAF, "ff 63 40");
-    assert_eq!(process.walk((LEAF, 0), &words), (vec![], Cut::JitFrame.into()));
+    assert_eq!(
+        process.walk((LEAF, 0), &words),
+        (vec![], Cut::JitFrame.into())
+    );
 }
 
 #[test]
 fn code_that_is_written_after_its_page_was_read_is_read_again() {
     const LATER: u64 = CODE + 0x500;
-    let (mut process, mut unwinder) = (Process::new(FramePointers::Optional, false), Unwinder::default());
+    let (mut process, mut unwinder) = (
+        Process::new(FramePointers::Optional, false),
+        Unwinder::default(),
+    );
     process.put(LEAF, "c3");
     let (callers, _) = process.walk_with(&mut unwinder, (LEAF, 0), &[after_call(INNER)]);
     assert_eq!(callers, [INNER]);
@@ -220,5 +253,8 @@ fn a_signal_trampoline_needs_no_unwind_data_and_follows_no_call() {
     process.put(TRAMPOLINE, "48 c7 c0 0f 00 00 00 0f 05");
     let mut words = [0; 32];
     (words[0], words[21], words[22], words[31]) = (TRAMPOLINE, slot(31), INNER, after_call(OUTER));
-    assert_eq!(process.walk((LEAF, 0), &words).0, [TRAMPOLINE & !0xff, INNER, OUTER]);
+    assert_eq!(
+        process.walk((LEAF, 0), &words).0,
+        [TRAMPOLINE & !0xff, INNER, OUTER]
+    );
 }

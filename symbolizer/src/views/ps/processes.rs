@@ -5,10 +5,10 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::files::{self, FoundFile};
-use crate::profile::Reason;
 use crate::event::Task;
 use crate::host::{ProcessHandle, proc, with_timeout};
 use crate::profile::Process;
+use crate::profile::Reason;
 use crate::runtimes::{self, Runtime};
 use crate::units::Pid;
 
@@ -59,7 +59,14 @@ impl Found {
     pub(super) fn switches(&self) -> impl Iterator<Item = (&'static str, String)> {
         let pid = format!(" {} ", self.process.pid);
         let silent = self.runtimes.iter().filter(|_| !self.has_output());
-        silent.map(move |runtime| (runtime.name, runtime.remedy(&self.process, Reason::NoJitFile).replace(" PID ", &pid)))
+        silent.map(move |runtime| {
+            (
+                runtime.name,
+                runtime
+                    .remedy(&self.process, Reason::NoJitFile)
+                    .replace(" PID ", &pid),
+            )
+        })
     }
 }
 

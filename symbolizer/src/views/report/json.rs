@@ -133,7 +133,11 @@ pub(crate) fn write_json(
             .map(|&id| neighbours(id, functions.callees(id)))
             .collect(),
         unnamed: unnamed.collect(),
-        cuts: selection.cuts(label::of_frame).into_iter().map(|row| cut(row, options)).collect(),
+        cuts: selection
+            .cuts(label::of_frame)
+            .into_iter()
+            .map(|row| cut(row, options))
+            .collect(),
         warnings: profile
             .notices_for(&selection.filter)
             .map(|notice| printable(&notice.text))
@@ -145,7 +149,11 @@ pub(crate) fn write_json(
 
 fn cut(row: CutRow, options: &Options) -> Value {
     let function = |(name, samples)| json!({ "name": name, "samples": samples });
-    let ends_in: Vec<_> = options.limited(row.ends_in).into_iter().map(function).collect();
+    let ends_in: Vec<_> = options
+        .limited(row.ends_in)
+        .into_iter()
+        .map(function)
+        .collect();
     json!({
         "cause": row.cause.key(),
         "samples": row.samples,

@@ -44,10 +44,16 @@ pub(super) fn of_frame(process: &Process, frame: &Frame) -> String {
     let place = frame.placement.as_ref();
     let name = match &frame.symbol {
         Ok(symbol) if symbol.kind == CodeKind::Jit => {
-            runtimes::split(&symbol.name, runtimes::recognise(process)).function.to_string()
+            runtimes::split(&symbol.name, runtimes::recognise(process))
+                .function
+                .to_string()
         }
         Ok(symbol) => symbol.name.to_string(),
-        Err(reason) => unknown(*reason, place.map(|it| &*it.module), place.and_then(|it| it.unnamed_function)),
+        Err(reason) => unknown(
+            *reason,
+            place.map(|it| &*it.module),
+            place.and_then(|it| it.unnamed_function),
+        ),
     };
     printable(&name).into_owned()
 }

@@ -292,11 +292,18 @@ impl<W: Write> Page<'_, W> {
                 row.samples.to_string(),
                 row.cause.key().into(),
                 row.cause.explanation().into(),
-                commonest.map(|(name, _)| shorten(&name, table::MAX_WIDTH).into_owned()).unwrap_or_default(),
+                commonest
+                    .map(|(name, _)| shorten(&name, table::MAX_WIDTH).into_owned())
+                    .unwrap_or_default(),
             ]
         });
         writeln!(self.out, "\nSamples with a cut stack:")?;
-        table::write(self.out, ["SHARE", "SAMPLES", "CAUSE", "MEANING", "MOST END IN"], 2, rows)
+        table::write(
+            self.out,
+            ["SHARE", "SAMPLES", "CAUSE", "MEANING", "MOST END IN"],
+            2,
+            rows,
+        )
     }
 
     fn jit_files(&mut self) -> io::Result<()> {

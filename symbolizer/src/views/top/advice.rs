@@ -34,7 +34,10 @@ impl Advised {
             }
         }
         let hints = overview.processes.iter().flat_map(|process| &process.hints);
-        let new: Vec<_> = hints.filter(|hint| !self.others.contains(&hint.gist())).cloned().collect();
+        let new: Vec<_> = hints
+            .filter(|hint| !self.others.contains(&hint.gist()))
+            .cloned()
+            .collect();
         self.others.extend(new.iter().map(Hint::gist));
         for [missing, remedy] in Hint::once_each(new) {
             lines.extend([format!("hint: {missing}"), format!("      {remedy}")]);

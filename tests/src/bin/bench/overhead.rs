@@ -95,7 +95,10 @@ fn slowdown_of(bench: &Bench, work: &str, measure: &str, dwarf: &str) -> Result<
         let profilers = [
             ("jitsym", jitsym(&lab, "record")),
             ("fp", perf(&lab, &format!("{PERF_RECORD} -g"))),
-            ("dwarf", perf(&lab, &format!("{PERF_RECORD} --call-graph {dwarf}"))),
+            (
+                "dwarf",
+                perf(&lab, &format!("{PERF_RECORD} --call-graph {dwarf}")),
+            ),
         ];
         for (name, mut profiler) in profilers {
             if name == "jitsym" || !bench.no_perf {

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::sample_window::{SampleWindow, Scope};
-use crate::profile::{Hint, Counts, ProcessRow, Run, Selection};
+use crate::profile::{Counts, Hint, ProcessRow, Run, Selection};
 use crate::runtimes;
 use crate::text::printable;
 use crate::units::{Pid, ProcessId, Timestamp};
