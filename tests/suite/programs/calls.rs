@@ -44,7 +44,7 @@ pub(super) fn check(stacks: &Stacks, binaries: &Binaries) -> Edges {
             let key = (
                 function.map(|function| function.id()),
                 caller.place().map(Place::id),
-                matches!(caller, Frame::Stray),
+                matches!(caller, Frame::Stray(_)),
                 callee.place().is_some_and(is_signal_frame),
             );
             distinct.entry(key).or_insert((callee, caller, 0)).2 += 1;
@@ -81,14 +81,18 @@ fn is_resumed_by_v8(site: &Place) -> bool {
 /// HotSpot deoptimizes a frame by making it return to a stub, which pushes its own address and jumps.
 fn is_deopt_handler(site: &Place) -> bool {
     use Mnemonic::{Call, Jmp, Lea, Mov, Push, Sub};
-    let mut code = decode(site);
-    let mnemonics = [(); 3].map(|()| code.decode().mnemonic());
-    matches!(mnemonics, [Mov | Lea, Push, Jmp] | [Call, Sub, Jmp])
+    // jitsym gives the stub's first byte, or the one before it if it has not read the code.
+    [0, 1].into_iter().any(|step| {
+        let stub = site.at(site.address + step);
+        let mut code = decode(&stub);
+        let mnemonics = [(); 3].map(|()| code.decode().mnemonic());
+        matches!(mnemonics, [Mov | Lea, Push, Jmp] | [Call, Sub, Jmp])
+    })
 }
 
 fn judge(reach: &mut Reach<'_>, caller: &Frame, callee: &Frame) -> Verdict {
     let site = match caller {
-        Frame::Stray => return Verdict::Impossible("the caller is not code"),
+        Frame::Stray(_) => return Verdict::Impossible("the caller is not code"),
         Frame::Opaque => return Verdict::Unchecked,
         Frame::Native(site) | Frame::Jit(site) => site,
     };

@@ -48,14 +48,14 @@ pub(super) enum Frame {
     /// In executable memory whose bytes are not to be had, such as the vDSO.
     Opaque,
     /// In no executable memory.
-    Stray,
+    Stray(u64),
 }
 
 impl Frame {
     pub(super) fn place(&self) -> Option<&Place> {
         match self {
             Self::Native(place) | Self::Jit(place) => Some(place),
-            Self::Opaque | Self::Stray => None,
+            Self::Opaque | Self::Stray(_) => None,
         }
     }
 
@@ -69,7 +69,7 @@ impl Frame {
             Self::Native(place) => format!("{:.100} in {}", place.name(), place.binary.name),
             Self::Jit(place) => format!("{:.100}", place.name()),
             Self::Opaque => "[unread code]".to_owned(),
-            Self::Stray => "[not code]".to_owned(),
+            Self::Stray(address) => format!("[not code at {address:#x}]"),
         }
     }
 }

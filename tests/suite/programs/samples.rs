@@ -162,7 +162,7 @@ fn locate(
     binaries: &mut Binaries,
 ) -> Frame {
     let Some((path, offset)) = space.find(address) else {
-        return Frame::Stray;
+        return Frame::Stray(address);
     };
     if let Some(place) = binaries.place(path, offset) {
         return Frame::Native(place);
