@@ -123,6 +123,17 @@ impl Index {
         }
     }
 
+    /// Whether an executable mapping held `address`. A map may name data too, as V8's names bytecode.
+    pub(crate) fn is_executable(
+        &self,
+        process: ProcessId,
+        address: Address,
+        time: Timestamp,
+    ) -> bool {
+        let space = self.spaces.get(&process);
+        space.is_some_and(|space| !matches!(space.mappings.at(address, time), Ok(None)))
+    }
+
     /// The process's own code, or else what it inherited, with the parent if that is in doubt.
     fn find_private<'a>(
         &'a self,

@@ -48,6 +48,11 @@ impl<'index> Target for Moment<'_, 'index> {
         }
     }
 
+    fn is_executable(&self, address: Address) -> bool {
+        let ResolveContext { index, process, .. } = *self.context;
+        index.is_executable(process, address, self.time)
+    }
+
     fn place(&mut self, native: Self::Code, address: Address) -> Result<BinaryPlace, Unavailable> {
         let Resolution::Native(entry) = native else {
             return Err(Unavailable::Never);

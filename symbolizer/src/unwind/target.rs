@@ -81,6 +81,8 @@ pub(crate) trait Target {
     fn role(name: &str) -> Option<Role>;
     fn resolve(&mut self, address: Address) -> Self::Code;
     fn class(code: Self::Code) -> CodeClass;
+    /// What a runtime announces need not be.
+    fn is_executable(&self, address: Address) -> bool;
 
     fn place(&mut self, native: Self::Code, address: Address) -> Result<BinaryPlace, Unavailable>;
     /// The unwind data of the last function that starts no later than `file_offset`, and the address

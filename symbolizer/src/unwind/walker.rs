@@ -251,6 +251,7 @@ impl<'a, T: Target> Walker<'a, T> {
             || matches!(caller.plan.step, Step::Chain(_));
         match is_return_site {
             Some(true) => Ok(caller),
+            _ if !self.target.is_executable(at.address()) => Err(refusal),
             None if is_sure || self.keeps_frame_pointers() => Ok(caller),
             // To deoptimise a frame, a runtime points its return address at code that will rebuild it.
             Some(false) if is_sure && is_runtimes && self.keeps_frame_pointers() => Ok(caller),

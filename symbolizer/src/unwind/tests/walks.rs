@@ -24,6 +24,8 @@ const OUTER: u64 = CODE + 0x300;
 /// It has returned long since, and left its address on the stack.
 const DECOY: u64 = CODE + 0x400;
 const INTERPRETER: u64 = CODE + 0x4000;
+/// Data that the process's map names.
+const BYTECODE: u64 = CODE + 0x10000;
 
 struct Process {
     conventions: Conventions,
@@ -96,12 +98,17 @@ impl Target for Process {
     fn resolve(&mut self, Address(address): Address) -> CodeClass {
         match (CODE..CODE + SIZE as u64).contains(&address) {
             true => CodeClass::Unannounced,
+            false if address & !0xff == BYTECODE => CodeClass::Jit,
             false => CodeClass::Unmapped,
         }
     }
 
     fn class(code: CodeClass) -> CodeClass {
         code
+    }
+
+    fn is_executable(&self, address: Address) -> bool {
+        address.0 < BYTECODE
     }
 
     fn place(&mut self, _: CodeClass, _: Address) -> Result<BinaryPlace, Unavailable> {
@@ -212,6 +219,14 @@ fn a_return_address_must_follow_a_call() {
             (vec![], Cut::BadReturnAddress.into())
         );
     }
+}
+
+#[test]
+fn data_that_a_map_names_is_no_caller() {
+    let mut process = Process::new(FramePointers::Kept, false);
+    process.put(LEAF, "c3");
+    let (callers, _) = process.walk((LEAF, 0), &[after_call(BYTECODE)]);
+    assert_eq!(callers, [0; 0]);
 }
 
 #[test]
