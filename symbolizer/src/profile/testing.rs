@@ -130,6 +130,7 @@ fn node() -> Process {
             ),
         ],
         ended: Some(Timestamp(106 * SECOND)),
+        switches: Vec::new(),
     }
 }
 

@@ -96,7 +96,7 @@ fn naive(records: &[Record]) -> Vec<Sample> {
 proptest! {
     #[test]
     fn corrections_act_as_defined_however_they_are_batched(records in records(), batch in 1..70usize) {
-        let (mut profile, mut tally) = (Profile::default(), Tally::new(runtimes::hint));
+        let (mut profile, mut tally) = (Profile::default(), Tally::new(runtimes::hints));
         for part in records.chunks(batch) {
             for record in part {
                 tally.apply(record);
@@ -284,14 +284,14 @@ fn folding_sheds_the_rarest_stacks_and_counts_them() {
 
 #[test]
 fn a_long_tally_still_takes_a_name_for_its_oldest_samples() {
-    let mut tally = Tally::new(runtimes::hint);
+    let mut tally = Tally::new(runtimes::hints);
     tally.apply(&every_kind()[1]);
     let total = 2 * tally::MAX_MARKS as u64;
     let frames = [0, 1].map(|address| [unnamed(Reason::NoJitFile, address)]);
     for time in 0..total {
         tally.apply(&sample(42, time * SECOND, &frames[time as usize % 2]));
     }
-    assert!(tally.hints()[0].contains("--perf-basic-prof"));
+    assert!(tally.hints()[0].remedy.contains("--perf-basic-prof"));
     for address in [0, 1] {
         tally.apply(&correction(42, 0..=u64::MAX, &jit("late", address)));
     }

@@ -139,7 +139,6 @@ fn of_version_3() -> Vec<Record> {
 
 #[test]
 fn version_3_is_what_is_written_and_opens_whole() {
-    std::fs::write("tests/fixtures/v3.jitsym", written(&of_version_3())).unwrap();
     let fixture = include_bytes!("../../tests/fixtures/v3.jitsym");
     let expected = contents(&profile_of(of_version_3()));
     for file in [&fixture[..], &written(&of_version_3())] {
@@ -193,8 +192,8 @@ fn other_files_are_refused_with_a_remedy() {
     let error = |file: &[u8]| read(file).err().unwrap().to_string();
     assert!(error(b"").contains("empty"));
     assert!(error(b"1000 10 hot_a\n").contains("not a jitsym recording"));
-    let newer = error(b"\x89JITSYM\n\x03\0\0\0");
-    assert!(newer.contains("version 3") && newer.contains("upgrade"));
+    let newer = error(b"\x89JITSYM\n\x04\0\0\0");
+    assert!(newer.contains("version 4") && newer.contains("upgrade"));
     assert!(warning(&read(&*FIXTURE.repeat(2)).unwrap()).contains("ignored"));
 }
 
@@ -213,7 +212,7 @@ fn a_process_that_is_restated_for_hours_is_no_bomb() {
         binaries,
         ..Process::default()
     };
-    let entry = postcard::to_stdvec(&wire::ChunkEntry::Process(encode::process(&process))).unwrap();
+    let entry = postcard::to_stdvec(&encode::process(&process)).unwrap();
     let file = file_of([&*entry.repeat(2100)]);
     assert!(warning(&read(&*file).unwrap()).contains("cut short"));
 }

@@ -93,8 +93,10 @@ fn json_keeps_its_fields() {
         ("/run/hooks", json!("tracepoint")),
         (
             "/samples",
-            json!({"total": 6, "named": 5, "unnamed": 1, "cut": 1, "lost": 1}),
+            json!({"total": 6, "named": 5, "unnamed": 1, "cut": 1, "unjudged": 0, "lost": 1}),
         ),
+        ("/cuts/0/cause", json!("unrecorded")),
+        ("/cuts/0/ends_in/0/samples", json!(1)),
         ("/lost", json!({"samples": 1, "events": 2, "side_band": 3})),
         ("/watchers", json!({"markers": 4, "writes": 5})),
         ("/processes/0/inner_pid", json!(1)),

@@ -245,12 +245,9 @@ fn json_is_a_report_of_the_window_on_one_line() {
 fn advice_is_given_once_although_its_numbers_change() {
     let (mut sample_window, mut advised) = (host(), super::advice::Advised::default());
     sample_window.absorb(vec![status(10 * SECOND, 5)]);
-    assert_eq!(
-        advised
-            .news(&table(&sample_window, Span::Recent).overview)
-            .len(),
-        3
-    );
+    let news = advised.news(&table(&sample_window, Span::Recent).overview);
+    let starts: Vec<_> = news.iter().map(|line| &line[..5]).collect();
+    assert_eq!(starts, ["warni", "warni", "hint:", "     "]);
     sample_window.absorb(vec![status(11 * SECOND, 9)]);
     assert_eq!(
         advised.news(&table(&sample_window, Span::Recent).overview),
