@@ -6,7 +6,7 @@ use jitsym_tests::tools::Tool;
 use jitsym_tests::{Lab, Profile, Recorder, Stack, require, tool};
 
 use crate::runtimes::{Bench, commonest, java_17};
-use crate::unwinding::build;
+use crate::unwinding::{build, build_go};
 
 fn has(stack: &Stack, part: &str) -> bool {
     stack.frames.iter().any(|frame| frame.contains(part))
@@ -110,7 +110,7 @@ fn jitsym_has_whole_stacks_itself() {
     let processes = profile.report["processes"].as_array().expect("a list");
     let own = processes
         .iter()
-        .filter(|process| process["comm"] == "jitsym");
+        .filter(|process| process["comm"] != "callers");
     let [samples, cut] =
         ["samples", "cut"].map(|key| own.clone().flat_map(|it| it[key].as_u64()).sum::<u64>());
     assert!(
@@ -124,10 +124,7 @@ fn jitsym_has_whole_stacks_itself() {
 fn go(go: Tool) {
     let (go, lab) = (tool!(go), Lab::new());
     lab.write("growing.go", include_str!("../workloads/go/growing.go"));
-    lab.shell(&format!(
-        "env -u GOROOT GOCACHE=$PWD/cache GOTOOLCHAIN=local CGO_ENABLED=0 {} build growing.go",
-        go.display()
-    ));
+    build_go(&lab, &go, "growing.go");
     let profile = Recorder::start(&lab, &["--", "./growing"]).finish();
     let stacks = commonest(&profile.stacks);
     for callee in ["runtime.copystack", "runtime.(*mheap).alloc.func1"] {

@@ -16,6 +16,16 @@ pub(crate) fn build(
     lab.spawn(&mut command).finish().success();
 }
 
+/// Runs `go build` with no telemetry, and with none of the user's settings.
+pub(crate) fn build_go(lab: &Lab, go: &std::path::Path, arguments: &str) {
+    lab.shell(&format!(
+        "unset GOROOT GOFLAGS XDG_CONFIG_HOME; export GOENV=off GOTOOLCHAIN=local GOPROXY=off CGO_ENABLED=0 HOME=$PWD XDG_CACHE_HOME=$PWD
+        mkdir -p .config/go/telemetry; echo off >.config/go/telemetry/mode
+        {} build {arguments}",
+        go.display()
+    ));
+}
+
 /// The program's own functions that each kind of sample has, outermost first.
 const CHAINS: &[&[&str]] = &[
     &["main", "in_qsort", "compare"],

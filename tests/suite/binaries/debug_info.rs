@@ -5,6 +5,7 @@ use jitsym_tests::{Lab, require, tool};
 
 use super::{CHAIN, INLINED_CHAIN, SOURCE, lab_with_chain, record};
 use crate::native::assert_line;
+use crate::unwinding::build_go;
 
 /// Builds `chain` with `flags`, runs `script` on it, and checks its inlined call and its lines.
 fn has_lines(flags: &str, script: &str) {
@@ -88,12 +89,7 @@ fn stripped_go(go: Tool, flags: &str) {
     const SOURCE: &str = include_str!("../../workloads/go/chain.go");
     let (go, lab) = (tool!(go), Lab::new());
     lab.write("chain.go", SOURCE);
-    lab.shell(&format!(
-        "unset GOROOT GOFLAGS XDG_CONFIG_HOME; export GOENV=off GOTOOLCHAIN=local GOPROXY=off CGO_ENABLED=0 HOME=$PWD XDG_CACHE_HOME=$PWD
-        mkdir -p .config/go/telemetry; echo off >.config/go/telemetry/mode
-        {go} build -ldflags='-s -w' {flags} chain.go",
-        go = go.display()
-    ));
+    build_go(&lab, &go, &format!("-ldflags='-s -w' {flags} chain.go"));
     let frames = ["main.main", "main.middle", "main.leaf", "main.stir"];
     record(&lab, &["--lines"], "./chain").assert_mostly("chain", &frames);
     assert_line(&lab, ("chain.go", SOURCE), "main.leaf");

@@ -14,13 +14,14 @@ func climb(levels int) byte {
 	return climb(levels-1) + frame[7]
 }
 
+//go:noinline
 func worker(done chan<- byte) {
 	done <- climb(80)
 }
 
 func main() {
 	done := make(chan byte)
-	for turn := 0; turn < 8000; turn++ {
+	for turn := 0; turn < 30000; turn++ {
 		go worker(done)
 		<-done
 	}
