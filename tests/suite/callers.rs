@@ -87,6 +87,21 @@ fn a_stack_over_the_limit_is_cut_with_that_cause_and_one_hint() {
 }
 
 #[test]
+fn frame_pointers_carry_a_walk_beyond_the_copy_of_the_stack() {
+    require!(root, "gcc");
+    let (lab, source) = (Lab::new(), include_str!("../workloads/c/callers.c"));
+    build(
+        &lab,
+        "gcc",
+        source,
+        "-O2 -fno-omit-frame-pointer -o callers",
+    );
+    let arguments = ["--stack-size", "16384", "--", "./callers", "depth"];
+    let profile = Recorder::start(&lab, &arguments).finish();
+    assert_whole(&profile, &["main", "in_depth", "descend", "spin"]);
+}
+
+#[test]
 fn the_first_samples_of_a_running_process_have_their_callers() {
     require!(root, "gcc");
     let lab = c_lab("gcc");

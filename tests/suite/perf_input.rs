@@ -221,3 +221,35 @@ fn a_piped_or_cut_file_gives_what_is_whole() {
     lab.jitsym(&["report", "cut.data"])
         .assert_error(&["cut.data", "header"]);
 }
+
+#[test]
+fn perfs_call_chains_are_judged() {
+    require!(root, "gcc", "perf");
+    // Without frame pointers, perf's chain ends at once. Its copies of the stack are unwound anew.
+    for (frame_pointer, mode, is_cut) in [
+        ("omit", "fp", true),
+        ("no-omit", "fp", false),
+        ("omit", "dwarf", false),
+    ] {
+        let (lab, source) = (Lab::new(), include_str!("../workloads/c/callers.c"));
+        let flags = format!("-O0 -f{frame_pointer}-frame-pointer -o callers");
+        crate::unwinding::build(&lab, "gcc", source, &flags);
+        perf_record(
+            &lab,
+            &format!("--call-graph {mode}"),
+            &["./callers", "register"],
+        );
+        let report = lab.jitsym(&["report", "--json", "perf.data"]).success();
+        let report: serde_json::Value = serde_json::from_str(&report.stdout).expect("it is JSON");
+        let count = |key: &str| report["samples"][key].as_u64().expect("a count");
+        let is_mostly_cut = count("cut") * 2 > count("total");
+        assert_eq!(
+            is_mostly_cut, is_cut,
+            "{flags} {mode}: {:#}",
+            report["cuts"]
+        );
+        if is_cut {
+            assert_eq!(report["cuts"][0]["cause"], "perf-chain");
+        }
+    }
+}

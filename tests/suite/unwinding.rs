@@ -43,13 +43,14 @@ const CHAINS: &[&[&str]] = &[
         "jit_leaf",
     ],
     &["main", "in_unannounced", UNNAMED, UNNAMED, UNNAMED, UNNAMED],
+    // This frame is larger than the copy, whose two ends hold the rest.
+    &["main", "in_huge_frame", "spin"],
 ];
 const UNNAMED: &str = "[unknown: not-announced]";
-const HUGE: &[&str] = &["main", "in_huge_frame", "spin"];
 
 fn own_frames(stack: &Stack) -> Vec<&str> {
     let mut frames = stack.user_frames();
-    frames.retain(|frame| CHAINS.iter().chain([&HUGE]).any(|it| it.contains(frame)));
+    frames.retain(|frame| CHAINS.iter().any(|it| it.contains(frame)));
     frames
 }
 
@@ -72,8 +73,8 @@ fn record(flags: &str) -> Profile {
 }
 
 /// Asserts that every chain is seen whole, and that at most 1% of the samples stray from them.
-fn assert_chains(profile: &Profile, huge: &[&str]) {
-    let chains = || CHAINS.iter().copied().chain([huge]);
+fn assert_chains(profile: &Profile) {
+    let chains = || CHAINS.iter().copied();
     for chain in chains() {
         let whole = profile.samples(|stack| own_frames(stack) == chain);
         assert!(whole >= 10, "{chain:?} in {:#?}", profile.stacks);
@@ -88,11 +89,13 @@ fn assert_chains(profile: &Profile, huge: &[&str]) {
         let is_part = |chain: &[&str]| chain.windows(frames.len()).any(|part| part == frames);
         assert!(chains().any(is_part), "{stack:?}");
     }
+    let cuts = &profile.report["cuts"];
+    assert!(profile.number("/samples/cut") * 100 <= total, "{cuts:#}");
 }
 
 fn assert_whole_without_frame_pointers(flags: &str) -> Profile {
     let profile = record(flags);
-    assert_chains(&profile, &HUGE[1..]);
+    assert_chains(&profile);
     let has = |stack: &Stack, name| stack.frames.iter().any(|frame| frame == name);
     let sorting = |stack: &Stack| has(stack, "in_qsort") || has(stack, "compare");
     let to_main = profile.samples(|stack| sorting(stack) && has(stack, "main"));
@@ -100,14 +103,6 @@ fn assert_whole_without_frame_pointers(flags: &str) -> Profile {
 
     let in_kernel = |stack: &Stack| has(stack, "in_kernel") && has(stack, "vfs_read_[k]");
     assert!(profile.samples(in_kernel) >= 10);
-
-    let too_deep = profile.samples(|stack| stack.frames[0] == "in_huge_frame");
-    let slack = profile.number("/samples/total") / 100;
-    let cut = profile.number("/samples/cut");
-    assert!(
-        (too_deep..=too_deep + slack).contains(&cut),
-        "{cut} cut, {too_deep} too deep"
-    );
     profile
 }
 
@@ -128,16 +123,14 @@ fn so_has_a_static_one_with_no_table_of_its_unwind_data() {
 }
 
 #[test]
-fn frame_pointers_carry_a_walk_beyond_the_copy_of_the_stack() {
+fn so_has_one_with_frame_pointers() {
     require!(root, "gcc");
-    let profile = record("-fno-omit-frame-pointer");
-    assert_chains(&profile, HUGE);
-    assert!(profile.number("/samples/cut") * 100 <= profile.number("/samples/total"));
+    assert_chains(&record("-fno-omit-frame-pointer"));
 }
 
 #[test]
 fn code_with_no_unwind_data_at_all_is_read() {
     require!(root, "gcc");
     let profile = record("-fno-omit-frame-pointer -fno-asynchronous-unwind-tables");
-    assert_chains(&profile, HUGE);
+    assert_chains(&profile);
 }
