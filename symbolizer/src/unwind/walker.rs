@@ -83,39 +83,7 @@ impl<'a, T: Target> Walker<'a, T> {
                 Err(StackEnd::Cut(cut)) if cut != Cut::NotReadYet && self.is_last(&frame) => {
                     return StackEnd::Root;
                 }
-                Err(end) => {
-                    if std::env::var_os("JD").is_some() && end != StackEnd::Root {
-                        let b = self.target.memory(Address(frame.ip.wrapping_sub(8)), 72);
-                        eprintln!(
-                            "DBG {end:?} d={} ip={:x} int={} exact={} sp={:x} bp={:x?} name={:?} {:?} {:?} [{}]",
-                            places.len(),
-                            frame.ip,
-                            frame.is_interrupted,
-                            frame.has_exact_sp,
-                            frame.sp(),
-                            frame.registers.get(Register::RBP),
-                            self.target.jit_code(frame.code, None).map(|s| (
-                                s.name.chars().take(50).collect::<String>(),
-                                s.code.get().is_some()
-                            )),
-                            frame.plan.is_return_site,
-                            match &frame.plan.step {
-                                Step::Follow(r, e) => format!(
-                                    "{:?} {:?} {e:?} -> {:x?}",
-                                    r.sp,
-                                    r.ip,
-                                    r.apply(&frame.registers, &self.stack).map(|c| c.ip)
-                                ),
-                                o => format!("{o:?}"),
-                            },
-                            b.unwrap_or_default()
-                                .iter()
-                                .map(|b| format!("{b:02x}"))
-                                .collect::<String>()
-                        );
-                    }
-                    return end;
-                } // DEBUG
+                Err(end) => return end,
             };
             self.switches += u32::from(caller.sp() <= frame.sp());
             frame = caller;

@@ -42,8 +42,7 @@ impl Measured {
         lab.jitsym(&["export", "--format", "perf", "-o", "export"])
             .success();
         let mut binaries = Binaries::default();
-        let (export, perf) = (lab.path("export/perf.data"), lab.path("fp.data"));
-        let (stacks, pids) = samples::of_jitsym(&export, &perf, &mut binaries);
+        let (stacks, pids) = samples::of_jitsym(lab, &mut binaries);
         let mut share = |data| Share::of(&samples::of_perf(lab, data, &pids, &mut binaries));
         Self {
             perf_fp: share("fp.data"),
@@ -105,43 +104,6 @@ fn claimed(lab: &Lab, pids: &BTreeSet<i32>) -> Share {
     report.args(pids.iter().map(|pid| format!("--pid={pid}")));
     let report = lab.spawn(&mut report).finish().success().stdout;
     let report: Value = serde_json::from_str(&report).expect("the report is JSON");
-    for c in report["cuts"].as_array().unwrap() {
-        eprintln!(
-            "CUT {} {} {}",
-            c["cause"],
-            c["samples"],
-            c["ends_in"]
-                .as_array()
-                .unwrap()
-                .iter()
-                .take(7)
-                .map(|e| format!(
-                    "{}={}",
-                    e["name"]
-                        .as_str()
-                        .unwrap()
-                        .chars()
-                        .take(60)
-                        .collect::<String>(),
-                    e["samples"]
-                ))
-                .collect::<Vec<_>>()
-                .join(" | ")
-        );
-    }
-    std::fs::copy(
-        lab.path("jitsym.data"),
-        format!(
-            "/tmp/w/{}.jitsym",
-            std::thread::current()
-                .name()
-                .unwrap()
-                .rsplit(':')
-                .next()
-                .unwrap()
-        ),
-    )
-    .ok(); // DEBUG
     let count = |key: &str| report["samples"][key].as_u64().expect("a count") as usize;
     let (whole, total) = (count("total") - count("cut"), count("total"));
     Share { whole, total }

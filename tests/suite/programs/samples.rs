@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs::File;
 use std::io::BufReader;
+use std::ops::Range;
 use std::path::Path;
 use std::rc::Rc;
 
@@ -55,6 +56,40 @@ impl AddressSpace {
     }
 }
 
+/// The memory that several lines of a perf map claim, as disjoint ranges in order. jitsym copies a map's
+/// code after the sample, so a copy of such memory may show what came next, and is no evidence.
+struct Reused(Vec<Range<u64>>);
+
+impl Reused {
+    fn of(lab: &Lab, pid: i32) -> Self {
+        let mut cat = lab.command("cat");
+        let map = lab.spawn(cat.arg(format!("/tmp/perf-{pid}.map"))).finish();
+        let number = |it: &str| u64::from_str_radix(it.trim_start_matches("0x"), 16).ok();
+        let range = |line: &str| {
+            let mut fields = line.split(' ').map(number);
+            let (start, size) = (fields.next()??, fields.next()??);
+            Some((start, start + size))
+        };
+        let mut lines: Vec<_> = map.stdout.lines().filter_map(range).collect();
+        lines.sort_unstable();
+        let (mut reused, mut claimed, mut counted) = (Vec::new(), 0, 0);
+        for (start, end) in lines {
+            let overlap = start.max(counted)..end.min(claimed);
+            if !overlap.is_empty() {
+                counted = overlap.end;
+                reused.push(overlap);
+            }
+            claimed = claimed.max(end);
+        }
+        Self(reused)
+    }
+
+    fn contains(&self, address: u64) -> bool {
+        let next = self.0.partition_point(|range| range.end <= address);
+        self.0.get(next).is_some_and(|it| it.contains(&address))
+    }
+}
+
 enum Event {
     Fork { parent: i32 },
     Exec,
@@ -101,19 +136,16 @@ fn events(path: &Path) -> Vec<(u64, i32, Event)> {
 ///
 /// The addresses and the copies of JIT code come from jitsym's export. What was mapped at each
 /// address comes from perf's own recording, so a mistake of jitsym's there cannot hide another.
-pub(super) fn of_jitsym(
-    export: &Path,
-    perf: &Path,
-    binaries: &mut Binaries,
-) -> (Stacks, BTreeSet<i32>) {
-    let mut theirs = events(perf);
+pub(super) fn of_jitsym(lab: &Lab, binaries: &mut Binaries) -> (Stacks, BTreeSet<i32>) {
+    let mut theirs = events(&lab.path("fp.data"));
     theirs.retain(|(.., event)| !matches!(event, Event::Sample(_)));
     theirs.sort_by_key(|&(time, ..)| time);
     let mut theirs = theirs.into_iter().peekable();
     let mut spaces = HashMap::<i32, AddressSpace>::new();
     let mut copies = HashMap::<i32, AddressSpace>::new();
+    let mut reused = HashMap::new();
     let (mut stacks, mut pids) = (Vec::new(), BTreeSet::new());
-    for (now, pid, event) in events(export) {
+    for (now, pid, event) in events(&lab.path("export/perf.data")) {
         while let Some((_, pid, event)) = theirs.next_if(|&(time, ..)| time <= now) {
             follow(&mut spaces, pid, event, binaries);
         }
@@ -123,7 +155,11 @@ pub(super) fn of_jitsym(
             }
             (Event::Sample(addresses), Some(space)) if !addresses.is_empty() => {
                 let copies = copies.entry(pid).or_default();
-                let frame = |address| locate(address, space, copies, binaries);
+                let reused = reused.entry(pid).or_insert_with(|| Reused::of(lab, pid));
+                let frame = |address| match locate(address, space, copies, binaries) {
+                    Frame::Jit(_) if reused.contains(address) => Frame::Opaque,
+                    frame => frame,
+                };
                 stacks.push(addresses.into_iter().map(frame).collect());
                 pids.insert(pid);
             }
