@@ -55,8 +55,7 @@ fn is_on(switch: &str, arguments: &str, environment: &str) -> bool {
     let opposite = switch.replace("-XX:+", "-XX:-");
     let last = words
         .chain(environment.split('\0'))
-        .filter(|word| [switch, &opposite].contains(word))
-        .last();
+        .rfind(|word| [switch, &opposite].contains(word));
     last == Some(switch)
 }
 
