@@ -25,7 +25,7 @@ pub(crate) struct Thread {
 /// Zero if there is none. Most values are refused unread, since a read that faults is slow.
 #[inline(never)]
 fn word(base: u64, offset: u64) -> u64 {
-    if base < 1 << 16 || base >= 1 << 47 || !base.is_multiple_of(8) {
+    if !(1 << 16..1 << 47).contains(&base) || !base.is_multiple_of(8) {
         return 0;
     }
     read_user(base + offset).unwrap_or(0)
