@@ -231,14 +231,10 @@ fn perfs_call_chains_are_judged() {
         ("no-omit", "fp", false),
         ("omit", "dwarf", false),
     ] {
-        let (lab, source) = (Lab::new(), include_str!("../workloads/c/callers.c"));
-        let flags = format!("-O0 -f{frame_pointer}-frame-pointer -o callers");
+        let (lab, source) = (Lab::new(), include_str!("../workloads/c/chain.c"));
+        let flags = format!("-O0 -f{frame_pointer}-frame-pointer -o chain");
         crate::unwinding::build(&lab, "gcc", source, &flags);
-        perf_record(
-            &lab,
-            &format!("--call-graph {mode}"),
-            &["./callers", "register"],
-        );
+        perf_record(&lab, &format!("--call-graph {mode}"), &["./chain"]);
         let report = lab.jitsym(&["report", "--json", "perf.data"]).success();
         let report: serde_json::Value = serde_json::from_str(&report.stdout).expect("it is JSON");
         let count = |key: &str| report["samples"][key].as_u64().expect("a count");
