@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::memory::Memory;
+use super::memory::{Memory, is_blank};
 use crate::formats::jitdump::{Body, Record};
 use crate::formats::{lines, unwind};
 use crate::index::{Code, DumpSpans};
@@ -58,11 +58,6 @@ pub(super) fn symbol(
         let _ = symbol.code.set(bytes.into());
     }
     symbol
-}
-
-/// Julia announces a function before it copies the code to where it will run.
-fn is_blank(code: &[u8]) -> bool {
-    code.iter().all(|&byte| byte == 0)
 }
 
 /// Fills in lines and unwind data, and returns the code, if the dump still has this function.

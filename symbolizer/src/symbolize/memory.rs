@@ -73,8 +73,24 @@ impl Memory {
             self.resting_until = Some(Instant::now() + self.next_rest);
             self.next_rest = LONGEST_REST.min(self.next_rest * 4);
         }
-        result?
+        result?.filter(|bytes| !is_blank(bytes))
     }
+}
+
+/// Zeros stand where code is yet to be copied, as in Julia's dump, and where its pages have been given
+/// back, as when V8 exits.
+pub(super) fn is_blank(code: &[u8]) -> bool {
+    code.iter().all(|&byte| byte == 0)
+}
+
+#[cfg(test)]
+#[test]
+fn zeros_are_not_taken_for_code() {
+    let mut memory = Memory::new(Some(Arc::new(ProcessHandle::own().unwrap())));
+    let bytes = std::hint::black_box([0, 0, 0, 0xc3_u8]);
+    let address = Address(bytes.as_ptr() as u64);
+    assert_eq!(memory.read(address, 4), Some(bytes.into()));
+    assert_eq!(memory.read(address, 3), None);
 }
 
 #[cfg(test)]
