@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use foldhash::HashMap;
 
-use crate::profile::{CodeKind, Frame, FrameId, Profile, unknown};
+use crate::profile::{CodeKind, Frame, FrameId, Profile};
 use crate::profile::{JitName, TierClass};
 use crate::runtimes::{self, Runtime};
 use crate::units::ProcessId;
@@ -40,14 +40,8 @@ impl Category {
 
 /// A frame's function, then those inlined there. The names are not yet printable.
 pub(super) fn names(frame: &Frame) -> impl Iterator<Item = Cow<'_, str>> {
-    let module = frame.placement.as_ref().map(|placement| &*placement.module);
-    let function = frame.placement.as_ref().and_then(|it| it.unnamed_function);
-    let outer = match &frame.symbol {
-        Ok(symbol) => Cow::Borrowed(&*symbol.name),
-        Err(reason) => Cow::Owned(unknown(*reason, module, function)),
-    };
     let inlined = frame.inlined.iter().map(|call| Cow::Borrowed(&*call.name));
-    std::iter::once(outer).chain(inlined)
+    std::iter::once(frame.label()).chain(inlined)
 }
 
 /// Reads each JIT name in the syntax of its process's runtime.

@@ -5,9 +5,6 @@ use foldhash::HashMap;
 use crate::text::printable;
 use crate::units::Pid;
 
-/// Stands for the process's pid in a remedy.
-const PID: &str = " PID ";
-
 /// What one process's profile lacks, and how to get it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Hint {
@@ -20,6 +17,11 @@ pub(crate) struct Hint {
 }
 
 impl Hint {
+    /// `remedy`, with `pid` in place of the word `PID`.
+    pub(crate) fn remedy_for(remedy: &str, pid: Pid) -> String {
+        remedy.replace(" PID ", &format!(" {pid} "))
+    }
+
     /// It is the same for every process that has the same trouble.
     pub(crate) fn gist(&self) -> String {
         format!("{}\n{}", self.missing, self.remedy)
@@ -38,7 +40,7 @@ impl Hint {
             .unwrap_or_default();
         [
             format!("{comm} (pid {pid}{more}): {share}{missing}"),
-            self.remedy.replace(PID, &format!(" {pid} ")),
+            Self::remedy_for(&self.remedy, pid),
         ]
     }
 

@@ -1,6 +1,8 @@
 //! What every view calls a frame that has no name.
 
-use crate::profile::{Module, Reason};
+use std::borrow::Cow;
+
+use crate::profile::{Frame, Module, Reason};
 
 /// The module's path without its directories.
 pub(crate) fn file_name(module: &Module) -> &str {
@@ -21,4 +23,16 @@ pub(crate) fn unknown(reason: Reason, module: Option<&Module>, function: Option<
         file.unwrap_or_default(),
         start.unwrap_or_default()
     )
+}
+
+impl Frame {
+    /// Its symbol's name, or what stands for one. Not yet printable.
+    pub(crate) fn label(&self) -> Cow<'_, str> {
+        let module = self.placement.as_ref().map(|placement| &*placement.module);
+        let function = self.placement.as_ref().and_then(|it| it.unnamed_function);
+        match &self.symbol {
+            Ok(symbol) => Cow::Borrowed(&symbol.name),
+            Err(reason) => Cow::Owned(unknown(*reason, module, function)),
+        }
+    }
 }

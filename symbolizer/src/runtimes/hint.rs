@@ -143,11 +143,14 @@ const LOWER_RATE: &str =
     "if events were lost, lower the rate with -F; in a perf.data, the call chains went astray";
 
 fn for_names(reason: Reason, process: &Process, runtimes: &[&Runtime]) -> String {
-    let of_runtime = for_compilers(runtimes, |runtime| runtime.remedy(process, reason));
+    if matches!(
+        reason,
+        Reason::NoJitFile | Reason::EmptyJitFile | Reason::NotAnnounced
+    ) && let Some(remedy) = for_compilers(runtimes, |runtime| runtime.remedy(process, reason))
+    {
+        return remedy;
+    }
     let fixed = match reason {
-        Reason::NoJitFile | Reason::EmptyJitFile | Reason::NotAnnounced if of_runtime.is_some() => {
-            return of_runtime.unwrap_or_default();
-        }
         Reason::NoJitFile => "turn on its JIT's perf map or jitdump output, if it has any",
         Reason::EmptyJitFile => {
             "its writer may not have flushed it yet; if it stays empty, check its JIT's perf options"

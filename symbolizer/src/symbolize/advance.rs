@@ -138,7 +138,10 @@ impl Symbolizer {
                 let is_for_stack = matches!(blocker.need, Need::Stack);
                 state.blocked_since.get_or_insert_with(Instant::now);
                 state.blocker = Some(blocker);
-                return is_for_stack.then(|| self.look_ahead(id, due_until))?;
+                if is_for_stack {
+                    self.look_ahead(id, due_until);
+                }
+                return None;
             }
             if !blocker.job.wait() {
                 waiting = Waiting::Never;

@@ -62,6 +62,15 @@ fn sets_frame_pointer(instruction: &Instruction) -> bool {
             == (iced::Register::RBP, iced::Register::RSP)
 }
 
+/// Whether a linked frame has been popped, so that the return address is next on the stack.
+fn is_torn_down(machine: &Machine, next: &Instruction) -> bool {
+    // Some of HotSpot's stubs have a word between their frame and their return address.
+    let drops_more = (next.mnemonic(), next.op0_register()) == (Mnemonic::Add, iced::Register::RSP);
+    matches!(machine.sp(), Value::Sum(BP, 8..))
+        && machine.bp() == Rule::FRAME_POINTER.saved[0]
+        && !drops_more
+}
+
 /// The rule for a return to the address at `slot`, if that is one that the stack or a register held.
 pub(super) fn returning(machine: &Machine, slot: Value) -> Option<Rule> {
     let ip = match (slot, machine.read(slot)) {
@@ -137,12 +146,8 @@ impl Site {
             |path, instruction| {
                 let machine = &path.machine;
                 let rule = |slot| returning(machine, slot).filter(|_| path.may_return_from(slot));
-                let is_torn_down = matches!(machine.sp(), Value::Sum(BP, 8..))
-                && machine.bp() == Rule::FRAME_POINTER.saved[0]
-                // Some of HotSpot's stubs have a word between their frame and their return address.
-                && (instruction.mnemonic(), instruction.op0_register()) != (Mnemonic::Add, iced::Register::RSP);
                 exits.is_certain = !path.has_called && !path.has_branched;
-                if instruction.mnemonic() == Mnemonic::Ret || is_torn_down {
+                if instruction.mnemonic() == Mnemonic::Ret || is_torn_down(machine, instruction) {
                     return Break(rule(machine.sp()));
                 }
                 if sets_frame_pointer(instruction) {

@@ -67,7 +67,8 @@ impl<'a, T: Target> Walker<'a, T> {
             is_interrupted: true,
             sampled_code: &self.user.code,
         };
-        let mut frame = self.frame(leaf, self.user.registers);
+        let code = self.target.resolve(leaf.address());
+        let mut frame = self.frame(leaf, code, self.user.registers);
         while places.len() < MAX_FRAMES {
             let is_trampoline = matches!(&frame.plan.step, Step::Follow(rule, _) if rule.arrival == Arrival::Signal);
             let is_planted = is_trampoline || frame.plan.is_return_site == Some(false);
@@ -95,8 +96,7 @@ impl<'a, T: Target> Walker<'a, T> {
         self.conventions.frame_pointers == FramePointers::Kept
     }
 
-    fn frame(&mut self, at: Place<'_>, registers: Registers) -> Frame<T::Code> {
-        let code = self.target.resolve(at.address());
+    fn frame(&mut self, at: Place<'_>, code: T::Code, registers: Registers) -> Frame<T::Code> {
         // Where every caller is in the chain, only an interrupted frame may be missing from it.
         let may_read = !self.keeps_frame_pointers()
             || at.is_interrupted
@@ -206,10 +206,11 @@ impl<'a, T: Target> Walker<'a, T> {
             is_interrupted: rule.arrival != Arrival::Call,
             ..Place::returning_to(ip)
         };
-        if T::class(self.target.resolve(at.address())) == CodeClass::Unmapped {
+        let code = self.target.resolve(at.address());
+        if T::class(code) == CodeClass::Unmapped {
             return Err(refusal);
         }
-        let mut caller = self.frame(at, registers);
+        let mut caller = self.frame(at, code, registers);
         caller.has_exact_sp = exact_sp.is_some();
         let is_return_site = match caller.plan.is_return_site {
             None if !is_sure => self.is_return_site(ip, true),
@@ -358,9 +359,10 @@ impl<'a, T: Target> Walker<'a, T> {
             is_interrupted: true,
             ..Place::returning_to(ip)
         };
+        let code = self.target.resolve(at.address());
         Frame {
             is_interrupted: false,
-            ..self.frame(at, registers)
+            ..self.frame(at, code, registers)
         }
     }
 }

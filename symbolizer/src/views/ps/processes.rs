@@ -7,8 +7,7 @@ use std::time::{Duration, Instant};
 use super::files::{self, FoundFile};
 use crate::event::Task;
 use crate::host::{ProcessHandle, proc, with_timeout};
-use crate::profile::Process;
-use crate::profile::Reason;
+use crate::profile::{Hint, Process, Reason};
 use crate::runtimes::{self, Runtime};
 use crate::units::Pid;
 
@@ -57,15 +56,10 @@ impl Found {
 
     /// What would make each of its runtimes write a file, if it has none.
     pub(super) fn switches(&self) -> impl Iterator<Item = (&'static str, String)> {
-        let pid = format!(" {} ", self.process.pid);
         let silent = self.runtimes.iter().filter(|_| !self.has_output());
-        silent.map(move |runtime| {
-            (
-                runtime.name,
-                runtime
-                    .remedy(&self.process, Reason::NoJitFile)
-                    .replace(" PID ", &pid),
-            )
+        silent.map(|runtime| {
+            let remedy = runtime.remedy(&self.process, Reason::NoJitFile);
+            (runtime.name, Hint::remedy_for(remedy, self.process.pid))
         })
     }
 }

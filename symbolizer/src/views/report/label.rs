@@ -41,21 +41,13 @@ pub(crate) fn name(function: &ProfiledFunction) -> String {
 
 /// The name of the function that holds a frame of `process`.
 pub(super) fn of_frame(process: &Process, frame: &Frame) -> String {
-    let place = frame.placement.as_ref();
-    let name = match &frame.symbol {
+    match &frame.symbol {
         Ok(symbol) if symbol.kind == CodeKind::Jit => {
-            runtimes::split(&symbol.name, runtimes::recognise(process))
-                .function
-                .to_string()
+            let name = runtimes::split(&symbol.name, runtimes::recognise(process));
+            printable(&name.function).into_owned()
         }
-        Ok(symbol) => symbol.name.to_string(),
-        Err(reason) => unknown(
-            *reason,
-            place.map(|it| &*it.module),
-            place.and_then(|it| it.unnamed_function),
-        ),
-    };
-    printable(&name).into_owned()
+        _ => printable(&frame.label()).into_owned(),
+    }
 }
 
 /// What tells it from others of its name.
