@@ -146,6 +146,14 @@ pub(crate) fn at_most(value: u64, limit: usize) -> u64 {
     }
 }
 
+/// A value from a map, read again. The verifier does not follow values there, so it checks what comes
+/// after once, and not once for each way that leads to it.
+#[inline(always)]
+pub(crate) fn fresh(value: &u64) -> u64 {
+    // SAFETY: the pointer comes from a reference.
+    unsafe { core::ptr::read_volatile(value) }
+}
+
 #[inline(always)]
 pub(crate) fn current_task() -> u64 {
     // SAFETY: the helper has no preconditions.

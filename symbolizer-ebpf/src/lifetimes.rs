@@ -4,6 +4,7 @@ use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 
 use crate::abi::{Fork, Header, kind, role, scope};
+use crate::capture::REQUESTS;
 use crate::kernel::{current_task, field, setting};
 use crate::rings::{count_lost, send};
 use crate::sampler::WATCHED;
@@ -33,6 +34,12 @@ fn on_fork(context: RawTracePointContext) -> u32 {
     }
     let pid = profiled_pid();
     if pid != 0 {
+        // SAFETY: the value is copied at once, and the kernel frees entries only after programs end.
+        let _ = match unsafe { REQUESTS.get(pid) } {
+            Some(request) => REQUESTS.insert(child_pid, request, 0),
+            // The agent may have asked about the pid's last owner just after that had gone.
+            None => REQUESTS.remove(child_pid),
+        };
         send(false, |event: &mut Fork| {
             stamp(&mut event.header, kind::FORK, pid);
             describe(&mut event.child, child, child_pid);
@@ -48,7 +55,7 @@ fn on_exec(_: RawTracePointContext) -> u32 {
         set_role(pid, role::PROFILED);
     }
     if profiled_pid() != 0 {
-        let _ = WATCHED.remove(pid);
+        let _ = (WATCHED.remove(pid), REQUESTS.remove(pid));
         // Urgent: the agent must take hold of the process's files before it can exit.
         send(true, |event: &mut Header| stamp(event, kind::EXEC, pid));
     }
@@ -72,7 +79,7 @@ fn on_exit(_: RawTracePointContext) -> u32 {
     if pid != 0 && (setting!(scope) == scope::CGROUP || is_profiled) {
         send(false, |event: &mut Header| stamp(event, kind::EXIT, pid));
     }
-    let _ = WATCHED.remove(pid);
+    let _ = (WATCHED.remove(pid), REQUESTS.remove(pid));
     let _ = TARGETS.remove(pid);
     0
 }

@@ -8,6 +8,11 @@
 #[path = "../../symbolizer/src/probe/abi.rs"]
 #[expect(dead_code, reason = "the agent uses the rest")]
 mod abi;
+mod capture;
+mod cpython;
+#[path = "../../symbolizer/src/runtimes/cpython/abi.rs"]
+#[expect(dead_code, reason = "the agent uses the rest")]
+mod cpython_abi;
 mod fentry;
 mod files;
 mod go;

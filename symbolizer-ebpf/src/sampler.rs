@@ -8,6 +8,7 @@ use aya_ebpf::maps::{HashMap, PerCpuArray};
 use aya_ebpf::programs::PerfEventContext;
 
 use crate::abi::{CODE_BYTES, MAX_CHAIN_LINKS, MAX_KERNEL_FRAMES, Sample, WATCHED_BUFFERS, kind};
+use crate::capture::Capturer;
 use crate::kernel::{
     PAGE, Register, Registers, at_most, copy_user, current_task, field, read_user, to_page_end,
 };
@@ -21,10 +22,11 @@ const EXECVE: u64 = 59;
 const EXECVEAT: u64 = 322;
 
 #[repr(C)]
-struct Scratch {
-    sample: Sample,
+pub(crate) struct Scratch {
+    pub sample: Sample,
     data: [u8; MAX_DATA],
     copier: Copier,
+    pub capturer: Capturer,
 }
 
 #[map]
@@ -37,6 +39,24 @@ pub(crate) static WATCHED: HashMap<u32, [u64; WATCHED_BUFFERS]> =
     HashMap::with_max_entries(1 << 15, BPF_F_NO_PREALLOC);
 
 impl Scratch {
+    #[inline(always)]
+    pub(crate) fn of_this_cpu() -> Option<&'static mut Self> {
+        // SAFETY: the entry belongs to this CPU, and the kernel never nests perf event programs.
+        SCRATCH.get_ptr_mut(0).map(|it| unsafe { &mut *it })
+    }
+
+    #[inline(always)]
+    pub(crate) fn send(&self) {
+        let flags = wakeup(&SAMPLES, false);
+        let size = size_of::<Sample>() + self.used() as usize;
+        let start = core::ptr::from_ref(self).cast::<u8>();
+        // SAFETY: `used` keeps `size` within the struct.
+        let bytes = unsafe { core::slice::from_raw_parts(start, size) };
+        if SAMPLES.output::<[u8]>(bytes, flags).is_err() {
+            count_lost(|lost| &mut lost.samples);
+        }
+    }
+
     /// How much of `data` is filled. Reading the counts back from memory makes the verifier forget
     /// which way it came, so that it checks what follows once, not once for each stack depth.
     #[inline(always)]
@@ -52,11 +72,9 @@ impl Scratch {
 #[perf_event]
 fn on_sample(context: PerfEventContext) -> u32 {
     let pid = profiled_pid();
-    let (Some(scratch), true) = (SCRATCH.get_ptr_mut(0), pid != 0) else {
+    let (Some(scratch), true) = (Scratch::of_this_cpu(), pid != 0) else {
         return 0;
     };
-    // SAFETY: the entry belongs to this CPU, and the kernel never nests perf event programs.
-    let scratch = unsafe { &mut *scratch };
     let sample = &mut scratch.sample;
     stamp(&mut sample.header, kind::SAMPLE, pid);
     // SAFETY: each buffer has the stated size.
@@ -74,7 +92,7 @@ fn on_sample(context: PerfEventContext) -> u32 {
     } else {
         0
     };
-    sample.chain_links = 0;
+    (sample.chain_links, sample.request) = (0, 0);
     sample.registers[Register::Ip as usize] = 0;
     // SAFETY: the helper has no preconditions.
     sample.cpu = unsafe { generated::bpf_get_smp_processor_id() };
@@ -91,15 +109,9 @@ fn on_sample(context: PerfEventContext) -> u32 {
         read_code_and_write_pointers(sample);
         scratch.copier.send_stacks(sample);
         walk_chain(scratch);
+        scratch.capturer.start(&context, &mut scratch.sample);
     }
-
-    let flags = wakeup(&SAMPLES, false);
-    let size = size_of::<Sample>() + scratch.used() as usize;
-    // SAFETY: `used` keeps `size` within the struct.
-    let bytes = unsafe { core::slice::from_raw_parts((&raw const *scratch).cast::<u8>(), size) };
-    if SAMPLES.output::<[u8]>(bytes, flags).is_err() {
-        count_lost(|lost| &mut lost.samples);
-    }
+    scratch.send();
     0
 }
 

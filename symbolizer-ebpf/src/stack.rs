@@ -6,10 +6,10 @@
 
 use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
 
-use crate::abi::{Sample, StackPiece, USUAL_STACK_BYTES, copy, kind};
+use crate::abi::{Piece, Sample, USUAL_STACK_BYTES, copy, kind};
 use crate::go;
 use crate::kernel::{
-    PAGE, Register, at_most, copy_user, current_task, field, read_user, setting, to_page_end,
+    PAGE, Register, at_most, copy_user, current_task, field, fresh, read_user, setting, to_page_end,
 };
 use crate::rings::{SAMPLES, is_nearly_full};
 
@@ -37,14 +37,8 @@ pub(crate) struct Copier {
     end: u64,
     sent: u64,
     skips_holes: u64,
-    piece: StackPiece,
+    piece: Piece,
     page: [u8; PAGE],
-}
-
-#[inline(always)]
-fn fresh(value: &u64) -> u64 {
-    // SAFETY: the pointer comes from a reference.
-    unsafe { core::ptr::read_volatile(value) }
 }
 
 impl Copier {
@@ -137,7 +131,7 @@ impl Copier {
             // SAFETY: `length` is at most the array's.
             if unsafe { copy_user(self.page.as_mut_ptr(), length, next) } {
                 self.piece.address = next;
-                let size = size_of::<StackPiece>() + length as usize;
+                let size = size_of::<Piece>() + length as usize;
                 let start = core::ptr::from_mut(self).cast::<u8>();
                 let start = start.wrapping_add(core::mem::offset_of!(Self, piece));
                 // SAFETY: the page follows the piece with no gap.

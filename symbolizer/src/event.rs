@@ -93,6 +93,7 @@ pub(crate) struct RawSample {
     pub user: Option<UserState>,
     /// Where the watched stdio buffers were filled to, or zero.
     pub write_pointers: [u64; 2],
+    pub capture: Option<Capture>,
 }
 
 impl RawSample {
@@ -100,9 +101,64 @@ impl RawSample {
     pub(crate) fn weight(&self) -> usize {
         const USUAL_BYTES: usize = 16 << 10;
         let pieces = self.user.iter().flat_map(|user| &user.stack);
+        let pieces = pieces.chain(self.capture.iter().flat_map(|it| &it.excerpts));
         let bytes: usize = pieces.map(|piece| piece.bytes.len()).sum();
-        (bytes / USUAL_BYTES).max(1)
+        let frames = self
+            .capture
+            .as_ref()
+            .map_or(0, |it| size_of_val(&*it.frames));
+        ((bytes + frames) / USUAL_BYTES).max(1)
     }
+}
+
+/// What the sampler needs to capture one process's runtime frames.
+#[derive(Clone, Debug, Hash)]
+pub(crate) struct CaptureRequest {
+    /// The name of the kernel program.
+    pub program: &'static str,
+    pub settings: [u64; 16],
+}
+
+impl CaptureRequest {
+    /// It is the same for equal requests, and never zero.
+    pub(crate) fn serial(&self) -> u32 {
+        use std::hash::BuildHasher as _;
+        foldhash::quality::FixedState::default().hash_one(self) as u32 | 1
+    }
+}
+
+/// The frames that a runtime keeps itself, as they were at a sample.
+#[derive(Debug, Default)]
+pub(crate) struct Capture {
+    /// The serial of the request that this answers.
+    pub request: u32,
+    /// Leaf first.
+    pub frames: Vec<CapturedFrame>,
+    pub end: CaptureEnd,
+    /// The memory that describes the functions which no earlier sample had.
+    pub excerpts: Vec<Excerpt>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct CapturedFrame {
+    /// The address of the runtime's record of the function, or zero if this only has an anchor.
+    pub object: u64,
+    /// Tells the function from others that have had that address. Zero if it could not be read.
+    pub stamp: u64,
+    /// Where in the function the frame stands.
+    pub position: u64,
+    /// Unless it is zero: an address in the machine frame that runs this frame, and those before it
+    /// that have no anchor.
+    pub anchor: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum CaptureEnd {
+    #[default]
+    Root,
+    TooDeep,
+    /// The next frame was not in memory, or did not fit in the ring.
+    Unreadable,
 }
 
 /// A general register, by its number in DWARF.
@@ -158,9 +214,9 @@ impl Registers {
     }
 }
 
-/// Bytes of a stack, and the address of the first.
+/// Bytes of a process's memory, and the address of the first.
 #[derive(Debug)]
-pub(crate) struct StackPiece {
+pub(crate) struct Excerpt {
     pub start: u64,
     pub bytes: Box<[u8]>,
 }
@@ -185,7 +241,7 @@ pub(crate) struct UserState {
     /// The two words at `chain_start`, then the two at the address that they give, and so on.
     pub chain: Vec<ChainLink>,
     pub chain_start: u64,
-    pub stack: Vec<StackPiece>,
+    pub stack: Vec<Excerpt>,
     /// Where the thread's stack begins, if that is known. It grows down from there.
     pub stack_top: Option<u64>,
     pub copy_end: CopyEnd,

@@ -6,8 +6,10 @@ use foldhash::HashMap;
 
 /// When the young half is full, it replaces the old half. A hit in the old half is young again.
 pub(crate) struct Recent<K, V> {
-    young: HashMap<K, V>,
-    old: HashMap<K, V>,
+    /// Each value has its weight, which is what it takes of the capacity.
+    young: HashMap<K, (V, u32)>,
+    old: HashMap<K, (V, u32)>,
+    young_weight: usize,
     half: usize,
 }
 
@@ -16,6 +18,7 @@ impl<K: Copy + Hash + Eq, V: Clone> Recent<K, V> {
         Self {
             young: HashMap::default(),
             old: HashMap::default(),
+            young_weight: 0,
             half: capacity / 2,
         }
     }
@@ -25,11 +28,11 @@ impl<K: Copy + Hash + Eq, V: Clone> Recent<K, V> {
     }
 
     pub(crate) fn get(&mut self, key: K) -> Option<V> {
-        if let Some(value) = self.young.get(&key) {
+        if let Some((value, _)) = self.young.get(&key) {
             return Some(value.clone());
         }
-        let value = self.old.remove(&key)?;
-        Some(self.insert(key, value))
+        let (value, weight) = self.old.remove(&key)?;
+        Some(self.insert_weighing(key, value, weight as usize))
     }
 
     pub(crate) fn get_or_insert_with(&mut self, key: K, make: impl FnOnce() -> V) -> V {
@@ -37,10 +40,16 @@ impl<K: Copy + Hash + Eq, V: Clone> Recent<K, V> {
     }
 
     pub(crate) fn insert(&mut self, key: K, value: V) -> V {
-        if self.young.len() >= self.half {
-            self.old = std::mem::take(&mut self.young);
+        self.insert_weighing(key, value, 1)
+    }
+
+    pub(crate) fn insert_weighing(&mut self, key: K, value: V, weight: usize) -> V {
+        if self.young_weight >= self.half {
+            (self.old, self.young_weight) = (std::mem::take(&mut self.young), 0);
         }
-        self.young.insert(key, value.clone());
+        let replaced = self.young.insert(key, (value.clone(), weight as u32));
+        self.young_weight += weight;
+        self.young_weight -= replaced.map_or(0, |(_, weight)| weight as usize);
         value
     }
 }

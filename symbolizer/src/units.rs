@@ -104,6 +104,10 @@ pub(crate) struct Address(pub u64);
 impl Address {
     pub(crate) const EVERYWHERE: Range<Self> = Self(0)..Self(u64::MAX);
 
+    /// No process has memory from here on, and the kernel's lies higher still. Every interpreted function
+    /// runs at its interpreter's address, so each is given a range here instead: the keys of its frames.
+    pub(crate) const FIRST_KEY: Self = Self(1 << 62);
+
     /// The `size` bytes that start here, cut at the end of the address space.
     pub(crate) fn span(self, size: u64) -> Range<Self> {
         self..Self(self.0.saturating_add(size))

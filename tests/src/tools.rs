@@ -39,10 +39,26 @@ pub enum Tool {
     Node24,
     /// The newest Node.
     Node,
+    /// CPython 3.9, which jitsym does not read.
+    Python39,
+    /// CPython 3.10, which runs each function in a call of its own.
+    Python310,
+    /// CPython 3.11, the last whose code has no version.
+    Python311,
+    /// CPython 3.12, the first that can write a perf map.
+    Python312,
     /// CPython 3.13, which is built without frame pointers.
     Python313,
+    /// CPython 3.14.
+    Python314,
     /// CPython 3.15, which is built with them.
     Python315,
+    /// CPython 3.14 with no global lock, which jitsym does not read.
+    PythonFreeThreaded,
+    /// CPython 3.11, built on musl with a shared libpython.
+    PythonMusl,
+    /// `py-spy`.
+    PySpy,
     /// The newest OpenJDK's `java`.
     Java,
     /// `dotnet`, with its SDK.
@@ -104,7 +120,15 @@ impl Tool {
         Self::Qemu,
         Self::CrossGcc,
         Self::Node20,
+        Self::Python39,
+        Self::Python310,
+        Self::Python311,
+        Self::Python312,
+        Self::Python313,
+        Self::Python314,
         Self::Python315,
+        Self::PythonFreeThreaded,
+        Self::PySpy,
         Self::Dotnet,
         Self::Erlang,
         Self::Julia,
@@ -120,7 +144,7 @@ impl Tool {
         Self::Node22,
         Self::Node24,
         Self::Node,
-        Self::Python313,
+        Self::PythonMusl,
         Self::Java,
         Self::LuaJit,
         Self::Mesa,
@@ -153,8 +177,18 @@ impl Tool {
             Self::Node22 => (CondaForge, "nodejs", "22.22.3", "bin/node"),
             Self::Node24 => (CondaForge, "nodejs", "24.16.0", "bin/node"),
             Self::Node => (CondaForge, "nodejs", "26.10.0", "bin/node"),
+            Self::Python39 => (CondaForge, "python", "3.9.23", "bin/python"),
+            Self::Python310 => (CondaForge, "python", "3.10.22", "bin/python"),
+            Self::Python311 => (CondaForge, "python", "3.11.17", "bin/python"),
+            Self::Python312 => (CondaForge, "python", "3.12.15", "bin/python"),
             Self::Python313 => (CondaForge, "python", "3.13.16", "bin/python"),
+            Self::Python314 => (CondaForge, "python", "3.14.8", "bin/python"),
             Self::Python315 => (CondaForge, "python", "3.15.1", "bin/python"),
+            Self::PythonFreeThreaded => {
+                (CondaForge, "python-freethreading", "3.14.3", "bin/python")
+            }
+            Self::PythonMusl => (DebianSource, "python3.11", "3.11.2", "bin/python3.11"),
+            Self::PySpy => (PyPi, "py-spy", "0.4.4", "bin/py-spy"),
             Self::Java => (CondaForge, "openjdk", "25.0.2", "lib/jvm/bin/java"),
             Self::Dotnet => (CondaForge, "dotnet-sdk", "10.0.401", "lib/dotnet/dotnet"),
             Self::Erlang => (CondaForge, "erlang", "29.0.1", "bin/erl"),

@@ -31,6 +31,7 @@ mod perf_export;
 mod perf_input;
 mod programs;
 mod ps;
+mod python;
 mod quirks;
 mod record;
 mod recovery;

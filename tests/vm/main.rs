@@ -7,6 +7,7 @@ mod costs;
 mod cpus;
 mod guest;
 mod host;
+mod python;
 mod rates;
 mod scenarios;
 

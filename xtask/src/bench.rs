@@ -10,10 +10,11 @@ use crate::cargo::{Built, cargo, clean_optimised_jitsym, optimised};
 use crate::process::{Run as _, echo};
 use crate::{debian, host};
 
-const ROWS: [&str; 11] = [
+const ROWS: [&str; 12] = [
     "node",
     "cpu",
     "slowdown",
+    "readers",
     "syscall",
     "start",
     "symbols",
@@ -91,7 +92,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         "build --locked --workspace --bin=test-jit --bin=bench --bin=fetch-tools",
     ))?;
     let is_chosen = |row: &&str| args.rows.is_empty() || args.rows.contains(&(*row).into());
-    if is_chosen(&"containers") {
+    if ["containers", "readers"].iter().any(is_chosen) {
         Command::new(tools.program("fetch-tools")?).run()?;
     }
     let folder = host::root().join("target/bench");

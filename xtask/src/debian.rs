@@ -28,14 +28,14 @@ pub(crate) const TESTS: &[Package] = &[
     files("openjdk-17-jdk-headless"),
     files("openssl"),
     files("php-cli"),
-    program("python3", "python3"),
+    files("python3"),
     program("sudo", "sudo"),
     program("tmux", "tmux"),
     program("util-linux", "unshare"),
     program("xz-utils", "xz"),
 ];
 
-/// For building LuaJIT and Mesa, and running Mesa's workload.
+/// For building LuaJIT, Mesa and CPython, and running Mesa's workload.
 pub(crate) const REBUILDS: &[Package] = &[
     program("bison", "bison"),
     program("flex", "flex"),
@@ -47,6 +47,7 @@ pub(crate) const REBUILDS: &[Package] = &[
     files("llvm-15-dev"),
     program("make", "make"),
     files("meson"),
+    program("musl-tools", "musl-gcc"),
     program("pkgconf", "pkg-config"),
     files("python3-mako"),
     files("zlib1g-dev"),
@@ -59,6 +60,7 @@ pub(crate) const VM: &[Package] = &[
     program("cpio", "cpio"),
     files("libfaketime"),
     program("nodejs", "node"),
+    files("python3"),
     program("qemu-system-x86", "qemu-system-x86_64"),
     program("xz-utils", "xz"),
 ];

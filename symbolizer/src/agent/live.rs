@@ -8,13 +8,13 @@ use anyhow::{Context as _, anyhow};
 use rustix::process::Signal;
 use tokio::process::Child;
 use tokio::sync::mpsc::UnboundedReceiver;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::pipeline::Pipeline;
 use super::stops::Stops;
 use super::ticker::Ticker;
 use super::{Config, Ending, Target};
-use crate::event::Task;
+use crate::event::{EventKind, Task};
 use crate::host::{ProcessHandle, clock, open};
 use crate::jit_files::{self, Progress};
 use crate::probe::{self, Probe, Scope, preflight};
@@ -28,6 +28,9 @@ const QUIET_TICK: Duration = Duration::from_millis(250);
 const QUIET_AFTER: Duration = Duration::from_secs(3);
 /// How long the start waits for a process that does not show its mappings.
 const HOLD_LIMIT: Duration = Duration::from_secs(2);
+/// A program has usually mapped its libraries so long after its exec. One of them may be a runtime,
+/// whose script would be over by the next tick.
+const LINKING: Duration = Duration::from_millis(3);
 const TICKS_BETWEEN_REAPS: u32 = 10;
 /// How long a command gets to end and flush its files, once it has been told to.
 const COMMAND_GRACE: Duration = Duration::from_secs(2);
@@ -102,6 +105,7 @@ impl Live {
             hooks,
             ring_bytes,
             stack_bytes,
+            captures: config.naming.read_memory,
         })?;
         let started = probe.started();
         let run = Run {
@@ -113,12 +117,14 @@ impl Live {
             hooks: Some(probe.hooks()),
         };
         let watch_pointers = Box::new(probe.pointer_watcher());
+        let capturers = probe.capturers();
         let settings = jit_files::Settings {
             started,
             clock: Box::new(clock::now),
             read_memory: config.naming.read_memory,
             ask_jvm: config.ask_jvm,
             watch_pointers,
+            sampler: Arc::new(move |pid, wanted| capturers.request(pid, wanted)),
         };
         let mut pipeline = Pipeline::new(settings, config.naming, records.clone())
             .context("cannot start a thread")?;
@@ -197,7 +203,7 @@ impl Live {
     async fn sample(&mut self) -> (Ending, Option<Signal>) {
         let time_limit = sleep(self.duration.unwrap_or(Duration::MAX));
         tokio::pin!(time_limit);
-        let mut until_reap = TICKS_BETWEEN_REAPS;
+        let (mut until_reap, mut libraries_mapped) = (TICKS_BETWEEN_REAPS, None);
         loop {
             let is_tick = tokio::select! {
                 biased;
@@ -206,8 +212,15 @@ impl Live {
                 () = &mut time_limit => return (Ending::Stopped, None),
                 () = self.ticker.tick() => true,
                 () = self.probe.urgent() => false,
+                Some(()) = async { Some(sleep_until(libraries_mapped?).await) } => false,
             };
-            self.pipeline.apply(self.probe.drain(), is_tick);
+            let batch = self.probe.drain();
+            let mut kinds = batch.events.iter().map(|event| &event.kind);
+            libraries_mapped = match kinds.any(|kind| matches!(kind, EventKind::ExecDone(_))) {
+                true => Some(Instant::now() + LINKING),
+                false => libraries_mapped.filter(|&time| time > Instant::now()),
+            };
+            self.pipeline.apply(batch, is_tick);
             let is_quiet = self.pipeline.quiet_for() >= QUIET_AFTER;
             self.ticker
                 .set_period(if is_quiet { QUIET_TICK } else { TICK });

@@ -74,11 +74,12 @@ impl Pipeline {
         records: mpsc::SyncSender<Vec<Record>>,
     ) -> std::io::Result<Self> {
         let (batches, incoming) = mpsc::channel::<symbolize::Batch>();
+        let sampler = Some(Arc::clone(&jit_files.sampler));
         let symbolizer = std::thread::Builder::new()
             .name("jitsym-symbols".into())
             .spawn(move || {
                 run_symbolizer(
-                    Symbolizer::new(naming, Box::<KernelNames>::default()),
+                    Symbolizer::new(naming, Box::<KernelNames>::default(), sampler),
                     &incoming,
                     &records,
                 )

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use super::pipeline::Pipeline;
 use crate::event::{
-    Batch, Event, EventKind, FileId, FileWrite, JitFileRef, RawSample, Region, Registers,
-    StackPiece, Task, UserState,
+    Batch, Event, EventKind, Excerpt, FileId, FileWrite, JitFileRef, RawSample, Region, Registers,
+    Task, UserState,
 };
 use crate::formats::build::Dump;
 use crate::host::{ProcessHandle, clock};
@@ -358,7 +358,7 @@ fn check_callers_on_a_starved_host(is_traced: bool) {
     replay.sample_in(UserState {
         ip: Address(address(Replay::sample)),
         registers: Registers::of_stack(0x8000, None),
-        stack: vec![StackPiece {
+        stack: vec![Excerpt {
             start: 0x8000,
             bytes: return_address().to_le_bytes().into(),
         }],

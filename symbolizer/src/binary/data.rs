@@ -12,8 +12,6 @@ use crate::text::until_nul;
 const MAX_SYMBOL_BYTES: u64 = 64 << 20;
 const MAX_STRING_BYTES: u64 = 128 << 20;
 const MAX_RELOCATION_BYTES: u64 = 64 << 20;
-/// The agent itself looks up exports, and only in the C library.
-const MAX_EXPORT_BYTES: u64 = 1 << 20;
 const MAX_NAMES: usize = 200_000;
 const MAX_NAME_BYTES: usize = 1024;
 
@@ -37,25 +35,6 @@ fn name_at(strings: &[u8], offset: usize) -> Option<String> {
 }
 
 impl Elf<'_> {
-    /// The address of an exported symbol.
-    pub(crate) fn export(&self, name: &str) -> Option<u64> {
-        let (table, mut address) = (self.section_of_kind(elf::SHT_DYNSYM)?, None);
-        let (strings, wanted) = (
-            self.strings(table, MAX_EXPORT_BYTES)?,
-            [name.as_bytes(), b"\0"].concat(),
-        );
-        self.symbols(table, MAX_EXPORT_BYTES, |symbol| {
-            if symbol.is_defined
-                && strings
-                    .get(symbol.name..)
-                    .is_some_and(|it| it.starts_with(&wanted))
-            {
-                address = Some(symbol.value);
-            }
-        });
-        address
-    }
-
     /// The mangled name of each variable, by its address.
     pub(crate) fn variables(&self) -> HashMap<u64, String> {
         let mut variables = HashMap::default();

@@ -14,6 +14,7 @@ mod debuginfod;
 mod demangle;
 mod eh_frame;
 mod elf;
+mod exports;
 mod file;
 mod frame_entries;
 #[cfg(feature = "internals")]

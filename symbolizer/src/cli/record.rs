@@ -75,7 +75,10 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let session = Session::start(config)?;
     say(format_args!("recording {}", live::describe(&session.run)));
 
-    let (name, mut tally) = (output.name(), Tally::new(runtimes::hints));
+    let (name, mut tally) = (
+        output.name(),
+        Tally::new(runtimes::hints, runtimes::interpreting),
+    );
     let mut progress = Progress::new(shares_terminal);
     let written = begin(output, policy, &session.run)
         .and_then(|sink| write(&session, sink, &mut tally, &mut progress));
@@ -146,6 +149,9 @@ fn conclude(run: Run, tally: &Tally, name: &str, ending: Ending) -> anyhow::Resu
     let command_status = live::command_status(ending);
     if let (Some(reason), Some(_)) = (&emptiness, command_status) {
         warn(reason);
+    }
+    if counts.total > 0 {
+        say(report::label::headline(tally.complete(), counts.total));
     }
     say(format_args!(
         "{} samples: {} named, {} unnamed, {} lost; wrote {name}",

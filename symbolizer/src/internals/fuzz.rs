@@ -196,6 +196,11 @@ pub fn gopclntab(section: &[u8]) {
     binary::gopclntab(section);
 }
 
+/// Names Python frames from an image of a process's memory.
+pub fn cpython(image: &[u8]) {
+    crate::runtimes::exercise_cpython(image);
+}
+
 /// The entries of a recording's whole chunks.
 pub fn unpack(file: &[u8]) -> Vec<u8> {
     repack::entries(file)

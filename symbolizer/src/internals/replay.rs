@@ -13,8 +13,8 @@ use super::Figures;
 use super::one_process::task;
 use crate::agent::pipeline::Pipeline;
 use crate::event::{
-    Batch, Event, EventKind, FileId, FileWrite, JitFileRef, RawSample, Region, Registers,
-    StackPiece, UserState,
+    Batch, Event, EventKind, Excerpt, FileId, FileWrite, JitFileRef, RawSample, Region, Registers,
+    UserState,
 };
 use crate::host::clock;
 use crate::profile::{JitFormat, Record, Tally};
@@ -50,7 +50,7 @@ fn sample(process: u32, stack: u64) -> EventKind {
     let user = UserState {
         ip: Address(address(0)),
         registers: Registers::of_stack(STACK, Some(STACK + 64)),
-        stack: vec![StackPiece {
+        stack: vec![Excerpt {
             start: STACK,
             bytes: bytemuck::cast_slice(&words).into(),
         }],
@@ -152,8 +152,11 @@ fn consume(
     records: &mpsc::Receiver<Vec<Record>>,
     reached: &mpsc::Sender<Timestamp>,
 ) -> io::Result<(Tally, usize)> {
-    let (mut writer, mut tally, mut frames) =
-        (Writer::new(io::sink())?, Tally::new(runtimes::hints), 0);
+    let (mut writer, mut tally, mut frames) = (
+        Writer::new(io::sink())?,
+        Tally::new(runtimes::hints, runtimes::interpreting),
+        0,
+    );
     for record in records.iter().flatten() {
         writer.write(&record)?;
         tally.apply(&record);

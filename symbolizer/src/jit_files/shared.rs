@@ -8,7 +8,7 @@ use tokio::sync::Semaphore;
 use crate::index::Announcement;
 use crate::profile::Notice;
 use crate::symbolize::Update;
-use crate::symbolize::{Batch, Sender};
+use crate::symbolize::{Batch, Sampler, Sender};
 use crate::units::{Pid, ProcessId, Timestamp};
 
 /// So many announcements make a batch large.
@@ -27,6 +27,7 @@ pub(crate) struct Settings {
     pub ask_jvm: bool,
     /// Makes a process's samples carry the words at the given addresses.
     pub watch_pointers: Box<dyn Fn(Pid, [u64; 2]) + Send + Sync>,
+    pub sampler: Sampler,
 }
 
 impl Settings {
@@ -39,6 +40,7 @@ impl Settings {
             read_memory: true,
             ask_jvm: false,
             watch_pointers: Box::new(|_, _| {}),
+            sampler: Arc::new(|_, _| Ok(())),
         }
     }
 }

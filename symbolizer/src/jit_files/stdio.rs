@@ -211,7 +211,7 @@ fn glibc_list(process: &ProcessHandle, maps: &[MapsEntry]) -> Option<u64> {
         .open(process.open_mapped(&first.region).ok()?)
         .ok()??;
     let (list, base) = (
-        libc.elf().export("_IO_list_all")?,
+        libc.elf().export("_IO_list_all")?.start,
         libc.layout.loads().next()?.address,
     );
     let address = first

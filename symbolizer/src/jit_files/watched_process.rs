@@ -48,6 +48,7 @@ pub(super) struct WatchedProcess {
     pub lost_since: Option<Timestamp>,
     /// A child forked from this time on starts out with all of its mappings.
     pub mappings_known_from: Timestamp,
+    finder: runtimes::Finder,
     jvm: runtimes::JvmAsker,
     /// Only for a user-mode QEMU.
     guest: Option<runtimes::GuestWatcher>,
@@ -76,6 +77,7 @@ impl WatchedProcess {
             has_refused_file: false,
             watched_pointers: [0; 2],
             lost_since: None,
+            finder: runtimes::Finder::default(),
             jvm: runtimes::JvmAsker::default(),
             guest: None,
             rescans: 0,
@@ -124,8 +126,23 @@ impl WatchedProcess {
             moved.is_program = program == moved.region.path;
             out.push(Update::Opened(id, time, moved));
         }
+        self.recognise(&mapping, out);
         if mapping.may_be_binary() {
             out.push(Update::Opened(id, time, mapping));
+        }
+    }
+
+    /// Passes on the reader for its runtime, if that is what `mapping` holds.
+    fn recognise(&mut self, mapping: &Mapping, out: &mut Outbox<'_>) {
+        let file = mapping.binary().filter(|_| out.shared.settings.read_memory);
+        let (region, is_program) = (&mapping.region, mapping.is_program);
+        if let Some(reader) = file.and_then(|it| self.finder.consider(it, region, is_program)) {
+            let request = reader.request();
+            out.push(Update::Recognised(self.birth.id, reader));
+            // The symbolizer must have the reader before a sample answers its request. It also repeats
+            // a request that has failed, and warns of that.
+            out.send();
+            let _ = (out.shared.settings.sampler)(self.handle().task().pid, request.as_ref());
         }
     }
 
@@ -142,6 +159,7 @@ impl WatchedProcess {
         if name.is_some_and(|name| runtimes::is_user_mode_qemu(&name)) {
             self.guest.get_or_insert_default();
         }
+        mappings.iter().for_each(|it| self.recognise(it, out));
         let lost_since = self.lost_since.take();
         out.push(Update::Scanned(
             self.birth.id,

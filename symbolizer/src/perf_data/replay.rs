@@ -59,6 +59,7 @@ pub(crate) fn read(
         symbolizer: Symbolizer::new(
             Options::DEFAULT,
             Box::new(RecordedKernel::new(&history.kernel)),
+            None,
         ),
         profile: Profile::default(),
         current: HashMap::default(),

@@ -4,7 +4,7 @@ use super::attr::Attr;
 use super::layout::{Fields, context, field, misc};
 use super::records::RawRecord;
 use super::stamp::Stamp;
-use crate::event::{CopyEnd, Register, Registers, StackPiece, UserState};
+use crate::event::{CopyEnd, Excerpt, Register, Registers, UserState};
 use crate::units::{Address, Pid};
 
 /// Bits of `read_format`: the two times, the id and the lost count of each value, and a group.
@@ -116,7 +116,7 @@ impl<'a> Sample<'a> {
         match state.registers.get(Register::RSP) {
             Some(start) if self.has_stack_copy() => {
                 let bytes = self.stack.into();
-                state.stack = vec![StackPiece { start, bytes }];
+                state.stack = vec![Excerpt { start, bytes }];
                 state.copy_end = CopyEnd::Limit;
             }
             _ => state.walked = Some(walked.collect()),

@@ -10,6 +10,15 @@ pub(crate) mod kind {
     pub(crate) const MARKER: u32 = 5;
     pub(crate) const WRITE: u32 = 6;
     pub(crate) const STACK: u32 = 7;
+    pub(crate) const FRAMES: u32 = 8;
+    pub(crate) const EXCERPT: u32 = 9;
+}
+
+/// Values of [`Sample::capture_end`].
+pub(crate) mod capture_end {
+    pub(crate) const ROOT: u32 = 0;
+    pub(crate) const TOO_DEEP: u32 = 1;
+    pub(crate) const UNREADABLE: u32 = 2;
 }
 
 /// Bits of [`Sample::copy`], which say why some of the stack was not copied.
@@ -127,7 +136,7 @@ pub(crate) struct Task {
     pub flags: u32,
 }
 
-/// Starts every event but a [`StackPiece`]. It is the whole of an exec or exit event.
+/// Starts every event but a [`Piece`]. It is the whole of an exec or exit event.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct Header {
@@ -144,15 +153,38 @@ pub(crate) struct Fork {
     pub child: Task,
 }
 
-/// Followed by bytes of a user stack, from one page. A sample's pieces come before it.
+/// A part of a sample that goes ahead of it. It is followed by one page's bytes of a user stack, by an
+/// excerpt of other memory, or by [`CapturedFrame`]s.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub(crate) struct StackPiece {
+pub(crate) struct Piece {
     pub kind: u32,
     /// With `time`, it tells which sample this belongs to.
     pub cpu: u32,
     pub time: u64,
     pub address: u64,
+}
+
+/// Has a process's samples carry its runtime's frames.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct CaptureRequest {
+    /// A position in the `CAPTURERS` map.
+    pub program: u32,
+    /// Samples give it back. It is never zero.
+    pub serial: u32,
+    /// What that program needs to know of the process.
+    pub settings: [u64; 16],
+}
+
+/// One of a runtime's own frames. Each runtime's reader says what it puts here.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub(crate) struct CapturedFrame {
+    pub object: u64,
+    pub stamp: u64,
+    pub position: u64,
+    pub anchor: u64,
 }
 
 /// The registers of a goroutine whose thread is on its system stack. `sp` is zero if there is none.
@@ -185,6 +217,9 @@ pub(crate) struct Sample {
     pub chain_links: u32,
     pub cpu: u32,
     pub copy: u32,
+    /// The serial of the request by which frames were captured, or zero.
+    pub request: u32,
+    pub capture_end: u32,
     pub unused: u32,
 }
 

@@ -8,8 +8,8 @@ use foldhash::HashMap;
 
 use super::abi::{self, kind};
 use crate::event::{
-    ChainLink, CopyEnd, Event, EventKind, FileId, FileWrite, JitFileRef, RawSample, Registers,
-    StackPiece, Task, UserState,
+    Capture, CaptureEnd, CapturedFrame, ChainLink, CopyEnd, Event, EventKind, Excerpt, FileId,
+    FileWrite, JitFileRef, RawSample, Registers, Task, UserState,
 };
 use crate::profile::JitFormat;
 use crate::text::from_c_string;
@@ -27,7 +27,7 @@ macro_rules! plain_data {
         unsafe impl AnyBitPattern for abi::$name {}
     )*};
 }
-plain_data!(Header, Fork, Sample, StackPiece, FileEvent);
+plain_data!(Header, Fork, Sample, Piece, CapturedFrame, FileEvent);
 
 fn take<T: AnyBitPattern>(bytes: &mut &[u8]) -> Option<T> {
     Some(bytemuck::pod_read_unaligned(
@@ -45,29 +45,59 @@ fn task(raw: abi::Task) -> Task {
     }
 }
 
-/// The pieces of stack that have come ahead of each CPU's next sample, with its time.
+/// What has come ahead of one sample.
 #[derive(Default)]
-pub(super) struct Pieces(HashMap<u32, (u64, Vec<StackPiece>)>);
+struct Ahead {
+    time: u64,
+    stack: Vec<Excerpt>,
+    frames: Vec<CapturedFrame>,
+    excerpts: Vec<Excerpt>,
+}
+
+/// The pieces of each CPU's next sample.
+#[derive(Default)]
+pub(super) struct Pieces(HashMap<u32, Ahead>);
 
 impl Pieces {
     /// Those of a sample that was lost are dropped here.
-    fn of(&mut self, cpu: u32, time: u64) -> &mut Vec<StackPiece> {
-        let (of_time, pieces) = self.0.entry(cpu).or_default();
-        if std::mem::replace(of_time, time) != time {
-            pieces.clear();
+    fn of(&mut self, cpu: u32, time: u64) -> &mut Ahead {
+        let ahead = self.0.entry(cpu).or_default();
+        if ahead.time != time {
+            *ahead = Ahead {
+                time,
+                ..Ahead::default()
+            };
         }
-        pieces
+        ahead
+    }
+
+    fn add(&mut self, raw: abi::Piece, mut bytes: &[u8]) {
+        let ahead = self.of(raw.cpu, raw.time);
+        let excerpt = || Excerpt {
+            start: raw.address,
+            bytes: bytes.into(),
+        };
+        match raw.kind {
+            kind::STACK => ahead.stack.push(excerpt()),
+            kind::EXCERPT => ahead.excerpts.push(excerpt()),
+            _ => {
+                let frames = std::iter::from_fn(|| take::<abi::CapturedFrame>(&mut bytes));
+                ahead.frames.extend(frames.map(|raw| CapturedFrame {
+                    object: raw.object,
+                    stamp: raw.stamp,
+                    position: raw.position,
+                    anchor: raw.anchor,
+                }));
+            }
+        }
     }
 }
 
-/// `None` for a piece of a stack, which goes to `pieces`.
+/// `None` for a piece of a sample, which goes to `pieces`.
 pub(super) fn event(mut bytes: &[u8], pieces: &mut Pieces) -> Option<Event> {
-    if take(&mut { bytes }) == Some(kind::STACK) {
-        let raw: abi::StackPiece = take(&mut bytes)?;
-        let (start, bytes) = (raw.address, bytes.into());
-        pieces
-            .of(raw.cpu, raw.time)
-            .push(StackPiece { start, bytes });
+    if let Some(kind::STACK | kind::FRAMES | kind::EXCERPT) = take(&mut { bytes }) {
+        let raw = take(&mut bytes)?;
+        pieces.add(raw, bytes);
         return None;
     }
     let header: abi::Header = take(&mut { bytes })?;
@@ -136,6 +166,7 @@ fn sample(mut bytes: &[u8], pieces: &mut Pieces) -> Option<RawSample> {
         .map_while(|_| take(&mut bytes).map(link))
         .collect();
     let (ip, abi::Goroutine { ip: resume, sp, bp }) = (raw.registers[IP_IN_PT_REGS], raw.goroutine);
+    let ahead = std::mem::take(pieces.of(raw.cpu, raw.header.time));
     let user = (ip != 0).then(|| UserState {
         ip: Address(ip),
         registers: Registers::of_all(IN_PT_REGS.map(|place| Some(raw.registers[place]))),
@@ -146,7 +177,7 @@ fn sample(mut bytes: &[u8], pieces: &mut Pieces) -> Option<RawSample> {
             .to_vec(),
         chain,
         chain_start: raw.chain_start,
-        stack: std::mem::take(pieces.of(raw.cpu, raw.header.time)),
+        stack: ahead.stack,
         stack_top: Some(raw.stack_top).filter(|&top| top != 0),
         copy_end: match raw.copy {
             0 => CopyEnd::Top,
@@ -169,5 +200,15 @@ fn sample(mut bytes: &[u8], pieces: &mut Pieces) -> Option<RawSample> {
             [0; abi::WATCHED_BUFFERS]
         },
         user,
+        capture: (raw.request != 0).then_some(Capture {
+            request: raw.request,
+            frames: ahead.frames,
+            end: match raw.capture_end {
+                abi::capture_end::ROOT => CaptureEnd::Root,
+                abi::capture_end::TOO_DEEP => CaptureEnd::TooDeep,
+                _ => CaptureEnd::Unreadable,
+            },
+            excerpts: ahead.excerpts,
+        }),
     })
 }

@@ -4,6 +4,7 @@
 #[expect(dead_code, reason = "the kernel programs use the rest")]
 mod abi;
 mod btf;
+mod capturers;
 mod decode;
 mod error;
 mod kernel_types;
@@ -23,6 +24,7 @@ use aya_log::EbpfLogger;
 use tokio::task::JoinSet;
 
 pub(crate) use self::btf::BTF_PATH;
+pub(crate) use self::capturers::Capturers;
 use self::error::Attempt as _;
 pub(crate) use self::error::ProbeError;
 use self::kernel_types::KernelTypes;
@@ -63,6 +65,8 @@ pub(crate) struct Config {
     pub ring_bytes: Option<u32>,
     /// The most to copy of each user stack.
     pub stack_bytes: u32,
+    /// Whether runtimes' frames may be asked for.
+    pub captures: bool,
 }
 
 impl Config {
@@ -102,6 +106,7 @@ pub(crate) struct Probe {
     pieces: decode::Pieces,
     ring_losses: PerCpuArray<MapData, abi::Lost>,
     watched: Arc<Mutex<HashMap<MapData, u32, [u64; abi::WATCHED_BUFFERS]>>>,
+    capturers: Arc<Capturers>,
     cpus: BTreeMap<u32, Cpu>,
     wakeup: Wakeup,
     _waiters: JoinSet<()>,
@@ -151,6 +156,7 @@ impl Probe {
             programs.set_cgroup(&cgroup)?;
         }
         programs.load_sampler()?;
+        let capturers = Arc::new(Capturers::load(&mut programs, config.captures)?);
         let hooks = programs.attach_watchers(config.hooks, kernel_types)?;
         let mut targets: HashMap<_, u32, u32> = programs.take_map("TARGETS")?;
         for pid in listed {
@@ -168,6 +174,7 @@ impl Probe {
         let mut probe = Self {
             ring_losses: programs.take_map("LOST")?,
             watched: Arc::new(Mutex::new(programs.take_map("WATCHED")?)),
+            capturers,
             config,
             hooks,
             started: clock::now(),
@@ -224,6 +231,10 @@ impl Probe {
                 let _ = watched.insert(pid.0, addresses, 0);
             }
         }
+    }
+
+    pub(crate) fn capturers(&self) -> Arc<Capturers> {
+        Arc::clone(&self.capturers)
     }
 
     /// Waits for an event that should not wait for the timer, or for a ring to fill.

@@ -10,7 +10,8 @@ use aya::programs::perf_event::{
     PerfEventConfig, PerfEventLink, PerfEventScope, SamplePolicy, SoftwareEvent,
 };
 use aya::programs::{
-    FEntry, FExit, PerfEvent, Program, RawTracePoint, RawTracePointRunOptions, TestRun as _,
+    FEntry, FExit, PerfEvent, Program, ProgramFd, RawTracePoint, RawTracePointRunOptions,
+    TestRun as _,
 };
 use aya::{Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
@@ -27,6 +28,8 @@ const LIFETIME_PROGRAMS: [(&str, &str); 3] = [
     ("on_exec", "sched_process_exec"),
     ("on_fork", "sched_process_fork"),
 ];
+/// How the names of the programs begin that the sampler calls.
+const CAPTURER: &str = "capture_";
 const MMAP_PROGRAM: (&str, &str) = ("on_mmap_file", "security_mmap_file");
 const WRITE_PROGRAMS: [(&str, &str); 2] = [("on_write", "vfs_write"), ("on_writev", "vfs_writev")];
 
@@ -171,6 +174,18 @@ impl Programs {
             .to("load the sampler")
     }
 
+    /// The programs that capture a runtime's frames.
+    pub(super) fn capturer_names(&self) -> Vec<String> {
+        let names = self.ebpf.programs().map(|(name, _)| name.to_owned());
+        names.filter(|name| name.starts_with(CAPTURER)).collect()
+    }
+
+    pub(super) fn load_capturer(&mut self, name: &str) -> anyhow::Result<&ProgramFd> {
+        let program = self.program::<PerfEvent>(name)?;
+        program.load()?;
+        Ok(program.fd()?)
+    }
+
     /// Samples one CPU until the link is dropped. The software clock works without hardware counters.
     pub(super) fn sample(&mut self, cpu: u32, frequency: u32) -> Result<PerfEventLink, ProbeError> {
         let mut attach = || -> anyhow::Result<_> {
@@ -192,7 +207,7 @@ impl Programs {
         let watchers = self
             .ebpf
             .programs()
-            .filter(|(name, _)| *name != "on_sample");
+            .filter(|(name, _)| *name != "on_sample" && !name.starts_with(CAPTURER));
         let skips = watchers.filter_map(|(_, program)| {
             let descriptor = program.fd().ok()?.as_fd().as_raw_fd();
             let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{descriptor}")).ok()?;

@@ -10,8 +10,9 @@ use crate::units::{Address, Pid, Timestamp};
 /// An address, and what was there when it was sampled. Samples share equal frames.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Frame {
-    /// The sampled instruction for a leaf. For a caller, one byte before the return address, which
-    /// is inside the call instruction.
+    /// The frame's key. In machine code, it is the sampled instruction for a leaf, and for a caller one
+    /// byte before the return address, which is inside the call instruction. In an interpreted function,
+    /// it stands for that function's identity and an offset in its bytecode: see [`Address::FIRST_KEY`].
     pub address: Address,
     pub symbol: Result<Arc<Symbol>, Reason>,
     /// The file that holds native code.
@@ -32,6 +33,28 @@ impl Frame {
             line: None,
             inlined: Vec::new(),
         }
+    }
+
+    /// A frame in a runtime's code, with the line that `symbol` has there.
+    pub(crate) fn within(symbol: Arc<Symbol>, address: Address) -> Self {
+        let offset = address.offset_from(Address(symbol.start));
+        let rows = symbol.jit.as_ref().map_or(&[][..], |detail| &detail.lines);
+        let row = rows[..rows.partition_point(|row| u64::from(row.offset) <= offset)].last();
+        Self {
+            line: row.and_then(|row| row.source.clone()),
+            ..Self::new(address, Ok(symbol))
+        }
+    }
+
+    /// A frame of an interpreted function, `offset` bytes into its bytecode.
+    pub(crate) fn interpreted(symbol: Result<Arc<Symbol>, Reason>, offset: u64) -> Arc<Self> {
+        Arc::new(match symbol {
+            Ok(symbol) => {
+                let key = Address(symbol.start + offset);
+                Self::within(symbol, key)
+            }
+            Err(reason) => Self::new(Address(Address::FIRST_KEY.0 - 1), Err(reason)),
+        })
     }
 
     /// Whose code this is. Unnamed code outside any file and the kernel counts as JIT code.
@@ -72,6 +95,11 @@ pub(crate) enum Reason {
     NoKernelSymbol,
     OtherKernel,
     BinaryOverLimit,
+    UnsupportedRuntime,
+    NotCaptured,
+    UnreadableFrame,
+    Changed,
+    MissingFrames,
 }
 
 impl Reason {
@@ -93,9 +121,26 @@ impl Reason {
                 "the code at this address changed, and the time is not known",
             ),
             Self::NotReadYet => ("not-read-yet", "the process's files were still being read"),
-            Self::OverLimit => (
-                "over-limit",
-                "the process announced more code than jitsym keeps",
+            Self::OverLimit => ("over-limit", "the process made more code than jitsym keeps"),
+            Self::UnsupportedRuntime => (
+                "unsupported-runtime",
+                "jitsym does not read this version of the runtime",
+            ),
+            Self::NotCaptured => (
+                "not-captured",
+                "the sampler was not yet capturing the runtime's frames",
+            ),
+            Self::UnreadableFrame => (
+                "unreadable-frame",
+                "the runtime's record of the frame could not be read at the sample",
+            ),
+            Self::Changed => (
+                "changed",
+                "the function was gone before its name could be read",
+            ),
+            Self::MissingFrames => (
+                "missing-frames",
+                "the native frames between these two could not be walked",
             ),
             Self::NoMapping => (
                 "no-mapping",
@@ -146,8 +191,8 @@ pub(crate) struct Symbol {
     pub kind: CodeKind,
     /// As the runtime wrote it, or demangled. It may hold any character, controls included.
     pub name: Box<str>,
-    /// The address of JIT and kernel code. For native code, which processes share, the offset in
-    /// its file.
+    /// The address of JIT and kernel code, and the first key of an interpreted function. For native
+    /// code, which processes share, the offset in its file.
     pub start: u64,
     /// Zero where it is not known.
     pub size: u64,
@@ -170,6 +215,17 @@ impl Symbol {
             jit: None,
         }
     }
+
+    pub(crate) fn is_bytecode(&self) -> bool {
+        let origin = self.jit.as_ref().map(|detail| detail.origin);
+        origin == Some(CodeOrigin::Bytecode)
+    }
+
+    /// Where an interpreted function is defined.
+    pub(crate) fn definition_line(&self) -> Option<u32> {
+        let detail = self.jit.as_ref().filter(|_| self.is_bytecode())?;
+        Some(detail.lines.first()?.source.as_ref()?.line)
+    }
 }
 
 impl PartialEq for Symbol {
@@ -180,13 +236,21 @@ impl PartialEq for Symbol {
 
 impl Eq for Symbol {}
 
+/// How jitsym has learnt of a runtime's function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum CodeOrigin {
+    File(super::JitFormat),
+    /// It is interpreted, and was read from the runtime's memory. Its first line is that of its definition.
+    Bytecode,
+}
+
 /// What a runtime said of a function besides its name and place.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct JitDetail {
-    pub format: super::JitFormat,
+    pub origin: CodeOrigin,
     /// The pid in the jitdump record or in the perf map's name, as the writer saw it.
     pub writer_pid: Pid,
-    /// The record's code index, or the line's position in the map from 0.
+    /// The record's code index, the line's position in the map from 0, or a reader's own count.
     pub index: u64,
     /// [`Timestamp::ORIGIN`] where the code predates the run and its time is not known.
     pub loaded: Timestamp,

@@ -122,6 +122,7 @@ impl<'a> Functions<'a> {
             symbols: HashMap::default(),
             splitter,
             splitters: HashMap::default(),
+            definitions: definitions(selection),
         };
         let mut spans = vec![0..0; selection.profile.stacks().frame_ids().len()];
         let mut chains = Vec::new();
@@ -258,6 +259,25 @@ struct Builder<'a> {
     symbols: HashMap<(ProcessId, SymbolId), FunctionId>,
     splitter: fn(&Process) -> Splitter,
     splitters: HashMap<ProcessId, Splitter>,
+    definitions: Definitions<'a>,
+}
+
+/// The line at which an interpreted function of each name is defined, or `None` if there are several.
+type Definitions<'a> = HashMap<(ProcessId, &'a str), Option<u32>>;
+
+fn definitions<'a>(selection: &Selection<'a>) -> Definitions<'a> {
+    let (stacks, mut definitions) = (selection.profile.stacks(), Definitions::default());
+    for id in stacks.frame_ids() {
+        if let Ok(symbol) = &stacks.frame(id).symbol
+            && let line @ Some(_) = symbol.definition_line()
+        {
+            let known = definitions
+                .entry((stacks.process(id), &symbol.name))
+                .or_insert(line);
+            known.take_if(|known| Some(*known) != line);
+        }
+    }
+    definitions
 }
 
 impl<'a> Builder<'a> {
@@ -321,7 +341,13 @@ impl<'a> Builder<'a> {
     fn describe_jit(&mut self, symbol: &'a Symbol, function: &mut ProfiledFunction<'a>) {
         let (profile, process) = (self.selection.profile, function.process);
         let split = self.splitters.entry(process);
-        let name = split.or_insert_with(|| (self.splitter)(profile.process(process)))(&symbol.name);
+        let mut name =
+            split.or_insert_with(|| (self.splitter)(profile.process(process)))(&symbol.name);
+        // A perf map may name the same function, with no line.
+        let namesake = || *self.definitions.get(&(process, &*symbol.name))?;
+        if let line @ Some(_) = symbol.definition_line().or_else(namesake) {
+            (name.line, name.shared_name) = (line, false);
+        }
         let tier = name.tier.filter(|_| self.tiers == Tiers::Split);
         function.identity = if name.shared_name {
             function.address = Some(symbol.start);

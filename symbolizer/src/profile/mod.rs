@@ -3,6 +3,7 @@
 //! A [`Profile`] takes records. [`Profile::select`] counts the samples that pass a [`Filter`], and
 //! [`Functions`] groups the result by function.
 
+mod completeness;
 mod corrections;
 mod frame;
 mod functions;
@@ -30,19 +31,20 @@ use std::mem;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
+pub(crate) use completeness::Interpreting;
 pub(crate) use frame::{
-    CodeKind, Frame, InlinedCall, JitDetail, LineRow, Module, Placement, Reason, SourceLine,
-    Symbol, SymbolId, UnwindData,
+    CodeKind, CodeOrigin, Frame, InlinedCall, JitDetail, LineRow, Module, Placement, Reason,
+    SourceLine, Symbol, SymbolId, UnwindData,
 };
 pub(crate) use functions::{FunctionId, Functions, Order, ProfiledFunction, Tiers};
 pub(crate) use hint::Hint;
 pub(crate) use jit_name::{JitName, Splitter, Tier, TierClass};
-pub(crate) use names::{file_name, unknown};
-pub(crate) use process::{JitFile, JitFormat, Process};
+pub(crate) use names::{file_name, is_c_library, unknown};
+pub(crate) use process::{JitFile, JitFormat, Process, ReadRuntime};
 pub(crate) use processes::{Counts, CutRow, ProcessRow, Shortfall};
 pub(crate) use record::{Correction, Record, Sample};
 pub(crate) use run::{HookSet, Losses, Notice, Run, Status};
-pub(crate) use selection::{Filter, Selection, Weight};
+pub(crate) use selection::{Filter, Selection, Visit, Weight};
 pub(crate) use stack_end::{Cut, StackEnd};
 pub(crate) use stacks::{FrameId, StackId, Stacks};
 pub(crate) use store::{StoredSample, Thread, ThreadId};

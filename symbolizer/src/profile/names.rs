@@ -1,4 +1,4 @@
-//! What every view calls a frame that has no name.
+//! What every view calls a binary, and a frame that has no name.
 
 use std::borrow::Cow;
 
@@ -10,6 +10,11 @@ pub(crate) fn file_name(module: &Module) -> &str {
         .path
         .rsplit_once('/')
         .map_or(&module.path, |(_, name)| name)
+}
+
+pub(crate) fn is_c_library(file_name: &[u8]) -> bool {
+    let starts = ["libc.so", "libc-", "libpthread", "ld-musl"];
+    starts.iter().any(|it| file_name.starts_with(it.as_bytes()))
 }
 
 /// `[unknown: no-jit-file]`, or in a file `[unknown: no-symbol libc.so.6]`, or in a function that

@@ -22,6 +22,16 @@ pub(crate) struct Process {
     pub ended: Option<Timestamp>,
     /// Those of its runtime's switches, and of jitsym's, that hints speak of and that are known to be on.
     pub switches: Vec<String>,
+    pub read_runtime: Option<ReadRuntime>,
+}
+
+/// A runtime that jitsym has a reader for, which names its functions from its memory.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct ReadRuntime {
+    pub name: String,
+    pub version: String,
+    /// Otherwise the reader leaves this version alone.
+    pub is_supported: bool,
 }
 
 impl Process {

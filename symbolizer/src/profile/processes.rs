@@ -37,9 +37,10 @@ pub(crate) struct Shortfall {
     pub unnamed: BTreeMap<Reason, u64>,
 }
 
-/// With a stripped libc, every stack has a caller with no symbol, which is not worth a hint.
+/// With a stripped libc, every stack has a caller with no symbol, which is not worth a hint. A stack
+/// that misses frames has one for being cut.
 pub(super) fn matters_in_callers(reason: Reason) -> bool {
-    reason != Reason::NoSymbol
+    !matches!(reason, Reason::NoSymbol | Reason::MissingFrames)
 }
 
 /// The stacks that are cut for one cause.
@@ -80,7 +81,10 @@ impl<'a> Selection<'a> {
         let stacks = self.profile.stacks();
         let mut causes: BTreeMap<_, BTreeMap<_, u64>> = BTreeMap::new();
         for (cause, stack, samples) in self.cut_stacks() {
-            let callers = std::iter::successors(Some(stack), |&stack| stacks.caller(stack));
+            // What lies beyond missing frames was not found by the walk that is cut.
+            let callers = stacks.ancestry(stack).take_while(|&caller| {
+                stacks.frame(stacks.leaf(caller)).symbol != Err(Reason::MissingFrames)
+            });
             let outermost = stacks.leaf(callers.last().unwrap_or(stack));
             let function = name(
                 self.profile.process(stacks.process(outermost)),

@@ -7,6 +7,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
+use super::completeness::{Classifier, CompleteCount};
 use super::processes::{Counts, Shortfall, matters_in_callers};
 use crate::profile::{Correction, Hint, Process, Reason, Record, Sample, Status};
 use crate::units::{Address, ProcessId, Timestamp};
@@ -56,6 +57,7 @@ pub(crate) struct Tally {
     total: u64,
     unnamed: u64,
     cut: u64,
+    complete: CompleteCount,
     status: Status,
     accounts: BTreeMap<ProcessId, Account>,
     ended: usize,
@@ -66,12 +68,13 @@ pub(crate) struct Tally {
 }
 
 impl Tally {
-    pub(crate) fn new(advisor: Advisor) -> Self {
+    pub(crate) fn new(advisor: Advisor, classify: Classifier) -> Self {
         Self {
             advisor,
             total: 0,
             unnamed: 0,
             cut: 0,
+            complete: CompleteCount::new(classify),
             status: Status::default(),
             accounts: BTreeMap::new(),
             ended: 0,
@@ -102,6 +105,11 @@ impl Tally {
         Counts::new(self.total, self.unnamed, self.cut)
     }
 
+    /// The samples that have every frame named, and a whole stack.
+    pub(crate) fn complete(&self) -> u64 {
+        self.complete.count
+    }
+
     /// The busiest process's come first.
     pub(crate) fn hints(&self) -> Vec<Hint> {
         let mut accounts: Vec<_> = self.accounts.values().collect();
@@ -118,6 +126,7 @@ impl Tally {
 
     fn count(&mut self, sample: &Sample) {
         let shortfall = &mut self.accounts.entry(sample.process).or_default().shortfall;
+        self.complete.add(sample);
         self.total += 1;
         shortfall.samples += 1;
         if let Some(cause) = sample.end.cut() {
@@ -154,6 +163,7 @@ impl Tally {
     }
 
     fn correct(&mut self, correction: &Correction) {
+        self.complete.correct(correction);
         let Correction {
             process,
             during,

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::Profile;
 use crate::profile::{
-    CodeKind, Correction, Cut, Frame, HookSet, InlinedCall, JitDetail, JitFile, JitFormat, LineRow,
-    Losses, Module, Notice, Placement, Process, Reason, Record, Run, Sample, SourceLine, StackEnd,
-    Status, Symbol, UnwindData,
+    CodeKind, CodeOrigin, Correction, Cut, Frame, HookSet, InlinedCall, JitDetail, JitFile,
+    JitFormat, LineRow, Losses, Module, Notice, Placement, Process, Reason, Record, Run, Sample,
+    SourceLine, StackEnd, Status, Symbol, UnwindData,
 };
 use crate::units::{Address, Pid, ProcessId, Timestamp};
 
@@ -77,7 +77,7 @@ fn optimised() -> Arc<Frame> {
     let mut symbol = Symbol::new(CodeKind::Jit, "JS:*hot /app/hot.js:3:13", 0x1000, 3);
     symbol.code = Box::<[u8]>::from([0x90, 0x90, 0xc3]).into();
     symbol.jit = Some(JitDetail {
-        format: JitFormat::Jitdump,
+        origin: CodeOrigin::File(JitFormat::Jitdump),
         writer_pid: Pid(1),
         index: 7,
         loaded: Timestamp(100 * SECOND + 5),
@@ -130,7 +130,7 @@ fn node() -> Process {
             ),
         ],
         ended: Some(Timestamp(106 * SECOND)),
-        switches: Vec::new(),
+        ..Process::default()
     }
 }
 

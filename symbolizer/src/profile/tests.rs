@@ -96,7 +96,7 @@ fn naive(records: &[Record]) -> Vec<Sample> {
 proptest! {
     #[test]
     fn corrections_act_as_defined_however_they_are_batched(records in records(), batch in 1..70usize) {
-        let (mut profile, mut tally) = (Profile::default(), Tally::new(runtimes::hints));
+        let (mut profile, mut tally) = (Profile::default(), Tally::new(runtimes::hints, runtimes::interpreting));
         for part in records.chunks(batch) {
             for record in part {
                 tally.apply(record);
@@ -284,7 +284,7 @@ fn folding_sheds_the_rarest_stacks_and_counts_them() {
 
 #[test]
 fn a_long_tally_still_takes_a_name_for_its_oldest_samples() {
-    let mut tally = Tally::new(runtimes::hints);
+    let mut tally = Tally::new(runtimes::hints, runtimes::interpreting);
     tally.apply(&every_kind()[1]);
     let total = 2 * tally::MAX_MARKS as u64;
     let frames = [0, 1].map(|address| [unnamed(Reason::NoJitFile, address)]);

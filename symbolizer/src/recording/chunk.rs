@@ -7,7 +7,7 @@ use zstd::stream::raw::{self, DParameter, InBuffer, Operation as _, OutBuffer};
 use super::ReadError;
 
 const MAGIC: [u8; 8] = *b"\x89JITSYM\n";
-pub(super) const VERSION: u32 = 3;
+pub(super) const VERSION: u32 = 4;
 const FILE_HEADER_SIZE: usize = 12;
 const CHUNK_HEADER_SIZE: usize = 12;
 /// The most that a chunk holds once unpacked.

@@ -6,8 +6,8 @@ use foldhash::HashSet;
 
 use super::wire;
 use crate::profile::{
-    Frame, InlinedCall, JitDetail, JitFile, LineRow, Losses, Module, Placement, Process, Run,
-    SourceLine, Status, Symbol, UnwindData,
+    Frame, InlinedCall, JitDetail, JitFile, LineRow, Losses, Module, Placement, Process,
+    ReadRuntime, Run, SourceLine, Status, Symbol, UnwindData,
 };
 use crate::units::{Address, Pid, ProcessId, Timestamp};
 
@@ -109,7 +109,7 @@ impl Decoder {
         }
         lines.sort_by_key(|row| row.offset);
         Some(JitDetail {
-            format: jit.format.into(),
+            origin: jit.origin.into(),
             writer_pid: Pid(jit.writer_pid),
             index: jit.index,
             loaded: Timestamp(jit.loaded),
@@ -135,7 +135,11 @@ pub(super) fn run(run: wire::Run) -> Run {
     }
 }
 
-pub(super) fn process(process: wire::Process, switches: &[&str]) -> Process {
+pub(super) fn process(
+    process: wire::Process,
+    switches: &[&str],
+    runtime: Option<wire::ReadRuntime>,
+) -> Process {
     let jit_files = process.jit_files.0.into_iter().map(|file| JitFile {
         path: file.path.into(),
         format: file.format.into(),
@@ -154,6 +158,11 @@ pub(super) fn process(process: wire::Process, switches: &[&str]) -> Process {
         jit_files: jit_files.collect(),
         ended: process.ended.map(Timestamp),
         switches: switches.iter().map(|&it| it.into()).collect(),
+        read_runtime: runtime.map(|runtime| ReadRuntime {
+            name: runtime.name.into(),
+            version: runtime.version.into(),
+            is_supported: runtime.is_supported,
+        }),
     }
 }
 

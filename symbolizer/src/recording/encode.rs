@@ -108,7 +108,7 @@ fn jit_detail(jit: &JitDetail) -> wire::JitDetail<'_> {
     let unwind = jit.unwind.as_ref();
     let unwind = unwind.filter(|data| data.eh_frame.len() + data.eh_frame_hdr.len() <= MAX_BYTES);
     wire::JitDetail {
-        format: jit.format.into(),
+        origin: jit.origin.into(),
         writer_pid: jit.writer_pid.0,
         index: jit.index,
         loaded: jit.loaded.0,
@@ -153,12 +153,18 @@ pub(super) fn process(process: &Process) -> wire::ChunkEntry<'_> {
         jit_files: jit_files.collect(),
         ended: process.ended.map(|time| time.0),
     };
-    match &process.switches[..] {
-        [] => wire::ChunkEntry::Process(fields),
-        switches => wire::ChunkEntry::ProcessWithSwitches(
-            fields,
-            switches.iter().map(|it| item(it)).collect(),
-        ),
+    let switches: List<_, MAX_FILES> = process.switches.iter().map(|it| item(it)).collect();
+    match &process.read_runtime {
+        None if switches.0.is_empty() => ChunkEntry::Process(fields),
+        None => ChunkEntry::ProcessWithSwitches(fields, switches),
+        Some(runtime) => {
+            let runtime = wire::ReadRuntime {
+                name: item(&runtime.name),
+                version: item(&runtime.version),
+                is_supported: runtime.is_supported,
+            };
+            ChunkEntry::ProcessWithReader(fields, switches, runtime)
+        }
     }
 }
 

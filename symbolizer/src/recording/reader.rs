@@ -92,7 +92,8 @@ fn cost(entry: &ChunkEntry) -> usize {
             .as_ref()
             .map_or(0, |jit| jit.rows.0.len() + jit.files.0.len()),
         ChunkEntry::Process(process) => process.binaries.0.len() + 2 * process.jit_files.0.len(),
-        ChunkEntry::ProcessWithSwitches(process, switches) => {
+        ChunkEntry::ProcessWithSwitches(process, switches)
+        | ChunkEntry::ProcessWithReader(process, switches, _) => {
             process.binaries.0.len() + 2 * process.jit_files.0.len() + switches.0.len()
         }
         _ => 0,
@@ -111,8 +112,9 @@ impl Loader {
                 postcard::take_from_bytes(bytes).or(Err("an entry does not decode"))?;
             let cost = (cost(&entry) + bytes.len() - rest.len()) as u64;
             self.spent += cost;
-            if let ChunkEntry::Process(process) | ChunkEntry::ProcessWithSwitches(process, _) =
-                &entry
+            if let ChunkEntry::Process(process)
+            | ChunkEntry::ProcessWithSwitches(process, _)
+            | ChunkEntry::ProcessWithReader(process, ..) = &entry
             {
                 // It replaces the one before, of which only the time to read it stays spent.
                 let replaced = self.process_costs.insert(process.id, cost).unwrap_or(0);
@@ -135,6 +137,16 @@ impl Loader {
             process,
         ));
         Some(())
+    }
+
+    fn add_process(
+        &mut self,
+        process: wire::Process,
+        switches: &[&str],
+        runtime: Option<wire::ReadRuntime>,
+    ) {
+        let process = decode::process(process, switches, runtime);
+        self.profile.apply(Record::Process(Arc::new(process)));
     }
 
     fn apply(&mut self, entry: ChunkEntry) -> Option<()> {
@@ -199,12 +211,13 @@ impl Loader {
             }
             ChunkEntry::Reset => (self.threads, self.frames, self.stacks) = Default::default(),
             ChunkEntry::Run(run) => profile.apply(Record::Run(decode::run(run))),
-            ChunkEntry::Process(process) => {
-                profile.apply(Record::Process(Arc::new(decode::process(process, &[]))))
+            ChunkEntry::Process(process) => self.add_process(process, &[], None),
+            ChunkEntry::ProcessWithSwitches(process, switches) => {
+                self.add_process(process, &switches.0, None)
             }
-            ChunkEntry::ProcessWithSwitches(process, switches) => profile.apply(Record::Process(
-                Arc::new(decode::process(process, &switches.0)),
-            )),
+            ChunkEntry::ProcessWithReader(process, switches, runtime) => {
+                self.add_process(process, &switches.0, Some(runtime))
+            }
             ChunkEntry::Notice { process, text } => profile.apply(Record::Notice(Notice {
                 process: process.map(ProcessId),
                 text: text.into(),

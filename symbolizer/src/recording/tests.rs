@@ -8,11 +8,11 @@ use super::repack::{entries, file_of};
 use super::*;
 use crate::profile::testing::{SECOND, correction, every_kind, jit, named, profile_of, sample};
 use crate::profile::{
-    CodeKind, Cut, Filter, Frame, Functions, Module, Placement, Process, Profile, Reason, Record,
-    Sample, StackEnd, Tiers,
+    CodeKind, CodeOrigin, Cut, Filter, Frame, Functions, JitDetail, LineRow, Module, Placement,
+    Process, Profile, ReadRuntime, Reason, Record, Sample, SourceLine, StackEnd, Symbol, Tiers,
 };
 use crate::runtimes;
-use crate::units::Address;
+use crate::units::{Address, Pid, ProcessId, Timestamp};
 
 const FIXTURE: &[u8] = include_bytes!("../../tests/fixtures/v1.jitsym");
 
@@ -138,11 +138,58 @@ fn of_version_3() -> Vec<Record> {
 }
 
 #[test]
-fn version_3_is_what_is_written_and_opens_whole() {
+fn version_3_opens_whole() {
     let fixture = include_bytes!("../../tests/fixtures/v3.jitsym");
     let expected = contents(&profile_of(of_version_3()));
-    for file in [&fixture[..], &written(&of_version_3())] {
-        assert_eq!(file[8], 3);
+    assert_eq!(contents(&read(&fixture[..]).unwrap()), expected);
+}
+
+/// What version 4 added: interpreted functions, their reasons, and a process's reader.
+fn of_version_4() -> Vec<Record> {
+    use Reason::*;
+    let source = Some(SourceLine {
+        file: "a.py".into(),
+        line: 7,
+    });
+    let symbol = Symbol {
+        jit: Some(JitDetail {
+            origin: CodeOrigin::Bytecode,
+            writer_pid: Pid(1),
+            index: 1,
+            loaded: Timestamp(SECOND),
+            lines: vec![LineRow { offset: 0, source }],
+            unwind: None,
+        }),
+        ..Symbol::new(CodeKind::Jit, "py::f:a.py", Address::FIRST_KEY.0, 8)
+    };
+    let reasons = [
+        UnsupportedRuntime,
+        NotCaptured,
+        UnreadableFrame,
+        Changed,
+        MissingFrames,
+    ];
+    let symbols = [Ok(Arc::new(symbol))].into_iter().chain(reasons.map(Err));
+    let frames: Vec<_> = symbols.map(|it| Frame::interpreted(it, 2)).collect();
+    let process = Record::Process(Arc::new(Process {
+        id: ProcessId(2),
+        read_runtime: Some(ReadRuntime {
+            name: "CPython".into(),
+            version: "3.13.1".into(),
+            is_supported: true,
+        }),
+        ..Process::default()
+    }));
+    let added = [process, sample(2, 10 * SECOND, &frames)];
+    of_version_3().into_iter().chain(added).collect()
+}
+
+#[test]
+fn version_4_is_what_is_written_and_opens_whole() {
+    let fixture = include_bytes!("../../tests/fixtures/v4.jitsym");
+    let expected = contents(&profile_of(of_version_4()));
+    for file in [&fixture[..], &written(&of_version_4())] {
+        assert_eq!(file[8], 4);
         assert_eq!(contents(&read(file).unwrap()), expected);
     }
 }
@@ -192,8 +239,8 @@ fn other_files_are_refused_with_a_remedy() {
     let error = |file: &[u8]| read(file).err().unwrap().to_string();
     assert!(error(b"").contains("empty"));
     assert!(error(b"1000 10 hot_a\n").contains("not a jitsym recording"));
-    let newer = error(b"\x89JITSYM\n\x04\0\0\0");
-    assert!(newer.contains("version 4") && newer.contains("upgrade"));
+    let newer = error(b"\x89JITSYM\n\x05\0\0\0");
+    assert!(newer.contains("version 5") && newer.contains("upgrade"));
     assert!(warning(&read(&*FIXTURE.repeat(2)).unwrap()).contains("ignored"));
 }
 

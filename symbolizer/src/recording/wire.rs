@@ -1,4 +1,4 @@
-//! The entries of format version 3, as postcard encodes them.
+//! The entries of format version 4, as postcard encodes them.
 //!
 //! The order of fields and variants is the format. Released versions must open for ever, so
 //! nothing here borrows a layout from the model, and any change needs a new version.
@@ -64,6 +64,47 @@ pub(super) enum ChunkEntry<'a> {
         #[serde(borrow)] Process<'a>,
         #[serde(borrow)] List<&'a str, MAX_FILES>,
     ),
+    /// Since version 4: the same, with a runtime that has a reader.
+    ProcessWithReader(
+        #[serde(borrow)] Process<'a>,
+        #[serde(borrow)] List<&'a str, MAX_FILES>,
+        #[serde(borrow)] ReadRuntime<'a>,
+    ),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct ReadRuntime<'a> {
+    pub name: &'a str,
+    pub version: &'a str,
+    pub is_supported: bool,
+}
+
+/// Up to version 3 it was a [`JitFormat`], which has the bytes of the first two variants.
+#[derive(Serialize, Deserialize)]
+pub(super) enum CodeOrigin {
+    Jitdump,
+    PerfMap,
+    Bytecode,
+}
+
+impl From<profile::CodeOrigin> for CodeOrigin {
+    fn from(origin: profile::CodeOrigin) -> Self {
+        match origin {
+            profile::CodeOrigin::File(profile::JitFormat::Jitdump) => Self::Jitdump,
+            profile::CodeOrigin::File(profile::JitFormat::PerfMap) => Self::PerfMap,
+            profile::CodeOrigin::Bytecode => Self::Bytecode,
+        }
+    }
+}
+
+impl From<CodeOrigin> for profile::CodeOrigin {
+    fn from(origin: CodeOrigin) -> Self {
+        match origin {
+            CodeOrigin::Jitdump => Self::File(profile::JitFormat::Jitdump),
+            CodeOrigin::PerfMap => Self::File(profile::JitFormat::PerfMap),
+            CodeOrigin::Bytecode => Self::Bytecode,
+        }
+    }
 }
 
 /// Up to version 2 it was a `bool`, which has the bytes of the first two variants.
@@ -191,7 +232,7 @@ pub(super) struct Symbol<'a> {
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct JitDetail<'a> {
-    pub format: JitFormat,
+    pub origin: CodeOrigin,
     pub writer_pid: u32,
     pub index: u64,
     pub loaded: u64,
@@ -290,4 +331,5 @@ numbered!(Cut: StackTooLarge, BufferFull, TooDeep, OtherStack, NoUnwindData, Jit
 numbered!(HookSet: Fentry, Tracepoint);
 numbered!(Reason: NoJitFile, EmptyJitFile, RefusedJitFile, NotAnnounced, Uncertain, NotReadYet,
     OverLimit, NoMapping, NoSymbol, UnreadableBinary, KernelSymbolsHidden, NoKernelSymbol,
-    OtherKernel, BinaryOverLimit);
+    OtherKernel, BinaryOverLimit, UnsupportedRuntime, NotCaptured, UnreadableFrame, Changed,
+    MissingFrames);

@@ -157,9 +157,10 @@ impl<W: Write> Writer<W> {
         let size = self.buffer.len() - start;
         self.tables.cost += match entry {
             ChunkEntry::Stack { .. } => STACK_COST,
-            ChunkEntry::Frame(_) | ChunkEntry::Thread { .. } | ChunkEntry::Code { .. } => {
-                ROW_COST + size
-            }
+            ChunkEntry::Frame(_)
+            | ChunkEntry::LinkedFrame(..)
+            | ChunkEntry::Thread { .. }
+            | ChunkEntry::Code { .. } => ROW_COST + size,
             // Frames keep symbols alive, and a line table is far larger in memory.
             ChunkEntry::Symbol(_) => ROW_COST + 4 * size,
             _ => 0,

@@ -2,7 +2,8 @@
 
 use super::runtime::Runtime;
 use super::switches::NO_READ_MEMORY;
-use crate::profile::{Cut, Hint, Process, Reason, Shortfall};
+use crate::profile::{Cut, Hint, Process, ReadRuntime, Reason, Shortfall};
+use crate::text::printable;
 
 /// Fewer samples than this say too little about a process.
 const FEWEST_SAMPLES: u64 = 20;
@@ -38,17 +39,18 @@ impl Shortfall {
 
 fn is_about_jit(reason: Reason) -> bool {
     use Reason::{
-        EmptyJitFile, NoJitFile, NotAnnounced, NotReadYet, OverLimit, RefusedJitFile, Uncertain,
+        BinaryOverLimit, KernelSymbolsHidden, NoKernelSymbol, NoMapping, NoSymbol, OtherKernel,
+        UnreadableBinary,
     };
-    matches!(
+    !matches!(
         reason,
-        NoJitFile
-            | EmptyJitFile
-            | RefusedJitFile
-            | NotAnnounced
-            | Uncertain
-            | NotReadYet
-            | OverLimit
+        NoMapping
+            | NoSymbol
+            | UnreadableBinary
+            | BinaryOverLimit
+            | KernelSymbolsHidden
+            | NoKernelSymbol
+            | OtherKernel
     )
 }
 
@@ -71,7 +73,16 @@ pub(super) fn compose(
     };
     let unnamed = |about_jit| {
         let (reason, percent) = shortfall.worst(about_jit)?;
-        let missing = format!("samples lack names: {}", reason.explanation());
+        let missing = match (reason, &process.read_runtime) {
+            (Reason::UnsupportedRuntime, Some(ReadRuntime { name, version, .. })) => {
+                let runtime = format!("{name} {version}");
+                format!(
+                    "samples lack names: jitsym does not read {}",
+                    printable(&runtime)
+                )
+            }
+            _ => format!("samples lack names: {}", reason.explanation()),
+        };
         Some(hint(
             Some(percent),
             missing,
@@ -79,9 +90,10 @@ pub(super) fn compose(
         ))
     };
     let hidden_by_interpreter = || {
+        let has_no_source = process.jit_files.is_empty() && process.read_runtime.is_none();
         let runtime = runtimes
             .first()
-            .filter(|it| it.only_interprets && process.jit_files.is_empty())?;
+            .filter(|it| it.only_interprets && has_no_source)?;
         let missing = format!(
             "samples show {}'s interpreter, not the functions that it runs",
             runtime.name
@@ -163,9 +175,26 @@ fn for_names(reason: Reason, process: &Process, runtimes: &[&Runtime]) -> String
             "have the runtime write a jitdump, or flush its perf map after each line"
         }
         Reason::NotReadYet => "profile for longer, so that jitsym gets to the end of them",
+        Reason::OverLimit if process.read_runtime.is_some() && process.jit_files.is_empty() => {
+            "lower the rate with -F, so that fewer new functions are met each second"
+        }
         Reason::OverLimit => {
             "give `jitsym record` or `top` a higher --max-symbols and --max-memory"
         }
+        Reason::UnsupportedRuntime => {
+            let mut readable = runtimes.iter().filter(|runtime| runtime.attach.is_some());
+            readable
+                .next()
+                .map_or("use a version that jitsym's manual lists", |runtime| {
+                    runtime.remedy(process, Reason::NoJitFile)
+                })
+        }
+        Reason::NotCaptured => {
+            "profile for longer; if a warning says that the kernel refused, use a newer one"
+        }
+        Reason::UnreadableFrame => "raise --buffer-size, and keep the process out of swap",
+        Reason::Changed => "raise --buffer-size, so that each name comes with its first sample",
+        Reason::MissingFrames => "`jitsym report` shows why their stacks are cut",
         Reason::NoMapping => LOWER_RATE,
         Reason::NoSymbol => {
             "install its debug symbols, set DEBUGINFOD_URLS, or use a build that is not stripped"

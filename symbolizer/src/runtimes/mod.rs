@@ -1,8 +1,9 @@
-//! What is known of each runtime: how it is recognised, how it spells names, and what turns its
-//! output on. To add one, give it a module and a line in [`RUNTIMES`].
+//! What is known of each runtime: how it is recognised, how it spells names, what turns its output
+//! on, and how its memory is read. To add one, give it a module and a line in [`RUNTIMES`].
 
 mod hint;
 mod name;
+mod reader;
 mod runtime;
 mod script;
 pub(crate) mod switches;
@@ -31,12 +32,15 @@ mod testing;
 #[cfg(test)]
 mod tests;
 
+#[cfg(feature = "internals")]
+pub(crate) use cpython::fuzz::exercise as exercise_cpython;
 pub(crate) use cpython::is_salted;
 pub(crate) use jvm::JvmAsker;
 pub(crate) use qemu::{Guest, GuestWatcher, guest_address, guest_name, is_user_mode_qemu};
+pub(crate) use reader::{Finder, Memory, Reader, Sampled, UserStack};
 pub(crate) use runtime::Runtime;
 
-use crate::profile::{Hint, JitName, Process, Shortfall, Splitter};
+use crate::profile::{Hint, Interpreting, JitName, Process, Shortfall, Splitter};
 use crate::unwind::{Conventions, FramePointers, Role};
 
 /// In order of precedence. Those that other programs load without making much use of come last.
@@ -118,6 +122,18 @@ pub(crate) fn role(name: &str) -> Option<Role> {
     [go::role, jvm::role, erlang::role]
         .iter()
         .find_map(|role| role(name))
+}
+
+/// Whether this is the name of an interpreter's loop, or of a function that one runs.
+pub(crate) fn interpreting(name: &str) -> Option<Interpreting> {
+    if cpython::is_function(name) {
+        return Some(Interpreting::Function);
+    }
+    // A compiler's copy of a function has a suffix, such as `.cold`.
+    let (name, _) = name.split_once('.').unwrap_or((name, ""));
+    let mut runtimes = RUNTIMES.iter();
+    let is_loop = runtimes.any(|runtime| runtime.interpreter_loops.contains(&name));
+    is_loop.then_some(Interpreting::Loop)
 }
 
 /// What the profile of `process` lacks much of: names, whole stacks, or both.

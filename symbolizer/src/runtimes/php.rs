@@ -4,6 +4,7 @@ use super::name::{JitName, Tier, trailing_number};
 use super::runtime::{FramePointers, Runtime, is_one_of};
 
 pub(super) static PHP: Runtime = Runtime {
+    interpreter_loops: &["execute_ex"],
     is_program: |name| is_one_of(name, &["php", "php-fpm", "php-cgi", "frankenphp"]),
     libraries: &["libphp"],
     whole_stacks: Some("PHP keeps its calls off the machine stack, so PHP callers cannot be found"),

@@ -4,6 +4,7 @@ use super::name::{JitName, Tier, strip_tier, trailing_number};
 use super::runtime::{Runtime, is_one_of};
 
 pub(super) static RUBY: Runtime = Runtime {
+    interpreter_loops: &["vm_exec_core"],
     is_program: |name| is_one_of(name, &["ruby"]),
     libraries: &["libruby"],
     switches: &["--yjit-perf"],

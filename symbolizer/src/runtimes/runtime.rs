@@ -1,6 +1,7 @@
 //! The description that each runtime's module fills in.
 
 use super::name::JitName;
+use super::reader::Attach;
 use crate::profile::{Process, Reason};
 pub(super) use crate::unwind::FramePointers;
 
@@ -22,11 +23,15 @@ pub(crate) struct Runtime {
     /// Without its output, its functions hide behind named interpreter frames, and no frame is
     /// left unnamed.
     pub(super) only_interprets: bool,
+    /// The names of the code in which it interprets functions.
+    pub(super) interpreter_loops: &'static [&'static str],
     pub(super) frame_pointers: FramePointers,
     /// Tests the file name of an executable.
     pub(super) is_program: fn(&str) -> bool,
     /// How the file names of its libraries begin.
     pub(super) libraries: &'static [&'static str],
+    /// Makes the reader that names its functions with no switch.
+    pub(super) attach: Option<Attach>,
     /// Reads names that nothing else writes. It is tried on the names of every process.
     pub(super) split_unmistakable: Splitter,
     /// Reads names that could mean something else in another runtime.
@@ -46,9 +51,11 @@ impl Runtime {
             whole_stacks: None,
             missing_code: None,
             only_interprets: false,
+            interpreter_loops: &[],
             frame_pointers: FramePointers::Optional,
             is_program: |_| false,
             libraries: &[],
+            attach: None,
             split_unmistakable: |_| None,
             split_ambiguous: |_| None,
             respells: |_, _| false,
@@ -79,6 +86,7 @@ impl Runtime {
 
     pub(super) fn is_in(&self, process: &Process) -> bool {
         (self.is_program)(program(process))
+            || process.read_runtime.iter().any(|it| it.name == self.name)
             || self.libraries.iter().any(|start| loads(process, start))
     }
 }

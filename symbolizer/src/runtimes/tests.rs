@@ -165,7 +165,7 @@ fn no_hint_prescribes_what_is_on_or_cannot_apply() {
     }
     for old in ["python3.11", "uwsgi,libpython3.9.so.1.0", "python2.7"] {
         let line = hint(&process(old), &shortfall(100, 0, &[])).unwrap();
-        assert!(line.contains("3.12") && !line.contains("-X perf"), "{line}");
+        assert!(line.contains("3.10") && !line.contains("-X perf"), "{line}");
     }
     for (cause, remedy) in [
         (Cut::StackTooLarge, "--stack-size"),

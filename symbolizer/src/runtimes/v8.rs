@@ -5,6 +5,10 @@ use super::runtime::{FramePointers, Runtime, is_one_of};
 use super::script;
 
 pub(super) static NODE: Runtime = Runtime {
+    interpreter_loops: &[
+        "Builtins_InterpreterEntryTrampoline",
+        "Builtin:InterpreterEntryTrampoline",
+    ],
     is_program: |name| is_one_of(name, &["node", "nodejs"]),
     libraries: &["libnode.so"],
     missing_code: Some(

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::Symbolizer;
+use super::capture::Capturing;
 use super::context::ResolveContext;
 use super::frame_cache::FrameCache;
 use super::kernel::KernelSymbols;
@@ -12,7 +13,8 @@ use super::waits::{Blocker, Need, Waiting};
 use crate::binary::Pending;
 use crate::event::RawSample;
 use crate::profile::{Correction, Cut, Frame, Reason, Record, Sample, StackEnd};
-use crate::units::{Address, ProcessId, Timestamp};
+use crate::runtimes::{Sampled, UserStack};
+use crate::units::{Address, Pid, ProcessId, Timestamp};
 use crate::unwind::Unwinder;
 
 /// How many samples behind one that waits are walked, to find what else is to be read.
@@ -22,6 +24,9 @@ const LOOK_AHEAD: usize = 48;
 struct Step<'a> {
     context: ResolveContext<'a>,
     frame_cache: &'a mut FrameCache,
+    capturing: &'a mut Capturing,
+    /// In the process's own namespace.
+    pid: Pid,
     kernel: &'a mut dyn KernelSymbols,
     unwinder: &'a mut Unwinder,
     records: &'a mut Vec<Record>,
@@ -194,6 +199,8 @@ impl Symbolizer {
         let result = work(Step {
             context,
             frame_cache: &mut state.frame_cache,
+            capturing: &mut state.capturing,
+            pid: state.info.inner_pid.unwrap_or(state.info.pid),
             kernel: &mut *self.kernel,
             unwinder: &mut self.unwinder,
             records: &mut self.records,
@@ -266,11 +273,22 @@ impl Step<'_> {
         };
         context.memory.note_time(time);
         let walk = self.unwinder.walk(user, &mut Moment { context, time });
+        let mut stack = UserStack {
+            frames: Vec::with_capacity(walk.places.len()),
+            stack_pointers: walk.stack_pointers,
+            end: walk.end,
+        };
         // Even a sample that is to wait asks for all its names, so that they are read side by side.
         for &(address, code) in &walk.places {
             let answer = context.vet(code, time);
-            frames.extend(self.frame_cache.frame(address, time, answer, context));
+            let frame = self.frame_cache.frame(address, time, answer, context);
+            stack.frames.extend(frame);
         }
-        walk.end
+        let (pid, capture) = (self.pid, self.capturing.capture(raw));
+        if let (Some(reader), None) = (&mut self.capturing.reader, &context.blocker) {
+            reader.name(&mut stack, Sampled { time, pid, capture }, context.memory);
+        }
+        frames.append(&mut stack.frames);
+        stack.end
     }
 }

@@ -219,7 +219,7 @@ impl<'a> Naming<'a> for ResolveContext<'a> {
             }
             Some(Resolution::Jit(entry) | Resolution::PerhapsInherited(entry, _)) => {
                 let (symbol, pending) = self.jit_symbol(entry, None);
-                return (Arc::new(jit::frame(address, &symbol)), pending);
+                return (Arc::new(Frame::within(symbol, address)), pending);
             }
             Some(Resolution::Native(entry)) => {
                 let NativeFrame { frame, pending } = self.native_frame(address, &entry.mapping);

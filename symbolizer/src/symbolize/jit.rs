@@ -1,4 +1,4 @@
-//! Makes frames for announced code, with its bytes, lines and unwind data.
+//! Makes symbols for announced code, with its bytes, lines and unwind data.
 
 use std::sync::Arc;
 
@@ -6,9 +6,8 @@ use super::memory::{Memory, is_blank};
 use crate::formats::jitdump::{Body, Record};
 use crate::formats::{lines, unwind};
 use crate::index::{Code, DumpSpans};
-use crate::profile::{CodeKind, Frame, JitDetail, LineRow, SourceLine, Symbol};
+use crate::profile::{CodeKind, CodeOrigin, JitDetail, LineRow, SourceLine, Symbol};
 use crate::runtimes;
-use crate::units::Address;
 use crate::unwind::Glimpse;
 
 /// Larger ranges are blocks of stubs or whole heaps, whose bytes are of no use.
@@ -24,7 +23,7 @@ pub(super) fn symbol(
     in_guest: Option<(Arc<Symbol>, Option<SourceLine>)>,
 ) -> Symbol {
     let mut detail = JitDetail {
-        format: code.format,
+        origin: CodeOrigin::File(code.format),
         writer_pid: code.writer_pid,
         index: code.index,
         loaded: code.born.latest,
@@ -79,14 +78,4 @@ fn read_records(code: &Code, spans: &DumpSpans, detail: &mut JitDetail) -> Optio
         detail.unwind = unwind::split(&info, &load);
     }
     Some(load.code.to_vec())
-}
-
-pub(super) fn frame(address: Address, symbol: &Arc<Symbol>) -> Frame {
-    let offset = address.offset_from(Address(symbol.start));
-    let rows = symbol.jit.as_ref().map_or(&[][..], |detail| &detail.lines);
-    let row = rows[..rows.partition_point(|row| u64::from(row.offset) <= offset)].last();
-    Frame {
-        line: row.and_then(|row| row.source.clone()),
-        ..Frame::new(address, Ok(Arc::clone(symbol)))
-    }
 }

@@ -1,10 +1,11 @@
-//! Reads profiled processes' code for the symbolizer, which serves them all and so cannot
+//! Reads profiled processes' memory for the symbolizer, which serves them all and so cannot
 //! wait for one.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::host::{ProcessHandle, with_timeout};
+use crate::runtimes;
 use crate::units::{Address, Timestamp};
 
 const READ_TIMEOUT: Duration = Duration::from_millis(250);
@@ -61,6 +62,16 @@ impl Memory {
         address: Address,
         length: usize,
     ) -> Option<Vec<u8>> {
+        let bytes = self.read_bytes(process, address, length);
+        bytes.filter(|bytes| !is_blank(bytes))
+    }
+
+    fn read_bytes(
+        &mut self,
+        process: Arc<ProcessHandle>,
+        address: Address,
+        length: usize,
+    ) -> Option<Vec<u8>> {
         let is_resting = self
             .resting_until
             .is_some_and(|until| Instant::now() < until);
@@ -73,7 +84,15 @@ impl Memory {
             self.resting_until = Some(Instant::now() + self.next_rest);
             self.next_rest = LONGEST_REST.min(self.next_rest * 4);
         }
-        result?.filter(|bytes| !is_blank(bytes))
+        result?
+    }
+}
+
+impl runtimes::Memory for Memory {
+    fn read_some(&mut self, address: u64, length: usize) -> Vec<u8> {
+        let process = self.process.clone();
+        let bytes = process.and_then(|it| self.read_bytes(it, Address(address), length));
+        bytes.unwrap_or_default()
     }
 }
 

@@ -1,6 +1,7 @@
 //! Turns raw samples into named stacks, and corrects them when records come late.
 
 mod advance;
+mod capture;
 mod context;
 mod frame_cache;
 mod jit;
@@ -18,6 +19,8 @@ use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
 
+use self::capture::Capturing;
+pub(crate) use self::capture::Sampler;
 pub(crate) use self::kernel::{KernelNames, KernelSymbols};
 pub(crate) use self::late::name_afterwards;
 use self::process_state::ProcessState;
@@ -25,8 +28,10 @@ pub(crate) use self::sender::{Batch, Sender};
 use self::ticks::Ticks;
 pub(crate) use self::update::{LiveProcess, Reading, Update};
 use crate::binary::{self, JobKind, Pending};
+use crate::event::RawSample;
 use crate::index::{Announcement, Birth, Excess, Index, Limits, Uses, Writer};
 use crate::profile::{Notice, Record, Status};
+use crate::runtimes::Reader;
 use crate::units::{Address, ProcessId, Timestamp};
 use crate::unwind::Unwinder;
 
@@ -66,6 +71,8 @@ pub(crate) struct Symbolizer {
     /// Empty between samples. It is kept for its memory.
     uses: Uses,
     kernel: Box<dyn KernelSymbols>,
+    /// `None` for a `perf.data`.
+    sampler: Option<Sampler>,
     unwinder: Unwinder,
     status: Status,
     ticks: Ticks,
@@ -77,7 +84,11 @@ pub(crate) struct Symbolizer {
 }
 
 impl Symbolizer {
-    pub(crate) fn new(options: Options, kernel: Box<dyn KernelSymbols>) -> Self {
+    pub(crate) fn new(
+        options: Options,
+        kernel: Box<dyn KernelSymbols>,
+        sampler: Option<Sampler>,
+    ) -> Self {
         Self {
             options,
             index: Index::new(options.limits),
@@ -86,6 +97,7 @@ impl Symbolizer {
             awaiting: HashSet::default(),
             uses: Uses::default(),
             kernel,
+            sampler,
             unwinder: Unwinder::default(),
             status: Status::default(),
             ticks: Ticks::default(),
@@ -112,9 +124,7 @@ impl Symbolizer {
                 self.index.map(id, time, &mapping);
                 self.with(id, |state| state.note_mapping(&mapping));
             }
-            Update::Sample(id, time, sample) => {
-                self.with(id, |state| state.waiting.push_back((time, sample)))
-            }
+            Update::Sample(id, time, sample) => self.add_sample(id, time, sample),
             Update::Ended(id, time) => self.with(id, |state| state.info.ended = Some(time)),
             Update::Released(id) => self.with(id, |state| state.is_released = true),
             Update::KernelCode(time, code) => self.kernel.note_code(time, code),
@@ -130,6 +140,7 @@ impl Symbolizer {
             }
             Update::Scanned(id, scan) => self.with(id, |state| state.scans.push_back(scan)),
             Update::Switches(id, switches) => self.with(id, |state| state.note_switches(switches)),
+            Update::Recognised(id, reader) => self.set_reader(id, reader),
             Update::Emulates(id, guest) => self.with(id, |state| state.guest = Some(guest)),
             Update::Announced(announcements) => self.announce(announcements),
             Update::Missed(id, window) => {
@@ -157,6 +168,43 @@ impl Symbolizer {
         let state = ProcessState::new(birth, handle, parent, self.options.read_memory);
         self.processes.insert(birth.id, state);
         self.live.extend(live.map(|live| (birth.id, live)));
+    }
+
+    fn add_sample(&mut self, id: ProcessId, time: Timestamp, sample: Box<RawSample>) {
+        let Some(state) = self.processes.get_mut(&id) else {
+            return;
+        };
+        let is_due = state.capturing.is_due(time, &sample);
+        state.waiting.push_back((time, sample));
+        if is_due {
+            self.ask_sampler(id);
+        }
+    }
+
+    fn set_reader(&mut self, id: ProcessId, reader: Box<dyn Reader>) {
+        self.with(id, |state| {
+            // A child has its parent's already.
+            if state.capturing.reader.is_none() {
+                state.info.read_runtime = Some(reader.runtime());
+                state.capturing = Capturing::of(Some(reader));
+            }
+        });
+    }
+
+    fn ask_sampler(&mut self, id: ProcessId) -> Option<()> {
+        let state = self.processes.get_mut(&id);
+        let state = state.filter(|state| state.info.ended.is_none())?;
+        let cause = state
+            .capturing
+            .ask(self.sampler.as_ref()?, state.info.pid)
+            .err()?;
+        let text = format!(
+            "the kernel will not capture the frames of {}: {cause}; its functions need its runtime's switch, or a newer kernel",
+            state.label()
+        );
+        let process = Some(id);
+        self.records.push(Record::Notice(Notice { process, text }));
+        Some(())
     }
 
     fn announce(&mut self, announcements: Vec<Announcement>) {

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::capture::Capturing;
 use super::frame_cache::FrameCache;
 use super::memory::Memory;
 use super::ticks::Ticks;
@@ -47,6 +48,7 @@ pub(super) struct ProcessState {
     /// Worked out again when it maps another binary, or its switches are found.
     conventions: Option<Conventions>,
     pub guest: Option<Arc<Guest>>,
+    pub capturing: Capturing,
     pub is_released: bool,
 }
 
@@ -68,6 +70,7 @@ impl ProcessState {
             switches: parent
                 .map(|parent| parent.info.switches.clone())
                 .unwrap_or_default(),
+            read_runtime: parent.and_then(|parent| parent.info.read_runtime.clone()),
             ..Process::default()
         };
         Self {
@@ -91,6 +94,7 @@ impl ProcessState {
             has_refused_file: false,
             conventions: None,
             guest: parent.and_then(|parent| parent.guest.clone()),
+            capturing: parent.map(|it| it.capturing.fork()).unwrap_or_default(),
             is_released: false,
         }
     }

@@ -7,13 +7,11 @@ use super::context::ResolveContext;
 use crate::binary::{FrameEntry, span};
 use crate::host::proc;
 use crate::index::{Backing, Resolution};
-use crate::profile::Symbol;
+use crate::profile::{Symbol, is_c_library};
 use crate::runtimes;
 use crate::units::{Address, ProcessId, Timestamp};
 use crate::unwind::{BinaryPlace, CodeClass, Conventions, Glimpse, Role, Target, Unavailable};
 
-/// How the file names of C libraries begin.
-const C_LIBRARIES: [&str; 4] = ["libc.so", "libc-", "libpthread", "ld-musl"];
 /// How far the code reaches that starts a program, from its entry point.
 const ENTRY_BYTES: u64 = 96;
 
@@ -103,10 +101,7 @@ impl<'index> Target for Moment<'_, 'index> {
             let linked = file.layout.address_of(entry.mapping.file_offset(address));
             linked.is_some_and(|it| span(file.layout.entry, ENTRY_BYTES).contains(&it))
         });
-        is_at_entry
-            || C_LIBRARIES
-                .iter()
-                .any(|start| name.starts_with(start.as_bytes()))
+        is_at_entry || is_c_library(name)
     }
 
     fn is_main(&mut self, code: Self::Code, address: Address) -> bool {

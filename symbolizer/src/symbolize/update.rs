@@ -7,7 +7,7 @@ use crate::event::{KernelCode, RawSample};
 use crate::host::ProcessHandle;
 use crate::index::{Announcement, Birth, Mapping, Scan};
 use crate::profile::{JitFile, Notice, Status};
-use crate::runtimes::Guest;
+use crate::runtimes::{Guest, Reader};
 use crate::units::{ProcessId, Timestamp, Window};
 
 #[derive(Debug)]
@@ -29,6 +29,8 @@ pub(crate) enum Update {
     Scanned(ProcessId, Scan),
     /// The switches that are known to be on in it.
     Switches(ProcessId, Vec<String>),
+    /// It holds a runtime that has a reader.
+    Recognised(ProcessId, Box<dyn Reader>),
     /// What a user-mode QEMU is running, in place of what was known of that.
     Emulates(ProcessId, Arc<Guest>),
     Announced(Vec<Announcement>),

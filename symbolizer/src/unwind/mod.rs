@@ -31,6 +31,8 @@ const FRAMES_FROM_MAIN: usize = 3;
 pub(crate) struct Walk<Code> {
     /// Leaf first, each with what was there. A caller's address is inside its call instruction.
     pub places: Vec<(Address, Code)>,
+    /// The stack pointer at each of those places. A chain that perf has walked has none.
+    pub stack_pointers: Vec<u64>,
     pub end: StackEnd,
 }
 
@@ -46,9 +48,11 @@ impl Unwinder {
     }
 
     pub(crate) fn walk<T: Target>(&mut self, user: &UserState, target: &mut T) -> Walk<T::Code> {
-        let mut places = Vec::with_capacity(32);
+        let (mut places, mut stack_pointers) = (Vec::with_capacity(32), Vec::with_capacity(32));
         let end = match &user.walked {
-            None => Walker::new(&mut self.planner, target, user).walk(&mut places),
+            None => {
+                Walker::new(&mut self.planner, target, user).walk(&mut places, &mut stack_pointers)
+            }
             Some(returns) => {
                 let calls = returns.iter().map(|it| Place::returning_to(it.0).address());
                 let addresses = [user.ip].into_iter().chain(calls);
@@ -63,7 +67,11 @@ impl Unwinder {
                 true => StackEnd::Root,
                 false => end,
             };
-        Walk { places, end }
+        Walk {
+            places,
+            stack_pointers,
+            end,
+        }
     }
 
     /// How a stack ends that perf has walked by frame pointers.

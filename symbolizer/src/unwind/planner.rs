@@ -13,7 +13,7 @@ use super::plan::{Evidence, Place, Plan, Step};
 use super::rule::{Arrival, Rule};
 use super::target::{CodeClass, Conventions, FramePointers, Glimpse, Role, Target, Unavailable};
 use super::text::{FileText, MemoryText, Span, Text, Windows};
-use crate::profile::{Cut, JitFormat, Symbol, SymbolId};
+use crate::profile::{CodeOrigin, Cut, JitFormat, Symbol, SymbolId};
 use crate::recent::Recent;
 use crate::units::{Address, ProcessId, Timestamp};
 
@@ -268,7 +268,7 @@ impl Planner {
         let may_be_stale = symbol
             .jit
             .as_ref()
-            .is_some_and(|it| it.format == JitFormat::PerfMap);
+            .is_some_and(|it| it.origin == CodeOrigin::File(JitFormat::PerfMap));
         if let (Some(glimpse), Some(bytes), true) = (glimpse, symbol.code.get(), may_be_stale)
             && !glimpse.fits(Address(symbol.start), bytes)
         {

@@ -61,7 +61,11 @@ impl<'a, T: Target> Walker<'a, T> {
         }
     }
 
-    pub(super) fn walk(mut self, places: &mut Vec<(Address, T::Code)>) -> StackEnd {
+    pub(super) fn walk(
+        mut self,
+        places: &mut Vec<(Address, T::Code)>,
+        stack_pointers: &mut Vec<u64>,
+    ) -> StackEnd {
         let leaf = Place {
             ip: self.user.ip.0,
             is_interrupted: true,
@@ -78,6 +82,7 @@ impl<'a, T: Target> Walker<'a, T> {
                 (_, true) => (Address(frame.ip), self.target.resolve(Address(frame.ip))),
                 _ => (Address(frame.ip.wrapping_sub(1)), frame.code),
             });
+            stack_pointers.push(frame.sp());
             self.has_met_scheduler |= frame.plan.is_scheduler;
             let caller = match self.caller(&frame) {
                 Ok(caller) => caller,

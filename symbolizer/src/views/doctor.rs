@@ -91,6 +91,7 @@ fn load(hooks: HookSet) -> Result<(), ProbeError> {
         hooks: Some(hooks),
         ring_bytes: None,
         stack_bytes: probe::DEFAULT_STACK_BYTES,
+        captures: false,
     };
     Probe::start(config).map(drop)
 }

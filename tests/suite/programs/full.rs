@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use jitsym_tests::tools::Tool;
 
 use super::program::{Program, Switches};
-use super::{NODE, check, python};
+use super::{NODE, check, py_spy, python};
 
 const JAVA: Switches = Switches {
     flags: &["--ask-jvm"],
@@ -18,10 +18,6 @@ const JAVA_WITH_FRAME_POINTERS: Switches = Switches {
 };
 const DOTNET: Switches = Switches {
     variables: &["DOTNET_PerfMapEnabled=1"],
-    ..Switches::NONE
-};
-const PYTHON: Switches = Switches {
-    options: &["-X", "perf"],
     ..Switches::NONE
 };
 
@@ -115,8 +111,9 @@ cases! {
     express_under_load: check("Express, Node 26", express, NODE);
     javac_with_frame_pointers: check("javac 25, PreserveFramePointer", javac, JAVA_WITH_FRAME_POINTERS);
     javac_without_frame_pointers: check("javac 25", javac, JAVA);
-    django_admin: check("Django, CPython 3.13", || django("admin_site.py"), PYTHON);
-    django_edges_are_in_cprofile: python::check(django("traced.py admin_site.py"), PYTHON);
+    django_admin: check("Django, CPython 3.13", || django("admin_site.py"), Switches::NONE);
+    django_is_as_py_spy_has_it: py_spy::check(django("admin_site.py"));
+    django_edges_are_in_cprofile: python::check(django("traced.py admin_site.py"));
     csharp_compiler: check("csc, .NET 10", csc, DOTNET);
     postgres_under_pgbench: check("PostgreSQL 18", postgres, Switches::NONE);
 }

@@ -25,6 +25,8 @@ mod measured;
 )]
 mod program;
 #[cfg(feature = "full")]
+mod py_spy;
+#[cfg(feature = "full")]
 mod python;
 mod reach;
 mod samples;

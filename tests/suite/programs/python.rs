@@ -75,9 +75,9 @@ impl<'a> Trace<'a> {
     }
 }
 
-pub(super) fn check(program: Option<Program>, switches: Switches) {
+pub(super) fn check(program: Option<Program>) {
     let Some(program) = program else { return };
-    program.record("", switches);
+    program.record("", Switches::NONE);
     let trace = fs::read_to_string(program.lab.path("trace.txt")).expect("traced.py wrote it");
     let stacks = Stack::export(&program.lab, &[]);
     let edges = Trace::parse(&trace).check(&stacks);

@@ -13,8 +13,8 @@ use linux_perf_data::{PerfFileReader, PerfFileRecord};
 
 use super::frame::{Binaries, Frame};
 
-/// The kernel's addresses start here. So do the markers between the parts of a call chain.
-const KERNEL_START: u64 = 0xffff_8000_0000_0000;
+/// Above this lie the keys of interpreted frames, the kernel, and the markers between the parts of a chain.
+const USER_END: u64 = 1 << 61;
 
 /// A sample with no user stack, as during an exec or an exit, is left out.
 pub(super) type Stacks = Vec<Vec<Frame>>;
@@ -122,7 +122,7 @@ fn events(path: &Path) -> Vec<(u64, i32, Event)> {
             EventRecord::Sample(it) => {
                 let chain = it.callchain.expect("a call chain");
                 let chain = (0..chain.len()).filter_map(|index| chain.get(index));
-                let user = chain.filter(|&address| address < KERNEL_START);
+                let user = chain.filter(|&address| address < USER_END);
                 (it.pid.expect("a pid"), Event::Sample(user.collect()))
             }
             _ => continue,
@@ -225,7 +225,7 @@ pub(super) fn of_perf(
     let mut frame = |line: &str| {
         let (offset, path) = line.trim().strip_suffix(')')?.split_once(" (")?;
         let offset = u64::from_str_radix(offset, 16).ok()?;
-        let place = (offset < KERNEL_START).then(|| binaries.place(path, offset))?;
+        let place = (offset < USER_END).then(|| binaries.place(path, offset))?;
         Some(place.map_or(Frame::Opaque, Frame::Native))
     };
     let is_wanted = |sample: &&str| {

@@ -16,7 +16,7 @@ use crate::process::{Run as _, echo};
 use crate::{debian, host};
 
 const CARGO_FUZZ_VERSION: &str = "0.13.2";
-const TARGETS: [&str; 9] = [
+const TARGETS: [&str; 10] = [
     "jitdump",
     "perf-map",
     "pending",
@@ -26,10 +26,11 @@ const TARGETS: [&str; 9] = [
     "eh-frame",
     "gopclntab",
     "perf-data",
+    "cpython",
 ];
 const TRIPLE: &str = "x86_64-unknown-linux-gnu";
 
-/// Fuzz the readers of jitdumps, perf maps, stdio buffers, recordings, binaries and perf.data
+/// Fuzz the readers of jitdumps, perf maps, stdio buffers, recordings, binaries, perf.data and runtimes' memory
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// Run only these targets

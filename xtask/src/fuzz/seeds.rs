@@ -22,7 +22,7 @@ const JIT_FILES: &[(&str, &str)] = &[
 
 pub(super) fn write(corpus: &Path) -> Result<()> {
     jit_files(corpus)?;
-    for version in ["v1.jitsym", "v2.jitsym"] {
+    for version in ["v1.jitsym", "v2.jitsym", "v3.jitsym", "v4.jitsym"] {
         let recording = host::root().join("symbolizer/tests/fixtures").join(version);
         fs::copy(recording, corpus.join("recording").join(version))?;
     }

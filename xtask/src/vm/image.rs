@@ -19,7 +19,7 @@ const NODE_BUILTINS: &[&str] = &[
     "undici",
 ];
 
-/// Packs `programs`, each under its name, with Node, busybox and the kernels' `modules`.
+/// Packs `programs`, each under its name, with Node, Python, busybox and the kernels' `modules`.
 ///
 /// The file has no name, so nothing is left behind however the run ends.
 pub(super) fn pack(
@@ -54,6 +54,7 @@ pub(super) fn pack(
         )?;
     }
     add_node(&guest)?;
+    add_python(&guest)?;
 
     let image = tempfile::tempfile()?;
     let archive = "chmod -R a+rX . && find . | cpio --create --format=newc --owner=0:0 --quiet";
@@ -85,6 +86,19 @@ fn add_node(guest: &Tree) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Debian's, with the modules that the tests' programs import.
+fn add_python(guest: &Tree) -> Result<()> {
+    const PYTHON: &str = "/usr/bin/python3";
+    let list = "import sys, threading
+for module in list(sys.modules.values()):
+    for name in ['__file__', '__cached__']: print(getattr(module, name, None) or '')";
+    let files = Command::new(PYTHON).args(["-IS", "-c", list]).read()?;
+    for file in files.lines().map(Path::new).filter(|it| it.is_file()) {
+        guest.add_file(file, file)?;
+    }
+    guest.add_program(Path::new(PYTHON), PYTHON).map(drop)
 }
 
 /// A directory that will be a root.

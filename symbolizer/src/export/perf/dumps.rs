@@ -19,7 +19,7 @@ use crate::formats::{lines, unwind};
 use crate::host::open::Links;
 use crate::perf_data::Files;
 use crate::perf_data::dump::{self, Losses};
-use crate::profile::{JitFormat, Process, Symbol};
+use crate::profile::{CodeOrigin, JitFormat, Process, Symbol};
 use crate::units::{Pid, Timestamp};
 
 /// The other machines whose code fits a 64-bit little-endian file.
@@ -124,7 +124,7 @@ pub(super) fn write_all(
     };
     for (symbol, detail) in sampled
         .jit_symbols()
-        .filter(|(_, it)| it.format == JitFormat::Jitdump)
+        .filter(|(_, it)| it.origin == CodeOrigin::File(JitFormat::Jitdump))
     {
         known
             .symbols

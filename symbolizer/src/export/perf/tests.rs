@@ -9,8 +9,8 @@ use super::*;
 use crate::perf_data::Events;
 use crate::profile::testing::{every_kind, profile_of, sample};
 use crate::profile::{
-    CodeKind, Filter, Frame, JitDetail, JitFormat, Module, Placement, Profile, Reason, Symbol,
-    UnwindData,
+    CodeKind, CodeOrigin, Filter, Frame, JitDetail, JitFormat, Module, Placement, Profile, Reason,
+    Symbol, UnwindData,
 };
 use crate::units::{Address, Pid, Timestamp};
 
@@ -72,7 +72,7 @@ fn names_as_perf_finds_them(directory: &Path) -> Vec<Vec<String>> {
 
 fn jit(name: &str, start: u64, size: u64) -> impl Fn(u64) -> Arc<Frame> + use<> {
     let detail = JitDetail {
-        format: JitFormat::PerfMap,
+        origin: CodeOrigin::File(JitFormat::PerfMap),
         writer_pid: Pid(1),
         index: 0,
         loaded: Timestamp::ORIGIN,

@@ -17,6 +17,7 @@ use crate::unwind::Role;
 pub(super) const KEEPS_FRAME_POINTERS: &str = "-XX:+PreserveFramePointer";
 
 pub(super) static JVM: Runtime = Runtime {
+    interpreter_loops: &["Interpreter"],
     is_program: |name| name == "java",
     libraries: &["libjvm.so"],
     switches: &[KEEPS_FRAME_POINTERS],

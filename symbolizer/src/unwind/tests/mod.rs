@@ -8,7 +8,7 @@ use super::rule::{Rule, SP, Value};
 use super::stack::Stack;
 use super::target::Conventions;
 use super::text::Span;
-use crate::event::{ChainLink, Register, Registers, StackPiece, UserState};
+use crate::event::{ChainLink, Excerpt, Register, Registers, UserState};
 use crate::profile::UnwindData;
 
 const CODE: u64 = 0x10_0000;
@@ -134,7 +134,7 @@ fn an_expression_may_index_the_stack_by_a_register() {
     let words: [u64; 6] = [0, 0, 0, 0x1028, 0, 77];
     let (start, bytes) = (0x1000, bytemuck::bytes_of(&words).into());
     let user = UserState {
-        stack: vec![StackPiece { start, bytes }],
+        stack: vec![Excerpt { start, bytes }],
         ..UserState::default()
     };
     let mut registers = Registers::of_stack(0x1000, None);

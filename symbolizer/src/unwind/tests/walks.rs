@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{CODE, bytes};
 use crate::binary::FrameEntry;
-use crate::event::{CopyEnd, Registers, StackPiece, UserState};
+use crate::event::{CopyEnd, Excerpt, Registers, UserState};
 use crate::profile::{Cut, StackEnd, Symbol};
 use crate::units::{Address, ProcessId, Timestamp};
 use crate::unwind::{
@@ -66,7 +66,7 @@ impl Process {
         let user = UserState {
             ip: Address(ip),
             registers: Registers::of_stack(STACK, Some(bp)),
-            stack: vec![StackPiece { start, bytes }],
+            stack: vec![Excerpt { start, bytes }],
             copy_end: CopyEnd::Limit,
             ..UserState::default()
         };

@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 use super::binary::{Binaries, Binary};
 use super::model::Error;
 use crate::profile::{
-    CodeKind, Frame, FrameId, FunctionId, Functions, JitFormat, Module, SourceLine, Symbol, Weight,
+    CodeKind, CodeOrigin, Frame, FrameId, FunctionId, Functions, JitFormat, Module, SourceLine,
+    Symbol, Weight,
 };
 use crate::text::printable;
 use crate::units::{Address, ProcessId};
@@ -148,9 +149,9 @@ fn bytes<'a>(
     }
     let Some(module) = module else {
         return Err(
-            match (symbol.kind, symbol.jit.as_ref().map(|jit| jit.format)) {
+            match (symbol.kind, symbol.jit.as_ref().map(|jit| jit.origin)) {
                 (CodeKind::Kernel, _) => Error::Kernel,
-                (_, Some(JitFormat::Jitdump)) => Error::NotInDump,
+                (_, Some(CodeOrigin::File(JitFormat::Jitdump))) => Error::NotInDump,
                 _ => Error::NotInMap,
             },
         );

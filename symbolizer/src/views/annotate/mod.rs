@@ -1,4 +1,4 @@
-//! Disassembly with the share of each instruction.
+//! Disassembly with the share of each instruction, or an interpreted function's source with that of each line.
 //!
 //! [`listing`] gives rows for any view to draw, and [`write_text`] prints them.
 
@@ -6,6 +6,7 @@ mod binary;
 mod code;
 mod decode;
 mod files;
+mod interpreted;
 mod model;
 mod rows;
 mod source;
@@ -18,6 +19,7 @@ pub(crate) use model::{Error, Instruction, Listing, Row, Source, Syntax};
 pub(crate) use text::{write_candidates, write_text};
 
 use crate::profile::{FunctionId, Functions, Symbol};
+use crate::units::Address;
 use binary::Binaries;
 use code::Code;
 use targets::Targets;
@@ -40,35 +42,38 @@ pub(crate) fn listing<'a>(
     let version = versions
         .get(position)
         .ok_or(Error::NoSuchVersion(versions.len()))?;
-    let binaries = Binaries::of(functions.selection, function.process);
-    let code = Code::of(functions, function.process, version.symbol, &binaries)?;
-    let targets = Targets::new(
-        functions.selection,
-        function.process,
-        version.symbol,
-        version.first..=version.last,
-        &binaries,
-    );
-    let (mut rows, mut notes) = (
-        rows::build(functions, &code, &targets, syntax),
-        code.notes(),
-    );
-    let profile = functions.selection.profile;
-    notes.extend(source::fill(
-        &mut rows,
-        profile,
-        profile.process(function.process),
-    ));
-    Ok(Listing {
+    let (selection, symbol) = (functions.selection, &**version.symbol);
+    let mut listing = Listing {
         function: id,
         version: position,
-        symbol: version.symbol,
-        address: code.address,
-        size: code.bytes.len(),
-        weight: code.weight,
-        rows,
-        notes,
-    })
+        symbol,
+        address: Address(symbol.start),
+        size: symbol.size as usize,
+        weight: version.weight,
+        rows: Vec::new(),
+        notes: Vec::new(),
+    };
+    if symbol.is_bytecode() {
+        listing.rows = interpreted::rows(selection, symbol);
+    } else {
+        let binaries = Binaries::of(selection, function.process);
+        let code = Code::of(functions, function.process, symbol, &binaries)?;
+        let sampled = version.first..=version.last;
+        let targets = Targets::new(
+            selection,
+            function.process,
+            version.symbol,
+            sampled,
+            &binaries,
+        );
+        listing.rows = rows::build(functions, &code, &targets, syntax);
+        (listing.address, listing.size) = (code.address, code.bytes.len());
+        (listing.weight, listing.notes) = (code.weight, code.notes());
+    }
+    let process = selection.profile.process(function.process);
+    let notes = source::fill(&mut listing.rows, selection.profile, process);
+    listing.notes.extend(notes);
+    Ok(listing)
 }
 
 /// The position of the version with most samples in itself, among those that are `wanted`.

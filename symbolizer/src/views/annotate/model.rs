@@ -23,7 +23,7 @@ pub(crate) struct Listing<'a> {
     pub size: usize,
     /// Of all the code. An instruction's share is of `weight.own`.
     pub weight: Weight,
-    /// In address order.
+    /// In address order, or for an interpreted function in the order of its lines.
     pub rows: Vec<Row>,
     /// What is missing from the rows, or doubtful in them, and why. Each is one line.
     pub notes: Vec<String>,
@@ -40,8 +40,10 @@ pub(crate) enum Row {
 pub(crate) struct Source {
     /// Its file's name is not yet printable. `None` where the code that follows has no source.
     pub place: Option<SourceLine>,
-    /// Without indentation. `None` if the file is not at hand.
+    /// Without indentation, unless it has a weight. `None` if the file is not at hand.
     pub text: Option<String>,
+    /// Only in an interpreted function, which has no instructions.
+    pub weight: Option<Weight>,
 }
 
 /// An instruction, a run of padding, or a few bytes of data.

@@ -65,6 +65,7 @@ pub(super) fn build(
             rows.push(Row::Source(Source {
                 place: line,
                 text: None,
+                weight: None,
             }));
         }
         let (text, remark) = match &piece.instruction {

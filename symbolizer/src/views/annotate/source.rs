@@ -14,19 +14,23 @@ const MAX_FILES: usize = 100;
 /// In characters. Minified code has lines of megabytes.
 const MAX_LINE: usize = 160;
 
+/// A line's number, whether it keeps its indentation, and where its text goes.
+type Wanted<'a> = (u32, bool, &'a mut Option<String>);
+
 /// Returns a note on each file that is withheld or in doubt, and one on all that are missing.
 pub(super) fn fill(rows: &mut [Row], profile: &Profile, process: &Process) -> Vec<String> {
-    let mut files: BTreeMap<Arc<str>, Vec<(u32, &mut Option<String>)>> = BTreeMap::new();
+    let mut files: BTreeMap<Arc<str>, Vec<Wanted>> = BTreeMap::new();
     for row in rows {
         if let Row::Source(Source {
             place: Some(place),
             text,
+            weight,
         }) = row
         {
             files
                 .entry(place.file.clone())
                 .or_default()
-                .push((place.line, text));
+                .push((place.line, weight.is_some(), text));
         }
     }
     let (mut notes, mut missing, mut shown) = (Vec::new(), Vec::new(), false);
@@ -82,24 +86,25 @@ fn is_after(since_1970: Duration, profile: &Profile) -> bool {
     started > 0 && since_1970 > Duration::from_nanos(started) + profile.duration()
 }
 
-fn copy_lines(content: &[u8], mut wanted: Vec<(u32, &mut Option<String>)>) {
-    wanted.sort_unstable_by_key(|(number, _)| *number);
+fn copy_lines(content: &[u8], mut wanted: Vec<Wanted>) {
+    wanted.sort_unstable_by_key(|(number, ..)| *number);
     let mut wanted = wanted
         .into_iter()
-        .skip_while(|(number, _)| *number == 0)
+        .skip_while(|(number, ..)| *number == 0)
         .peekable();
     for (number, line) in (1..).zip(content.split(|&byte| byte == b'\n')) {
-        match wanted.peek() {
+        let line = match wanted.peek() {
             None => break,
-            Some((next, _)) if *next != number => continue,
-            Some(_) => {}
-        }
-        let line = String::from_utf8_lossy(line.trim_ascii()).replace('\t', " ");
+            Some((next, ..)) if *next != number => continue,
+            Some((_, true, _)) => line.trim_ascii_end(),
+            Some(_) => line.trim_ascii(),
+        };
+        let line = String::from_utf8_lossy(line).replace('\t', " ");
         let text = match line.char_indices().nth(MAX_LINE) {
             Some((end, _)) => format!("{}...", printable(&line[..end])),
             None => printable(&line).into_owned(),
         };
-        while let Some((_, slot)) = wanted.next_if(|(next, _)| *next == number) {
+        while let Some((.., slot)) = wanted.next_if(|(next, ..)| *next == number) {
             *slot = Some(text.clone());
         }
     }

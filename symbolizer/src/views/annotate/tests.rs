@@ -4,8 +4,8 @@ use std::sync::Arc;
 use super::*;
 use crate::profile::testing::{every_kind, named, profile_of, sample};
 use crate::profile::{
-    CodeKind, Filter, Frame, JitDetail, JitFormat, LineRow, Module, Placement, Record, SourceLine,
-    Symbol, Tiers,
+    CodeKind, CodeOrigin, Filter, Frame, JitDetail, JitFormat, LineRow, Module, Placement, Record,
+    SourceLine, Symbol, Tiers,
 };
 use crate::runtimes;
 use crate::units::{Address, Pid, Timestamp};
@@ -28,7 +28,7 @@ fn compiled(name: &str, start: u64, loaded: u64, code: &[u8], lines: Vec<LineRow
     Arc::new(Symbol {
         code: Box::<[u8]>::from(code).into(),
         jit: Some(JitDetail {
-            format: JitFormat::Jitdump,
+            origin: CodeOrigin::File(JitFormat::Jitdump),
             writer_pid: Pid(1),
             index: 0,
             loaded: Timestamp(loaded),

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use super::{Instruction, Listing, Row, Source};
-use crate::profile::{FunctionId, Functions, Order};
+use crate::profile::{FunctionId, Functions, Order, Weight};
 use crate::text::printable;
 use crate::views::report::label::{self, count, percent};
 use crate::views::report::table;
@@ -21,10 +21,16 @@ pub(crate) fn write_text(
     others: bool,
 ) -> io::Result<()> {
     write_header(out, functions, listing, others)?;
-    writeln!(out, "\n  SELF  SAMPLES  CALLED  OFFSET  INSTRUCTION")?;
+    match listing.symbol.is_bytecode() {
+        true => writeln!(out, "\n TOTAL    SELF  SAMPLES    LINE  SOURCE")?,
+        false => writeln!(out, "\n  SELF  SAMPLES  CALLED  OFFSET  INSTRUCTION")?,
+    }
     for row in &listing.rows {
         match row {
-            Row::Source(source) => write_source(out, source)?,
+            Row::Source(source) => match source.weight {
+                Some(weight) => write_line(out, source, weight, listing.weight.total)?,
+                None => write_source(out, source)?,
+            },
             Row::Instruction(instruction) => {
                 write_instruction(out, instruction, listing.weight.own)?
             }
@@ -53,12 +59,15 @@ fn write_header(
     let name = printable(&listing.symbol.name);
     let version = format!("Version {} of {}", listing.version + 1, versions.len());
     let host = if function.inlined { "within " } else { "" };
-    writeln!(
-        out,
-        "{version}: {host}{name}, {} at {}",
-        count(listing.size as u64, "byte"),
-        listing.address
-    )?;
+    let size = count(listing.size as u64, "byte");
+    match listing.symbol.is_bytecode() {
+        true => writeln!(out, "{version}: {name}, {size} of bytecode")?,
+        false => writeln!(
+            out,
+            "{version}: {host}{name}, {size} at {}",
+            listing.address
+        )?,
+    }
     writeln!(
         out,
         "{} in this code ({} of the profile), and {} in what it calls",
@@ -107,6 +116,20 @@ fn write_source(out: &mut impl Write, source: &Source) -> io::Result<()> {
         place.line,
         source.text.as_deref().unwrap_or("")
     );
+    writeln!(out, "{}", line.trim_end())
+}
+
+/// A line of an interpreted function. Much of its time is in the interpreter's own functions, so both
+/// shares are of the function's total.
+fn write_line(out: &mut impl Write, source: &Source, weight: Weight, whole: u64) -> io::Result<()> {
+    let cell = |samples: u64, text: String| if samples > 0 { text } else { String::new() };
+    let [total, own] = [weight.total, weight.own].map(|it| cell(it, percent(it, whole)));
+    let samples = cell(weight.total, weight.total.to_string());
+    let (number, text) = match &source.place {
+        Some(place) => (place.line.to_string(), source.text.as_deref().unwrap_or("")),
+        None => (String::new(), "(no source)"),
+    };
+    let line = format!("{total:>6}  {own:>6}  {samples:>7}  {number:>6}  {text}");
     writeln!(out, "{}", line.trim_end())
 }
 

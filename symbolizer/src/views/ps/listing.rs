@@ -8,18 +8,20 @@ use serde_json::{Value, json};
 
 use super::files::{Contents, FoundFile};
 use super::processes::{Found, Obstacle, Survey};
-use crate::profile::JitFormat;
+use crate::profile::{JitFormat, ReadRuntime};
 use crate::text::printable;
 use crate::units::Pid;
+use crate::views::report;
 
 /// Fields may be added, but none changes within a version.
 const VERSION: u32 = 1;
 /// A line names at most so many processes.
 const MAX_NAMED: usize = 8;
-const TITLES: [&str; 8] = [
+const TITLES: [&str; 9] = [
     "PID",
     "COMMAND",
     "RUNTIME",
+    "NAMES FROM",
     "CONTAINER",
     "SIZE",
     "SYMBOLS",
@@ -39,7 +41,7 @@ fn shortened(items: Vec<String>) -> String {
 }
 
 /// One row for each file of a process, or one for the lack of any.
-fn rows(found: &Found) -> Vec<[String; 8]> {
+fn rows(found: &Found) -> Vec<[String; 9]> {
     let process = &found.process;
     let runtimes: Vec<_> = found.runtimes.iter().map(|runtime| runtime.name).collect();
     let inner_pid = process.inner_pid.map(|pid| format!("pid {pid}"));
@@ -55,6 +57,7 @@ fn rows(found: &Found) -> Vec<[String; 8]> {
             process.pid.to_string(),
             printable(&process.comm).into_owned(),
             or_dash(runtimes.join(", ")),
+            or_dash(found.named_from().join(", ")),
             or_dash(place.join(", ")),
             cell(|it| BinaryBytes(it.size).to_string()),
             cell(|it| format!("{}{}", it.symbols, if it.is_complete { "" } else { "+" })),
@@ -63,7 +66,15 @@ fn rows(found: &Found) -> Vec<[String; 8]> {
         ]
     };
     if found.files.is_empty() {
-        return vec![row(None, "(output is off)")];
+        let is_needed = found.switches().next().is_some();
+        return vec![row(
+            None,
+            if is_needed {
+                "(output is off)"
+            } else {
+                "(none is needed)"
+            },
+        )];
     }
     let file_row = |file: &FoundFile| row(file.contents.as_ref().ok(), &file.path);
     found.files.iter().map(file_row).collect()
@@ -94,6 +105,14 @@ fn notes(survey: &Survey) -> Vec<String> {
                 problem(file)?
             ))
         }));
+        let unread = found
+            .process
+            .read_runtime
+            .iter()
+            .filter(|it| !it.is_supported);
+        notes.extend(unread.map(|ReadRuntime { name, version, .. }| {
+            format!("jitsym does not read the memory of {name} {version} (pid {pid})")
+        }));
         for switch in found.switches() {
             silent.entry(switch).or_default().push(pid);
         }
@@ -115,7 +134,7 @@ pub(crate) fn write_text(out: &mut impl Write, survey: &Survey) -> io::Result<()
     let mut table = vec![TITLES.map(String::from)];
     table.extend(survey.found.iter().flat_map(rows));
     let width = |column: usize| table.iter().map(|row| row[column].chars().count()).max();
-    let widths: [usize; 8] = std::array::from_fn(|column| width(column).unwrap_or(0));
+    let widths: [usize; 9] = std::array::from_fn(|column| width(column).unwrap_or(0));
     for [cells @ .., file] in &table {
         for (cell, width) in cells.iter().zip(widths) {
             write!(out, "{cell:width$}  ")?;
@@ -178,6 +197,8 @@ pub(crate) fn write_json(out: &mut impl Write, survey: &Survey) -> io::Result<()
             "comm": printable(&process.comm),
             "container": process.container,
             "runtime": found.runtimes.first().map(|runtime| runtime.name),
+            "reader": process.read_runtime.as_ref().map(report::reader_json),
+            "names_from": found.named_from(),
             "jit_files": found.files.iter().map(file_json).collect::<Value>(),
             "switches": found.switches().map(switch).collect::<Value>(),
         })

@@ -5,10 +5,12 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::files::{self, FoundFile};
+use crate::binary;
 use crate::event::Task;
+use crate::host::proc::MapsEntry;
 use crate::host::{ProcessHandle, proc, with_timeout};
-use crate::profile::{Hint, Process, Reason};
-use crate::runtimes::{self, Runtime};
+use crate::profile::{Hint, Process, ReadRuntime, Reason};
+use crate::runtimes::{self, Finder, Runtime};
 use crate::units::Pid;
 
 const KERNEL_THREAD: u32 = 0x20_0000;
@@ -54,9 +56,28 @@ impl Found {
         self.files.iter().any(|file| file.contents.is_ok())
     }
 
-    /// What would make each of its runtimes write a file, if it has none.
+    /// Whether jitsym would name the functions of this runtime from its memory.
+    fn reads(&self, runtime: &str) -> bool {
+        let mut read = self.process.read_runtime.iter();
+        read.any(|it| it.is_supported && it.name == runtime)
+    }
+
+    /// Where its functions' names would come from: `memory`, `file`, both or neither.
+    pub(super) fn named_from(&self) -> Vec<&'static str> {
+        let is_read = self.process.read_runtime.iter().any(|it| it.is_supported);
+        let sources = [("memory", is_read), ("file", self.has_output())];
+        sources
+            .into_iter()
+            .filter_map(|(source, is_used)| is_used.then_some(source))
+            .collect()
+    }
+
+    /// What would make each of its runtimes write a file, if it has none and needs one.
     pub(super) fn switches(&self) -> impl Iterator<Item = (&'static str, String)> {
-        let silent = self.runtimes.iter().filter(|_| !self.has_output());
+        let silent = self
+            .runtimes
+            .iter()
+            .filter(|it| !self.has_output() && !self.reads(it.name));
         silent.map(|runtime| {
             let remedy = runtime.remedy(&self.process, Reason::NoJitFile);
             (runtime.name, Hint::remedy_for(remedy, self.process.pid))
@@ -114,6 +135,22 @@ impl Survey {
     }
 }
 
+fn read_runtime(process: &ProcessHandle, maps: &[MapsEntry]) -> Option<ReadRuntime> {
+    let (program, mut finder) = (process.link("exe")?, Finder::default());
+    let code = maps.iter().filter(|it| it.executable).map(|it| &it.region);
+    let own = code.clone().find(|region| region.path == program);
+    let mut candidates = own
+        .into_iter()
+        .chain(code.filter(|it| Finder::wants_library(it)));
+    let reader = candidates.find_map(|region| {
+        let file = binary::store()
+            .open(process.open_mapped(region).ok()?)
+            .ok()??;
+        finder.consider(&file, region, region.path == program)
+    });
+    Some(reader?.runtime())
+}
+
 fn examine(task: Task, comm: String) -> Examined {
     let handle = ProcessHandle::new(task, None);
     if !handle.refresh() {
@@ -133,6 +170,7 @@ fn examine(task: Task, comm: String) -> Examined {
         comm,
         container: handle.container(),
         binaries: proc::binary_names(&maps, handle.link("exe").as_deref()),
+        read_runtime: read_runtime(&handle, &maps),
         ..Process::default()
     };
     let found = Found {

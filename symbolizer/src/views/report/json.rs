@@ -8,7 +8,9 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{Options, label};
-use crate::profile::{CutRow, FunctionId, Functions, Hint, HookSet, ProcessRow, Profile};
+use crate::profile::{
+    CutRow, FunctionId, Functions, Hint, HookSet, ProcessRow, Profile, ReadRuntime,
+};
 use crate::runtimes;
 use crate::text::printable;
 use crate::units::Pid;
@@ -86,6 +88,7 @@ pub(crate) fn write_json(
     let unnamed = selection.unnamed().into_iter().map(|(reason, samples)| {
         json!({ "reason": reason.key(), "samples": samples, "explanation": reason.explanation() })
     });
+    let complete = selection.complete(runtimes::interpreting);
     let ranked = options.limited(functions.ranked(options.order));
     let report = Report {
         version: VERSION,
@@ -99,6 +102,7 @@ pub(crate) fn write_json(
         }),
         samples: json!({
             "total": counts.total,
+            "complete": complete.values().sum::<u64>(),
             "named": counts.named,
             "unnamed": counts.unnamed,
             "cut": counts.cut,
@@ -114,7 +118,13 @@ pub(crate) fn write_json(
         processes: selection
             .processes()
             .iter()
-            .map(|row| process(row, profile))
+            .map(|row| {
+                process(
+                    row,
+                    profile,
+                    complete.get(&row.process.id).copied().unwrap_or(0),
+                )
+            })
             .collect(),
         threads: threads.collect(),
         functions: ranked
@@ -169,6 +179,7 @@ fn process(
         shortfall,
     }: &ProcessRow,
     profile: &Profile,
+    complete: u64,
 ) -> Value {
     let files = process.jit_files.iter().map(|file| {
         let started = profile.run().started;
@@ -187,13 +198,23 @@ fn process(
         "comm": printable(&process.comm),
         "container": process.container.as_deref().map(printable),
         "runtime": runtimes::recognise(process).map(|runtime| runtime.name),
+        "reader": process.read_runtime.as_ref().map(reader),
         "samples": counts.total,
+        "complete": complete,
         "named": counts.named,
         "unnamed": counts.unnamed,
         "cut": counts.cut,
         "jit_files": files.collect::<Vec<_>>(),
         "cuts": shortfall.cuts.iter().map(|(cause, samples)| (cause.key(), samples)).collect::<BTreeMap<_, _>>(),
         "hint": Hint::in_one_line(&runtimes::hints(process, shortfall)),
+    })
+}
+
+pub(crate) fn reader(runtime: &ReadRuntime) -> Value {
+    json!({
+        "runtime": printable(&runtime.name),
+        "version": printable(&runtime.version),
+        "supported": runtime.is_supported,
     })
 }
 

@@ -14,6 +14,12 @@ pub(super) fn kind(kind: CodeKind) -> &'static str {
     }
 }
 
+/// How much of a profile lacks nothing. It is rounded down, so that 100% means all.
+pub(crate) fn headline(complete: u64, total: u64) -> String {
+    let share = percent(complete.saturating_mul(1000) / total.max(1), 1000);
+    format!("{share} of samples are complete: every frame named, and a whole stack")
+}
+
 pub(super) fn format(format: JitFormat) -> &'static str {
     match format {
         JitFormat::Jitdump => "jitdump",

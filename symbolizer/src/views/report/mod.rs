@@ -8,7 +8,7 @@ pub(crate) mod table;
 mod tests;
 mod text;
 
-pub(crate) use json::write_json;
+pub(crate) use json::{reader as reader_json, write_json};
 pub(crate) use shorten::shorten;
 pub(crate) use text::write_text;
 

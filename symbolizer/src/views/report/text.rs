@@ -10,6 +10,7 @@ use crate::profile::{
     CodeKind, FunctionId, Functions, JitFile, JitFormat, Order, Profile, ProfiledFunction,
     Selection, Weight,
 };
+use crate::runtimes;
 use crate::text::printable;
 
 /// How many JIT functions are shown for their total time alone, and from what percentage.
@@ -76,6 +77,11 @@ impl<W: Write> Page<'_, W> {
         }
         if let Some(hooks) = run.hooks {
             write!(self.out, ", {} hooks", hooks.name())?;
+        }
+        if counts.total > 0 {
+            let complete = self.selection.complete(runtimes::interpreting);
+            let headline = label::headline(complete.values().sum(), counts.total);
+            write!(self.out, "\n{headline}")?;
         }
         let filtered = if self.selection.filter == Default::default() {
             ""

@@ -12,8 +12,8 @@ use super::screen::harness::Harness;
 use super::*;
 use crate::profile::testing::{SECOND, every_kind, jit, named, profile_of, sample, unnamed};
 use crate::profile::{
-    CodeKind, Filter, Frame, Functions, HookSet, JitDetail, JitFile, JitFormat, LineRow, Losses,
-    Notice, Process, Reason, Record, Run, SourceLine, Status, Symbol,
+    CodeKind, CodeOrigin, Filter, Frame, Functions, HookSet, JitDetail, JitFile, JitFormat,
+    LineRow, Losses, Notice, Process, Reason, Record, Run, SourceLine, Status, Symbol,
 };
 use crate::runtimes;
 use crate::units::{Address, Pid, ProcessId, Timestamp};
@@ -72,7 +72,7 @@ fn parse(second: u64) -> Arc<Frame> {
         LineRow { offset, source }
     });
     symbol.jit = Some(JitDetail {
-        format: JitFormat::Jitdump,
+        origin: CodeOrigin::File(JitFormat::Jitdump),
         writer_pid: Pid(1),
         index: second,
         loaded: Timestamp(second * SECOND),

@@ -6,6 +6,7 @@ mod compiling;
 mod containers;
 mod inside;
 mod overhead;
+mod readers;
 mod run;
 mod table;
 mod work;
@@ -29,6 +30,7 @@ enum Row {
     Node,
     Cpu,
     Slowdown,
+    Readers,
     Syscall,
     Start,
     Symbols,
@@ -72,6 +74,7 @@ fn main() -> Result<()> {
         Row::Node => compiling::rows,
         Row::Cpu => overhead::agent_cpu,
         Row::Slowdown => overhead::slowdown,
+        Row::Readers => readers::rows,
         Row::Syscall => overhead::syscall,
         Row::Start => overhead::start,
         Row::Symbols => inside::symbols,

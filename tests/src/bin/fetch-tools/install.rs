@@ -53,6 +53,7 @@ pub(crate) fn run(tool: Tool, folder: &Path, cache: &Path, jobs: usize) -> Resul
         Origin::DebianSource => {
             let build = match tool {
                 Tool::Mesa => rebuild::mesa,
+                Tool::PythonMusl => rebuild::python_on_musl,
                 _ => rebuild::luajit,
             };
             let scratch = tempfile::tempdir_in(cache)?;

@@ -1,4 +1,4 @@
-//! Building Debian's source of a runtime whose packaged build names none of its code.
+//! Building Debian's source of a runtime in a way that nobody packages.
 
 use std::path::{Path, PathBuf};
 use std::{env, fs};
@@ -38,8 +38,11 @@ pub(crate) fn unpack(package: &str, version: &str, scratch: &Path) -> Result<Pat
     let mut tar = command("tar --extract --directory=source --file");
     output(tar.arg(tarball).current_dir(scratch))?;
     // Some tarballs have a folder at the top, and some do not.
-    let inner = source.join(format!("{package}-{version}"));
-    Ok(if inner.exists() { inner } else { source })
+    let entries: Vec<_> = fs::read_dir(&source)?.collect::<Result<_, _>>()?;
+    Ok(match &entries[..] {
+        [only] => only.path(),
+        _ => source,
+    })
 }
 
 pub(crate) fn luajit(source: &Path, folder: &Path, jobs: usize) -> Result<()> {
@@ -47,6 +50,23 @@ pub(crate) fn luajit(source: &Path, folder: &Path, jobs: usize) -> Result<()> {
     output(command(&format!("make -j{jobs} luajit {options}")).current_dir(source.join("src")))?;
     fs::create_dir(folder)?;
     fs::copy(source.join("src/luajit"), folder.join("luajit"))?;
+    Ok(())
+}
+
+/// As Alpine has it, but without the modules that need other libraries.
+pub(crate) fn python_on_musl(source: &Path, folder: &Path, jobs: usize) -> Result<()> {
+    // musl-gcc wraps gcc, which answers this question for glibc.
+    let script = fs::read_to_string(source.join("configure"))?;
+    let script = script.replace("$CC --print-multiarch", "true");
+    fs::write(source.join("configure"), script)?;
+    let options = "--enable-shared --disable-test-modules --without-ensurepip";
+    let mut configure = command(&format!("sh configure {options} CC=musl-gcc OPT=-O1"));
+    configure.arg(format!("--prefix={}", folder.display()));
+    configure.arg(format!("LDFLAGS=-Wl,-rpath,{}/lib", folder.display()));
+    output(configure.current_dir(source))?;
+    for target in ["all", "install"] {
+        output(command(&format!("make -j{jobs} {target}")).current_dir(source))?;
+    }
     Ok(())
 }
 

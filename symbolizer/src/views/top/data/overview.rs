@@ -107,6 +107,8 @@ pub(in crate::views::top) struct Overview {
     pub times: Range<Timestamp>,
     pub is_over: bool,
     pub counts: Counts,
+    /// The samples that have every frame named, and a whole stack.
+    pub complete: u64,
     /// Of all processes, however narrow the scope.
     pub kept: u64,
     pub lost: u64,
@@ -141,6 +143,7 @@ impl Overview {
             times: *times.start()..*times.end(),
             is_over: sample_window.is_over,
             counts: selection.counts(),
+            complete: selection.complete(runtimes::interpreting).values().sum(),
             kept,
             lost,
             backlog_bytes: profile.status().backlog_bytes,

@@ -13,6 +13,7 @@ use crate::views::top::words::{count, percent};
 /// The percentage of the version's samples from which an instruction stands out.
 const HOT_PERCENT: u64 = 5;
 const TITLES: &str = "  SELF CALLED OFFSET  INSTRUCTION";
+const LINE_TITLES: &str = "  SELF CALLED   LINE  SOURCE";
 const INDENT: usize = TITLES.len() - "INSTRUCTION".len();
 
 pub(in crate::views::top) fn list_view(table: &Table, code: &Code) -> ListView {
@@ -37,10 +38,33 @@ pub(in crate::views::top) fn list_view(table: &Table, code: &Code) -> ListView {
         )
         .into(),
     );
-    heading.push(Line::styled(TITLES, theme::STRONG));
+    let is_interpreted = listing.rows.iter().any(|row| {
+        matches!(
+            row,
+            Row::Source(Source {
+                weight: Some(_),
+                ..
+            })
+        )
+    });
+    let titles = if is_interpreted { LINE_TITLES } else { TITLES };
+    heading.push(Line::styled(titles, theme::STRONG));
     let notes: Vec<_> = listing.notes.iter().cloned().map(Span::from).collect();
     let mut source_note = None;
     let entries = listing.rows.iter().map(|row| match row {
+        Row::Source(
+            source @ Source {
+                weight: Some(weight),
+                ..
+            },
+        ) => {
+            let number = source.place.as_ref().map_or(0, |place| place.line);
+            let text = source.text.clone().unwrap_or_default();
+            ListItem {
+                notes: notes.iter().take(2).cloned().collect(),
+                ..weighed_entry(number.into(), [number.to_string(), text], *weight, total)
+            }
+        }
         Row::Source(source) => {
             let entry = source_entry(source);
             let line = Line::from(entry.cells.clone()).to_string();
@@ -55,7 +79,7 @@ pub(in crate::views::top) fn list_view(table: &Table, code: &Code) -> ListView {
     });
     let weights = listing.rows.iter().zip(0..).filter_map(|row| match row {
         (Row::Instruction(instruction), at) => Some((instruction.weight.total, at)),
-        _ => None,
+        (Row::Source(source), at) => Some((source.weight?.total, at)),
     });
     ListView {
         heading,
@@ -75,27 +99,34 @@ fn source_entry(source: &Source) -> ListItem {
 }
 
 fn instruction_entry(instruction: &Instruction, whole: u64) -> ListItem {
-    let Weight { own, total } = instruction.weight;
+    let arrow = if instruction.is_target { ">" } else { "" };
+    let offset = format!("{arrow}{:x}", instruction.offset);
+    let texts = [offset, instruction.text.clone()];
+    let mut entry = weighed_entry(instruction.offset as u64, texts, instruction.weight, whole);
+    let remark = instruction.remark.iter();
+    let remark = remark.map(|remark| Span::styled(format!("  ; {remark}"), theme::FAINT));
+    entry.cells.extend(remark);
+    entry
+}
+
+fn weighed_entry(key: u64, [place, text]: [String; 2], weight: Weight, whole: u64) -> ListItem {
+    let Weight { own, total } = weight;
     let share = |samples| match samples {
         0 => String::new(),
         _ => percent(samples, whole),
     };
     let is_hot = total * 100 >= whole.max(1) * HOT_PERCENT;
     let style = if is_hot { theme::ALERT } else { theme::PLAIN };
-    let arrow = if instruction.is_target { ">" } else { "" };
-    let offset = format!("{arrow}{:x}", instruction.offset);
-    let mut cells = vec![
+    let cells = vec![
         Span::styled(
             format!("{:>6} {:>6} ", share(own), share(total - own)),
             style,
         ),
-        Span::styled(format!("{offset:>6}  "), theme::FAINT),
-        Span::styled(instruction.text.clone(), style),
+        Span::styled(format!("{place:>6}  "), theme::FAINT),
+        Span::styled(text, style),
     ];
-    let remark = instruction.remark.iter();
-    cells.extend(remark.map(|remark| Span::styled(format!("  ; {remark}"), theme::FAINT)));
     ListItem {
         is_landmark: is_hot,
-        ..ListItem::prose(Some(instruction.offset as u64), cells)
+        ..ListItem::prose(Some(key), cells)
     }
 }

@@ -42,7 +42,10 @@ pub(in crate::views::top) fn counts(overview: &Overview, span: Span) -> Vec<Stri
         format!("{:.0}% CPU", overview.cpu(counts.total)),
     ];
     if counts.total > 0 {
-        updates.push(format!("{} named", percent(counts.named, counts.total)));
+        updates.push(format!(
+            "{} complete",
+            percent(overview.complete, counts.total)
+        ));
     }
     let taken = overview.kept.saturating_add(overview.lost);
     updates.push(format!("{} lost", percent(overview.lost, taken)));

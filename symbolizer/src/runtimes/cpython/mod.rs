@@ -1,17 +1,38 @@
-//! CPython 3.12 and later, which call each function through a named trampoline.
+//! CPython. [`reader`] names its functions. From 3.12 it can also call each through a trampoline, which
+//! it names in a perf map or a jitdump.
+
+mod abi;
+mod code;
+#[cfg(any(test, feature = "internals"))]
+pub(crate) mod fuzz;
+mod layout;
+mod lines;
+mod reader;
+#[cfg(test)]
+mod tests;
 
 use super::name::JitName;
 use super::runtime::{Runtime, is_one_of};
+use super::switches::NO_READ_MEMORY;
 use crate::profile::Process;
+
+/// The C function that runs Python code.
+const EVALUATOR: &str = "_PyEval_EvalFrameDefault";
 
 pub(super) static CPYTHON: Runtime = Runtime {
     is_program: |name| is_one_of(name, &["python"]),
     libraries: &["libpython3"],
     only_interprets: true,
+    interpreter_loops: &[EVALUATOR],
+    attach: Some(reader::attach),
     instead: |process, _| {
         let is_too_old = minor_version(process).is_some_and(|minor| minor < 12);
-        is_too_old
-            .then_some("only CPython 3.12 and later can announce its functions, so use a newer one")
+        match process.has_switch(NO_READ_MEMORY) {
+            true => {
+                Some("run jitsym without --no-read-memory, or python with -X perf (3.12 or later)")
+            }
+            false => is_too_old.then_some("record it live with jitsym, on CPython 3.10 or later"),
+        }
     },
     split_unmistakable: split,
     ..Runtime::new(
@@ -39,7 +60,7 @@ fn minor_version(process: &Process) -> Option<u32> {
     })
 }
 
-/// These have no name of their own, and CPython gives no line.
+/// These have no name of their own, and a perf map gives no line.
 const ANONYMOUS: &[&str] = &[
     "<lambda>",
     "<genexpr>",
@@ -48,12 +69,16 @@ const ANONYMOUS: &[&str] = &[
     "<dictcomp>",
 ];
 
+pub(super) fn is_function(name: &str) -> bool {
+    name.starts_with("py::")
+}
+
 /// Whether a jitdump's copy of a trampoline is not the code that runs. From 3.15 its last 8 bytes
 /// are a salt, which gives perf a different build id for each.
 pub(crate) fn is_salted(name: &str, code: &[u8]) -> bool {
     const POP_AND_RETURN: &[u8] = &[0x5d, 0xc3];
     const ADD_AND_RETURN: &[u8] = &[0x48, 0x83, 0xc4, 0x08, 0xc3];
-    name.starts_with("py::") && !code.ends_with(POP_AND_RETURN) && !code.ends_with(ADD_AND_RETURN)
+    is_function(name) && !code.ends_with(POP_AND_RETURN) && !code.ends_with(ADD_AND_RETURN)
 }
 
 /// `py::QUALIFIED_NAME:FILE`

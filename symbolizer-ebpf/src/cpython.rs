@@ -1,0 +1,256 @@
+//! Captures a thread's Python frames. The agent's `runtimes/cpython` explains the structures.
+
+use aya_ebpf::macros::{map, perf_event};
+use aya_ebpf::maps::{Array, PerCpuArray};
+use aya_ebpf::programs::PerfEventContext;
+
+use crate::abi::CapturedFrame;
+use crate::capture::{BATCH, Capturer};
+use crate::cpython_abi::{Chunk, CodeHead, Layout, Part, Peek, UNLINKED, field, mix};
+use crate::kernel::{self, at_most, copy_user, current_task, fresh, read_user};
+use crate::sampler::Scratch;
+
+/// The thread states that one run looks at.
+const SEARCH: usize = 128;
+const THREAD_SLOTS: u32 = 1 << 12;
+/// A frame with this owner, or a higher one, is the evaluator's own, and runs no function.
+const OWNED_BY_EVALUATOR: u8 = 3;
+/// From 3.14, the low bits of a frame's pointer to its code say how that is counted.
+const TAG_BITS: u64 = 3;
+
+/// The state that each thread was last found to have. It is checked at each use, so slots may collide.
+#[map]
+static PYTHON_THREADS: Array<u64> = Array::with_max_entries(THREAD_SLOTS, 0);
+
+#[map]
+static PYTHON_WALK: PerCpuArray<Walk> = PerCpuArray::with_max_entries(1, 0);
+
+#[repr(C)]
+struct Walk {
+    layout: Layout,
+    /// What `pthread_self` gives in the sampled thread, with glibc and with musl.
+    thread_id: u64,
+    slot: u64,
+    /// The interpreter whose threads are being searched, or zero once that is over.
+    interpreter: u64,
+    thread: u64,
+    is_walking: u64,
+    frame: u64,
+    /// Up to 3.12: the C frame of the evaluator that runs `frame`, and that of the evaluator before it.
+    c_frame: u64,
+    outer_c_frame: u64,
+    /// In 3.11 and 3.12: the newest frame of the evaluator before it.
+    boundary: u64,
+    is_first: u64,
+    frame_head: [u64; 16],
+    code_head: CodeHead,
+}
+
+struct User;
+
+impl Peek for User {
+    #[inline(always)]
+    fn peek(&mut self, to: &mut Chunk, length: u64, from: u64) -> bool {
+        let length = at_most(length, size_of::<Chunk>());
+        // SAFETY: `length` is at most the array's.
+        unsafe { copy_user(to.as_mut_ptr().cast(), length, from) }
+    }
+}
+
+/// Zero if it cannot be read.
+#[inline(always)]
+fn word(base: u64, offset: u32) -> u64 {
+    read_user(base + u64::from(offset)).unwrap_or(0)
+}
+
+#[perf_event]
+fn capture_cpython(context: PerfEventContext) -> u32 {
+    let (Some(scratch), Some(walk)) = (Scratch::of_this_cpu(), PYTHON_WALK.get_ptr_mut(0)) else {
+        return 0;
+    };
+    // SAFETY: the entry belongs to this CPU, and the kernel never nests perf event programs.
+    let (walk, capturer) = (unsafe { &mut *walk }, &mut scratch.capturer);
+    if capturer.runs == 0 {
+        walk.start(capturer);
+    }
+    walk.search();
+    walk.take_batch(capturer);
+    let has_more = fresh(&walk.interpreter) | fresh(&walk.is_walking) != 0;
+    scratch.sample.capture_end = capturer.finish(&context, has_more);
+    scratch.send();
+    0
+}
+
+impl Walk {
+    #[inline(never)]
+    fn start(&mut self, capturer: &Capturer) {
+        // SAFETY: the agent has put a layout there, which any bytes make.
+        self.layout = unsafe { capturer.request.settings.as_ptr().cast::<Layout>().read() };
+        self.thread_id = kernel::field!(current_task(), task_thread_pointer);
+        self.slot = mix(capturer.process, self.thread_id) % u64::from(THREAD_SLOTS);
+        (self.is_walking, self.is_first) = (0, 1);
+        self.interpreter = word(self.layout.interpreters, 0);
+        // A thread may have a state in each interpreter, and the newest interpreter's is the one to take.
+        let is_alone = word(self.interpreter, self.layout.interpreter_next) == 0;
+        self.thread = PYTHON_THREADS.get(self.slot as u32).copied().unwrap_or(0);
+        if !(is_alone && self.thread != 0 && self.try_thread()) {
+            self.thread = word(self.interpreter, self.layout.interpreter_threads);
+        }
+    }
+
+    /// Looks for the thread's state in the interpreters' lists. The C library's and CPython's own
+    /// thread-local pointers to it lie elsewhere in each build, and one is cleared without the GIL.
+    #[inline(never)]
+    fn search(&mut self) {
+        for _ in 0..SEARCH {
+            if fresh(&self.interpreter) == 0 {
+                return;
+            }
+            if fresh(&self.thread) == 0 {
+                self.interpreter = word(self.interpreter, self.layout.interpreter_next);
+                self.thread = word(self.interpreter, self.layout.interpreter_threads);
+            } else if !self.try_thread() {
+                self.thread = word(self.thread, self.layout.thread_next);
+            }
+        }
+    }
+
+    /// Ends the search if `thread` is the sampled thread's state, and is running Python.
+    #[inline(never)]
+    fn try_thread(&mut self) -> bool {
+        let (thread, layout) = (self.thread, &self.layout);
+        if word(thread, layout.thread_id) != self.thread_id {
+            return false;
+        }
+        self.frame = word(thread, layout.thread_frame);
+        if layout.thread_c_frame != 0 {
+            self.enter(word(thread, layout.thread_c_frame));
+        } else {
+            // From 3.15, an idle thread has one frame, which runs nothing.
+            let previous = word(self.frame, layout.frame_previous);
+            self.is_walking = previous;
+        }
+        if fresh(&self.is_walking) == 0 {
+            return false;
+        }
+        self.interpreter = 0;
+        if let Some(slot) = PYTHON_THREADS.get_ptr_mut(self.slot as u32) {
+            // SAFETY: whatever another CPU writes there is checked before it is used.
+            unsafe { *slot = thread };
+        }
+        true
+    }
+
+    /// Goes on with the evaluator that has this C frame. The last C frame is no evaluator's.
+    #[inline(never)]
+    fn enter(&mut self, c_frame: u64) {
+        let layout = &self.layout;
+        self.c_frame = c_frame;
+        self.outer_c_frame = word(c_frame, layout.c_frame_previous);
+        self.is_walking = self.outer_c_frame;
+        if layout.minor > 10 {
+            self.frame = word(c_frame, layout.c_frame_frame);
+            self.boundary = word(self.outer_c_frame, layout.c_frame_frame);
+        }
+    }
+
+    #[inline(never)]
+    fn take_batch(&mut self, capturer: &mut Capturer) {
+        for _ in 0..BATCH {
+            if fresh(&self.is_walking) == 0 {
+                return;
+            }
+            self.step(capturer);
+        }
+    }
+
+    /// Pushes one record at most.
+    #[inline(always)]
+    fn step(&mut self, capturer: &mut Capturer) {
+        let (frame, minor) = (self.frame, self.layout.minor);
+        let has_boundary = minor == 11 || minor == 12;
+        let is_first = core::mem::take(&mut self.is_first) != 0;
+        let mut record = CapturedFrame::default();
+        let is_over = frame == 0 || has_boundary && frame == self.boundary;
+        if is_over || !self.read_frame() {
+            // A C frame is linked before it is filled in, so its frame may be a stale word.
+            if !(is_over || has_boundary && is_first) {
+                (capturer.is_lost, self.is_walking) = (1, 0);
+                return;
+            }
+            record.anchor = self.c_frame;
+            record.position = u64::from(has_boundary && frame != self.boundary) * UNLINKED;
+            capturer.push(record);
+            return self.enter(self.outer_c_frame);
+        }
+        let (head, layout) = (&self.frame_head, &self.layout);
+        self.frame = field(head, layout.frame_previous);
+        let is_evaluators = field(head, layout.frame_owner) as u8 >= OWNED_BY_EVALUATOR;
+        if minor == 10 {
+            // Each frame has an evaluator of its own.
+            if self.outer_c_frame != 0 {
+                record.anchor = self.c_frame;
+                self.enter(self.outer_c_frame);
+            }
+            self.is_walking = self.frame | self.outer_c_frame;
+        } else if has_boundary {
+            if is_evaluators || is_first && self.is_dead(frame) {
+                return;
+            }
+        } else {
+            self.is_walking = self.frame;
+            if is_evaluators {
+                record.anchor = frame;
+                return capturer.push(record);
+            }
+        }
+        record.object = field(&self.frame_head, self.layout.frame_code) & !TAG_BITS;
+        record.position = field(&self.frame_head, self.layout.frame_instruction);
+        record.stamp = self.identify(capturer, record.object);
+        capturer.push(record);
+    }
+
+    #[inline(always)]
+    fn read_frame(&mut self) -> bool {
+        let length = at_most(
+            self.layout.frame_bytes.into(),
+            size_of_val(&self.frame_head),
+        );
+        // SAFETY: `length` is at most the array's.
+        unsafe { copy_user(self.frame_head.as_mut_ptr().cast(), length, self.frame) }
+    }
+
+    /// Whether `frame` lies in the part of the thread's stack of frames that is not in use.
+    #[inline(always)]
+    fn is_dead(&self, frame: u64) -> bool {
+        let top = self.layout.thread_data_top;
+        (word(self.thread, top)..word(self.thread, top + 8)).contains(&frame)
+    }
+
+    /// The stamp of a code object, or zero. The first time, it sends all that the agent reads to name it.
+    #[inline(never)]
+    fn identify(&mut self, capturer: &mut Capturer, code: u64) -> u64 {
+        let length = size_of::<CodeHead>() as u64;
+        // SAFETY: `length` is the array's.
+        if !unsafe { copy_user(self.code_head.as_mut_ptr().cast(), length, code) } {
+            return 0;
+        }
+        let stamp = self.layout.stamp(&self.code_head, &mut User);
+        if Capturer::is_first_sight(mix(mix(capturer.process, code), stamp)) {
+            capturer.send_excerpt(code, length);
+            for Part { address, is_text } in self.layout.parts(&self.code_head) {
+                self.send_part(capturer, address, is_text);
+            }
+        }
+        stamp
+    }
+
+    #[inline(never)]
+    fn send_part(&self, capturer: &mut Capturer, address: u64, is_text: bool) {
+        if let Some(contents) = self.layout.contents(Part { address, is_text }, &mut User) {
+            // The header of empty bytes is read past their end.
+            let length = (contents.start - address + contents.length).max(40);
+            capturer.send_excerpt(address, length);
+        }
+    }
+}

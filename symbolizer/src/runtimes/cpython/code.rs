@@ -1,0 +1,132 @@
+//! Reads a code object, which is what CPython keeps of a function's source.
+
+use std::sync::Arc;
+
+use super::abi::{Chunk, CodeHead, Layout, Part, Peek, field};
+use super::lines;
+use crate::profile::{LineRow, Reason, SourceLine};
+use crate::runtimes::reader::{Identity, Interpreted, Memory};
+
+/// Longer names and paths are cut here.
+const MAX_TEXT_BYTES: u64 = 2048;
+/// Beyond so much of its table, a function's code has no lines.
+const MAX_TABLE_BYTES: u64 = 256 << 10;
+const MAX_BYTECODE_BYTES: u64 = 64 << 20;
+/// Offsets in every object that has a length.
+const TYPE: u32 = 8;
+const LENGTH: u32 = 16;
+
+impl Peek for &mut dyn Memory {
+    fn peek(&mut self, to: &mut Chunk, length: u64, from: u64) -> bool {
+        let bytes = self.read_all(from, length as usize);
+        let to: &mut [u8] = bytemuck::bytes_of_mut(to);
+        bytes.is_some_and(|bytes| {
+            to[..bytes.len()].copy_from_slice(&bytes);
+            true
+        })
+    }
+}
+
+pub(super) struct Code {
+    pub function: Interpreted,
+    /// Otherwise the end of its table of lines could not be read.
+    pub is_whole: bool,
+}
+
+/// What a process's code objects have in common.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct CodeType {
+    pub layout: Layout,
+    /// Of `PyCode_Type`.
+    pub address: u64,
+}
+
+impl CodeType {
+    fn head(&self, object: u64, memory: &mut dyn Memory) -> Option<CodeHead> {
+        let bytes = memory.read_all(object, size_of::<CodeHead>())?;
+        Some(bytemuck::pod_read_unaligned(&bytes))
+    }
+
+    /// Reads a code object from memory that may have changed since the sample.
+    pub(super) fn read_checked(
+        &self,
+        identity: Identity,
+        memory: &mut dyn Memory,
+    ) -> Result<Code, Reason> {
+        let is_same = |mut memory: &mut dyn Memory| {
+            let head = self.head(identity.object, memory);
+            // The parts of an object that has been freed may be gone, though it still points to them.
+            let living = head.filter(|[references, ..]| *references != 0);
+            living.is_some_and(|head| self.layout.stamp(&head, &mut memory) == identity.stamp)
+        };
+        let code = is_same(memory).then(|| self.read(identity.object, memory));
+        code.filter(|_| is_same(memory))
+            .ok_or(Reason::Changed)?
+            .ok_or(Reason::UnreadableFrame)
+    }
+
+    /// `None` if what lies at `object` cannot be read, or is no code object.
+    pub(super) fn read(&self, object: u64, mut memory: &mut dyn Memory) -> Option<Code> {
+        let layout = &self.layout;
+        let head = self.head(object, memory);
+        let head = head.filter(|head| field(head, TYPE) == self.address)?;
+        let [name, file, table] = layout.parts(&head);
+        let (name, file) = (self.text(name, memory)?, self.text(file, memory)?);
+        let contents = layout.contents(table, &mut memory)?;
+        let wanted = contents.length.min(MAX_TABLE_BYTES);
+        let table = memory.read_some(contents.start, wanted as usize);
+
+        let first_line = field(&head, layout.code_first_line) as u32;
+        let (mut rows, covered) = lines::decode(&table, layout.minor, first_line);
+        let is_cut = (table.len() as u64) < contents.length;
+        let size = match layout.code_bytecode {
+            0 if is_cut => MAX_BYTECODE_BYTES,
+            0 => covered.into(),
+            _ => field(&head, LENGTH).saturating_mul(2),
+        };
+        if u64::from(covered) < size {
+            rows.push((covered, None));
+        }
+        // What sets a frame up has no line, and counts as the definition's.
+        rows.drain(..usize::from(matches!(rows.first(), Some((_, None)))));
+        rows.insert(0, (0, Some(first_line)));
+        rows.dedup_by_key(|&mut (_, line)| line);
+
+        let name = format!("py::{name}:{file}");
+        let file: Arc<str> = file.into();
+        let source = |line| SourceLine {
+            file: Arc::clone(&file),
+            line,
+        };
+        let rows = rows.into_iter().map(|(offset, line)| LineRow {
+            offset,
+            source: line.map(source),
+        });
+        let function = Interpreted {
+            name,
+            size: (size <= MAX_BYTECODE_BYTES).then_some(size.max(2) as u32)?,
+            lines: rows.collect(),
+        };
+        Some(Code {
+            function,
+            is_whole: table.len() as u64 == wanted,
+        })
+    }
+
+    fn text(&self, part: Part, mut memory: &mut dyn Memory) -> Option<String> {
+        let contents = self.layout.contents(part, &mut memory)?;
+        let width = [1, 2, 4]
+            .into_iter()
+            .find(|&it| it as u64 == contents.width)?;
+        let length = contents.length.min(MAX_TEXT_BYTES);
+        let bytes = memory.read_all(contents.start, length as usize)?;
+        let characters = bytes.chunks_exact(width).map(|unit| {
+            let code = unit
+                .iter()
+                .rev()
+                .fold(0, |code, &it| code << 8 | u32::from(it));
+            char::from_u32(code).unwrap_or(char::REPLACEMENT_CHARACTER)
+        });
+        Some(characters.collect())
+    }
+}

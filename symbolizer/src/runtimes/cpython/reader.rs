@@ -1,0 +1,186 @@
+//! Names the Python frames that the sampler has captured.
+//!
+//! Each thread has a state, which points to its newest frame. A frame points to its caller, to its
+//! current instruction, and to a code object, which has the name, the file and a table of lines. Frames
+//! are reused within microseconds, so the sampler walks them. It stamps each code object, and copies
+//! one that it has not seen before.
+//!
+//! The evaluator is the C function that runs frames. One call of it runs a chain of them, and leaves a
+//! record of itself on the machine's stack: a C frame up to 3.12, and then an entry frame. That record's
+//! address is the chain's anchor.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::abi::{Layout, UNLINKED};
+use super::code::CodeType;
+use super::layout::{self, Version};
+use super::{CPYTHON, EVALUATOR};
+use crate::event::{Capture, CaptureEnd, CaptureRequest, CapturedFrame};
+use crate::profile::{Frame, ReadRuntime, Reason};
+use crate::runtimes::reader::{
+    Excerpts, Functions, Identity, Image, Memory, Reader, Run, Sampled, UserStack, interleave,
+};
+
+/// From 3.13 a class's `__init__` returns into this, which Python's own tracebacks leave out too.
+const INIT_SHIM: &str = "py::__init__:__init__";
+
+// SAFETY: it is `repr(C)`, and holds only integers with no padding.
+unsafe impl bytemuck::NoUninit for Layout {}
+
+#[derive(Debug)]
+pub(super) struct CPython {
+    pub version: Version,
+    pub evaluator: Range<u64>,
+    /// `None` if the version is not supported.
+    pub code_type: Option<CodeType>,
+    pub functions: Functions,
+}
+
+pub(super) fn attach(image: Image<'_>) -> Option<Box<dyn Reader>> {
+    let evaluator = image.export(EVALUATOR)?;
+    let version = Version::of(image);
+    let code_type = layout::of(image, version).zip(image.variable("PyCode_Type"));
+    Some(Box::new(CPython {
+        version,
+        evaluator,
+        code_type: code_type.map(|(layout, address)| CodeType { layout, address }),
+        functions: Functions::default(),
+    }))
+}
+
+impl Reader for CPython {
+    fn runtime(&self) -> ReadRuntime {
+        ReadRuntime {
+            name: CPYTHON.name.into(),
+            version: self.version.to_string(),
+            is_supported: self.code_type.is_some(),
+        }
+    }
+
+    fn request(&self) -> Option<CaptureRequest> {
+        let layout = bytemuck::bytes_of(&self.code_type.as_ref()?.layout);
+        let mut settings = [0; 16];
+        bytemuck::bytes_of_mut(&mut settings)[..layout.len()].copy_from_slice(layout);
+        Some(CaptureRequest {
+            program: "capture_cpython",
+            settings,
+        })
+    }
+
+    fn fork(&self) -> Box<dyn Reader> {
+        Box::new(Self {
+            evaluator: self.evaluator.clone(),
+            functions: Functions::default(),
+            ..*self
+        })
+    }
+
+    fn name(&mut self, stack: &mut UserStack, sample: Sampled<'_>, memory: &mut dyn Memory) {
+        let (runs, missing) = match (self.code_type, sample.capture) {
+            (None, _) => (Vec::new(), Reason::UnsupportedRuntime),
+            (_, None) => (Vec::new(), Reason::NotCaptured),
+            (Some(code_type), Some(capture)) => {
+                let functions = &mut self.functions;
+                let name = |it: &_| frame(it, &code_type, functions, sample, memory);
+                (
+                    runs(capture, &code_type.layout, name),
+                    Reason::UnreadableFrame,
+                )
+            }
+        };
+        interleave(stack, runs, &self.evaluator, missing);
+    }
+}
+
+fn runs(
+    capture: &Capture,
+    layout: &Layout,
+    mut name: impl FnMut(&CapturedFrame) -> Arc<Frame>,
+) -> Vec<Run> {
+    let mut records = capture.frames.clone();
+    if layout.minor == 10 && capture.end == CaptureEnd::Root {
+        pair_from_root(&mut records);
+    }
+    let mut runs = Vec::new();
+    for records in records.split_inclusive(|record| record.anchor != 0) {
+        let Some(last) = records.last() else { continue };
+        let is_void = last.object == 0 && last.position == UNLINKED;
+        let functions = records.iter().filter(|it| it.object != 0 && !is_void);
+        let is_shown = |frame: &Arc<Frame>| frame.label() != INIT_SHIM;
+        runs.push(Run {
+            frames: functions.map(&mut name).filter(is_shown).collect(),
+            anchor: Some(last.anchor).filter(|&anchor| anchor != 0),
+            is_too_deep: false,
+        });
+    }
+    match (runs.last_mut(), capture.end) {
+        (Some(run), CaptureEnd::TooDeep) => run.is_too_deep = true,
+        (Some(run @ Run { anchor: None, .. }), _) => {
+            let rest = Frame::interpreted(Err(Reason::UnreadableFrame), 0);
+            run.frames.push(rest);
+        }
+        _ => {}
+    }
+    runs
+}
+
+/// In 3.10, frames and C frames are two lists, which the sampler pairs from the leaf. For a few
+/// instructions of each call, one list is longer by its newest entry.
+fn pair_from_root(records: &mut [CapturedFrame]) {
+    let anchors = records.iter().map(|record| record.anchor);
+    let mut anchors: Vec<_> = anchors.filter(|&anchor| anchor != 0).collect();
+    for record in records.iter_mut().rev() {
+        record.anchor = match record.object {
+            0 => 0,
+            _ => anchors.pop().unwrap_or(0),
+        };
+    }
+}
+
+fn frame(
+    captured: &CapturedFrame,
+    code_type: &CodeType,
+    functions: &mut Functions,
+    sample: Sampled<'_>,
+    memory: &mut dyn Memory,
+) -> Arc<Frame> {
+    let CapturedFrame {
+        object,
+        stamp,
+        position,
+        ..
+    } = *captured;
+    let identity = Identity { object, stamp };
+    let symbol = functions.symbol(identity, sample, |is_late| {
+        let excerpts = sample.capture.map_or(&[][..], |it| &it.excerpts);
+        match code_type.read(object, &mut Excerpts(excerpts)) {
+            _ if stamp == 0 => Err(Reason::UnreadableFrame),
+            Some(code) if code.is_whole => Ok(code.function),
+            partial => {
+                *is_late = true;
+                let late = code_type.read_checked(identity, memory);
+                late.or_else(|reason| partial.ok_or(reason))
+                    .map(|code| code.function)
+            }
+        }
+    });
+    let offset = match code_type.layout.code_bytecode {
+        0 => 2 * i64::from((position as u32).cast_signed()),
+        bytecode => position
+            .wrapping_sub(object)
+            .wrapping_sub(bytecode.into())
+            .cast_signed(),
+    };
+    // Up to 3.12, a frame that has yet to start stands one code unit before its first.
+    let offset = if offset == -2 {
+        0
+    } else {
+        offset.cast_unsigned()
+    };
+    let symbol = symbol.and_then(|symbol| match offset < symbol.size {
+        true => Ok(symbol),
+        false => Err(Reason::UnreadableFrame),
+    });
+    Frame::interpreted(symbol, offset)
+}

@@ -1,0 +1,82 @@
+//! Puts an interpreter's frames among the machine's.
+//!
+//! One call of an interpreter's loop runs a chain of functions. They become that machine frame's
+//! callees, and the callers of whatever it has called. So `main`, the loop, `outer`, `inner`, `memcpy`.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::UserStack;
+use crate::profile::{CodeKind, Cut, Frame, Reason};
+
+/// The frames that one call of the loop runs.
+#[derive(Default)]
+pub(crate) struct Run {
+    /// Leaf first.
+    pub frames: Vec<Arc<Frame>>,
+    /// An address in that call's machine frame. The last run of a capture that broke off has none.
+    pub anchor: Option<u64>,
+    /// The stack is to end with its frames.
+    pub is_too_deep: bool,
+}
+
+/// `runs` come leaf first, and `code` is where the loop lies. A call of the loop that has no run gets a
+/// frame with no name, for the reason `missing`.
+pub(crate) fn interleave(
+    stack: &mut UserStack,
+    runs: Vec<Run>,
+    code: &Range<u64>,
+    missing: Reason,
+) {
+    let machine = std::mem::take(&mut stack.frames);
+    let is_loop = |at: usize| code.contains(&machine[at].address.0);
+    let pointers = &stack.stack_pointers;
+    let holds = |at: usize, anchor: u64| match pointers.get(at..at + 2) {
+        Some(&[low, high]) => (low..high).contains(&anchor),
+        _ => is_loop(at) && pointers.get(at).is_some_and(|&low| low <= anchor),
+    };
+    // The innermost call may be yet to start its first function, or be done with it.
+    let mut may_be_idle = !runs.is_empty();
+    let mut runs = runs.into_iter().peekable();
+    let (mut frames, mut is_run_placed) = (Vec::with_capacity(2 * machine.len()), false);
+    for (at, frame) in machine.iter().enumerate() {
+        // A runtime that writes a perf map calls the loop through a trampoline, named as the function is.
+        if std::mem::take(&mut is_run_placed) && frame.kind() == CodeKind::Jit {
+            continue;
+        }
+        // A run that lies below this frame has ended, and the sampler has followed a stale link to it.
+        let is_stale = |run: &Run| {
+            let has_frame = |anchor| (at..machine.len()).any(|later| holds(later, anchor));
+            let passed = run
+                .anchor
+                .filter(|it| pointers.get(at).is_some_and(|low| it < low));
+            passed.is_some_and(|anchor| !has_frame(anchor))
+        };
+        while runs.next_if(is_stale).is_some() {}
+        match runs.next_if(|run| run.anchor.map_or(is_loop(at), |it| holds(at, it))) {
+            Some(run) => {
+                is_run_placed = run.frames.last().is_some_and(|it| it.symbol.is_ok());
+                frames.extend(run.frames);
+                if run.is_too_deep {
+                    (stack.frames, stack.end) = (frames, Cut::TooDeep.into());
+                    return;
+                }
+            }
+            None if is_loop(at) && !may_be_idle => {
+                let caller = machine.get(at + 1);
+                if caller.is_none_or(|caller| caller.kind() != CodeKind::Jit) {
+                    frames.push(Frame::interpreted(Err(missing), 0));
+                }
+            }
+            None => {}
+        }
+        may_be_idle &= !is_loop(at);
+        frames.push(Arc::clone(frame));
+    }
+    // The machine's stack is cut, and these are callers still, though not the direct ones.
+    for run in runs.filter(|run| !run.frames.is_empty()) {
+        frames.push(Frame::interpreted(Err(Reason::MissingFrames), 0));
+        frames.extend(run.frames);
+    }
+    stack.frames = frames;
+}

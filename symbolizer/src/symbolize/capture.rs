@@ -1,0 +1,72 @@
+//! Keeps the sampler capturing what each process's reader needs.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::event::{Capture, CaptureRequest, RawSample};
+use crate::runtimes::Reader;
+use crate::units::{Pid, Timestamp};
+
+/// A sample from longer than this after a request shows that the sampler does not have it.
+const REPEAT_AFTER: Duration = Duration::from_millis(500);
+
+/// Sets or withdraws the request for a pid. An error says why the kernel will not capture.
+pub(crate) type Sampler =
+    Arc<dyn Fn(Pid, Option<&CaptureRequest>) -> Result<(), String> + Send + Sync>;
+
+/// One process's reader, and what the sampler has been asked for it.
+///
+/// The sampler knows only pids. It hands a request on at a fork and drops it at an exec, but a request
+/// can cross either. So each sample says which request it answers, and a wrong one is put right.
+#[derive(Default)]
+pub(super) struct Capturing {
+    pub reader: Option<Box<dyn Reader>>,
+    /// That of the reader's request, or zero.
+    serial: u32,
+    /// The time of the sample that last led to a request.
+    asked: Option<Timestamp>,
+    is_refused: bool,
+}
+
+impl Capturing {
+    pub(super) fn of(reader: Option<Box<dyn Reader>>) -> Self {
+        let request = reader.as_ref().and_then(|reader| reader.request());
+        Self {
+            reader,
+            serial: request.map_or(0, |request| request.serial()),
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn fork(&self) -> Self {
+        Self::of(self.reader.as_ref().map(|reader| reader.fork()))
+    }
+
+    /// Passes the reader's request on. Only the first refusal is an error.
+    pub(super) fn ask(&mut self, sampler: &Sampler, pid: Pid) -> Result<(), String> {
+        let request = self.reader.as_ref().and_then(|reader| reader.request());
+        let outcome = sampler(pid, request.as_ref());
+        let was_refused = std::mem::replace(&mut self.is_refused, outcome.is_err());
+        if was_refused { Ok(()) } else { outcome }
+    }
+
+    /// Whether `sample` shows that the sampler must be asked again.
+    pub(super) fn is_due(&mut self, time: Timestamp, sample: &RawSample) -> bool {
+        let serial = sample.capture.as_ref().map_or(0, |capture| capture.request);
+        let is_due = sample.user.is_some()
+            && serial != self.serial
+            && self.asked.is_none_or(|asked| time > asked + REPEAT_AFTER);
+        if is_due {
+            self.asked = Some(time);
+        }
+        is_due
+    }
+
+    /// What `sample` holds for this reader.
+    pub(super) fn capture<'a>(&self, sample: &'a RawSample) -> Option<&'a Capture> {
+        sample
+            .capture
+            .as_ref()
+            .filter(|it| it.request == self.serial)
+    }
+}
