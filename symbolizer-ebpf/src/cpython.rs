@@ -13,6 +13,8 @@ use crate::sampler::Scratch;
 /// The thread states that one run looks at.
 const SEARCH: usize = 128;
 const THREAD_SLOTS: u32 = 1 << 12;
+/// Up to 3.12, a thread's state is no larger.
+const THREAD_BYTES: u64 = 512;
 /// A frame with this owner, or a higher one, is the evaluator's own, and runs no function.
 const OWNED_BY_EVALUATOR: u8 = 3;
 /// From 3.14, the low bits of a frame's pointer to its code say how that is counted.
@@ -141,12 +143,16 @@ impl Walk {
         true
     }
 
-    /// Goes on with the evaluator that has this C frame. The last C frame is no evaluator's.
+    /// Goes on with the evaluator that has this C frame. The last C frame is no evaluator's: it is part of
+    /// the thread's state, and 3.10 leaves its link unset.
     #[inline(never)]
     fn enter(&mut self, c_frame: u64) {
         let layout = &self.layout;
         self.c_frame = c_frame;
-        self.outer_c_frame = word(c_frame, layout.c_frame_previous);
+        self.outer_c_frame = match c_frame.wrapping_sub(self.thread) {
+            ..THREAD_BYTES => 0,
+            _ => word(c_frame, layout.c_frame_previous),
+        };
         self.is_walking = self.outer_c_frame;
         if layout.minor > 10 {
             self.frame = word(c_frame, layout.c_frame_frame);

@@ -11,11 +11,11 @@ use super::program::{Program, Switches};
 /// The first ten all lie near the root, and say little.
 const COMPARED: usize = 100;
 
-/// In how many samples each function is, by its last name and its file, and how many samples there are.
+/// In how many samples each function is, by its name and its file, and how many samples there are.
 fn totals(stacks: impl Iterator<Item = (Vec<String>, u64)>) -> (HashMap<String, u64>, f64) {
     let (mut totals, mut samples) = (HashMap::new(), 0);
     // py-spy attaches while the program starts, so only its requests are compared.
-    let is_request = |it: &String| it.starts_with("request (") && it.ends_with("/client.py)");
+    let is_request = |it: &String| it.starts_with("Client.request (");
     for (functions, count) in stacks.filter(|(functions, _)| functions.iter().any(is_request)) {
         samples += count;
         for function in HashSet::<String>::from_iter(functions) {
@@ -28,7 +28,7 @@ fn totals(stacks: impl Iterator<Item = (Vec<String>, u64)>) -> (HashMap<String, 
 /// `NAME (FILE)`, as py-spy has it.
 fn as_py_spy(frame: &str) -> Option<String> {
     let (name, file) = frame.strip_prefix("py::")?.split_once(':')?;
-    Some(format!("{} ({file})", name.rsplit('.').next()?))
+    Some(format!("{name} ({file})"))
 }
 
 pub(super) fn check(program: Option<Program>) {

@@ -127,14 +127,12 @@ fn runs(
 
 /// In 3.10, frames and C frames are two lists, which the sampler pairs from the leaf. For a few
 /// instructions of each call, one list is longer by its newest entry.
-fn pair_from_root(records: &mut [CapturedFrame]) {
+fn pair_from_root(records: &mut Vec<CapturedFrame>) {
     let anchors = records.iter().map(|record| record.anchor);
     let mut anchors: Vec<_> = anchors.filter(|&anchor| anchor != 0).collect();
+    records.retain(|record| record.object != 0);
     for record in records.iter_mut().rev() {
-        record.anchor = match record.object {
-            0 => 0,
-            _ => anchors.pop().unwrap_or(0),
-        };
+        record.anchor = anchors.pop().unwrap_or(0);
     }
 }
 

@@ -53,12 +53,17 @@ pub(crate) fn luajit(source: &Path, folder: &Path, jobs: usize) -> Result<()> {
     Ok(())
 }
 
-/// As Alpine has it, but without the modules that need other libraries.
+/// As Alpine has it, but with only the modules that are built in.
 pub(crate) fn python_on_musl(source: &Path, folder: &Path, jobs: usize) -> Result<()> {
     // musl-gcc wraps gcc, which answers this question for glibc.
     let script = fs::read_to_string(source.join("configure"))?;
     let script = script.replace("$CC --print-multiarch", "true");
     fs::write(source.join("configure"), script)?;
+    // The compiler needs this module for a name that is not ASCII.
+    fs::write(
+        source.join("Modules/Setup.local"),
+        "unicodedata unicodedata.c\n",
+    )?;
     let options = "--enable-shared --disable-test-modules --without-ensurepip";
     let mut configure = command(&format!("sh configure {options} CC=musl-gcc OPT=-O1"));
     configure.arg(format!("--prefix={}", folder.display()));
