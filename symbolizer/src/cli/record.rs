@@ -151,7 +151,7 @@ fn conclude(run: Run, tally: &Tally, name: &str, ending: Ending) -> anyhow::Resu
         warn(reason);
     }
     if counts.total > 0 {
-        say(report::label::headline(tally.complete(), counts.total));
+        say(report::label::headline(tally.completeness(), counts.total));
     }
     say(format_args!(
         "{} samples: {} named, {} unnamed, {} lost; wrote {name}",

@@ -27,11 +27,45 @@ pub(crate) enum Interpreting {
 /// Tells that from a symbol's name.
 pub(crate) type Classifier = fn(&str) -> Option<Interpreting>;
 
+/// How many samples lack nothing, and how many lack little.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Completeness {
+    pub complete: u64,
+    /// They would be complete if their binaries had symbols.
+    pub but_for_symbols: u64,
+}
+
+impl Completeness {
+    /// The count that a whole stack with this verdict belongs in.
+    fn of(&mut self, verdict: Verdict) -> Option<&mut u64> {
+        let count = match verdict.lacks_symbols {
+            true => &mut self.but_for_symbols,
+            false => &mut self.complete,
+        };
+        (verdict.unnamed == 0 && (verdict.has_function || !verdict.has_loop)).then_some(count)
+    }
+
+    fn add(&mut self, verdict: Verdict, samples: u64) {
+        if let Some(count) = self.of(verdict) {
+            *count += samples;
+        }
+    }
+
+    pub(crate) fn sum<'a>(parts: impl IntoIterator<Item = &'a Self>) -> Self {
+        parts.into_iter().fold(Self::default(), |sum, part| Self {
+            complete: sum.complete + part.complete,
+            but_for_symbols: sum.but_for_symbols + part.but_for_symbols,
+        })
+    }
+}
+
 /// What is known of a stack, from its root on.
 #[derive(Clone, Copy, Default)]
 struct Verdict {
     depth: u32,
+    /// The frames that have no name for another reason than the next.
     unnamed: u32,
+    lacks_symbols: bool,
     has_loop: bool,
     has_function: bool,
 }
@@ -51,41 +85,42 @@ impl Verdict {
             || self.depth < START_UP_FRAMES && modules.any(|it| is_c_library(it.as_bytes()));
         self.depth += 1;
         match &frame.symbol {
-            Ok(symbol) => self.note(classify(&symbol.name)),
-            Err(Reason::NoSymbol) if is_start_up => {}
+            Ok(symbol) => match classify(&symbol.name) {
+                Some(Interpreting::Loop) => self.has_loop = true,
+                Some(Interpreting::Function) => self.has_function = true,
+                None => {}
+            },
+            Err(Reason::NoSymbol) => self.lacks_symbols |= !is_start_up,
             Err(_) => self.unnamed += 1,
         }
         self
     }
-
-    fn note(&mut self, part: Option<Interpreting>) {
-        self.has_loop |= part == Some(Interpreting::Loop);
-        self.has_function |= part == Some(Interpreting::Function);
-    }
-
-    fn is_complete(self) -> bool {
-        self.unnamed == 0 && (self.has_function || !self.has_loop)
-    }
 }
 
 impl Selection<'_> {
-    /// The complete samples of each process that has any.
-    pub(crate) fn complete(&self, classify: Classifier) -> BTreeMap<ProcessId, u64> {
-        let (stacks, mut counts) = (self.profile.stacks(), BTreeMap::new());
+    /// For each process that has samples.
+    pub(crate) fn completeness(&self, classify: Classifier) -> BTreeMap<ProcessId, Completeness> {
+        let mut counts = BTreeMap::<_, Completeness>::new();
         let mut verdicts: Vec<Verdict> = Vec::with_capacity(self.visits().len());
         for visit in self.visits() {
             let caller = visit.caller.map(|at| verdicts[at as usize]);
             let verdict = caller.unwrap_or_default().with(self.frame(visit), classify);
-            if visit.weight.own > 0 && verdict.is_complete() {
-                *counts.entry(self.process(visit)).or_default() += visit.weight.own;
+            if let own @ 1.. = visit.weight.own {
+                counts
+                    .entry(self.process(visit))
+                    .or_default()
+                    .add(verdict, own);
             }
             verdicts.push(verdict);
         }
+        let stacks = self.profile.stacks();
         for (&(_, stack), &samples) in &self.unfinished {
             let frames: Vec<_> = stacks.frames_of(stack).cloned().collect();
-            if Verdict::of(&frames, classify).is_complete() {
-                let process = stacks.process(stacks.leaf(stack));
-                counts.entry(process).and_modify(|count| *count -= samples);
+            let process = counts
+                .entry(stacks.process(stacks.leaf(stack)))
+                .or_default();
+            if let Some(count) = process.of(Verdict::of(&frames, classify)) {
+                *count -= samples;
             }
         }
         counts
@@ -96,11 +131,11 @@ impl Selection<'_> {
 /// its frames. It misses those that a download completes, and does not take one back.
 pub(super) struct CompleteCount {
     classify: Classifier,
-    pub count: u64,
+    pub counts: Completeness,
     /// The samples that corrections could complete.
     open: Vec<Verdict>,
-    /// Their unnamed frames in time order, each with a position in `open`.
-    frames: HashMap<(ProcessId, Address), Vec<(Timestamp, usize)>>,
+    /// Their unnamed frames in time order, each with a position in `open` and its depth.
+    frames: HashMap<(ProcessId, Address), Vec<(Timestamp, usize, u32)>>,
     frame_count: usize,
 }
 
@@ -108,7 +143,7 @@ impl CompleteCount {
     pub(super) fn new(classify: Classifier) -> Self {
         Self {
             classify,
-            count: 0,
+            counts: Completeness::default(),
             open: Vec::new(),
             frames: HashMap::default(),
             frame_count: 0,
@@ -120,19 +155,21 @@ impl CompleteCount {
             return;
         }
         let verdict = Verdict::of(&sample.frames, self.classify);
-        self.count += u64::from(verdict.is_complete());
+        self.counts.add(verdict, 1);
         let is_open = |reason: &Reason| *reason != Reason::NoSymbol;
-        let open = sample.frames.iter();
-        let open = open.filter(|frame| frame.symbol.as_ref().is_err_and(is_open));
-        if verdict.unnamed == 0 || open.clone().count() < verdict.unnamed as usize {
+        let open = sample.frames.iter().rev().zip(0..);
+        let open = open.filter(|(frame, _)| frame.symbol.as_ref().is_err_and(is_open));
+        if verdict.unnamed == 0 {
             return;
         }
         if self.frame_count >= MAX_OPEN_FRAMES {
             (self.open, self.frames, self.frame_count) = Default::default();
         }
-        for frame in open {
+        for (frame, depth) in open {
             let times = self.frames.entry((sample.process, frame.address));
-            times.or_default().push((sample.time, self.open.len()));
+            times
+                .or_default()
+                .push((sample.time, self.open.len(), depth));
             self.frame_count += 1;
         }
         self.open.push(verdict);
@@ -144,17 +181,99 @@ impl CompleteCount {
             during,
             frame,
         } = correction;
-        let (Ok(symbol), Some(times)) = (
-            &frame.symbol,
-            self.frames.get_mut(&(*process, frame.address)),
-        ) else {
+        let is_settled = matches!(frame.symbol, Ok(_) | Err(Reason::NoSymbol));
+        let times = self.frames.get_mut(&(*process, frame.address));
+        let Some(times) = times.filter(|_| is_settled) else {
             return;
         };
-        for (_, at) in times.extract_if(.., |(time, _)| during.contains(time)) {
+        for (_, at, depth) in times.extract_if(.., |(time, ..)| during.contains(time)) {
             let verdict = &mut self.open[at];
-            verdict.unnamed -= 1;
-            verdict.note((self.classify)(&symbol.name));
-            self.count += u64::from(verdict.is_complete());
+            (verdict.unnamed, verdict.depth) = (verdict.unnamed - 1, depth);
+            *verdict = verdict.with(frame, self.classify);
+            self.counts.add(*verdict, 1);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::profile::testing::{named, profile_of, sample};
+    use crate::profile::{CodeKind, Cut, Filter, Module, Placement, Record, Tally};
+    use crate::runtimes;
+
+    /// `word` is a name, `?` for unnamed JIT code, or `?FILE` for a place with no symbol.
+    fn frame(word: &str, address: u64) -> Arc<Frame> {
+        let unnamed = |reason| Frame::new(Address(address), Err(reason));
+        Arc::new(match word.strip_prefix('?') {
+            None => named(CodeKind::Native, word, address),
+            Some("") => unnamed(Reason::NoJitFile),
+            Some(path) => {
+                let (path, build_id) = (path.into(), Vec::new());
+                Frame {
+                    placement: Some(Placement::new(Arc::new(Module { path, build_id }), 0)),
+                    ..unnamed(Reason::NoSymbol)
+                }
+            }
+        })
+    }
+
+    /// What both ways of counting make of a stack, root first, whose second frame may get a late name.
+    fn judge(stack: &str, end: StackEnd, late: Option<&str>) -> (u64, u64) {
+        let mut frames: Vec<_> = stack
+            .split(' ')
+            .zip(0..)
+            .map(|(it, at)| frame(it, at))
+            .collect();
+        frames.reverse();
+        let Record::Sample(plain) = sample(1, 5, &frames) else {
+            panic!("it is a sample");
+        };
+        let mut records = vec![Record::Sample(Sample { end, ..plain })];
+        records.extend(late.map(|word| {
+            Record::Correction(Correction {
+                process: ProcessId(1),
+                during: Timestamp(0)..=Timestamp(9),
+                frame: frame(word, 1),
+            })
+        }));
+        let mut tally = Tally::new(runtimes::hints, runtimes::interpreting);
+        records.iter().for_each(|record| tally.apply(record));
+        let profile = profile_of(records);
+        let counts = profile
+            .select(&Filter::default())
+            .completeness(runtimes::interpreting);
+        let counts = Completeness::sum(counts.values());
+        assert_eq!(counts, tally.completeness(), "{stack}");
+        (counts.complete, counts.but_for_symbols)
+    }
+
+    #[test]
+    fn a_complete_sample_has_every_name_and_a_function_in_its_interpreter() {
+        for (stack, late, expected) in [
+            ("main f", None, (1, 0)),
+            ("?app start ?libc.so.6 main", None, (1, 0)),
+            ("main ?app f", None, (0, 1)),
+            ("start main qsort ?libc.so.6", None, (0, 1)),
+            ("main ? f", None, (0, 0)),
+            ("main ? f", Some("g"), (1, 0)),
+            ("main ? f", Some("?app"), (0, 1)),
+            ("main ? ? f", Some("g"), (0, 0)),
+            ("main ? f", Some("Interpreter"), (0, 0)),
+            ("main _PyEval_EvalFrameDefault.cold f", None, (0, 0)),
+            ("main _PyEval_EvalFrameDefault py::f:a.py", None, (1, 0)),
+            (
+                "main ? _PyEval_EvalFrameDefault",
+                Some("py::f:a.py"),
+                (1, 0),
+            ),
+        ] {
+            assert_eq!(
+                judge(stack, StackEnd::Root, late),
+                expected,
+                "{stack} {late:?}"
+            );
+            assert_eq!(judge(stack, Cut::TooDeep.into(), late), (0, 0), "{stack}");
         }
     }
 }

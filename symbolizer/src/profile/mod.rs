@@ -31,7 +31,7 @@ use std::mem;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
-pub(crate) use completeness::Interpreting;
+pub(crate) use completeness::{Completeness, Interpreting};
 pub(crate) use frame::{
     CodeKind, CodeOrigin, Frame, InlinedCall, JitDetail, LineRow, Module, Placement, Reason,
     SourceLine, Symbol, SymbolId, UnwindData,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::completeness::{Classifier, CompleteCount};
+use super::completeness::{Classifier, CompleteCount, Completeness};
 use super::processes::{Counts, Shortfall, matters_in_callers};
 use crate::profile::{Correction, Hint, Process, Reason, Record, Sample, Status};
 use crate::units::{Address, ProcessId, Timestamp};
@@ -105,9 +105,8 @@ impl Tally {
         Counts::new(self.total, self.unnamed, self.cut)
     }
 
-    /// The samples that have every frame named, and a whole stack.
-    pub(crate) fn complete(&self) -> u64 {
-        self.complete.count
+    pub(crate) fn completeness(&self) -> Completeness {
+        self.complete.counts
     }
 
     /// The busiest process's come first.

@@ -82,7 +82,7 @@ fn ambiguous_names_stay_whole_outside_their_runtime() {
 #[test]
 fn an_embedded_runtime_is_read_beside_the_main_one() {
     let table = [
-        ("py::f:/a.py", "f|/a.py||"),
+        ("py::f:/a.py", "f|/a.py||interpreter"),
         ("fs_variant_whole", "fs_variant_whole||||shared"),
     ];
     for runtime in RUNTIMES {

@@ -48,6 +48,8 @@ pub(super) fn check(program: Option<Program>) {
         )
     }));
     let theirs = fs::read_to_string(program.lab.path("spy.txt")).expect("py-spy wrote it");
+    // That frame is a shim of the interpreter's, which Python's own tracebacks leave out too.
+    let theirs = theirs.replace(";__init__ (__init__)", "");
     let theirs = Stack::parse(&theirs).into_iter();
     let theirs = totals(theirs.map(|it| ([vec![it.comm], it.frames].concat(), it.count)));
     assert!(

@@ -23,8 +23,12 @@ fn top_names_hot_code(bench: Option<Bench>) {
     top.await_stdout("hot_b");
 }
 
+/// jitsym has no reader for this build, so its names can come only from its jitdump.
 fn python() -> Option<Bench> {
-    Some(python_bench(&Tool::Python315.find_or_skip()?, "perf_jit"))
+    Some(python_bench(
+        &Tool::PythonFreeThreaded.find_or_skip()?,
+        "perf_jit",
+    ))
 }
 
 cases! {

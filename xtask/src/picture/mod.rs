@@ -27,7 +27,7 @@ pub(crate) struct Args {
     /// Use the dev build of jitsym instead of an optimised one
     #[arg(long)]
     debug: bool,
-    /// CPython 3.13 or later [default: the one that the tests fetched]
+    /// CPython 3.10 or later [default: the one that the tests fetched]
     #[arg(long, value_name = "PROGRAM")]
     python: Option<PathBuf>,
 }
@@ -37,7 +37,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let has_jdk = host::which("java").and(host::which("jcmd")).is_some();
     ensure!(has_jdk, "put java and jcmd of JDK 17 or later on PATH");
     let python = args.python.clone().or_else(fetched_python).context(
-        "there is no CPython 3.13: give --python, or run `cargo run -p jitsym-tests --bin fetch-tools`",
+        "there is no CPython: give --python, or run `cargo run -p jitsym-tests --bin fetch-tools`",
     )?;
     let mut build = match args.debug {
         true => cargo("build --locked --workspace --bin=jitsym"),
@@ -60,13 +60,13 @@ fn fetched_python() -> Option<PathBuf> {
         folder
             .file_name()
             .to_string_lossy()
-            .starts_with("python-3.")
+            .starts_with("python-3.1")
     };
     let programs = folders
         .flatten()
         .filter(is_python)
         .map(|folder| folder.path().join("bin/python"));
-    programs.filter(|program| program.exists()).min()
+    programs.filter(|program| program.exists()).max()
 }
 
 /// A tmux server of its own, run by root. Ending it ends the workloads.

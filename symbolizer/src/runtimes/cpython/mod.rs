@@ -11,7 +11,7 @@ mod reader;
 #[cfg(test)]
 mod tests;
 
-use super::name::JitName;
+use super::name::{JitName, Tier};
 use super::runtime::{Runtime, is_one_of};
 use super::switches::NO_READ_MEMORY;
 use crate::profile::Process;
@@ -85,7 +85,8 @@ pub(crate) fn is_salted(name: &str, code: &[u8]) -> bool {
 fn split(name: &str) -> Option<JitName<'_>> {
     let (function, file) = name.strip_prefix("py::")?.split_once(':')?;
     let anonymous = ANONYMOUS.iter().any(|end| function.ends_with(end));
-    Some(JitName::new(function).at(file, None).shared_if(anonymous))
+    let name = JitName::new(function).at(file, None);
+    Some(name.in_tier(Tier::INTERPRETER).shared_if(anonymous))
 }
 
 #[cfg(test)]
@@ -94,12 +95,15 @@ fn names_are_split() {
     super::testing::assert_splits(
         None,
         &[
-            ("py::f:/a.py", "f|/a.py||"),
-            ("py::C.f:/a:b.py", "C.f|/a:b.py||"),
-            ("py::<module>:<frozen io>", "<module>|<frozen io>||"),
+            ("py::f:/a.py", "f|/a.py||interpreter"),
+            ("py::C.f:/a:b.py", "C.f|/a:b.py||interpreter"),
+            (
+                "py::<module>:<frozen io>",
+                "<module>|<frozen io>||interpreter",
+            ),
             (
                 "py::f.<locals>.<lambda>:a",
-                "f.<locals>.<lambda>|a|||shared",
+                "f.<locals>.<lambda>|a||interpreter|shared",
             ),
             ("py::f", "py::f|||"),
         ],

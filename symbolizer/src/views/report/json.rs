@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::{Options, label};
 use crate::profile::{
-    CutRow, FunctionId, Functions, Hint, HookSet, ProcessRow, Profile, ReadRuntime,
+    Completeness, CutRow, FunctionId, Functions, Hint, HookSet, ProcessRow, Profile, ReadRuntime,
 };
 use crate::runtimes;
 use crate::text::printable;
@@ -88,7 +88,8 @@ pub(crate) fn write_json(
     let unnamed = selection.unnamed().into_iter().map(|(reason, samples)| {
         json!({ "reason": reason.key(), "samples": samples, "explanation": reason.explanation() })
     });
-    let complete = selection.complete(runtimes::interpreting);
+    let complete = selection.completeness(runtimes::interpreting);
+    let all = Completeness::sum(complete.values());
     let ranked = options.limited(functions.ranked(options.order));
     let report = Report {
         version: VERSION,
@@ -102,7 +103,8 @@ pub(crate) fn write_json(
         }),
         samples: json!({
             "total": counts.total,
-            "complete": complete.values().sum::<u64>(),
+            "complete": all.complete,
+            "complete_but_for_symbols": all.but_for_symbols,
             "named": counts.named,
             "unnamed": counts.unnamed,
             "cut": counts.cut,
@@ -122,7 +124,7 @@ pub(crate) fn write_json(
                 process(
                     row,
                     profile,
-                    complete.get(&row.process.id).copied().unwrap_or(0),
+                    complete.get(&row.process.id).copied().unwrap_or_default(),
                 )
             })
             .collect(),
@@ -179,7 +181,7 @@ fn process(
         shortfall,
     }: &ProcessRow,
     profile: &Profile,
-    complete: u64,
+    completeness: Completeness,
 ) -> Value {
     let files = process.jit_files.iter().map(|file| {
         let started = profile.run().started;
@@ -200,7 +202,8 @@ fn process(
         "runtime": runtimes::recognise(process).map(|runtime| runtime.name),
         "reader": process.read_runtime.as_ref().map(reader),
         "samples": counts.total,
-        "complete": complete,
+        "complete": completeness.complete,
+        "complete_but_for_symbols": completeness.but_for_symbols,
         "named": counts.named,
         "unnamed": counts.unnamed,
         "cut": counts.cut,

@@ -2,7 +2,9 @@
 
 use super::shorten::shorten;
 use super::table::MAX_WIDTH;
-use crate::profile::{CodeKind, Frame, JitFormat, Process, ProfiledFunction, file_name, unknown};
+use crate::profile::{
+    CodeKind, Completeness, Frame, JitFormat, Process, ProfiledFunction, file_name, unknown,
+};
 use crate::runtimes;
 use crate::text::printable;
 
@@ -14,10 +16,16 @@ pub(super) fn kind(kind: CodeKind) -> &'static str {
     }
 }
 
-/// How much of a profile lacks nothing. It is rounded down, so that 100% means all.
-pub(crate) fn headline(complete: u64, total: u64) -> String {
-    let share = percent(complete.saturating_mul(1000) / total.max(1), 1000);
-    format!("{share} of samples are complete: every frame named, and a whole stack")
+/// How much of a profile lacks nothing. Shares are rounded down, so that 100% means all.
+pub(crate) fn headline(counts: Completeness, total: u64) -> String {
+    let [complete, nearly] = [counts.complete, counts.but_for_symbols]
+        .map(|samples| samples.saturating_mul(1000) / total.max(1));
+    let nearly = match nearly {
+        0 => String::new(),
+        _ => format!("; {} more lack only native symbols", percent(nearly, 1000)),
+    };
+    let complete = percent(complete, 1000);
+    format!("{complete} of samples are complete (every frame named, whole stack){nearly}")
 }
 
 pub(super) fn format(format: JitFormat) -> &'static str {

@@ -93,7 +93,7 @@ fn json_keeps_its_fields() {
         ("/run/hooks", json!("tracepoint")),
         (
             "/samples",
-            json!({"total": 6, "complete": 5, "named": 5, "unnamed": 1, "cut": 1, "unjudged": 0, "lost": 1}),
+            json!({"total": 6, "complete": 5, "complete_but_for_symbols": 0, "named": 5, "unnamed": 1, "cut": 1, "unjudged": 0, "lost": 1}),
         ),
         ("/cuts/0/cause", json!("unrecorded")),
         ("/cuts/0/ends_in/0/samples", json!(1)),

@@ -7,8 +7,8 @@ use super::shorten::shorten;
 use super::{Options, table};
 use crate::profile::TierClass;
 use crate::profile::{
-    CodeKind, FunctionId, Functions, JitFile, JitFormat, Order, Profile, ProfiledFunction,
-    Selection, Weight,
+    CodeKind, Completeness, FunctionId, Functions, JitFile, JitFormat, Order, Profile,
+    ProfiledFunction, Selection, Weight,
 };
 use crate::runtimes;
 use crate::text::printable;
@@ -79,8 +79,8 @@ impl<W: Write> Page<'_, W> {
             write!(self.out, ", {} hooks", hooks.name())?;
         }
         if counts.total > 0 {
-            let complete = self.selection.complete(runtimes::interpreting);
-            let headline = label::headline(complete.values().sum(), counts.total);
+            let complete = self.selection.completeness(runtimes::interpreting);
+            let headline = label::headline(Completeness::sum(complete.values()), counts.total);
             write!(self.out, "\n{headline}")?;
         }
         let filtered = if self.selection.filter == Default::default() {

@@ -14,7 +14,7 @@ node --perf-prof --no-turbo-inlining api.js >/dev/null &
 java -XX:+PreserveFramePointer Ledger.java >/dev/null &
 jvm=$!
 unshare --pid --fork --mount-proc sh -c 'mount -t tmpfs picture /tmp && exec "$@"' sh \
-    "$2" -X perf_jit ranker.py >/dev/null &
+    "$2" ranker.py >/dev/null &
 until [ -e warm ]; do sleep 1; done
 jcmd "$jvm" Compiler.perfmap >/dev/null
 ./jitsym top

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::sample_window::{SampleWindow, Scope};
-use crate::profile::{Counts, Hint, ProcessRow, Run, Selection};
+use crate::profile::{Completeness, Counts, Hint, ProcessRow, Run, Selection};
 use crate::runtimes;
 use crate::text::printable;
 use crate::units::{Pid, ProcessId, Timestamp};
@@ -107,8 +107,7 @@ pub(in crate::views::top) struct Overview {
     pub times: Range<Timestamp>,
     pub is_over: bool,
     pub counts: Counts,
-    /// The samples that have every frame named, and a whole stack.
-    pub complete: u64,
+    pub completeness: Completeness,
     /// Of all processes, however narrow the scope.
     pub kept: u64,
     pub lost: u64,
@@ -143,7 +142,9 @@ impl Overview {
             times: *times.start()..*times.end(),
             is_over: sample_window.is_over,
             counts: selection.counts(),
-            complete: selection.complete(runtimes::interpreting).values().sum(),
+            completeness: Completeness::sum(
+                selection.completeness(runtimes::interpreting).values(),
+            ),
             kept,
             lost,
             backlog_bytes: profile.status().backlog_bytes,

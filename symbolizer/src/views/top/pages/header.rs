@@ -1,5 +1,6 @@
 //! The updates above every page, most important first.
 
+use crate::profile::Completeness;
 use crate::text::printable;
 use crate::views::top::data::{Overview, Span};
 use crate::views::top::words::{count, duration, head, mebibytes, percent};
@@ -41,11 +42,16 @@ pub(in crate::views::top) fn counts(overview: &Overview, span: Span) -> Vec<Stri
         count(counts.total, "sample"),
         format!("{:.0}% CPU", overview.cpu(counts.total)),
     ];
+    let Completeness {
+        complete,
+        but_for_symbols,
+    } = overview.completeness;
     if counts.total > 0 {
-        updates.push(format!(
-            "{} complete",
-            percent(overview.complete, counts.total)
-        ));
+        let [complete, nearly] = [complete, but_for_symbols].map(|it| percent(it, counts.total));
+        updates.push(match 100 * but_for_symbols < counts.total {
+            true => format!("{complete} complete"),
+            false => format!("{complete} complete, {nearly} lack only symbols"),
+        });
     }
     let taken = overview.kept.saturating_add(overview.lost);
     updates.push(format!("{} lost", percent(overview.lost, taken)));
