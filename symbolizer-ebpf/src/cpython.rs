@@ -6,7 +6,9 @@ use aya_ebpf::programs::PerfEventContext;
 
 use crate::abi::CapturedFrame;
 use crate::capture::{BATCH, Capturer};
-use crate::cpython_abi::{Chunk, CodeHead, Layout, Part, Peek, UNLINKED, field, mix};
+use crate::cpython_abi::{
+    Chunk, CodeHead, Layout, MAX_BYTECODE_BYTES, Part, Peek, UNLINKED, field, mix,
+};
 use crate::kernel::{self, at_most, copy_user, current_task, fresh, read_user};
 use crate::sampler::Scratch;
 
@@ -178,9 +180,10 @@ impl Walk {
         let is_first = core::mem::take(&mut self.is_first) != 0;
         let mut record = CapturedFrame::default();
         let is_over = frame == 0 || has_boundary && frame == self.boundary;
-        if is_over || !self.read_frame() {
-            // A C frame is linked before it is filled in, so its frame may be a stale word.
-            if !(is_over || has_boundary && is_first) {
+        let is_read = !is_over && self.read_frame();
+        // A C frame is linked before it is filled in, so its first frame may be a stale word.
+        if !is_read || has_boundary && !self.is_plausible() {
+            if !(is_over || has_boundary && (is_first || is_read)) {
                 (capturer.is_lost, self.is_walking) = (1, 0);
                 return;
             }
@@ -224,6 +227,14 @@ impl Walk {
         );
         // SAFETY: `length` is at most the array's.
         unsafe { copy_user(self.frame_head.as_mut_ptr().cast(), length, self.frame) }
+    }
+
+    /// Whether the frame's instruction may lie in its code object.
+    #[inline(always)]
+    fn is_plausible(&self) -> bool {
+        let code = field(&self.frame_head, self.layout.frame_code);
+        let instruction = field(&self.frame_head, self.layout.frame_instruction);
+        (size_of::<CodeHead>() as u64..MAX_BYTECODE_BYTES).contains(&instruction.wrapping_sub(code))
     }
 
     /// Whether `frame` lies in the part of the thread's stack of frames that is not in use.

@@ -57,6 +57,8 @@ pub enum Tool {
     PythonFreeThreaded,
     /// CPython 3.11, built on musl with a shared libpython.
     PythonMusl,
+    /// A `python` that can import `greenlet`.
+    Greenlet,
     /// `py-spy`.
     PySpy,
     /// The newest OpenJDK's `java`.
@@ -128,6 +130,7 @@ impl Tool {
         Self::Python314,
         Self::Python315,
         Self::PythonFreeThreaded,
+        Self::Greenlet,
         Self::PySpy,
         Self::Dotnet,
         Self::Erlang,
@@ -188,6 +191,7 @@ impl Tool {
                 (CondaForge, "python-freethreading", "3.14.3", "bin/python")
             }
             Self::PythonMusl => (DebianSource, "python3.11", "3.11.2", "bin/python3.11"),
+            Self::Greenlet => (PyPi, "greenlet", "3.5.6", "bin/python"),
             Self::PySpy => (PyPi, "py-spy", "0.4.4", "bin/py-spy"),
             Self::Java => (CondaForge, "openjdk", "25.0.2", "lib/jvm/bin/java"),
             Self::Dotnet => (CondaForge, "dotnet-sdk", "10.0.401", "lib/dotnet/dotnet"),

@@ -192,7 +192,9 @@ fn for_names(reason: Reason, process: &Process, runtimes: &[&Runtime]) -> String
         Reason::NotCaptured => {
             "profile for longer; if a warning says that the kernel refused, use a newer one"
         }
-        Reason::UnreadableFrame => "raise --buffer-size, and keep the process out of swap",
+        Reason::UnreadableFrame => {
+            "no switch helps while it changes greenlets; otherwise raise --buffer-size, and keep it out of swap"
+        }
         Reason::Changed => "raise --buffer-size, so that each name comes with its first sample",
         Reason::MissingFrames => "`jitsym report` shows why their stacks are cut",
         Reason::NoMapping => LOWER_RATE,

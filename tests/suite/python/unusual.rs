@@ -149,6 +149,27 @@ after()"
     }
 }
 
+#[test]
+fn a_greenlet_is_a_whole_stack_of_its_own() {
+    require!(root);
+    let source = "import site; site.main()
+from greenlet import greenlet
+def task():
+    while True: spin(0.002); home.switch()
+home, other = greenlet.getcurrent(), greenlet(task)
+def resume(depth): sorted([depth - 1], key=resume) if depth else other.switch()
+for turn in range(200): resume(turn % 5)";
+    let Some((_lab, profile)) = run(Tool::Greenlet, source) else {
+        return;
+    };
+    assert_through(&profile, &["py::task:", "py::spin:"]);
+    for other in ["py::resume:", "Py_RunMain", "unreadable-frame"] {
+        assert_eq!(samples_through(&profile, &[other, "py::spin:"]), 0);
+    }
+    let [cut, total] = ["cut", "total"].map(|it| profile.number(&format!("/samples/{it}")));
+    assert!(20 * cut <= total, "{:#}", profile.report["cuts"]);
+}
+
 fn unsupported(version: Tool, text: &str) {
     let Some((lab, profile)) = run(version, "spin()") else {
         return;

@@ -10,6 +10,8 @@ pub(crate) type Chunk = [u64; 8];
 /// evaluator was caught before it had linked its first frame.
 pub(crate) const UNLINKED: u64 = 1;
 
+pub(crate) const MAX_BYTECODE_BYTES: u64 = 64 << 20;
+
 /// The length, the hash and the state of a string, or the length of bytes, lie here.
 const LENGTH: u64 = 16;
 const BYTES_HEADER: u64 = 32;

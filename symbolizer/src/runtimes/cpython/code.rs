@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::abi::{Chunk, CodeHead, Layout, Part, Peek, field};
+use super::abi::{Chunk, CodeHead, Layout, MAX_BYTECODE_BYTES, Part, Peek, field};
 use super::lines;
 use crate::profile::{LineRow, Reason, SourceLine};
 use crate::runtimes::reader::{Identity, Interpreted, Memory};
@@ -11,7 +11,6 @@ use crate::runtimes::reader::{Identity, Interpreted, Memory};
 const MAX_TEXT_BYTES: u64 = 2048;
 /// Beyond so much of its table, a function's code has no lines.
 const MAX_TABLE_BYTES: u64 = 256 << 10;
-const MAX_BYTECODE_BYTES: u64 = 64 << 20;
 /// Offsets in every object that has a length.
 const TYPE: u32 = 8;
 const LENGTH: u32 = 16;

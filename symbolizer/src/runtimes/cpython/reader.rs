@@ -17,13 +17,14 @@ use super::code::CodeType;
 use super::layout::{self, Version};
 use super::{CPYTHON, EVALUATOR};
 use crate::event::{Capture, CaptureEnd, CaptureRequest, CapturedFrame};
-use crate::profile::{Frame, ReadRuntime, Reason};
+use crate::profile::{Frame, ReadRuntime, Reason, StackEnd};
 use crate::runtimes::reader::{
     Excerpts, Functions, Identity, Image, Memory, Reader, Run, Sampled, UserStack, interleave,
 };
 
 /// From 3.13 a class's `__init__` returns into this, which Python's own tracebacks leave out too.
 const INIT_SHIM: &str = "py::__init__:__init__";
+const GREENLET: &str = "greenlet::UserGreenlet::inner_bootstrap";
 
 // SAFETY: it is `repr(C)`, and holds only integers with no padding.
 unsafe impl bytemuck::NoUninit for Layout {}
@@ -77,6 +78,7 @@ impl Reader for CPython {
     }
 
     fn name(&mut self, stack: &mut UserStack, sample: Sampled<'_>, memory: &mut dyn Memory) {
+        end_at_greenlet(stack);
         let (runs, missing) = match (self.code_type, sample.capture) {
             (None, _) => (Vec::new(), Reason::UnsupportedRuntime),
             (_, None) => (Vec::new(), Reason::NotCaptured),
@@ -90,6 +92,19 @@ impl Reader for CPython {
             }
         };
         interleave(stack, runs, &self.evaluator, missing);
+    }
+}
+
+/// Greenlets take turns on one stack, so what lies beyond the start of one is another's.
+fn end_at_greenlet(stack: &mut UserStack) {
+    let is_start = |it: &Arc<Frame>| {
+        it.symbol
+            .as_ref()
+            .is_ok_and(|it| it.name.starts_with(GREENLET))
+    };
+    if let Some(start) = stack.frames.iter().position(is_start) {
+        stack.frames.truncate(start + 1);
+        stack.end = StackEnd::Root;
     }
 }
 
