@@ -35,7 +35,9 @@ pub(super) fn check(program: Option<Program>) {
     let (Some(program), Some(py_spy)) = (program, Tool::PySpy.find_or_skip()) else {
         return;
     };
-    let options = "--format raw --nolineno --full-filenames --rate 499 --output spy.txt";
+    // py-spy goes by the wall clock, so a higher rate would count one wait for a CPU several times.
+    let program = program.env("ROUNDS", "80");
+    let options = "--format raw --nolineno --full-filenames --rate 97 --output spy.txt";
     let spy = format!("{} record {options} --pid", py_spy.display());
     let script = format!(r#""$@" & sleep 0.1; {spy} $!; wait $!"#);
     program.lab.write("spy.sh", script);

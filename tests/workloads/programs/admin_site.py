@@ -1,5 +1,7 @@
 """Sets up Django's admin site on a database in memory, and browses it with no network."""
 
+import os
+
 import django
 from django.conf import settings
 from django.contrib import admin
@@ -43,7 +45,7 @@ urlpatterns = [path("admin/", admin.site.urls)]
 call_command("migrate", verbosity=0)
 client = Client()
 client.force_login(get_user_model().objects.create_superuser("admin"))
-for number in range(10):
+for number in range(int(os.environ.get("ROUNDS", "10"))):
     get_user_model().objects.create_user(f"user{number}")
     for page in PAGES:
         assert client.get(f"/admin/{page}").status_code == 200, page
