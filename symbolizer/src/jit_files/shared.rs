@@ -21,7 +21,7 @@ pub(crate) struct Settings {
     pub started: Timestamp,
     /// Tells the time. Tests give one that they set themselves.
     pub clock: Box<dyn Fn() -> Timestamp + Send + Sync>,
-    /// Whether stdio buffers may be read from other processes' memory.
+    /// Whether other processes' memory may be read.
     pub read_memory: bool,
     /// Whether JVMs may be asked to write their maps.
     pub ask_jvm: bool,

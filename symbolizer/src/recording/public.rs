@@ -131,6 +131,7 @@ pub struct RecordedFrame<'a>(&'a Frame);
 
 impl<'a> RecordedFrame<'a> {
     /// The sampled instruction for a leaf. For a caller, one byte before the return address.
+    /// An interpreted function has no instructions of its own, and gets a number that is no process's address.
     pub fn address(&self) -> u64 {
         self.0.address.0
     }
