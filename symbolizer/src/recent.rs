@@ -28,11 +28,18 @@ impl<K: Copy + Hash + Eq, V: Clone> Recent<K, V> {
     }
 
     pub(crate) fn get(&mut self, key: K) -> Option<V> {
-        if let Some((value, _)) = self.young.get(&key) {
-            return Some(value.clone());
+        self.update(key, |value| value.clone())
+    }
+
+    /// What `change` makes of the value for `key`, if there is one.
+    pub(crate) fn update<T>(&mut self, key: K, change: impl FnOnce(&mut V) -> T) -> Option<T> {
+        if let Some((value, _)) = self.young.get_mut(&key) {
+            return Some(change(value));
         }
-        let (value, weight) = self.old.remove(&key)?;
-        Some(self.insert_weighing(key, value, weight as usize))
+        let (mut value, weight) = self.old.remove(&key)?;
+        let result = change(&mut value);
+        self.insert_weighing(key, value, weight as usize);
+        Some(result)
     }
 
     pub(crate) fn get_or_insert_with(&mut self, key: K, make: impl FnOnce() -> V) -> V {

@@ -57,6 +57,8 @@ pub(crate) struct Stacks {
     frame_ids: HashMap<OwnedFrame, FrameId>,
     nodes: Vec<Node>,
     node_ids: HashMap<Node, StackId>,
+    /// The stack that was interned last, from its root on. The next mostly starts with the same frames.
+    latest: Vec<(OwnedFrame, StackId)>,
 }
 
 impl Stacks {
@@ -78,10 +80,18 @@ impl Stacks {
 
     /// The stack of `frames`, which come leaf first. `None` if there are none.
     pub(crate) fn intern(&mut self, process: ProcessId, frames: &[Arc<Frame>]) -> Option<StackId> {
-        frames.iter().rev().fold(None, |caller, frame| {
-            let frame = self.intern_frame(process, frame.clone());
-            Some(self.extend(caller, frame))
-        })
+        let pairs = self.latest.iter().zip(frames.iter().rev());
+        let shared =
+            pairs.take_while(|((old, _), new)| old.0 == process && Arc::ptr_eq(&old.1, new));
+        let shared = shared.count();
+        self.latest.truncate(shared);
+        for frame in frames.iter().rev().skip(shared) {
+            let id = self.intern_frame(process, frame.clone());
+            let stack = self.extend(self.latest.last().map(|&(_, caller)| caller), id);
+            self.latest
+                .push((OwnedFrame(process, frame.clone()), stack));
+        }
+        self.latest.last().map(|&(_, stack)| stack)
     }
 
     pub(crate) fn frame(&self, id: FrameId) -> &Arc<Frame> {
@@ -133,6 +143,7 @@ impl Stacks {
     }
 
     pub(super) fn rename(&mut self, mut rename: impl FnMut(&Frame) -> Option<Frame>) {
+        self.latest.clear();
         for (id, frame) in (0..).map(FrameId).zip(&mut self.frames) {
             if let Some(renamed) = rename(&frame.1) {
                 self.frame_ids.remove(frame);

@@ -165,19 +165,6 @@ fn frame(
         ..
     } = *captured;
     let identity = Identity { object, stamp };
-    let symbol = functions.symbol(identity, sample, |is_late| {
-        let excerpts = sample.capture.map_or(&[][..], |it| &it.excerpts);
-        match code_type.read(object, &mut Excerpts(excerpts)) {
-            _ if stamp == 0 => Err(Reason::UnreadableFrame),
-            Some(code) if code.is_whole => Ok(code.function),
-            partial => {
-                *is_late = true;
-                let late = code_type.read_checked(identity, memory);
-                late.or_else(|reason| partial.ok_or(reason))
-                    .map(|code| code.function)
-            }
-        }
-    });
     let offset = match code_type.layout.code_bytecode {
         0 => 2 * i64::from((position as u32).cast_signed()),
         bytecode => position
@@ -191,9 +178,17 @@ fn frame(
     } else {
         offset.cast_unsigned()
     };
-    let symbol = symbol.and_then(|symbol| match offset < symbol.size {
-        true => Ok(symbol),
-        false => Err(Reason::UnreadableFrame),
-    });
-    Frame::interpreted(symbol, offset)
+    functions.frame((identity, offset), sample, |is_late| {
+        let excerpts = sample.capture.map_or(&[][..], |it| &it.excerpts);
+        match code_type.read(object, &mut Excerpts(excerpts)) {
+            _ if stamp == 0 => Err(Reason::UnreadableFrame),
+            Some(code) if code.is_whole => Ok(code.function),
+            partial => {
+                *is_late = true;
+                let late = code_type.read_checked(identity, memory);
+                late.or_else(|reason| partial.ok_or(reason))
+                    .map(|code| code.function)
+            }
+        }
+    })
 }

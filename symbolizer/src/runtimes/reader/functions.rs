@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Sampled;
-use crate::profile::{CodeKind, CodeOrigin, JitDetail, LineRow, Reason, Symbol};
+use crate::profile::{CodeKind, CodeOrigin, Frame, JitDetail, LineRow, Reason, Symbol};
 use crate::recent::Recent;
 use crate::units::{Address, Timestamp};
 
@@ -32,10 +32,9 @@ pub(crate) struct Interpreted {
     pub lines: Vec<LineRow>,
 }
 
-type Named = Result<Arc<Symbol>, Reason>;
-
 pub(crate) struct Functions {
-    known: Recent<Identity, Named>,
+    /// The latest frame of each. A caller mostly stands where it stood before, and its samples share that.
+    known: Recent<Identity, Arc<Frame>>,
     count: u64,
     next_key: Address,
     /// How many bytes have been taken in, less what the time since then allows.
@@ -62,22 +61,30 @@ impl std::fmt::Debug for Functions {
 }
 
 impl Functions {
-    /// The symbol of a function. For a new one, `read` describes it, and notes whether it has read the
-    /// living process to do so.
-    pub(crate) fn symbol(
+    /// The frame `offset` bytes into a function. If that is new, `read` describes it, and notes whether
+    /// it has read the living process to do so.
+    pub(crate) fn frame(
+        &mut self,
+        (identity, offset): (Identity, u64),
+        sample: Sampled<'_>,
+        read: impl FnOnce(&mut bool) -> Result<Interpreted, Reason>,
+    ) -> Arc<Frame> {
+        let known = self.known.update(identity, |frame| move_to(frame, offset));
+        known.unwrap_or_else(|| move_to(&mut self.learn(identity, sample, read), offset))
+    }
+
+    /// The frame at the start of a new function.
+    fn learn(
         &mut self,
         identity: Identity,
         sample: Sampled<'_>,
         read: impl FnOnce(&mut bool) -> Result<Interpreted, Reason>,
-    ) -> Named {
-        if let Some(known) = self.known.get(identity) {
-            return known;
-        }
+    ) -> Arc<Frame> {
         let allowed = sample.time.since(self.time).as_nanos() * BYTES_PER_SECOND / 1_000_000_000;
         self.debt -= allowed.min(self.debt as u128) as usize;
         self.time = self.time.max(sample.time);
         if self.debt >= MAX_BYTES {
-            return Err(Reason::OverLimit);
+            return Frame::interpreted(Err(Reason::OverLimit), 0);
         }
         let mut is_late = false;
         let found = read(&mut is_late);
@@ -86,8 +93,10 @@ impl Functions {
         self.debt += bytes + usize::from(is_late) * LATE_READ_BYTES;
         match found.map(|function| self.add(function, sample)) {
             // A later sample may bring its description.
-            Err(Reason::Changed) => Err(Reason::Changed),
-            named => self.known.insert_weighing(identity, named, bytes),
+            Err(Reason::Changed) => Frame::interpreted(Err(Reason::Changed), 0),
+            named => self
+                .known
+                .insert_weighing(identity, Frame::interpreted(named, 0), bytes),
         }
     }
 
@@ -108,4 +117,18 @@ impl Functions {
             ..Symbol::new(CodeKind::Jit, function.name, start, size)
         })
     }
+}
+
+/// Makes `latest` the frame at `offset` in the same function, and returns it.
+fn move_to(latest: &mut Arc<Frame>, offset: u64) -> Arc<Frame> {
+    match &latest.symbol {
+        Ok(symbol) if offset >= symbol.size => {
+            return Frame::interpreted(Err(Reason::UnreadableFrame), 0);
+        }
+        Ok(symbol) if latest.address.0 != symbol.start + offset => {
+            *latest = Frame::interpreted(Ok(Arc::clone(symbol)), offset);
+        }
+        _ => {}
+    }
+    Arc::clone(latest)
 }
