@@ -15,6 +15,8 @@ use crate::rings::{SAMPLES, is_nearly_full};
 
 /// The frames that one run of a program takes. The kernel allows 32 runs or so in a row.
 pub(crate) const BATCH: usize = 32;
+/// The first run may put a record of its own before them.
+const RECORDS: usize = BATCH + 1;
 const SENT_SLOTS: u32 = 1 << 15;
 
 /// What the agent wants of each pid.
@@ -40,7 +42,7 @@ pub(crate) struct Capturer {
     pub is_lost: u64,
     count: u64,
     batch: Piece,
-    frames: [CapturedFrame; BATCH],
+    frames: [CapturedFrame; RECORDS],
     excerpt: Piece,
     bytes: [u8; PAGE],
 }
@@ -82,14 +84,14 @@ impl Capturer {
     #[inline(always)]
     pub(crate) fn push(&mut self, frame: CapturedFrame) {
         let count = fresh(&self.count);
-        self.frames[at_most(count, BATCH - 1) as usize] = frame;
+        self.frames[at_most(count, RECORDS - 1) as usize] = frame;
         self.count = count + 1;
     }
 
     /// Sends the batch. If the program `has_more`, runs it again, and returns only if that is refused.
     #[inline(always)]
     pub(crate) fn finish(&mut self, context: &PerfEventContext, has_more: bool) -> u32 {
-        let length = size_of::<CapturedFrame>() as u64 * at_most(self.count, BATCH);
+        let length = size_of::<CapturedFrame>() as u64 * at_most(self.count, RECORDS);
         // SAFETY: the frames follow the piece with no gap.
         let is_sent = length == 0 || unsafe { send(&raw const self.batch, length) };
         if !is_sent || self.is_lost != 0 {

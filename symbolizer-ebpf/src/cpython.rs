@@ -7,7 +7,7 @@ use aya_ebpf::programs::PerfEventContext;
 use crate::abi::CapturedFrame;
 use crate::capture::{BATCH, Capturer};
 use crate::cpython_abi::{
-    Chunk, CodeHead, Layout, MAX_BYTECODE_BYTES, Part, Peek, UNLINKED, field, mix,
+    Chunk, CodeHead, Layout, MAX_BYTECODE_BYTES, ONE_OF_SEVERAL, Part, Peek, UNLINKED, field, mix,
 };
 use crate::kernel::{self, at_most, copy_user, current_task, fresh, read_user};
 use crate::sampler::Scratch;
@@ -45,9 +45,10 @@ struct Walk {
     outer_c_frame: u64,
     /// In 3.11 and 3.12: the newest frame of the evaluator before it.
     boundary: u64,
-    is_first: u64,
     frame_head: [u64; 16],
     code_head: CodeHead,
+    /// Neither array may come last: older verifiers take an index into one to reach 7 bytes too far.
+    is_first: u64,
 }
 
 struct User;
@@ -87,7 +88,7 @@ fn capture_cpython(context: PerfEventContext) -> u32 {
 
 impl Walk {
     #[inline(never)]
-    fn start(&mut self, capturer: &Capturer) {
+    fn start(&mut self, capturer: &mut Capturer) {
         // SAFETY: the agent has put a layout there, which any bytes make.
         self.layout = unsafe { capturer.request.settings.as_ptr().cast::<Layout>().read() };
         self.thread_id = kernel::field!(current_task(), task_thread_pointer);
@@ -96,6 +97,13 @@ impl Walk {
         self.interpreter = word(self.layout.interpreters, 0);
         // A thread may have a state in each interpreter, and the newest interpreter's is the one to take.
         let is_alone = word(self.interpreter, self.layout.interpreter_next) == 0;
+        if !is_alone {
+            let position = ONE_OF_SEVERAL;
+            capturer.push(CapturedFrame {
+                position,
+                ..CapturedFrame::default()
+            });
+        }
         self.thread = PYTHON_THREADS.get(self.slot as u32).copied().unwrap_or(0);
         if !(is_alone && self.thread != 0 && self.try_thread()) {
             self.thread = word(self.interpreter, self.layout.interpreter_threads);

@@ -8,7 +8,7 @@ use anyhow::{Context as _, anyhow};
 use rustix::process::Signal;
 use tokio::process::Child;
 use tokio::sync::mpsc::UnboundedReceiver;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::pipeline::Pipeline;
 use super::stops::Stops;
@@ -202,8 +202,9 @@ impl Live {
     /// Runs until there is a reason to stop.
     async fn sample(&mut self) -> (Ending, Option<Signal>) {
         let time_limit = sleep(self.duration.unwrap_or(Duration::MAX));
-        tokio::pin!(time_limit);
-        let (mut until_reap, mut libraries_mapped) = (TICKS_BETWEEN_REAPS, None);
+        let linking = sleep(LINKING);
+        tokio::pin!(time_limit, linking);
+        let (mut until_reap, mut is_linking) = (TICKS_BETWEEN_REAPS, false);
         loop {
             let is_tick = tokio::select! {
                 biased;
@@ -212,14 +213,15 @@ impl Live {
                 () = &mut time_limit => return (Ending::Stopped, None),
                 () = self.ticker.tick() => true,
                 () = self.probe.urgent() => false,
-                Some(()) = async { Some(sleep_until(libraries_mapped?).await) } => false,
+                () = &mut linking, if is_linking => false,
             };
             let batch = self.probe.drain();
             let mut kinds = batch.events.iter().map(|event| &event.kind);
-            libraries_mapped = match kinds.any(|kind| matches!(kind, EventKind::ExecDone(_))) {
-                true => Some(Instant::now() + LINKING),
-                false => libraries_mapped.filter(|&time| time > Instant::now()),
-            };
+            is_linking &= !linking.is_elapsed();
+            if kinds.any(|kind| matches!(kind, EventKind::ExecDone(_))) {
+                linking.as_mut().reset(Instant::now() + LINKING);
+                is_linking = true;
+            }
             self.pipeline.apply(batch, is_tick);
             let is_quiet = self.pipeline.quiet_for() >= QUIET_AFTER;
             self.ticker

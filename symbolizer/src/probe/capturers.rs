@@ -10,6 +10,8 @@ use super::programs::Programs;
 use crate::event::CaptureRequest;
 use crate::units::Pid;
 
+const LOG_LINES: usize = 30;
+
 // SAFETY: it is `repr(C)`, and holds only integers with no padding.
 unsafe impl aya::Pod for abi::CaptureRequest {}
 
@@ -21,6 +23,15 @@ pub(crate) struct Capturers {
     requests: Mutex<HashMap<MapData, u32, abi::CaptureRequest>>,
 }
 
+fn refusal(error: &anyhow::Error) -> String {
+    // The verifier says why at the end of its log.
+    let log = error.to_string();
+    let lines: Vec<_> = log.lines().collect();
+    let last = &lines[lines.len().saturating_sub(LOG_LINES)..];
+    last.iter().for_each(|line| log::debug!("verifier: {line}"));
+    format!("it refused the program for that ({})", root_cause(error))
+}
+
 impl Capturers {
     /// A program that the kernel refuses costs only its own runtime's names.
     pub(super) fn load(programs: &mut Programs, is_wanted: bool) -> Result<Self, ProbeError> {
@@ -29,7 +40,7 @@ impl Capturers {
         let loaded = (0..).zip(names).map(|(index, name)| {
             let outcome = programs.load_capturer(&name);
             let outcome = outcome.and_then(|program| Ok(array.set(index, program, 0)?));
-            (name, outcome.map_err(|error| root_cause(&error)))
+            (name, outcome.map_err(|error| refusal(&error)))
         });
         Ok(Self {
             programs: loaded.collect(),

@@ -127,6 +127,13 @@ impl Selection<'_> {
     }
 }
 
+struct OpenFrame {
+    time: Timestamp,
+    /// A position in [`CompleteCount::open`].
+    sample: usize,
+    depth: u32,
+}
+
 /// The same count for a stream, in bounded memory. A sample becomes complete when corrections have named
 /// its frames. It misses those that a download completes, and does not take one back.
 pub(super) struct CompleteCount {
@@ -134,8 +141,8 @@ pub(super) struct CompleteCount {
     pub counts: Completeness,
     /// The samples that corrections could complete.
     open: Vec<Verdict>,
-    /// Their unnamed frames in time order, each with a position in `open` and its depth.
-    frames: HashMap<(ProcessId, Address), Vec<(Timestamp, usize, u32)>>,
+    /// Their unnamed frames in time order.
+    frames: HashMap<(ProcessId, Address), Vec<OpenFrame>>,
     frame_count: usize,
 }
 
@@ -167,9 +174,11 @@ impl CompleteCount {
         }
         for (frame, depth) in open {
             let times = self.frames.entry((sample.process, frame.address));
-            times
-                .or_default()
-                .push((sample.time, self.open.len(), depth));
+            times.or_default().push(OpenFrame {
+                time: sample.time,
+                sample: self.open.len(),
+                depth,
+            });
             self.frame_count += 1;
         }
         self.open.push(verdict);
@@ -186,8 +195,9 @@ impl CompleteCount {
         let Some(times) = times.filter(|_| is_settled) else {
             return;
         };
-        for (_, at, depth) in times.extract_if(.., |(time, ..)| during.contains(time)) {
-            let verdict = &mut self.open[at];
+        for OpenFrame { sample, depth, .. } in times.extract_if(.., |it| during.contains(&it.time))
+        {
+            let verdict = &mut self.open[sample];
             (verdict.unnamed, verdict.depth) = (verdict.unnamed - 1, depth);
             *verdict = verdict.with(frame, self.classify);
             self.counts.add(*verdict, 1);

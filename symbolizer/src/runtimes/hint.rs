@@ -193,7 +193,7 @@ fn for_names(reason: Reason, process: &Process, runtimes: &[&Runtime]) -> String
             "profile for longer; if a warning says that the kernel refused, use a newer one"
         }
         Reason::UnreadableFrame => {
-            "no switch helps while it changes greenlets; otherwise raise --buffer-size, and keep it out of swap"
+            "no switch helps with greenlets and subinterpreters; otherwise raise --buffer-size, and keep it out of swap"
         }
         Reason::Changed => "raise --buffer-size, so that each name comes with its first sample",
         Reason::MissingFrames => "`jitsym report` shows why their stacks are cut",

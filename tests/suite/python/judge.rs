@@ -48,7 +48,10 @@ pub(crate) fn attach(lab: &Lab, python: &Path, source: &str, words: &str, rate: 
     let recorder = Recorder::start(lab, &["-F", rate, "--pid", &pid]);
     target.send("go");
     target.finish().success();
-    recorder.finish()
+    let profile = recorder.finish();
+    let is_refused = profile.outcome.stderr.contains("will not capture");
+    assert!(!is_refused, "{}", profile.outcome);
+    profile
 }
 
 #[derive(Debug, Default)]
@@ -114,7 +117,8 @@ pub(crate) fn check_churn(python: &Path, has_qualified_names: bool) {
         if has_qualified_names {
             method = format!("{class}.{method}");
         }
-        let is_method = made.name == method && [0, 2, 3 + blank_lines].contains(&made.line);
+        let is_method =
+            made.name == method && [0, 2, 3 + blank_lines, 4 + blank_lines].contains(&made.line);
         let is_definition = [&class, "<module>"].contains(&made.name);
         generations.insert(truth.to_owned());
         match (is_method || is_definition) && made.file == format!("<made {file:03}>") {

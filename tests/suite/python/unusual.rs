@@ -150,6 +150,66 @@ after()"
 }
 
 #[test]
+fn a_new_interpreter_does_not_get_the_names_of_a_dead_one() {
+    require!(root);
+    let source = r#"import _interpreters as interpreters
+for name in ['sum', 'max'] * 12:
+    inner = interpreters.create()
+    interpreters.run_string(inner, f'def uses_{name}(): {name}(range(1500000))\nuses_{name}()')
+    interpreters.destroy(inner)"#;
+    let Some((_lab, profile)) = run(Tool::Python314, source) else {
+        return;
+    };
+    assert_through(&profile, &["py::uses_sum:", "builtin_sum"]);
+    assert_eq!(
+        samples_through(&profile, &["py::uses_max:", "builtin_sum"]),
+        0
+    );
+}
+
+#[test]
+fn frames_in_an_interpreter_that_is_not_read_have_a_reason() {
+    require!(root);
+    let source = format!(
+        "import _interpreters as interpreters
+older, newer = interpreters.create(), interpreters.create()
+interpreters.run_string(older, {SPIN:?})
+interpreters.run_string(newer, f'import _interpreters; _interpreters.run_string({{older}}, \"spin()\")')"
+    );
+    let Some((_lab, profile)) = run(Tool::Python313, &source) else {
+        return;
+    };
+    let in_sum = ["py::<module>:", "unreadable-frame", "builtin_sum"];
+    assert_through(&profile, &in_sum);
+    assert_eq!(
+        samples_through(&profile, &in_sum),
+        samples_through(&profile, &["builtin_sum"])
+    );
+}
+
+#[test]
+fn a_function_with_no_table_of_lines_has_no_line() {
+    require!(root);
+    let source = "spin.__code__ = spin.__code__.replace(co_linetable=b'')\nspin()";
+    let Some((lab, _)) = run(Tool::Python312, source) else {
+        return;
+    };
+    let recording = judge::open(&lab);
+    let functions = recording
+        .samples()
+        .flat_map(|it| it.frames())
+        .filter_map(Function::of);
+    let lines: Vec<_> = functions
+        .filter(|it| it.name == "spin")
+        .map(|it| it.line)
+        .collect();
+    assert!(
+        lines.len() >= 50 && lines.iter().all(|&it| it == 0),
+        "{lines:?}"
+    );
+}
+
+#[test]
 fn a_greenlet_is_a_whole_stack_of_its_own() {
     require!(root);
     let source = "import site; site.main()

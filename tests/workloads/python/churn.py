@@ -16,6 +16,7 @@ SOURCE = """\
 class Job{name:03}:
     def run{method:03}(self, clock, end):{blank_lines}
         while clock() < end: sum(range(300))
+        {padding}
 """
 
 
@@ -26,8 +27,8 @@ def work(generations, seconds):
         numbers[generation // 10 % 4] += 1
         name, method, file, line = (number % 100 for number in numbers)
         os.write(comm, f"g {name} {method} {file} {line}".encode())
-        source = SOURCE.format(name=name, method=method, blank_lines="\n" * line)
-        scope = {}
+        source = SOURCE.format(name=name, method=method, blank_lines="\n" * line, padding="end = 0; " * 40)
+        scope: dict = {}
         exec(compile(source, f"<made {file:03}>", "exec"), scope)  # noqa: S102
         job = scope[f"Job{name:03}"]()
         getattr(job, f"run{method:03}")(time.thread_time, time.thread_time() + seconds)

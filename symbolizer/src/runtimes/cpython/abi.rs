@@ -10,6 +10,10 @@ pub(crate) type Chunk = [u64; 8];
 /// evaluator was caught before it had linked its first frame.
 pub(crate) const UNLINKED: u64 = 1;
 
+/// The position of a first record that has neither function nor anchor: the process has several
+/// interpreters, so the thread may have newer frames in another.
+pub(crate) const ONE_OF_SEVERAL: u64 = 2;
+
 pub(crate) const MAX_BYTECODE_BYTES: u64 = 64 << 20;
 
 /// The length, the hash and the state of a string, or the length of bytes, lie here.
@@ -132,8 +136,9 @@ impl Layout {
 
     /// Tells a code object from the others that have had its address, or will.
     ///
-    /// From 3.12 each has a version of its own. An older one is told by what it says: the length and the
-    /// last 64 bytes of each part. The parts' addresses are not enough, since they are reused together.
+    /// It goes by what the object says. The parts' addresses are not enough, since they are reused
+    /// together. Nor is the version that 3.12 has added: each new interpreter counts from the start, and a
+    /// freed object keeps it while its parts are overwritten.
     #[inline(always)]
     pub(crate) fn stamp(&self, code: &CodeHead, memory: &mut impl Peek) -> u64 {
         let [name, file, lines] = self.parts(code);
@@ -144,25 +149,26 @@ impl Layout {
         let numbers = field(code, self.code_first_line) << 32 | u64::from(version);
         let mut stamp = mix(mix(0, numbers), name.address);
         stamp = mix(mix(stamp, file.address), lines.address);
-        if version == 0 {
-            stamp = mix(stamp, self.digest(name.address, true, memory));
-            stamp = mix(stamp, self.digest(file.address, true, memory));
-            stamp = mix(stamp, self.digest(lines.address, false, memory));
-        }
-        stamp
+        stamp = mix(stamp, self.digest(name.address, true, memory));
+        stamp = mix(stamp, self.digest(file.address, true, memory));
+        mix(stamp, self.digest(lines.address, false, memory))
     }
 
-    /// Zero if it cannot be read.
+    /// Of a part's length, and of its first and last 64 bytes. Zero if it cannot be read.
     #[inline(never)]
     fn digest(&self, address: u64, is_text: bool, memory: &mut impl Peek) -> u64 {
         let Some(Contents { start, length, .. }) = self.contents(Part { address, is_text }, memory)
         else {
             return 0;
         };
-        let (mut end, taken) = (Chunk::default(), length.min(size_of::<Chunk>() as u64));
-        match memory.peek(&mut end, taken, start.wrapping_add(length - taken)) {
-            true => end.into_iter().fold(mix(1, length), mix),
-            false => 0,
+        let (mut chunk, taken) = (Chunk::default(), length.min(size_of::<Chunk>() as u64));
+        if !memory.peek(&mut chunk, taken, start) {
+            return 0;
+        }
+        let digest = chunk.into_iter().fold(mix(1, length), mix);
+        match length > taken && memory.peek(&mut chunk, taken, start.wrapping_add(length - taken)) {
+            true => chunk.into_iter().fold(digest, mix),
+            false => digest,
         }
     }
 }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::abi::{Chunk, CodeHead, Layout, MAX_BYTECODE_BYTES, Part, Peek, field};
 use super::lines;
-use crate::profile::{LineRow, Reason, SourceLine};
-use crate::runtimes::reader::{Identity, Interpreted, Memory};
+use crate::profile::{LineRow, SourceLine};
+use crate::runtimes::reader::{Describe, Interpreted, Memory};
 
 /// Longer names and paths are cut here.
 const MAX_TEXT_BYTES: u64 = 2048;
@@ -26,12 +26,6 @@ impl Peek for &mut dyn Memory {
     }
 }
 
-pub(super) struct Code {
-    pub function: Interpreted,
-    /// Otherwise the end of its table of lines could not be read.
-    pub is_whole: bool,
-}
-
 /// What a process's code objects have in common.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct CodeType {
@@ -46,26 +40,30 @@ impl CodeType {
         Some(bytemuck::pod_read_unaligned(&bytes))
     }
 
-    /// Reads a code object from memory that may have changed since the sample.
-    pub(super) fn read_checked(
-        &self,
-        identity: Identity,
-        memory: &mut dyn Memory,
-    ) -> Result<Code, Reason> {
-        let is_same = |mut memory: &mut dyn Memory| {
-            let head = self.head(identity.object, memory);
-            // The parts of an object that has been freed may be gone, though it still points to them.
-            let living = head.filter(|[references, ..]| *references != 0);
-            living.is_some_and(|head| self.layout.stamp(&head, &mut memory) == identity.stamp)
-        };
-        let code = is_same(memory).then(|| self.read(identity.object, memory));
-        code.filter(|_| is_same(memory))
-            .ok_or(Reason::Changed)?
-            .ok_or(Reason::UnreadableFrame)
+    fn text(&self, part: Part, mut memory: &mut dyn Memory) -> Option<String> {
+        let contents = self.layout.contents(part, &mut memory)?;
+        let width = [1, 2, 4]
+            .into_iter()
+            .find(|&it| it as u64 == contents.width)?;
+        let length = contents.length.min(MAX_TEXT_BYTES);
+        let bytes = memory.read_all(contents.start, length as usize)?;
+        let characters = bytes.chunks_exact(width).map(|unit| {
+            let code = unit
+                .iter()
+                .rev()
+                .fold(0, |code, &it| code << 8 | u32::from(it));
+            char::from_u32(code).unwrap_or(char::REPLACEMENT_CHARACTER)
+        });
+        Some(characters.collect())
+    }
+}
+
+impl Describe for CodeType {
+    fn stamp(&self, object: u64, mut memory: &mut dyn Memory) -> Option<u64> {
+        Some(self.layout.stamp(&self.head(object, memory)?, &mut memory))
     }
 
-    /// `None` if what lies at `object` cannot be read, or is no code object.
-    pub(super) fn read(&self, object: u64, mut memory: &mut dyn Memory) -> Option<Code> {
+    fn describe(&self, object: u64, mut memory: &mut dyn Memory) -> Option<Interpreted> {
         let layout = &self.layout;
         let head = self.head(object, memory);
         let head = head.filter(|head| field(head, TYPE) == self.address)?;
@@ -87,7 +85,8 @@ impl CodeType {
             rows.push((covered, None));
         }
         // What sets a frame up has no line, and counts as the definition's.
-        rows.drain(..usize::from(matches!(rows.first(), Some((_, None)))));
+        let has_set_up = matches!(rows[..], [(_, None), (_, Some(_)), ..]);
+        rows.drain(..usize::from(has_set_up));
         rows.insert(0, (0, Some(first_line)));
         rows.dedup_by_key(|&mut (_, line)| line);
 
@@ -101,31 +100,11 @@ impl CodeType {
             offset,
             source: line.map(source),
         });
-        let function = Interpreted {
+        Some(Interpreted {
             name,
             size: (size <= MAX_BYTECODE_BYTES).then_some(size.max(2) as u32)?,
             lines: rows.collect(),
-        };
-        Some(Code {
-            function,
-            is_whole: table.len() as u64 == wanted,
+            has_all_lines: table.len() as u64 == wanted,
         })
-    }
-
-    fn text(&self, part: Part, mut memory: &mut dyn Memory) -> Option<String> {
-        let contents = self.layout.contents(part, &mut memory)?;
-        let width = [1, 2, 4]
-            .into_iter()
-            .find(|&it| it as u64 == contents.width)?;
-        let length = contents.length.min(MAX_TEXT_BYTES);
-        let bytes = memory.read_all(contents.start, length as usize)?;
-        let characters = bytes.chunks_exact(width).map(|unit| {
-            let code = unit
-                .iter()
-                .rev()
-                .fold(0, |code, &it| code << 8 | u32::from(it));
-            char::from_u32(code).unwrap_or(char::REPLACEMENT_CHARACTER)
-        });
-        Some(characters.collect())
     }
 }

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use super::abi::CodeHead;
 use super::code::CodeType;
 use super::layout::{self, Version};
 use super::reader::CPython;
 use crate::event::{Capture, CaptureEnd, CapturedFrame, Excerpt};
 use crate::profile::{Frame, Reason, StackEnd};
-use crate::runtimes::reader::{Excerpts, Functions, Memory, Reader as _, Sampled, UserStack};
+use crate::runtimes::reader::{
+    Describe as _, Excerpts, Functions, Memory, Reader as _, Sampled, UserStack,
+};
 use crate::units::{Address, Pid, Timestamp};
 
 /// The address of `PyCode_Type`. An image lies at address 0, so that small numbers are pointers into it.
@@ -31,13 +32,6 @@ pub(super) fn reader(minor: u32) -> (CPython, CodeType) {
         functions: Functions::default(),
     };
     (reader, code_type)
-}
-
-/// What the sampler would give the code object at `object`.
-pub(super) fn stamp(code_type: &CodeType, object: u64, mut memory: &mut dyn Memory) -> u64 {
-    let head = memory.read_all(object, size_of::<CodeHead>());
-    let head = head.map(|bytes| bytemuck::pod_read_unaligned(&bytes));
-    head.map_or(0, |head| code_type.layout.stamp(&head, &mut memory))
 }
 
 /// Names `capture` in a stack whose machine frames are at `addresses`, and take 16 bytes each from 16 on.
@@ -81,7 +75,8 @@ pub(crate) fn exercise(image: &[u8]) {
             let object = 8 * u64::from(object);
             CapturedFrame {
                 object,
-                stamp: stamp(&code_type, object, &mut Excerpts(&memory)) ^ u64::from(change / 128),
+                stamp: code_type.stamp(object, &mut Excerpts(&memory)).unwrap_or(0)
+                    ^ u64::from(change / 128),
                 position: 8 * u64::from(position) + u64::from(change % 8),
                 anchor: anchor.into(),
             }

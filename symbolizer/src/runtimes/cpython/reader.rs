@@ -12,14 +12,14 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::abi::{Layout, UNLINKED};
+use super::abi::{Layout, ONE_OF_SEVERAL, UNLINKED};
 use super::code::CodeType;
 use super::layout::{self, Version};
-use super::{CPYTHON, EVALUATOR};
+use super::{CPYTHON, EVALUATOR, is_function};
 use crate::event::{Capture, CaptureEnd, CaptureRequest, CapturedFrame};
-use crate::profile::{Frame, ReadRuntime, Reason, StackEnd};
+use crate::profile::{CodeKind, Frame, ReadRuntime, Reason, StackEnd};
 use crate::runtimes::reader::{
-    Excerpts, Functions, Identity, Image, Memory, Reader, Run, Sampled, UserStack, interleave,
+    Functions, Identity, Image, Interpreter, Memory, Reader, Run, Sampled, UserStack, interleave,
 };
 
 /// From 3.13 a class's `__init__` returns into this, which Python's own tracebacks leave out too.
@@ -91,18 +91,38 @@ impl Reader for CPython {
                 )
             }
         };
-        interleave(stack, runs, &self.evaluator, missing);
+        let is_loop = |frame: &Frame| {
+            // A compiler may move the evaluator's cold code elsewhere, with a symbol that is not exported.
+            self.evaluator.contains(&frame.address.0) || is_named(frame, EVALUATOR)
+        };
+        let first = sample.capture.and_then(|capture| capture.frames.first());
+        let interpreter = Interpreter {
+            is_loop: &is_loop,
+            is_trampoline,
+            has_newest_run: first.is_some_and(|it| (it.object, it.position) != (0, ONE_OF_SEVERAL)),
+            missing,
+        };
+        interleave(stack, runs, &interpreter);
+    }
+}
+
+fn is_named(frame: &Frame, start: &str) -> bool {
+    let mut symbol = frame.symbol.iter();
+    symbol.any(|symbol| symbol.name.starts_with(start))
+}
+
+/// One whose name has yet to be read counts too.
+fn is_trampoline(frame: &Frame) -> bool {
+    match &frame.symbol {
+        Ok(symbol) => is_function(&symbol.name),
+        Err(Reason::NoJitFile | Reason::NoMapping) => false,
+        Err(_) => frame.kind() == CodeKind::Jit,
     }
 }
 
 /// Greenlets take turns on one stack, so what lies beyond the start of one is another's.
 fn end_at_greenlet(stack: &mut UserStack) {
-    let is_start = |it: &Arc<Frame>| {
-        it.symbol
-            .as_ref()
-            .is_ok_and(|it| it.name.starts_with(GREENLET))
-    };
-    if let Some(start) = stack.frames.iter().position(is_start) {
+    if let Some(start) = stack.frames.iter().position(|it| is_named(it, GREENLET)) {
         stack.frames.truncate(start + 1);
         stack.end = StackEnd::Root;
     }
@@ -178,17 +198,8 @@ fn frame(
     } else {
         offset.cast_unsigned()
     };
-    functions.frame((identity, offset), sample, |is_late| {
-        let excerpts = sample.capture.map_or(&[][..], |it| &it.excerpts);
-        match code_type.read(object, &mut Excerpts(excerpts)) {
-            _ if stamp == 0 => Err(Reason::UnreadableFrame),
-            Some(code) if code.is_whole => Ok(code.function),
-            partial => {
-                *is_late = true;
-                let late = code_type.read_checked(identity, memory);
-                late.or_else(|reason| partial.ok_or(reason))
-                    .map(|code| code.function)
-            }
-        }
-    })
+    match stamp {
+        0 => Frame::interpreted(Err(Reason::UnreadableFrame), 0),
+        _ => functions.frame((identity, offset), sample, code_type, memory),
+    }
 }

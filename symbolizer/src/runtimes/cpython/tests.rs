@@ -7,13 +7,13 @@ use super::fuzz::{self, EVALUATOR};
 use super::lines;
 use crate::event::{Capture, CaptureEnd, CapturedFrame, Excerpt};
 use crate::profile::{Cut, Reason};
-use crate::runtimes::reader::{Excerpts, UserStack};
+use crate::runtimes::reader::{Describe as _, Excerpts, UserStack};
 
 const OBJECT: u64 = 0x100;
 const OTHER: u64 = 0x50_0000;
 
 /// A code object of four instructions on line 8, in a function of line 7. Its parts follow it.
-fn image(code_type: &CodeType, name: &str, version: u32) -> [Excerpt; 1] {
+fn image(code_type: &CodeType, name: &str) -> [Excerpt; 1] {
     let (layout, mut bytes) = (&code_type.layout, vec![0; 0x600]);
     let mut put =
         |at: u64, value: &[u8]| bytes[at as usize..][..value.len()].copy_from_slice(value);
@@ -41,8 +41,9 @@ fn image(code_type: &CodeType, name: &str, version: u32) -> [Excerpt; 1] {
     put(OBJECT, &[1]);
     put(field(16), &[4]);
     put(field(layout.code_first_line), &[7]);
+    // A new interpreter gives the same versions again.
     if layout.code_version != 0 {
-        put(field(layout.code_version), &version.to_le_bytes());
+        put(field(layout.code_version), &[1]);
     }
     let bytes = bytes.into();
     [Excerpt { start: 0, bytes }]
@@ -51,7 +52,7 @@ fn image(code_type: &CodeType, name: &str, version: u32) -> [Excerpt; 1] {
 fn captured(code_type: &CodeType, memory: &[Excerpt], anchor: u64) -> CapturedFrame {
     CapturedFrame {
         object: OBJECT,
-        stamp: fuzz::stamp(code_type, OBJECT, &mut Excerpts(memory)),
+        stamp: code_type.stamp(OBJECT, &mut Excerpts(memory)).unwrap(),
         position: match code_type.layout.code_bytecode {
             0 => 1,
             bytecode => OBJECT + u64::from(bytecode) + 2,
@@ -78,8 +79,7 @@ fn labels(stack: &UserStack) -> String {
 fn a_late_read_names_only_the_function_that_was_sampled() {
     for minor in 10..=15 {
         let (_, code_type) = fuzz::reader(minor);
-        let [then, now] =
-            [("f", 1), ("g", 2)].map(|(name, version)| image(&code_type, name, version));
+        let [then, now] = ["f", "g"].map(|name| image(&code_type, name));
         let mut capture = Capture {
             frames: vec![captured(&code_type, &then, 20)],
             ..Capture::default()
@@ -104,7 +104,7 @@ fn a_late_read_names_only_the_function_that_was_sampled() {
 #[test]
 fn frames_go_to_the_call_of_the_evaluator_that_runs_them() {
     let (mut reader, code_type) = fuzz::reader(13);
-    let memory = image(&code_type, "f", 1);
+    let memory = image(&code_type, "f");
     let mut name = |anchors: &[u64], end, machine: &[u64]| {
         let frames = anchors.iter().map(|&it| captured(&code_type, &memory, it));
         let capture = Capture {
@@ -144,7 +144,7 @@ fn frames_go_to_the_call_of_the_evaluator_that_runs_them() {
 #[test]
 fn a_process_that_floods_the_reader_with_functions_is_cut_off() {
     let (mut reader, code_type) = fuzz::reader(12);
-    let memory = image(&code_type, "f", 1);
+    let memory = image(&code_type, "f");
     let frames = (1..=1000).map(|stamp| CapturedFrame {
         stamp,
         ..captured(&code_type, &memory, 0)
@@ -188,7 +188,7 @@ proptest! {
         records: [u8; 28],
         damage in prop::collection::vec((0..0x600_usize, any::<u8>()), 0..200),
     ) {
-        let [Excerpt { mut bytes, .. }] = image(&fuzz::reader(minor).1, "f", 1);
+        let [Excerpt { mut bytes, .. }] = image(&fuzz::reader(minor).1, "f");
         let first = [(OBJECT / 8) as u8, 58, 20, 0];
         let head = [&[minor as u8 - 10][..], &choices, &first, &records].concat();
         bytes[..head.len()].copy_from_slice(&head);

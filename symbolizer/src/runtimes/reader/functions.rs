@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::Sampled;
+use super::memory::{Excerpts, Memory};
 use crate::profile::{CodeKind, CodeOrigin, Frame, JitDetail, LineRow, Reason, Symbol};
 use crate::recent::Recent;
 use crate::units::{Address, Timestamp};
@@ -10,10 +11,11 @@ use crate::units::{Address, Timestamp};
 /// What the cache of one process may hold, and what it may take in at once.
 const MAX_BYTES: usize = 16 << 20;
 /// A process that makes functions faster than this has some go unnamed.
-const BYTES_PER_SECOND: u128 = 4 << 20;
+const BYTES_PER_SECOND: usize = 4 << 20;
 const ENTRY_BYTES: usize = 256;
-/// Reading a living process holds up the symbolizer, so it counts as so many bytes.
-const LATE_READ_BYTES: usize = 256 << 10;
+/// Reading a living process holds up the symbolizer. It is done for so many functions at once, and for
+/// as many each second.
+const LATE_READS: usize = 64;
 
 /// The address of a runtime's record of a function, and the stamp that tells it from others there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -30,6 +32,37 @@ pub(crate) struct Interpreted {
     pub size: u32,
     /// The first is where the function is defined.
     pub lines: Vec<LineRow>,
+    /// Otherwise the memory gave only the start of them.
+    pub has_all_lines: bool,
+}
+
+/// Reads a runtime's record of a function.
+pub(crate) trait Describe {
+    /// The stamp that the sampler would give it.
+    fn stamp(&self, object: u64, memory: &mut dyn Memory) -> Option<u64>;
+
+    /// `None` if what lies at `object` cannot be read, or is no such record.
+    fn describe(&self, object: u64, memory: &mut dyn Memory) -> Option<Interpreted>;
+}
+
+/// How much of something has been used, less what the time since then allows.
+#[derive(Default)]
+struct Debt {
+    /// In billionths.
+    owed: u128,
+    time: Timestamp,
+}
+
+impl Debt {
+    fn is_under(&mut self, limit: usize, per_second: usize, time: Timestamp) -> bool {
+        let allowed = time.since(self.time).as_nanos() * per_second as u128;
+        (self.owed, self.time) = (self.owed.saturating_sub(allowed), self.time.max(time));
+        self.owed < limit as u128 * 1_000_000_000
+    }
+
+    fn add(&mut self, amount: usize) {
+        self.owed += amount as u128 * 1_000_000_000;
+    }
 }
 
 pub(crate) struct Functions {
@@ -37,9 +70,8 @@ pub(crate) struct Functions {
     known: Recent<Identity, Arc<Frame>>,
     count: u64,
     next_key: Address,
-    /// How many bytes have been taken in, less what the time since then allows.
-    debt: usize,
-    time: Timestamp,
+    bytes: Debt,
+    late_reads: Debt,
 }
 
 impl Default for Functions {
@@ -48,8 +80,8 @@ impl Default for Functions {
             known: Recent::new(MAX_BYTES),
             count: 0,
             next_key: Address::FIRST_KEY,
-            debt: 0,
-            time: Timestamp::ORIGIN,
+            bytes: Debt::default(),
+            late_reads: Debt::default(),
         }
     }
 }
@@ -61,43 +93,62 @@ impl std::fmt::Debug for Functions {
 }
 
 impl Functions {
-    /// The frame `offset` bytes into a function. If that is new, `read` describes it, and notes whether
-    /// it has read the living process to do so.
+    /// The frame `offset` bytes into a function. `memory` is that of the living process.
     pub(crate) fn frame(
         &mut self,
         (identity, offset): (Identity, u64),
         sample: Sampled<'_>,
-        read: impl FnOnce(&mut bool) -> Result<Interpreted, Reason>,
+        runtime: &impl Describe,
+        memory: &mut dyn Memory,
     ) -> Arc<Frame> {
+        let excerpts = sample.capture.map_or(&[][..], |it| &it.excerpts);
         let known = self.known.update(identity, |frame| move_to(frame, offset));
-        known.unwrap_or_else(|| move_to(&mut self.learn(identity, sample, read), offset))
-    }
-
-    /// The frame at the start of a new function.
-    fn learn(
-        &mut self,
-        identity: Identity,
-        sample: Sampled<'_>,
-        read: impl FnOnce(&mut bool) -> Result<Interpreted, Reason>,
-    ) -> Arc<Frame> {
-        let allowed = sample.time.since(self.time).as_nanos() * BYTES_PER_SECOND / 1_000_000_000;
-        self.debt -= allowed.min(self.debt as u128) as usize;
-        self.time = self.time.max(sample.time);
-        if self.debt >= MAX_BYTES {
+        let is_described = || excerpts.iter().any(|it| it.start == identity.object);
+        if let Some(frame) = known.filter(|it| it.symbol != Err(Reason::Changed) || !is_described())
+        {
+            return frame;
+        }
+        if !self
+            .bytes
+            .is_under(MAX_BYTES, BYTES_PER_SECOND, sample.time)
+        {
             return Frame::interpreted(Err(Reason::OverLimit), 0);
         }
-        let mut is_late = false;
-        let found = read(&mut is_late);
+        let found = match runtime.describe(identity.object, &mut Excerpts(excerpts)) {
+            Some(function) if function.has_all_lines => Ok(function),
+            partial => self
+                .read_late(identity, sample.time, runtime, memory)
+                .or_else(|reason| partial.ok_or(reason)),
+        };
+        if found == Err(Reason::OverLimit) {
+            return Frame::interpreted(Err(Reason::OverLimit), 0);
+        }
         let size = |it: &Interpreted| 2 * it.name.len() + size_of_val(&*it.lines);
         let bytes = ENTRY_BYTES + found.as_ref().map_or(0, size);
-        self.debt += bytes + usize::from(is_late) * LATE_READ_BYTES;
-        match found.map(|function| self.add(function, sample)) {
-            // A later sample may bring its description.
-            Err(Reason::Changed) => Frame::interpreted(Err(Reason::Changed), 0),
-            named => self
-                .known
-                .insert_weighing(identity, Frame::interpreted(named, 0), bytes),
+        self.bytes.add(bytes);
+        let start = Frame::interpreted(found.map(|function| self.add(function, sample)), 0);
+        move_to(
+            &mut self.known.insert_weighing(identity, start, bytes),
+            offset,
+        )
+    }
+
+    /// Reads a function from memory that may have changed since the sample, and may change meanwhile.
+    fn read_late(
+        &mut self,
+        Identity { object, stamp }: Identity,
+        time: Timestamp,
+        runtime: &impl Describe,
+        memory: &mut dyn Memory,
+    ) -> Result<Interpreted, Reason> {
+        if !self.late_reads.is_under(LATE_READS, LATE_READS, time) {
+            return Err(Reason::OverLimit);
         }
+        self.late_reads.add(1);
+        let is_same = |memory: &mut dyn Memory| runtime.stamp(object, memory) == Some(stamp);
+        let found = is_same(memory).then(|| runtime.describe(object, memory));
+        let found = found.filter(|_| is_same(memory)).ok_or(Reason::Changed)?;
+        found.ok_or(Reason::UnreadableFrame)
     }
 
     fn add(&mut self, function: Interpreted, sample: Sampled<'_>) -> Arc<Symbol> {

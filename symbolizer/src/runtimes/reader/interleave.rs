@@ -3,11 +3,10 @@
 //! One call of an interpreter's loop runs a chain of functions. They become that machine frame's
 //! callees, and the callers of whatever it has called. So `main`, the loop, `outer`, `inner`, `memcpy`.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use super::UserStack;
-use crate::profile::{CodeKind, Cut, Frame, Reason};
+use crate::profile::{Cut, Frame, Reason};
 
 /// The frames that one call of the loop runs.
 #[derive(Default)]
@@ -20,28 +19,32 @@ pub(crate) struct Run {
     pub is_too_deep: bool,
 }
 
-/// `runs` come leaf first, and `code` is where the loop lies. A call of the loop that has no run gets a
-/// frame with no name, for the reason `missing`.
-pub(crate) fn interleave(
-    stack: &mut UserStack,
-    runs: Vec<Run>,
-    code: &Range<u64>,
-    missing: Reason,
-) {
+/// What is known of the interpreter at one sample.
+pub(crate) struct Interpreter<'a> {
+    pub is_loop: &'a dyn Fn(&Frame) -> bool,
+    /// A runtime that writes a perf map may call its loop through code that is named as the function is.
+    pub is_trampoline: fn(&Frame) -> bool,
+    /// Whether the first run is known to be the newest.
+    pub has_newest_run: bool,
+    /// Why a call of the loop has no run. It gets a frame with no name, for this reason.
+    pub missing: Reason,
+}
+
+/// `runs` come leaf first.
+pub(crate) fn interleave(stack: &mut UserStack, runs: Vec<Run>, interpreter: &Interpreter<'_>) {
     let machine = std::mem::take(&mut stack.frames);
-    let is_loop = |at: usize| code.contains(&machine[at].address.0);
+    let is_loop = |at: usize| (interpreter.is_loop)(&machine[at]);
     let pointers = &stack.stack_pointers;
     let holds = |at: usize, anchor: u64| match pointers.get(at..at + 2) {
         Some(&[low, high]) => (low..high).contains(&anchor),
         _ => is_loop(at) && pointers.get(at).is_some_and(|&low| low <= anchor),
     };
     // The innermost call may be yet to start its first function, or be done with it.
-    let mut may_be_idle = !runs.is_empty();
+    let mut may_be_idle = interpreter.has_newest_run && !runs.is_empty();
     let mut runs = runs.into_iter().peekable();
     let (mut frames, mut is_run_placed) = (Vec::with_capacity(2 * machine.len()), false);
     for (at, frame) in machine.iter().enumerate() {
-        // A runtime that writes a perf map calls the loop through a trampoline, named as the function is.
-        if std::mem::take(&mut is_run_placed) && frame.kind() == CodeKind::Jit {
+        if std::mem::take(&mut is_run_placed) && (interpreter.is_trampoline)(frame) {
             continue;
         }
         // A run that lies below this frame has ended, and the sampler has followed a stale link to it.
@@ -64,8 +67,8 @@ pub(crate) fn interleave(
             }
             None if is_loop(at) && !may_be_idle => {
                 let caller = machine.get(at + 1);
-                if caller.is_none_or(|caller| caller.kind() != CodeKind::Jit) {
-                    frames.push(Frame::interpreted(Err(missing), 0));
+                if caller.is_none_or(|caller| !(interpreter.is_trampoline)(caller)) {
+                    frames.push(Frame::interpreted(Err(interpreter.missing), 0));
                 }
             }
             None => {}

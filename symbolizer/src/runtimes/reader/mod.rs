@@ -12,8 +12,9 @@ use std::sync::Arc;
 
 pub(crate) use self::finder::Finder;
 pub(super) use self::finder::{Attach, Image};
-pub(super) use self::functions::{Functions, Identity, Interpreted};
-pub(super) use self::interleave::{Run, interleave};
+pub(super) use self::functions::{Describe, Functions, Identity, Interpreted};
+pub(super) use self::interleave::{Interpreter, Run, interleave};
+#[cfg(any(test, feature = "internals"))]
 pub(super) use self::memory::Excerpts;
 pub(crate) use self::memory::Memory;
 use crate::event::{Capture, CaptureRequest};

@@ -87,7 +87,6 @@ pub(crate) fn rows(bench: &Bench) -> Result<()> {
         program.with_context(|| format!("{} is not fetched", tool.name()))
     };
     let py_spy = find(Tool::PySpy)?;
-    // The sampler does more for each frame before 3.12.
     for (name, tool) in [
         ("CPython 3.11", Tool::Python311),
         ("CPython 3.13", Tool::Python313),
