@@ -7,13 +7,15 @@ use aya_ebpf::programs::PerfEventContext;
 use crate::abi::CapturedFrame;
 use crate::capture::{BATCH, Capturer};
 use crate::cpython_abi::{
-    Chunk, CodeHead, Layout, MAX_BYTECODE_BYTES, ONE_OF_SEVERAL, Part, Peek, UNLINKED, field, mix,
+    CodeHead, Layout, MAX_BYTECODE_BYTES, ONE_OF_SEVERAL, Part, PartHead, Parts, Peek, UNLINKED,
+    field, mix,
 };
-use crate::kernel::{self, at_most, copy_user, current_task, fresh, read_user};
+use crate::kernel::{self, PAGE, at_most, copy_user, current_task, fresh, read_user};
 use crate::sampler::Scratch;
 
 /// The thread states that one run looks at.
 const SEARCH: usize = 128;
+const WINDOW_BYTES: usize = 1024;
 const THREAD_SLOTS: u32 = 1 << 12;
 /// Up to 3.12, a thread's state is no larger.
 const THREAD_BYTES: u64 = 512;
@@ -45,9 +47,15 @@ struct Walk {
     outer_c_frame: u64,
     /// In 3.11 and 3.12: the newest frame of the evaluator before it.
     boundary: u64,
-    frame_head: [u64; 16],
+    /// The memory that was last read for a frame. From 3.11 its callers mostly lie just below it.
+    window: [u64; WINDOW_BYTES / 8],
+    window_start: u64,
+    window_end: u64,
+    /// Where in the window the frame at hand is.
+    frame_offset: u64,
     code_head: CodeHead,
-    /// Neither array may come last: older verifiers take an index into one to reach 7 bytes too far.
+    parts: Parts,
+    /// No array may come last: older verifiers take an index into one to reach 7 bytes too far.
     is_first: u64,
 }
 
@@ -55,8 +63,8 @@ struct User;
 
 impl Peek for User {
     #[inline(always)]
-    fn peek(&mut self, to: &mut Chunk, length: u64, from: u64) -> bool {
-        let length = at_most(length, size_of::<Chunk>());
+    fn peek(&mut self, to: &mut PartHead, length: u64, from: u64) -> bool {
+        let length = at_most(length, size_of::<PartHead>());
         // SAFETY: `length` is at most the array's.
         unsafe { copy_user(to.as_mut_ptr().cast(), length, from) }
     }
@@ -94,6 +102,7 @@ impl Walk {
         self.thread_id = kernel::field!(current_task(), task_thread_pointer);
         self.slot = mix(capturer.process, self.thread_id) % u64::from(THREAD_SLOTS);
         (self.is_walking, self.is_first) = (0, 1);
+        (self.window_end, self.parts.last_file) = (0, 0);
         self.interpreter = word(self.layout.interpreters, 0);
         // A thread may have a state in each interpreter, and the newest interpreter's is the one to take.
         let is_alone = word(self.interpreter, self.layout.interpreter_next) == 0;
@@ -200,9 +209,8 @@ impl Walk {
             capturer.push(record);
             return self.enter(self.outer_c_frame);
         }
-        let (head, layout) = (&self.frame_head, &self.layout);
-        self.frame = field(head, layout.frame_previous);
-        let is_evaluators = field(head, layout.frame_owner) as u8 >= OWNED_BY_EVALUATOR;
+        self.frame = self.in_frame(self.layout.frame_previous);
+        let is_evaluators = self.in_frame(self.layout.frame_owner) as u8 >= OWNED_BY_EVALUATOR;
         if minor == 10 {
             // Each frame has an evaluator of its own.
             if self.outer_c_frame != 0 {
@@ -221,27 +229,41 @@ impl Walk {
                 return capturer.push(record);
             }
         }
-        record.object = field(&self.frame_head, self.layout.frame_code) & !TAG_BITS;
-        record.position = field(&self.frame_head, self.layout.frame_instruction);
+        record.object = self.in_frame(self.layout.frame_code) & !TAG_BITS;
+        record.position = self.in_frame(self.layout.frame_instruction);
         record.stamp = self.identify(capturer, record.object);
         capturer.push(record);
     }
 
     #[inline(always)]
     fn read_frame(&mut self) -> bool {
-        let length = at_most(
-            self.layout.frame_bytes.into(),
-            size_of_val(&self.frame_head),
-        );
-        // SAFETY: `length` is at most the array's.
-        unsafe { copy_user(self.frame_head.as_mut_ptr().cast(), length, self.frame) }
+        let (frame, bytes) = (self.frame, u64::from(self.layout.frame_bytes));
+        let end = frame.wrapping_add(bytes);
+        if frame < fresh(&self.window_start) || end > fresh(&self.window_end) {
+            let below = (frame % PAGE as u64).min((WINDOW_BYTES as u64 - bytes) & !7);
+            let length = at_most(below + bytes, WINDOW_BYTES);
+            (self.window_start, self.window_end) = (frame - below, 0);
+            // SAFETY: `length` is at most the array's.
+            if !unsafe { copy_user(self.window.as_mut_ptr().cast(), length, frame - below) } {
+                return false;
+            }
+            self.window_end = end;
+        }
+        self.frame_offset = frame - fresh(&self.window_start);
+        true
+    }
+
+    #[inline(always)]
+    fn in_frame(&self, offset: u32) -> u64 {
+        let offset = fresh(&self.frame_offset) as u32 + offset;
+        field(&self.window, offset % WINDOW_BYTES as u32)
     }
 
     /// Whether the frame's instruction may lie in its code object.
     #[inline(always)]
     fn is_plausible(&self) -> bool {
-        let code = field(&self.frame_head, self.layout.frame_code);
-        let instruction = field(&self.frame_head, self.layout.frame_instruction);
+        let code = self.in_frame(self.layout.frame_code);
+        let instruction = self.in_frame(self.layout.frame_instruction);
         (size_of::<CodeHead>() as u64..MAX_BYTECODE_BYTES).contains(&instruction.wrapping_sub(code))
     }
 
@@ -260,7 +282,7 @@ impl Walk {
         if !unsafe { copy_user(self.code_head.as_mut_ptr().cast(), length, code) } {
             return 0;
         }
-        let stamp = self.layout.stamp(&self.code_head, &mut User);
+        let stamp = self.parts.stamp(&self.layout, &self.code_head, &mut User);
         if Capturer::is_first_sight(mix(mix(capturer.process, code), stamp)) {
             capturer.send_excerpt(code, length);
             for Part { address, is_text } in self.layout.parts(&self.code_head) {
@@ -271,10 +293,11 @@ impl Walk {
     }
 
     #[inline(never)]
-    fn send_part(&self, capturer: &mut Capturer, address: u64, is_text: bool) {
-        if let Some(contents) = self.layout.contents(Part { address, is_text }, &mut User) {
-            // The header of empty bytes is read past their end.
-            let length = (contents.start - address + contents.length).max(40);
+    fn send_part(&mut self, capturer: &mut Capturer, address: u64, is_text: bool) {
+        let part = Part { address, is_text };
+        if let Some(contents) = self.parts.contents(&self.layout, part, &mut User) {
+            // The agent reads its head as the sampler has.
+            let length = (contents.start - address + contents.length).max(self.parts.head_bytes);
             capturer.send_excerpt(address, length);
         }
     }

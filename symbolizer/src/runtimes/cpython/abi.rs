@@ -3,8 +3,10 @@
 
 /// The start of a code object, which holds all the fields that are read.
 pub(crate) type CodeHead = [u64; 18];
-/// What is read of a string or of bytes at one time.
-pub(crate) type Chunk = [u64; 8];
+/// The start of a string or of bytes: its header, and the words that a stamp takes in.
+pub(crate) type PartHead = [u64; HEADER_WORDS + STAMPED_WORDS];
+const HEADER_WORDS: usize = 16;
+const STAMPED_WORDS: usize = 16;
 
 /// The position of a record that has only an anchor, if the records since the last anchor are void: the
 /// evaluator was caught before it had linked its first frame.
@@ -16,8 +18,10 @@ pub(crate) const ONE_OF_SEVERAL: u64 = 2;
 
 pub(crate) const MAX_BYTECODE_BYTES: u64 = 64 << 20;
 
-/// The length, the hash and the state of a string, or the length of bytes, lie here.
-const LENGTH: u64 = 16;
+const PAGE: u64 = 4096;
+/// The length of a string or of bytes, and a string's state.
+const LENGTH: u32 = 16;
+const STATE: u32 = 32;
 const BYTES_HEADER: u64 = 32;
 /// Bits of a string's state. The three above its lowest two give the bytes of each character.
 const COMPACT: u64 = 1 << 5;
@@ -65,7 +69,19 @@ pub(crate) struct Layout {
 /// Copies a process's memory.
 pub(crate) trait Peek {
     /// Fills the first `length` bytes of `to`, which has room for them, and says whether they were there.
-    fn peek(&mut self, to: &mut Chunk, length: u64, from: u64) -> bool;
+    fn peek(&mut self, to: &mut PartHead, length: u64, from: u64) -> bool;
+}
+
+/// Reads the parts of code objects at one moment. In the sampler each read costs the target about as
+/// much as a system call, so a part takes one, and a file that the last function was in takes none.
+#[derive(Default)]
+#[repr(C)]
+pub(crate) struct Parts {
+    head: PartHead,
+    /// How much of it has been read.
+    pub head_bytes: u64,
+    pub last_file: u64,
+    last_file_digest: u64,
 }
 
 /// One of the objects that a code object points to.
@@ -112,24 +128,36 @@ impl Layout {
             part(self.code_lines, false),
         ]
     }
+}
 
+impl Parts {
     /// `None` if `part` cannot be read, or is a string that keeps its characters elsewhere.
     #[inline(always)]
-    pub(crate) fn contents(&self, part: Part, memory: &mut impl Peek) -> Option<Contents> {
-        let mut header = Chunk::default();
-        if !memory.peek(&mut header, 24, part.address.wrapping_add(LENGTH)) {
-            return None;
+    pub(crate) fn contents(
+        &mut self,
+        layout: &Layout,
+        part: Part,
+        memory: &mut impl Peek,
+    ) -> Option<Contents> {
+        self.head_bytes = size_of::<PartHead>() as u64;
+        if !memory.peek(&mut self.head, self.head_bytes, part.address) {
+            // A short part may end where its memory does.
+            self.head_bytes = self.head_bytes.min(PAGE - part.address % PAGE);
+            let is_read = memory.peek(&mut self.head, self.head_bytes, part.address);
+            if !is_read || self.head_bytes <= STATE.into() {
+                return None;
+            }
         }
-        let [count, _hash, state, ..] = header;
+        let state = field(&self.head, STATE);
         let (header, width) = match part.is_text {
             false => (BYTES_HEADER, 1),
             true if state & COMPACT == 0 => return None,
-            true if state & ASCII == 0 => (self.compact_header.into(), state >> 2 & 7),
-            true => (self.ascii_header.into(), 1),
+            true if state & ASCII == 0 => (layout.compact_header.into(), state >> 2 & 7),
+            true => (layout.ascii_header.into(), 1),
         };
         Some(Contents {
             start: part.address.wrapping_add(header),
-            length: count.wrapping_mul(width),
+            length: field(&self.head, LENGTH).wrapping_mul(width),
             width,
         })
     }
@@ -140,35 +168,55 @@ impl Layout {
     /// together. Nor is the version that 3.12 has added: each new interpreter counts from the start, and a
     /// freed object keeps it while its parts are overwritten.
     #[inline(always)]
-    pub(crate) fn stamp(&self, code: &CodeHead, memory: &mut impl Peek) -> u64 {
-        let [name, file, lines] = self.parts(code);
-        let version = match self.code_version {
+    pub(crate) fn stamp(
+        &mut self,
+        layout: &Layout,
+        code: &CodeHead,
+        memory: &mut impl Peek,
+    ) -> u64 {
+        let [name, file, lines] = layout.parts(code);
+        let version = match layout.code_version {
             0 => 0,
             offset => field(code, offset) as u32,
         };
-        let numbers = field(code, self.code_first_line) << 32 | u64::from(version);
-        let mut stamp = mix(mix(0, numbers), name.address);
-        stamp = mix(mix(stamp, file.address), lines.address);
-        stamp = mix(stamp, self.digest(name.address, true, memory));
-        stamp = mix(stamp, self.digest(file.address, true, memory));
-        mix(stamp, self.digest(lines.address, false, memory))
+        let numbers = field(code, layout.code_first_line) << 32 | u64::from(version);
+        if file.address != self.last_file {
+            self.last_file = file.address;
+            self.last_file_digest = self.digest(layout, file.address, true, memory);
+        }
+        let stamp = mix(mix(0, numbers), self.last_file_digest);
+        let stamp = mix(stamp, self.digest(layout, name.address, true, memory));
+        mix(stamp, self.digest(layout, lines.address, false, memory))
     }
 
-    /// Of a part's length, and of its first and last 64 bytes. Zero if it cannot be read.
-    #[inline(never)]
-    fn digest(&self, address: u64, is_text: bool, memory: &mut impl Peek) -> u64 {
-        let Some(Contents { start, length, .. }) = self.contents(Part { address, is_text }, memory)
-        else {
+    /// Of a part's address, its length and its first 128 bytes. Zero if it cannot be read. What fills its
+    /// last word belongs to its allocation, and does not change.
+    #[inline(always)]
+    fn digest(
+        &mut self,
+        layout: &Layout,
+        address: u64,
+        is_text: bool,
+        memory: &mut impl Peek,
+    ) -> u64 {
+        let Some(contents) = self.contents(layout, Part { address, is_text }, memory) else {
             return 0;
         };
-        let (mut chunk, taken) = (Chunk::default(), length.min(size_of::<Chunk>() as u64));
-        if !memory.peek(&mut chunk, taken, start) {
+        let first = contents.start.wrapping_sub(address);
+        let end = first + contents.length.min(8 * STAMPED_WORDS as u64);
+        if end > self.head_bytes {
             return 0;
         }
-        let digest = chunk.into_iter().fold(mix(1, length), mix);
-        match length > taken && memory.peek(&mut chunk, taken, start.wrapping_add(length - taken)) {
-            true => chunk.into_iter().fold(digest, mix),
-            false => digest,
+        let mut digest = mix(mix(1, address), contents.length);
+        for index in 0..STAMPED_WORDS as u64 {
+            if 8 * index >= contents.length {
+                break;
+            }
+            digest = mix(
+                digest,
+                self.head[first as usize / 8 % HEADER_WORDS + index as usize],
+            );
         }
+        digest
     }
 }

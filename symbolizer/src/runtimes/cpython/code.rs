@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::abi::{Chunk, CodeHead, Layout, MAX_BYTECODE_BYTES, Part, Peek, field};
+use super::abi::{CodeHead, Layout, MAX_BYTECODE_BYTES, Part, PartHead, Parts, Peek, field};
 use super::lines;
 use crate::profile::{LineRow, SourceLine};
 use crate::runtimes::reader::{Describe, Interpreted, Memory};
@@ -16,7 +16,7 @@ const TYPE: u32 = 8;
 const LENGTH: u32 = 16;
 
 impl Peek for &mut dyn Memory {
-    fn peek(&mut self, to: &mut Chunk, length: u64, from: u64) -> bool {
+    fn peek(&mut self, to: &mut PartHead, length: u64, from: u64) -> bool {
         let bytes = self.read_all(from, length as usize);
         let to: &mut [u8] = bytemuck::bytes_of_mut(to);
         bytes.is_some_and(|bytes| {
@@ -41,7 +41,7 @@ impl CodeType {
     }
 
     fn text(&self, part: Part, mut memory: &mut dyn Memory) -> Option<String> {
-        let contents = self.layout.contents(part, &mut memory)?;
+        let contents = Parts::default().contents(&self.layout, part, &mut memory)?;
         let width = [1, 2, 4]
             .into_iter()
             .find(|&it| it as u64 == contents.width)?;
@@ -60,7 +60,8 @@ impl CodeType {
 
 impl Describe for CodeType {
     fn stamp(&self, object: u64, mut memory: &mut dyn Memory) -> Option<u64> {
-        Some(self.layout.stamp(&self.head(object, memory)?, &mut memory))
+        let head = self.head(object, memory)?;
+        Some(Parts::default().stamp(&self.layout, &head, &mut memory))
     }
 
     fn describe(&self, object: u64, mut memory: &mut dyn Memory) -> Option<Interpreted> {
@@ -69,7 +70,7 @@ impl Describe for CodeType {
         let head = head.filter(|head| field(head, TYPE) == self.address)?;
         let [name, file, table] = layout.parts(&head);
         let (name, file) = (self.text(name, memory)?, self.text(file, memory)?);
-        let contents = layout.contents(table, &mut memory)?;
+        let contents = Parts::default().contents(layout, table, &mut memory)?;
         let wanted = contents.length.min(MAX_TABLE_BYTES);
         let table = memory.read_some(contents.start, wanted as usize);
 
