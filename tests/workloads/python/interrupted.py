@@ -3,6 +3,7 @@
 It then prints the percentage by which interruptions have lengthened its loop.
 """
 
+import os
 import sys
 import time
 
@@ -25,4 +26,8 @@ def level0(seconds):
 for level in range(1, DEPTH):
     exec(f"def level{level}(seconds): return level{level - 1}(seconds)")  # noqa: S102
 for number, line in enumerate(sys.stdin):
-    print("LOST", number, globals()[f"level{DEPTH - 1}"](float(line)), flush=True)
+    share = globals()[f"level{DEPTH - 1}"](float(line))
+    # A profiler reads the C library's symbols at its first sample there, which belongs in its warm-up.
+    for _ in range(64):
+        os.urandom(1 << 20)
+    print("LOST", number, share, flush=True)
