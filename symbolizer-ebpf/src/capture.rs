@@ -1,8 +1,7 @@
 //! Captures the frames that a runtime keeps outside the machine's stack.
 //!
 //! Each runtime has a program of its own, which the sampler calls for the processes that the agent has
-//! asked about. Such a program takes one batch of frames, and calls itself for the next. So the verifier
-//! checks one batch, and not the deepest stack.
+//! asked about. Such a program takes one batch of frames, sends it, and calls itself for the next.
 
 use aya_ebpf::bindings::{BPF_F_NO_PREALLOC, BPF_RB_NO_WAKEUP};
 use aya_ebpf::macros::map;

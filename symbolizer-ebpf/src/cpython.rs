@@ -78,23 +78,46 @@ fn word(base: u64, offset: u32) -> u64 {
 
 #[perf_event]
 fn capture_cpython(context: PerfEventContext) -> u32 {
-    let (Some(scratch), Some(walk)) = (Scratch::of_this_cpu(), PYTHON_WALK.get_ptr_mut(0)) else {
-        return 0;
-    };
-    // SAFETY: the entry belongs to this CPU, and the kernel never nests perf event programs.
-    let (walk, capturer) = (unsafe { &mut *walk }, &mut scratch.capturer);
-    if capturer.runs == 0 {
-        walk.start(capturer);
+    if let (Some(scratch), Some(walk)) = (Scratch::of_this_cpu(), Walk::of_this_cpu()) {
+        if scratch.capturer.runs == 0 {
+            walk.start(&mut scratch.capturer);
+        }
+        walk.search();
     }
-    walk.search();
-    walk.take_batch(capturer);
-    let has_more = fresh(&walk.interpreter) | fresh(&walk.is_walking) != 0;
-    scratch.sample.capture_end = capturer.finish(&context, has_more);
-    scratch.send();
+    for _ in 0..BATCH {
+        if cpython_step() == 0 {
+            break;
+        }
+    }
+    if let (Some(scratch), Some(walk)) = (Scratch::of_this_cpu(), Walk::of_this_cpu()) {
+        let has_more = fresh(&walk.interpreter) | fresh(&walk.is_walking) != 0;
+        scratch.sample.capture_end = scratch.capturer.finish(&context, has_more);
+        scratch.send();
+    }
     0
 }
 
+/// Takes the next frame, or returns zero. The verifier checks an exported function once, and any other
+/// again for each call.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn cpython_step() -> u32 {
+    match (Scratch::of_this_cpu(), Walk::of_this_cpu()) {
+        (Some(scratch), Some(walk)) if walk.is_walking != 0 => {
+            walk.step(&mut scratch.capturer);
+            1
+        }
+        _ => 0,
+    }
+}
+
 impl Walk {
+    #[inline(always)]
+    fn of_this_cpu() -> Option<&'static mut Self> {
+        // SAFETY: the entry belongs to this CPU, and the kernel never nests perf event programs.
+        PYTHON_WALK.get_ptr_mut(0).map(|it| unsafe { &mut *it })
+    }
+
     #[inline(never)]
     fn start(&mut self, capturer: &mut Capturer) {
         // SAFETY: the agent has put a layout there, which any bytes make.
@@ -176,16 +199,6 @@ impl Walk {
         if layout.minor > 10 {
             self.frame = word(c_frame, layout.c_frame_frame);
             self.boundary = word(self.outer_c_frame, layout.c_frame_frame);
-        }
-    }
-
-    #[inline(never)]
-    fn take_batch(&mut self, capturer: &mut Capturer) {
-        for _ in 0..BATCH {
-            if fresh(&self.is_walking) == 0 {
-                return;
-            }
-            self.step(capturer);
         }
     }
 

@@ -52,11 +52,11 @@ fn each_version_shows_the_code_that_ran_at_a_reused_address() {
     let lab = Lab::new();
     let profile = Session::start(&lab, "", &[]).finish(
         r"open dump debug=before
-          load 0 name=work size=0x40; spin 0 50
-          load 1 name=work size=0x80; spin 1 200
-          load 2 name=rework\x1b[2J size=0x100; spin 2 50",
+          load 0 name=toil size=0x40; spin 0 50
+          load 1 name=toil size=0x80; spin 1 200
+          load 2 name=retoil\x1b[2J size=0x100; spin 2 50",
     );
-    let hottest = annotate(&lab, &["work"]).success();
+    let hottest = annotate(&lab, &["toil"]).success();
     assert_has(
         &hottest.stdout,
         &[
@@ -81,33 +81,33 @@ fn each_version_shows_the_code_that_ran_at_a_reused_address() {
         "{hottest}"
     );
 
-    let first = annotate(&lab, &["work", "--version", "1", "--syntax", "att"]).success();
+    let first = annotate(&lab, &["toil", "--version", "1", "--syntax", "att"]).success();
     assert_has(
         &first.stdout,
         &["64 bytes", "imul    %rax,%rax", "jne     +0x20"],
     );
-    let all = annotate(&lab, &["work", "--all-versions"]).success().stdout;
-    assert_eq!(samples(&all), profile.rows("work")[0]["self"]);
+    let all = annotate(&lab, &["toil", "--all-versions"]).success().stdout;
+    assert_eq!(samples(&all), profile.rows("toil")[0]["self"]);
     assert_eq!(
         samples(&all),
         samples(&first.stdout) + samples(&hottest.stdout)
     );
 
-    let unclear = annotate(&lab, &["wor"]);
+    let unclear = annotate(&lab, &["toi"]);
     assert_eq!((unclear.status.code(), &*unclear.stdout), (Some(1), ""));
     assert_has(
         &unclear.stderr,
-        &["2 functions match", "--candidate N", r"rework\u{1b}[2J"],
+        &["2 functions match", "--candidate N", r"retoil\u{1b}[2J"],
     );
-    let second = annotate(&lab, &["wor", "--candidate", "2"])
+    let second = annotate(&lab, &["toi", "--candidate", "2"])
         .success()
         .stdout;
-    assert_has(&second, &[r"rework\u{1b}[2J, 256 bytes"]);
+    assert_has(&second, &[r"retoil\u{1b}[2J, 256 bytes"]);
 
-    annotate(&lab, &["work", "--version", "3"]).assert_error(&["from 1 to 2"]);
-    annotate(&lab, &["wor", "--candidate", "3"]).assert_error(&["from 1 to 2"]);
+    annotate(&lab, &["toil", "--version", "3"]).assert_error(&["from 1 to 2"]);
+    annotate(&lab, &["toi", "--candidate", "3"]).assert_error(&["from 1 to 2"]);
     annotate(&lab, &["no_such_thing"]).assert_error(&["no sampled function"]);
-    annotate(&lab, &["work", "--time", "1000.."]).assert_error(&["filter"]);
+    annotate(&lab, &["toil", "--time", "1000.."]).assert_error(&["filter"]);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Which calls of other processes run jitsym's programs.
+//! What jitsym's programs cost the kernel: which calls of other processes run them, and their loading.
 
 use std::fs::{self, File};
 use std::io::{Read as _, Write as _};
@@ -9,19 +9,37 @@ use crate::lab;
 
 const CALLS: u32 = 20_000;
 
+/// The kernel's descriptions of the programs that a process holds, each with the count that has this label.
+fn counts(pid: u32, label: &str) -> impl Iterator<Item = (String, u64)> {
+    let descriptors = fs::read_dir(format!("/proc/{pid}/fdinfo")).expect("it is running");
+    descriptors.filter_map(move |entry| {
+        let info = fs::read_to_string(entry.ok()?.path()).ok()?;
+        let mut lines = info.lines();
+        let count = lines.find_map(|line| line.strip_prefix(label)?.trim().parse().ok())?;
+        Some((info, count))
+    })
+}
+
 /// How often the programs that a process holds have run, the sampler aside.
 fn runs(pid: u32) -> u64 {
     const SAMPLER: &str = "prog_type:\t7\n";
-    let descriptors = fs::read_dir(format!("/proc/{pid}/fdinfo")).expect("it is running");
-    let infos = descriptors.filter_map(|entry| fs::read_to_string(entry.ok()?.path()).ok());
-    let count = |info: String| {
-        let mut lines = info.lines();
-        lines.find_map(|line| line.strip_prefix("run_cnt:")?.trim().parse::<u64>().ok())
-    };
-    infos
-        .filter(|it| !it.contains(SAMPLER))
-        .filter_map(count)
-        .sum()
+    let others = counts(pid, "run_cnt:").filter(|(info, _)| !info.contains(SAMPLER));
+    others.map(|(_, runs)| runs).sum()
+}
+
+/// Every start waits for the verifier, and an older one can take ten times as many steps as a new one.
+#[test]
+fn the_verifier_has_little_to_do() {
+    let lab = lab();
+    let session = Session::start(&lab, "open map", &[]);
+    let programs = counts(session.recorder.process.pid(), "verified_insns:");
+    let steps: Vec<_> = programs.map(|(_, steps)| steps).collect();
+    writeln!(std::io::stderr(), "instructions verified: {steps:?}").unwrap();
+    assert!(
+        (1..400_000).contains(&steps.iter().sum::<u64>()),
+        "{steps:?}"
+    );
+    session.finish("");
 }
 
 /// `cargo xtask bench` shows the line that this prints.

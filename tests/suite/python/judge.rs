@@ -94,7 +94,8 @@ impl Marks {
             "{figures}\n{:#?}",
             self.wrong.chunks(5).next()
         );
-        assert!(right >= at_least && 100 * unnamed <= right, "{figures}");
+        // 1%, and what chance adds to that among the few samples of an emulated machine.
+        assert!(right >= at_least && unnamed <= right / 100 + 4, "{figures}");
     }
 }
 

@@ -191,7 +191,7 @@ impl Parts {
 
     /// Of a part's address, its length and its first 128 bytes. Zero if it cannot be read. What fills its
     /// last word belongs to its allocation, and does not change.
-    #[inline(always)]
+    #[inline(never)]
     fn digest(
         &mut self,
         layout: &Layout,
