@@ -94,8 +94,9 @@ impl Marks {
             "{figures}\n{:#?}",
             self.wrong.chunks(5).next()
         );
-        // 1%, and what chance adds to that among the few samples of an emulated machine.
-        assert!(right >= at_least && unnamed <= right / 100 + 4, "{figures}");
+        // Among the few samples of an emulated machine, chance alone can pass 1%.
+        let allowed = right / 100 + if in_vm() { 4 } else { 0 };
+        assert!(right >= at_least && unnamed <= allowed, "{figures}");
     }
 }
 
