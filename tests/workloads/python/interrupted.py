@@ -27,7 +27,7 @@ for level in range(1, DEPTH):
     exec(f"def level{level}(seconds): return level{level - 1}(seconds)")  # noqa: S102
 for number, line in enumerate(sys.stdin):
     share = globals()[f"level{DEPTH - 1}"](float(line))
-    # A profiler reads the C library's symbols at its first sample there, which belongs in its warm-up.
+    # A profiler's first sample in a system call has a cost of its own, which belongs in its warm-up.
     for _ in range(64):
         os.urandom(1 << 20)
     print("LOST", number, share, flush=True)

@@ -19,8 +19,8 @@ pub(crate) const ONE_OF_SEVERAL: u64 = 2;
 pub(crate) const MAX_BYTECODE_BYTES: u64 = 64 << 20;
 
 const PAGE: u64 = 4096;
-/// The length of a string or of bytes, and a string's state.
-const LENGTH: u32 = 16;
+/// Where an object has its length, and a string its state.
+pub(crate) const LENGTH: u32 = 16;
 const STATE: u32 = 32;
 const BYTES_HEADER: u64 = 32;
 /// Bits of a string's state. The three above its lowest two give the bytes of each character.

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use super::abi::{CodeHead, Layout, MAX_BYTECODE_BYTES, Part, PartHead, Parts, Peek, field};
+use super::abi::{
+    CodeHead, LENGTH, Layout, MAX_BYTECODE_BYTES, Part, PartHead, Parts, Peek, field,
+};
 use super::lines;
 use crate::profile::{LineRow, SourceLine};
 use crate::runtimes::reader::{Describe, Interpreted, Memory};
@@ -11,9 +13,8 @@ use crate::runtimes::reader::{Describe, Interpreted, Memory};
 const MAX_TEXT_BYTES: u64 = 2048;
 /// Beyond so much of its table, a function's code has no lines.
 const MAX_TABLE_BYTES: u64 = 256 << 10;
-/// Offsets in every object that has a length.
+/// Where every object has its type.
 const TYPE: u32 = 8;
-const LENGTH: u32 = 16;
 
 impl Peek for &mut dyn Memory {
     fn peek(&mut self, to: &mut PartHead, length: u64, from: u64) -> bool {
