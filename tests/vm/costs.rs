@@ -39,7 +39,6 @@ fn the_verifier_has_little_to_do() {
         (1..400_000).contains(&steps.iter().sum::<u64>()),
         "{steps:?}"
     );
-    session.finish("");
 }
 
 /// `cargo xtask bench` shows the line that this prints.
