@@ -11,6 +11,7 @@ use aya_ebpf::programs::PerfEventContext;
 use crate::abi::{CaptureRequest, CapturedFrame, Piece, Sample, capture_end, kind};
 use crate::kernel::{PAGE, at_most, copy_user, fresh};
 use crate::rings::{SAMPLES, is_nearly_full};
+use crate::stamp::Peek;
 
 /// The frames that one run of a program takes. The kernel allows 32 runs or so in a row.
 pub(crate) const BATCH: usize = 32;
@@ -44,6 +45,17 @@ pub(crate) struct Capturer {
     frames: [CapturedFrame; RECORDS],
     excerpt: Piece,
     bytes: [u8; PAGE],
+}
+
+/// The sampled process's memory.
+pub(crate) struct User;
+
+impl Peek for User {
+    #[inline(always)]
+    fn peek<const N: usize>(&mut self, to: &mut [u64; N], length: u64, from: u64) -> bool {
+        // SAFETY: the length is at most the array's.
+        unsafe { copy_user(to.as_mut_ptr().cast(), at_most(length, 8 * N), from) }
+    }
 }
 
 /// Sends a piece and the `length` bytes that follow it, and says whether there was room.
@@ -85,6 +97,12 @@ impl Capturer {
         let count = fresh(&self.count);
         self.frames[at_most(count, RECORDS - 1) as usize] = frame;
         self.count = count + 1;
+    }
+
+    /// Until it is, the batch has room for two more records.
+    #[inline(always)]
+    pub(crate) fn is_full(&self) -> bool {
+        fresh(&self.count) >= BATCH as u64
     }
 
     /// Sends the batch. If the program `has_more`, runs it again, and returns only if that is refused.

@@ -5,13 +5,13 @@ use aya_ebpf::maps::{Array, PerCpuArray};
 use aya_ebpf::programs::PerfEventContext;
 
 use crate::abi::CapturedFrame;
-use crate::capture::{BATCH, Capturer};
+use crate::capture::{BATCH, Capturer, User};
 use crate::cpython_abi::{
-    CodeHead, Layout, MAX_BYTECODE_BYTES, ONE_OF_SEVERAL, Part, PartHead, Parts, Peek, UNLINKED,
-    field, mix,
+    CodeHead, Layout, MAX_BYTECODE_BYTES, ONE_OF_SEVERAL, Part, Parts, UNLINKED,
 };
 use crate::kernel::{self, PAGE, at_most, copy_user, current_task, fresh, read_user};
 use crate::sampler::Scratch;
+use crate::stamp::{field, mix};
 
 /// The thread states that one run looks at.
 const SEARCH: usize = 128;
@@ -57,17 +57,6 @@ struct Walk {
     parts: Parts,
     /// No array may come last: older verifiers take an index into one to reach 7 bytes too far.
     is_first: u64,
-}
-
-struct User;
-
-impl Peek for User {
-    #[inline(always)]
-    fn peek(&mut self, to: &mut PartHead, length: u64, from: u64) -> bool {
-        let length = at_most(length, size_of::<PartHead>());
-        // SAFETY: `length` is at most the array's.
-        unsafe { copy_user(to.as_mut_ptr().cast(), length, from) }
-    }
 }
 
 /// Zero if it cannot be read.

@@ -43,6 +43,7 @@ pub(crate) use {field, setting, typed_field};
 #[derive(Clone, Copy)]
 pub(crate) enum Register {
     Bp = 4,
+    Bx = 5,
     R10 = 7,
     R9 = 8,
     R8 = 9,

@@ -16,11 +16,17 @@ mod cpython_abi;
 mod fentry;
 mod files;
 mod go;
+mod hotspot;
+#[path = "../../symbolizer/src/runtimes/jvm/abi.rs"]
+#[expect(dead_code, reason = "the agent uses the rest")]
+mod hotspot_abi;
 mod kernel;
 mod lifetimes;
 mod rings;
 mod sampler;
 mod stack;
+#[path = "../../symbolizer/src/stamp.rs"]
+mod stamp;
 mod target;
 mod tracepoint;
 

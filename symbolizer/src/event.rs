@@ -120,6 +120,14 @@ pub(crate) struct CaptureRequest {
 }
 
 impl CaptureRequest {
+    pub(crate) fn new<T: bytemuck::NoUninit>(program: &'static str, layout: &T) -> Self {
+        const { assert!(size_of::<T>() <= size_of::<[u64; 16]>()) };
+        let mut settings = [0; 16];
+        bytemuck::bytes_of_mut(&mut settings)[..size_of::<T>()]
+            .copy_from_slice(bytemuck::bytes_of(layout));
+        Self { program, settings }
+    }
+
     /// It is the same for equal requests, and never zero.
     pub(crate) fn serial(&self) -> u32 {
         use std::hash::BuildHasher as _;

@@ -27,6 +27,7 @@ mod profile;
 mod recent;
 mod recording;
 mod runtimes;
+mod stamp;
 mod symbolize;
 mod text;
 mod units;

@@ -62,7 +62,7 @@ impl<'a> Classifier<'a> {
         let symbol = stacks.frame(id).symbol.as_ref().ok()?;
         let runtime = self.runtimes.entry(stacks.process(id));
         let runtime = runtime.or_insert_with_key(|&id| runtimes::recognise(profile.process(id)));
-        (symbol.kind == CodeKind::Jit).then(|| runtimes::split(&symbol.name, *runtime))
+        (symbol.kind == CodeKind::Jit).then(|| runtimes::split_symbol(symbol, *runtime))
     }
 
     pub(super) fn category(&mut self, id: FrameId) -> Category {

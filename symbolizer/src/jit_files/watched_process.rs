@@ -29,6 +29,16 @@ const MAX_CLOSED_FILES: usize = 8;
 /// The symbolizer applies a scan only once it has the events that came before it, which takes a tick.
 const SCAN_DELAY: Duration = Duration::from_millis(500);
 
+/// A program may load a runtime and never start it, so it is looked at ever less often.
+const AGE_PER_PAUSE: u32 = 16;
+
+/// A reader whose runtime had yet to start.
+struct Starting {
+    reader: Box<dyn runtimes::Reader>,
+    since: Timestamp,
+    next_try: Timestamp,
+}
+
 pub(super) struct WatchedProcess {
     pub birth: Birth,
     live: LiveProcess,
@@ -49,6 +59,7 @@ pub(super) struct WatchedProcess {
     /// A child forked from this time on starts out with all of its mappings.
     pub mappings_known_from: Timestamp,
     finder: runtimes::Finder,
+    starting: Option<Starting>,
     jvm: runtimes::JvmAsker,
     /// Only for a user-mode QEMU.
     guest: Option<runtimes::GuestWatcher>,
@@ -78,6 +89,7 @@ impl WatchedProcess {
             watched_pointers: [0; 2],
             lost_since: None,
             finder: runtimes::Finder::default(),
+            starting: None,
             jvm: runtimes::JvmAsker::default(),
             guest: None,
             rescans: 0,
@@ -136,14 +148,44 @@ impl WatchedProcess {
     fn recognise(&mut self, mapping: &Mapping, out: &mut Outbox<'_>) {
         let file = mapping.binary().filter(|_| out.shared.settings.read_memory);
         let (region, is_program) = (&mapping.region, mapping.is_program);
-        if let Some(reader) = file.and_then(|it| self.finder.consider(it, region, is_program)) {
-            let request = reader.request();
-            out.push(Update::Recognised(self.birth.id, reader));
-            // The symbolizer must have the reader before a sample answers its request. It also repeats
-            // a request that has failed, and warns of that.
-            out.send();
-            let _ = (out.shared.settings.sampler)(self.handle().task().pid, request.as_ref());
+        let Some(mut reader) = file.and_then(|it| self.finder.consider(it, region, is_program))
+        else {
+            return self.prepare_reader(out);
+        };
+        if !reader.prepare(&mut &*self.live.handle) {
+            let now = out.now();
+            self.starting = Some(Starting {
+                reader: reader.fork(),
+                since: now,
+                next_try: now,
+            });
         }
+        self.hand_over(reader, out);
+    }
+
+    /// Passes on the reader of a runtime that was starting, once it has started. A runtime maps code all
+    /// through its start, so each mapping is a good time to look.
+    pub(super) fn prepare_reader(&mut self, out: &mut Outbox<'_>) {
+        let (now, process) = (out.now(), &*self.live.handle);
+        let has_started = |it: &mut Starting| {
+            let is_due = now >= it.next_try;
+            if is_due {
+                it.next_try = now + (now.since(it.since) / AGE_PER_PAUSE).min(LONGEST_PAUSE);
+            }
+            is_due && it.reader.prepare(&mut { process })
+        };
+        if let Some(started) = self.starting.take_if(has_started) {
+            self.hand_over(started.reader, out);
+        }
+    }
+
+    fn hand_over(&self, reader: Box<dyn runtimes::Reader>, out: &mut Outbox<'_>) {
+        let request = reader.request();
+        out.push(Update::Recognised(self.birth.id, reader));
+        // The symbolizer must have the reader before a sample answers its request. It also repeats
+        // a request that has failed, and warns of that.
+        out.send();
+        let _ = (out.shared.settings.sampler)(self.handle().task().pid, request.as_ref());
     }
 
     /// Passes on the process's executable mappings, and returns all of them.

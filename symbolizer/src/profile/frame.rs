@@ -242,6 +242,11 @@ pub(crate) enum CodeOrigin {
     File(super::JitFormat),
     /// It is interpreted, and was read from the runtime's memory. Its first line is that of its definition.
     Bytecode,
+    /// It is machine code, and was read from the runtime's memory.
+    Memory {
+        /// HotSpot's number for the compiler and its mode, or else zero.
+        tier: u8,
+    },
 }
 
 /// What a runtime said of a function besides its name and place.

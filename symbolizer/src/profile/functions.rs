@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::jit_name::{Splitter, Tier};
+use super::jit_name::{JitName, Splitter, Tier};
 use super::selection::{Selection, Sum, Visit, Weight};
 use super::stacks::FrameId;
 use crate::profile::{CodeKind, Frame, Module, Process, Reason, Symbol, SymbolId};
@@ -73,6 +73,7 @@ pub(crate) struct ProfiledFunction<'a> {
     pub tiers: Vec<Tier>,
     /// How many symbols of its own were sampled: for JIT code, its compilations.
     pub symbols: u32,
+    /// It was only ever found inside other functions' code.
     pub inlined: bool,
     /// Where it starts, if only that tells it from others of its name.
     pub address: Option<u64>,
@@ -329,23 +330,37 @@ impl<'a> Builder<'a> {
         });
         for call in &frame.inlined {
             let file = call.line.as_ref().map(|source| &*source.file);
-            let function = plain(Ok(Cow::Borrowed(&*call.name)), Identity::Inlined(file));
-            chain.push(self.intern(ProfiledFunction {
+            let mut function = ProfiledFunction {
                 file,
                 inlined: true,
-                ..function
-            }));
+                ..plain(Ok(Cow::Borrowed(&*call.name)), Identity::Inlined(file))
+            };
+            // A runtime names a function alike wherever it runs, so its inlined calls join its row.
+            if let (Ok(host), CodeKind::Jit) = (&frame.symbol, kind) {
+                let tier = self.split(process, &host.name).or_tier_of(host).tier;
+                let name = self.split(process, &call.name).in_tier(tier);
+                let tier = tier.filter(|_| self.tiers == Tiers::Split);
+                function.identity = Identity::Source(name.file, name.line, tier);
+                (function.file, function.line) = (name.file.or(file), name.line);
+                function.tiers.extend(name.tier);
+                function.name = Ok(name.function);
+            }
+            chain.push(self.intern(function));
         }
     }
 
+    fn split(&mut self, process: ProcessId, name: &'a str) -> JitName<'a> {
+        let (profile, split) = (self.selection.profile, self.splitters.entry(process));
+        split.or_insert_with(|| (self.splitter)(profile.process(process)))(name)
+    }
+
     fn describe_jit(&mut self, symbol: &'a Symbol, function: &mut ProfiledFunction<'a>) {
-        let (profile, process) = (self.selection.profile, function.process);
-        let split = self.splitters.entry(process);
-        let mut name =
-            split.or_insert_with(|| (self.splitter)(profile.process(process)))(&symbol.name);
+        let process = function.process;
+        let mut name = self.split(process, &symbol.name).or_tier_of(symbol);
         // A perf map may name the same function, with no line.
         let namesake = || *self.definitions.get(&(process, &*symbol.name))?;
-        if let line @ Some(_) = symbol.definition_line().or_else(namesake) {
+        // A name that needs no file, such as a Java method's, needs no line either.
+        if let (Some(_), line @ Some(_)) = (name.file, symbol.definition_line().or_else(namesake)) {
             (name.line, name.shared_name) = (line, false);
         }
         let tier = name.tier.filter(|_| self.tiers == Tiers::Split);
@@ -373,7 +388,9 @@ impl<'a> Builder<'a> {
             self.list.push(new);
             return id;
         };
-        if known.file.is_none() {
+        let takes_over = known.inlined && !new.inlined && new.file.is_some();
+        known.inlined &= new.inlined;
+        if known.file.is_none() || takes_over {
             (known.file, known.line) = (new.file, new.line);
         }
         for tier in new.tiers {

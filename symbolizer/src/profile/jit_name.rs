@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use super::{CodeOrigin, Symbol};
+
 /// Takes the names of one process apart.
 pub(crate) type Splitter = Box<dyn Fn(&str) -> JitName<'_>>;
 
@@ -36,6 +38,20 @@ impl<'a> JitName<'a> {
 
     pub(crate) fn in_tier(self, tier: impl Into<Option<Tier>>) -> Self {
         let tier = tier.into();
+        Self { tier, ..self }
+    }
+
+    /// Where the name gives no tier, the way in which `symbol` was found may.
+    pub(crate) fn or_tier_of(self, symbol: &Symbol) -> Self {
+        let found = symbol.jit.as_ref().and_then(|jit| match jit.origin {
+            CodeOrigin::Bytecode => Some(Tier::INTERPRETER),
+            CodeOrigin::Memory { tier: 1 } => Some(Tier::baseline("tier1")),
+            CodeOrigin::Memory { tier: 2 } => Some(Tier::baseline("tier2")),
+            CodeOrigin::Memory { tier: 3 } => Some(Tier::baseline("tier3")),
+            CodeOrigin::Memory { tier: 4 } => Some(Tier::optimized("tier4")),
+            CodeOrigin::Memory { .. } | CodeOrigin::File(_) => None,
+        });
+        let tier = self.tier.or(found);
         Self { tier, ..self }
     }
 

@@ -85,6 +85,7 @@ pub(super) enum CodeOrigin {
     Jitdump,
     PerfMap,
     Bytecode,
+    Memory { tier: u8 },
 }
 
 impl From<profile::CodeOrigin> for CodeOrigin {
@@ -93,6 +94,7 @@ impl From<profile::CodeOrigin> for CodeOrigin {
             profile::CodeOrigin::File(profile::JitFormat::Jitdump) => Self::Jitdump,
             profile::CodeOrigin::File(profile::JitFormat::PerfMap) => Self::PerfMap,
             profile::CodeOrigin::Bytecode => Self::Bytecode,
+            profile::CodeOrigin::Memory { tier } => Self::Memory { tier },
         }
     }
 }
@@ -103,6 +105,7 @@ impl From<CodeOrigin> for profile::CodeOrigin {
             CodeOrigin::Jitdump => Self::File(profile::JitFormat::Jitdump),
             CodeOrigin::PerfMap => Self::File(profile::JitFormat::PerfMap),
             CodeOrigin::Bytecode => Self::Bytecode,
+            CodeOrigin::Memory { tier } => Self::Memory { tier },
         }
     }
 }

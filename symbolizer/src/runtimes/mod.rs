@@ -37,10 +37,10 @@ pub(crate) use cpython::fuzz::exercise as exercise_cpython;
 pub(crate) use cpython::is_salted;
 pub(crate) use jvm::JvmAsker;
 pub(crate) use qemu::{Guest, GuestWatcher, guest_address, guest_name, is_user_mode_qemu};
-pub(crate) use reader::{Finder, Memory, Reader, Sampled, UserStack};
+pub(crate) use reader::{Finder, Memory, Reader, Sampled, UserStack, Visit};
 pub(crate) use runtime::Runtime;
 
-use crate::profile::{Hint, Interpreting, JitName, Process, Shortfall, Splitter};
+use crate::profile::{Hint, Interpreting, JitName, Process, Shortfall, Splitter, Symbol};
 use crate::unwind::{Conventions, FramePointers, Role};
 
 /// In order of precedence. Those that other programs load without making much use of come last.
@@ -87,6 +87,11 @@ pub(crate) fn split<'a>(name: &'a str, runtime: Option<&Runtime>) -> JitName<'a>
         .or_else(|| (runtime?.split_ambiguous)(name))
         .filter(|parts| !parts.function.is_empty())
         .unwrap_or_else(|| JitName::new(name))
+}
+
+/// The same for a symbol, whose tier may be known apart from its name.
+pub(crate) fn split_symbol<'a>(symbol: &'a Symbol, runtime: Option<&Runtime>) -> JitName<'a> {
+    split(&symbol.name, runtime).or_tier_of(symbol)
 }
 
 /// [`split`] for the names of `process`.

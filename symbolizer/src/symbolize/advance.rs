@@ -12,10 +12,11 @@ use super::target::Moment;
 use super::waits::{Blocker, Need, Waiting};
 use crate::binary::Pending;
 use crate::event::RawSample;
-use crate::profile::{Correction, Cut, Frame, Reason, Record, Sample, StackEnd};
-use crate::runtimes::{Sampled, UserStack};
+use crate::index::Resolution;
+use crate::profile::{Correction, Cut, Frame, JitFormat, Reason, Record, Sample, StackEnd};
+use crate::runtimes::UserStack;
 use crate::units::{Address, Pid, ProcessId, Timestamp};
-use crate::unwind::Unwinder;
+use crate::unwind::{Activation, Unwinder, Walk};
 
 /// How many samples behind one that waits are walked, to find what else is to be read.
 const LOOK_AHEAD: usize = 48;
@@ -162,11 +163,7 @@ impl Symbolizer {
         self.step(id, Waiting::Never, |mut step| {
             let next = waiting.iter().skip(1).take(LOOK_AHEAD);
             for &(time, ref raw) in next.take_while(|(time, _)| *time <= due_until) {
-                let context = &mut step.context;
-                let mut moment = Moment { context, time };
-                raw.user
-                    .iter()
-                    .for_each(|user| drop(step.unwinder.walk(user, &mut moment)));
+                step.walk(raw, time);
             }
         });
         self.processes.get_mut(&id)?.waiting = waiting;
@@ -210,7 +207,7 @@ impl Symbolizer {
     }
 }
 
-impl Step<'_> {
+impl<'a> Step<'a> {
     fn correct(mut self) {
         let process = self.context.process;
         self.frame_cache
@@ -262,33 +259,52 @@ impl Step<'_> {
         Ok(())
     }
 
+    fn walk(&mut self, raw: &RawSample, time: Timestamp) -> Option<Walk<Resolution<'a>>> {
+        let mut moment = Moment {
+            context: &mut self.context,
+            time,
+            reader: self.capturing.reader_for((self.pid, time), raw),
+        };
+        Some(self.unwinder.walk(raw.user.as_ref()?, &mut moment))
+    }
+
     fn add_user_frames(
         &mut self,
         raw: &RawSample,
         time: Timestamp,
         frames: &mut Vec<Arc<Frame>>,
     ) -> StackEnd {
-        let (Some(user), context) = (&raw.user, &mut self.context) else {
+        self.context.memory.note_time(time);
+        let Some(walk) = self.walk(raw, time) else {
             return StackEnd::Root;
         };
-        context.memory.note_time(time);
-        let walk = self.unwinder.walk(user, &mut Moment { context, time });
+        let context = &mut self.context;
+        let mut reader = self.capturing.reader_for((self.pid, time), raw);
         let mut stack = UserStack {
             frames: Vec::with_capacity(walk.places.len()),
-            stack_pointers: walk.stack_pointers,
+            stack_pointers: walk.activations.iter().map(Activation::sp).collect(),
             end: walk.end,
         };
         // Even a sample that is to wait asks for all its names, so that they are read side by side.
-        for &(address, code) in &walk.places {
-            let answer = context.vet(code, time);
-            let frame = self.frame_cache.frame(address, time, answer, context);
-            stack.frames.extend(frame);
+        for (at, &(address, code)) in walk.places.iter().enumerate() {
+            let read = reader.as_mut().and_then(|(reader, sample)| {
+                reader.frame(walk.activations.get(..=at)?, *sample, context.memory)
+            });
+            // A perf map may be out of date, so only a jitdump stands in for the reader.
+            let read = read.filter(|frame| frame.symbol.is_ok() || !is_in_dump(code));
+            stack.frames.extend(read.or_else(|| {
+                let answer = context.vet(code, time);
+                self.frame_cache.frame(address, time, answer, context)
+            }));
         }
-        let (pid, capture) = (self.pid, self.capturing.capture(raw));
-        if let (Some(reader), None) = (&mut self.capturing.reader, &context.blocker) {
-            reader.name(&mut stack, Sampled { time, pid, capture }, context.memory);
+        if let (Some((reader, sample)), None) = (reader, &context.blocker) {
+            reader.add_frames(&mut stack, sample, context.memory);
         }
         frames.append(&mut stack.frames);
         stack.end
     }
+}
+
+fn is_in_dump(code: Resolution<'_>) -> bool {
+    matches!(code, Resolution::Jit(entry) if entry.code().format == JitFormat::Jitdump)
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::event::{Capture, CaptureRequest, RawSample};
-use crate::runtimes::Reader;
+use crate::event::{CaptureRequest, RawSample};
+use crate::runtimes::{Reader, Sampled};
 use crate::units::{Pid, Timestamp};
 
 /// A sample from longer than this after a request shows that the sampler does not have it.
@@ -62,11 +62,25 @@ impl Capturing {
         is_due
     }
 
-    /// What `sample` holds for this reader.
-    pub(super) fn capture<'a>(&self, sample: &'a RawSample) -> Option<&'a Capture> {
-        sample
-            .capture
-            .as_ref()
-            .filter(|it| it.request == self.serial)
+    /// The reader, and what `sample` holds for it. `pid` is from the process's own namespace.
+    pub(super) fn reader_for<'a>(
+        &'a mut self,
+        (pid, time): (Pid, Timestamp),
+        sample: &'a RawSample,
+    ) -> Option<(&'a mut Box<dyn Reader>, Sampled<'a>)> {
+        let capture = sample.capture.as_ref();
+        let sampled = Sampled {
+            time,
+            pid,
+            capture: capture.filter(|it| it.request == self.serial),
+            stack: &sample.user.as_ref()?.stack,
+            is_refused: self.is_refused,
+        };
+        Some((self.reader.as_mut()?, sampled))
+    }
+
+    /// Whether a reader that is further on would be news.
+    pub(super) fn lacks_request(&self) -> bool {
+        self.serial == 0
     }
 }

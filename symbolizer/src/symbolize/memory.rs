@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::host::{ProcessHandle, with_timeout};
-use crate::runtimes;
+use crate::runtimes::{self, Visit};
 use crate::units::{Address, Timestamp};
 
 const READ_TIMEOUT: Duration = Duration::from_millis(250);
@@ -62,16 +62,15 @@ impl Memory {
         address: Address,
         length: usize,
     ) -> Option<Vec<u8>> {
-        let bytes = self.read_bytes(process, address, length);
-        bytes.filter(|bytes| !is_blank(bytes))
+        let bytes = self.within_timeout(process, move |it| it.memory(address.0, length));
+        bytes?.filter(|bytes| !is_blank(bytes))
     }
 
-    fn read_bytes(
+    fn within_timeout<T: Send + 'static>(
         &mut self,
         process: Arc<ProcessHandle>,
-        address: Address,
-        length: usize,
-    ) -> Option<Vec<u8>> {
+        read: impl FnOnce(&ProcessHandle) -> T + Send + 'static,
+    ) -> Option<T> {
         let is_resting = self
             .resting_until
             .is_some_and(|until| Instant::now() < until);
@@ -79,20 +78,26 @@ impl Memory {
         if self.process.is_none() || is_resting || ProcessHandle::is_gone(process.task()) {
             return None;
         }
-        let result = with_timeout(READ_TIMEOUT, move || process.memory(address.0, length));
+        let result = with_timeout(READ_TIMEOUT, move || read(&process));
         if result.is_none() {
             self.resting_until = Some(Instant::now() + self.next_rest);
             self.next_rest = LONGEST_REST.min(self.next_rest * 4);
         }
-        result?
+        result
     }
 }
 
 impl runtimes::Memory for Memory {
     fn read_some(&mut self, address: u64, length: usize) -> Vec<u8> {
-        let process = self.process.clone();
-        let bytes = process.and_then(|it| self.read_bytes(it, Address(address), length));
+        let memory: &mut dyn runtimes::Memory = self;
+        let bytes = memory.visit(move |memory| memory.read_some(address, length));
         bytes.unwrap_or_default()
+    }
+
+    fn delegate(&mut self, visit: Visit) -> Option<Visit> {
+        let process = self.process.clone()?;
+        self.within_timeout(process, |mut process| visit(&mut process));
+        None
     }
 }
 

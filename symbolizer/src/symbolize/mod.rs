@@ -184,7 +184,7 @@ impl Symbolizer {
     fn set_reader(&mut self, id: ProcessId, reader: Box<dyn Reader>) {
         self.with(id, |state| {
             // A child has its parent's already.
-            if state.capturing.reader.is_none() {
+            if state.capturing.lacks_request() {
                 state.info.read_runtime = Some(reader.runtime());
                 state.capturing = Capturing::of(Some(reader));
             }

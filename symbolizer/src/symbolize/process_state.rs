@@ -213,7 +213,10 @@ impl ProcessState {
         } else if self.has_refused_file {
             Reason::RefusedJitFile
         } else if self.info.jit_files.is_empty() {
-            Reason::NoJitFile
+            let reader = self.capturing.reader.as_ref();
+            reader
+                .and_then(|it| it.excuse())
+                .unwrap_or(Reason::NoJitFile)
         } else {
             Reason::EmptyJitFile
         }

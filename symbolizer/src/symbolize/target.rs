@@ -8,9 +8,11 @@ use crate::binary::{FrameEntry, span};
 use crate::host::proc;
 use crate::index::{Backing, Resolution};
 use crate::profile::{Symbol, is_c_library};
-use crate::runtimes;
+use crate::runtimes::{self, Reader, Sampled};
 use crate::units::{Address, ProcessId, Timestamp};
-use crate::unwind::{BinaryPlace, CodeClass, Conventions, Glimpse, Role, Target, Unavailable};
+use crate::unwind::{
+    BinaryPlace, CodeClass, CodeRecord, Conventions, Glimpse, Role, Target, Unavailable,
+};
 
 /// How far the code reaches that starts a program, from its entry point.
 const ENTRY_BYTES: u64 = 96;
@@ -18,6 +20,7 @@ const ENTRY_BYTES: u64 = 96;
 pub(super) struct Moment<'a, 'index> {
     pub context: &'a mut ResolveContext<'index>,
     pub time: Timestamp,
+    pub reader: Option<(&'a mut Box<dyn Reader>, Sampled<'a>)>,
 }
 
 impl<'index> Target for Moment<'_, 'index> {
@@ -126,6 +129,11 @@ impl<'index> Target for Moment<'_, 'index> {
             return None;
         };
         Some(self.context.jit_symbol(entry, glimpse).0)
+    }
+
+    fn code_record(&mut self, ip: u64) -> Option<CodeRecord> {
+        let (reader, sample) = self.reader.as_mut()?;
+        reader.code(ip, *sample, self.context.memory)
     }
 
     fn memory(&mut self, address: Address, length: usize) -> Option<Vec<u8>> {

@@ -18,21 +18,40 @@ mod walker;
 use self::plan::{Place, Step};
 use self::planner::Planner;
 pub(crate) use self::target::{
-    BinaryPlace, CodeClass, Conventions, FramePointers, Glimpse, Role, Target, Unavailable,
+    BinaryPlace, CodeClass, CodeRecord, Conventions, FramePointers, Glimpse, Landing, Role, Target,
+    Unavailable,
 };
 use self::walker::Walker;
-use crate::event::UserState;
+use crate::event::{Register, Registers, UserState};
 use crate::profile::{Cut, StackEnd};
 use crate::units::Address;
 
 /// The C library's frames, and a stray address after them, may follow `main`.
 const FRAMES_FROM_MAIN: usize = 3;
 
+/// The machine's state in one frame.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Activation {
+    /// The instruction at which it will go on.
+    pub ip: u64,
+    /// It was stopped there, and is not waiting for a call to return.
+    pub is_interrupted: bool,
+    /// rbp is known to point to this frame, and not to a caller's.
+    pub is_linked: bool,
+    pub registers: Registers,
+}
+
+impl Activation {
+    pub(crate) fn sp(&self) -> u64 {
+        self.registers.get(Register::RSP).unwrap_or(0)
+    }
+}
+
 pub(crate) struct Walk<Code> {
     /// Leaf first, each with what was there. A caller's address is inside its call instruction.
     pub places: Vec<(Address, Code)>,
-    /// The stack pointer at each of those places. A chain that perf has walked has none.
-    pub stack_pointers: Vec<u64>,
+    /// One for each of those places. A chain that perf has walked has none.
+    pub activations: Vec<Activation>,
     pub end: StackEnd,
 }
 
@@ -48,10 +67,10 @@ impl Unwinder {
     }
 
     pub(crate) fn walk<T: Target>(&mut self, user: &UserState, target: &mut T) -> Walk<T::Code> {
-        let (mut places, mut stack_pointers) = (Vec::with_capacity(32), Vec::with_capacity(32));
+        let (mut places, mut activations) = (Vec::with_capacity(32), Vec::with_capacity(32));
         let end = match &user.walked {
             None => {
-                Walker::new(&mut self.planner, target, user).walk(&mut places, &mut stack_pointers)
+                Walker::new(&mut self.planner, target, user).walk(&mut places, &mut activations)
             }
             Some(returns) => {
                 let calls = returns.iter().map(|it| Place::returning_to(it.0).address());
@@ -69,7 +88,7 @@ impl Unwinder {
             };
         Walk {
             places,
-            stack_pointers,
+            activations,
             end,
         }
     }

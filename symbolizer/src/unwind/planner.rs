@@ -11,7 +11,9 @@ use super::hotspot;
 use super::inspect::{Site, follows_call, returns_from_signal};
 use super::plan::{Evidence, Place, Plan, Step};
 use super::rule::{Arrival, Rule};
-use super::target::{CodeClass, Conventions, FramePointers, Glimpse, Role, Target, Unavailable};
+use super::target::{
+    CodeClass, CodeRecord, Conventions, FramePointers, Glimpse, Landing, Role, Target, Unavailable,
+};
 use super::text::{FileText, MemoryText, Span, Text, Windows};
 use crate::profile::{CodeOrigin, Cut, JitFormat, Symbol, SymbolId};
 use crate::recent::Recent;
@@ -114,8 +116,10 @@ impl Planner {
                 Err(Unavailable::Never) => self.glance(target, at, Cut::UnreadableBinary),
             }),
             CodeClass::Unmapped => Some(self.glance(target, at, Cut::NoMapping)),
-            CodeClass::Jit => self.announced(target, code, at),
-            CodeClass::Unannounced => None,
+            CodeClass::Jit => self
+                .recorded(target, at)
+                .or_else(|| self.announced(target, code, at)),
+            CodeClass::Unannounced => self.recorded(target, at),
         };
         named.unwrap_or_else(|| match may_read {
             true => self.in_memory(target, at),
@@ -250,6 +254,39 @@ impl Planner {
             is_scheduler: role == Some(Role::Scheduler),
             ..self.settle((found, is_return_site), otherwise)
         }
+    }
+
+    /// The plan for code that a reader has found in the runtime's own records.
+    fn recorded<T: Target>(&mut self, target: &mut T, at: Place<'_>) -> Option<Plan> {
+        let CodeRecord {
+            symbol,
+            frame_bytes,
+            landing,
+        } = target.code_record(at.ip)?;
+        let key = (Owner::Symbol(symbol.id), at.ip, at.is_interrupted);
+        if let Some(plan) = self.plans.get(key) {
+            return Some(plan);
+        }
+        let fixed = |evidence| frame_bytes.map(|bytes| (Rule::fixed(bytes), evidence));
+        let plan = match (landing, at.is_interrupted, symbol.code.get()) {
+            (Landing::Safepoint, false, _) => {
+                self.settle((fixed(Evidence::Decoded), Some(true)), Cut::JitFrame)
+            }
+            (.., None) => self.glance(target, at, Cut::UnreadCode),
+            _ => self.for_symbol(target, &symbol, at),
+        };
+        // The instructions come first: an epilogue has given up the frame, and a slow path may add to it.
+        let plan = match (&plan.step, plan.is_return_site) {
+            (_, Some(false)) if landing == Landing::Barrier => {
+                Plan::new(Step::Stop(Cut::OtherStack), Some(true))
+            }
+            (Step::Follow(_, Evidence::Decoded), _) | (_, Some(false)) => plan,
+            (_, is_return_site) => match fixed(Evidence::Partial) {
+                None => plan,
+                found => self.settle((found, is_return_site), Cut::JitFrame),
+            },
+        };
+        Some(self.plans.insert(key, plan))
     }
 
     /// The plan for code that a runtime has announced, if what is known of it serves and fits.

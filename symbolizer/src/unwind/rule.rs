@@ -163,6 +163,12 @@ impl Rule {
         }
     }
 
+    /// For a frame of so many bytes, whose last two words are the caller's rbp and the return address.
+    pub(super) fn fixed(frame_bytes: u32) -> Self {
+        let slot = Value::SAME_SP.plus(i64::from(frame_bytes) - 8);
+        Self::returning(slot, slot.plus(-8).load())
+    }
+
     /// For a function whose return address is stored at `slot`, and of whose registers only rbp is known.
     pub(super) const fn returning(slot: Value, bp: Value) -> Self {
         let (sp, ip) = match slot {

@@ -72,6 +72,24 @@ pub(crate) struct BinaryPlace {
     pub is_foreign: bool,
 }
 
+/// What a runtime's own records say of the generated code around one place.
+pub(crate) struct CodeRecord {
+    pub symbol: Arc<Symbol>,
+    /// The size of its frame with the return address, if that is fixed and the prologue is over.
+    pub frame_bytes: Option<u32>,
+    pub landing: Landing,
+}
+
+/// What a runtime knows of returns to a place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Landing {
+    Unknown,
+    /// It walks frames that wait there itself, by their fixed size. No call need lie before the place.
+    Safepoint,
+    /// If no call lies before the place, it stands in for callers that have been moved off the stack.
+    Barrier,
+}
+
 /// A process at the moment of one sample.
 pub(crate) trait Target {
     /// What holds an address. The unwinder only hands it back.
@@ -106,6 +124,11 @@ pub(crate) trait Target {
 
     /// The bounds, bytes and unwind data of announced code.
     fn jit_code(&mut self, jit: Self::Code, glimpse: Option<Glimpse<'_>>) -> Option<Arc<Symbol>>;
+
+    /// What the runtime's reader has on the generated code at which a frame will go on.
+    fn code_record(&mut self, _ip: u64) -> Option<CodeRecord> {
+        None
+    }
 
     /// What the process has in memory now, which may be other than at the time of the sample.
     fn memory(&mut self, address: Address, length: usize) -> Option<Vec<u8>>;

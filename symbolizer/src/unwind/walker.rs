@@ -1,5 +1,6 @@
 //! Walks one stack. Each step needs evidence, and the first that has none ends the walk.
 
+use super::Activation;
 use super::plan::{Evidence, Place, Plan, Step};
 use super::planner::Planner;
 use super::rule::{Arrival, Caller, Missing, Rule, Value};
@@ -64,7 +65,7 @@ impl<'a, T: Target> Walker<'a, T> {
     pub(super) fn walk(
         mut self,
         places: &mut Vec<(Address, T::Code)>,
-        stack_pointers: &mut Vec<u64>,
+        activations: &mut Vec<Activation>,
     ) -> StackEnd {
         let leaf = Place {
             ip: self.user.ip.0,
@@ -82,7 +83,12 @@ impl<'a, T: Target> Walker<'a, T> {
                 (_, true) => (Address(frame.ip), self.target.resolve(Address(frame.ip))),
                 _ => (Address(frame.ip.wrapping_sub(1)), frame.code),
             });
-            stack_pointers.push(frame.sp());
+            activations.push(Activation {
+                ip: frame.ip,
+                is_interrupted: frame.is_interrupted,
+                is_linked: matches!(&frame.plan.step, Step::Follow(rule, _) if rule.is_linked()),
+                registers: frame.registers,
+            });
             self.has_met_scheduler |= frame.plan.is_scheduler;
             let caller = match self.caller(&frame) {
                 Ok(caller) => caller,

@@ -236,6 +236,7 @@ impl ForkGroup {
         }
         if let Some(watched) = self.processes.get_mut(&id) {
             watched.rescan_guest(out);
+            watched.prepare_reader(out);
         }
         self.check_usual_path(id, out);
         for file in self

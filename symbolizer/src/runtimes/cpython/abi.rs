@@ -1,10 +1,12 @@
 //! What the sampler and the agent must agree on about CPython's objects. The eBPF crate compiles this
 //! same file, so it uses only `core`.
 
+use crate::stamp::{Peek, field, mix};
+
 /// The start of a code object, which holds all the fields that are read.
 pub(crate) type CodeHead = [u64; 18];
 /// The start of a string or of bytes: its header, and the words that a stamp takes in.
-pub(crate) type PartHead = [u64; HEADER_WORDS + STAMPED_WORDS];
+type PartHead = [u64; HEADER_WORDS + STAMPED_WORDS];
 const HEADER_WORDS: usize = 16;
 const STAMPED_WORDS: usize = 16;
 
@@ -18,7 +20,6 @@ pub(crate) const ONE_OF_SEVERAL: u64 = 2;
 
 pub(crate) const MAX_BYTECODE_BYTES: u64 = 64 << 20;
 
-const PAGE: u64 = 4096;
 /// Where an object has its length, and a string its state.
 pub(crate) const LENGTH: u32 = 16;
 const STATE: u32 = 32;
@@ -66,12 +67,6 @@ pub(crate) struct Layout {
     pub unused: u32,
 }
 
-/// Copies a process's memory.
-pub(crate) trait Peek {
-    /// Fills the first `length` bytes of `to`, which has room for them, and says whether they were there.
-    fn peek(&mut self, to: &mut PartHead, length: u64, from: u64) -> bool;
-}
-
 /// Reads the parts of code objects at one moment. In the sampler each read costs the target about as
 /// much as a system call, so a part takes one, and a file that the last function was in takes none.
 #[derive(Default)]
@@ -101,19 +96,6 @@ pub(crate) struct Contents {
     pub width: u64,
 }
 
-/// The field at `offset`, with whatever follows it in its word.
-#[inline(always)]
-pub(crate) fn field<const N: usize>(words: &[u64; N], offset: u32) -> u64 {
-    let word = words.get(offset as usize / 8).copied().unwrap_or(0);
-    word >> (offset % 8 * 8)
-}
-
-#[inline(always)]
-pub(crate) fn mix(hash: u64, word: u64) -> u64 {
-    let product = (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    product ^ product >> 29
-}
-
 impl Layout {
     /// The name, the file and the line table.
     #[inline(always)]
@@ -139,14 +121,10 @@ impl Parts {
         part: Part,
         memory: &mut impl Peek,
     ) -> Option<Contents> {
-        self.head_bytes = size_of::<PartHead>() as u64;
-        if !memory.peek(&mut self.head, self.head_bytes, part.address) {
-            // A short part may end where its memory does.
-            self.head_bytes = self.head_bytes.min(PAGE - part.address % PAGE);
-            let is_read = memory.peek(&mut self.head, self.head_bytes, part.address);
-            if !is_read || self.head_bytes <= STATE.into() {
-                return None;
-            }
+        let length = size_of::<PartHead>() as u64;
+        self.head_bytes = memory.peek_some(&mut self.head, length, part.address);
+        if self.head_bytes <= STATE.into() {
+            return None;
         }
         let state = field(&self.head, STATE);
         let (header, width) = match part.is_text {

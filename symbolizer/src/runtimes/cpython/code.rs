@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use super::abi::{
-    CodeHead, LENGTH, Layout, MAX_BYTECODE_BYTES, Part, PartHead, Parts, Peek, field,
-};
+use super::abi::{CodeHead, LENGTH, Layout, MAX_BYTECODE_BYTES, Part, Parts};
 use super::lines;
 use crate::profile::{LineRow, SourceLine};
-use crate::runtimes::reader::{Describe, Interpreted, Memory};
+use crate::runtimes::reader::{Describe, Identity, Interpreted, Memory};
+use crate::stamp::field;
 
 /// Longer names and paths are cut here.
 const MAX_TEXT_BYTES: u64 = 2048;
@@ -15,17 +14,6 @@ const MAX_TEXT_BYTES: u64 = 2048;
 const MAX_TABLE_BYTES: u64 = 256 << 10;
 /// Where every object has its type.
 const TYPE: u32 = 8;
-
-impl Peek for &mut dyn Memory {
-    fn peek(&mut self, to: &mut PartHead, length: u64, from: u64) -> bool {
-        let bytes = self.read_all(from, length as usize);
-        let to: &mut [u8] = bytemuck::bytes_of_mut(to);
-        bytes.is_some_and(|bytes| {
-            to[..bytes.len()].copy_from_slice(&bytes);
-            true
-        })
-    }
-}
 
 /// What a process's code objects have in common.
 #[derive(Clone, Copy, Debug)]
@@ -57,12 +45,19 @@ impl CodeType {
         });
         Some(characters.collect())
     }
+
+    /// The stamp that the sampler would give it.
+    pub(super) fn stamp(&self, object: u64, mut memory: &mut dyn Memory) -> Option<u64> {
+        let head = self.head(object, memory)?;
+        Some(Parts::default().stamp(&self.layout, &head, &mut memory))
+    }
 }
 
 impl Describe for CodeType {
-    fn stamp(&self, object: u64, mut memory: &mut dyn Memory) -> Option<u64> {
-        let head = self.head(object, memory)?;
-        Some(Parts::default().stamp(&self.layout, &head, &mut memory))
+    const LATE_READS: usize = 64;
+
+    fn is_there(&self, identity: Identity, memory: &mut dyn Memory) -> bool {
+        self.stamp(identity.object, memory) == Some(identity.stamp)
     }
 
     fn describe(&self, object: u64, mut memory: &mut dyn Memory) -> Option<Interpreted> {

@@ -7,9 +7,7 @@ use super::layout::{self, Version};
 use super::reader::CPython;
 use crate::event::{Capture, CaptureEnd, CapturedFrame, Excerpt};
 use crate::profile::{Frame, Reason, StackEnd};
-use crate::runtimes::reader::{
-    Describe as _, Excerpts, Functions, Memory, Reader as _, Sampled, UserStack,
-};
+use crate::runtimes::reader::{Excerpts, Functions, Memory, Reader as _, Sampled, UserStack};
 use crate::units::{Address, Pid, Timestamp};
 
 /// The address of `PyCode_Type`. An image lies at address 0, so that small numbers are pointers into it.
@@ -51,8 +49,10 @@ pub(super) fn name(
         time: Timestamp(1),
         pid: Pid(1),
         capture: Some(capture),
+        is_refused: false,
+        stack: &[],
     };
-    reader.name(&mut stack, sample, memory);
+    reader.add_frames(&mut stack, sample, memory);
     stack
 }
 

@@ -35,7 +35,7 @@ pub(super) struct CPython {
     pub evaluator: Range<u64>,
     /// `None` if the version is not supported.
     pub code_type: Option<CodeType>,
-    pub functions: Functions,
+    pub functions: Functions<CodeType>,
 }
 
 pub(super) fn attach(image: Image<'_>) -> Option<Box<dyn Reader>> {
@@ -60,13 +60,8 @@ impl Reader for CPython {
     }
 
     fn request(&self) -> Option<CaptureRequest> {
-        let layout = bytemuck::bytes_of(&self.code_type.as_ref()?.layout);
-        let mut settings = [0; 16];
-        bytemuck::bytes_of_mut(&mut settings)[..layout.len()].copy_from_slice(layout);
-        Some(CaptureRequest {
-            program: "capture_cpython",
-            settings,
-        })
+        let layout = &self.code_type.as_ref()?.layout;
+        Some(CaptureRequest::new("capture_cpython", layout))
     }
 
     fn fork(&self) -> Box<dyn Reader> {
@@ -77,7 +72,7 @@ impl Reader for CPython {
         })
     }
 
-    fn name(&mut self, stack: &mut UserStack, sample: Sampled<'_>, memory: &mut dyn Memory) {
+    fn add_frames(&mut self, stack: &mut UserStack, sample: Sampled<'_>, memory: &mut dyn Memory) {
         end_at_greenlet(stack);
         let (runs, missing) = match (self.code_type, sample.capture) {
             (None, _) => (Vec::new(), Reason::UnsupportedRuntime),
@@ -174,7 +169,7 @@ fn pair_from_root(records: &mut Vec<CapturedFrame>) {
 fn frame(
     captured: &CapturedFrame,
     code_type: &CodeType,
-    functions: &mut Functions,
+    functions: &mut Functions<CodeType>,
     sample: Sampled<'_>,
     memory: &mut dyn Memory,
 ) -> Arc<Frame> {

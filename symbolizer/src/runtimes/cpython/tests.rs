@@ -7,7 +7,7 @@ use super::fuzz::{self, EVALUATOR};
 use super::lines;
 use crate::event::{Capture, CaptureEnd, CapturedFrame, Excerpt};
 use crate::profile::{Cut, Reason};
-use crate::runtimes::reader::{Describe as _, Excerpts, UserStack};
+use crate::runtimes::reader::{Excerpts, UserStack};
 
 const OBJECT: u64 = 0x100;
 const OTHER: u64 = 0x50_0000;

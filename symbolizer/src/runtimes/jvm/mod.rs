@@ -1,12 +1,24 @@
-//! HotSpot: its own perf map, and the jitdump of perf's JVMTI agent.
+//! HotSpot. [`reader`] names its methods. It can also be asked for a perf map, and perf's JVMTI agent
+//! makes it write a jitdump.
 
+mod abi;
 mod asker;
 mod attach;
+mod blob;
+mod code_cache;
 mod counters;
+mod layout;
+mod method;
+mod names;
+mod reader;
 mod readiness;
+mod scopes;
+mod stream;
+mod tables;
 
 pub(crate) use self::asker::JvmAsker;
-use super::name::{JitName, Tier};
+use self::names::{INTERPRETER, from_descriptors, method, split};
+use super::name::JitName;
 use super::runtime::{Runtime, loads};
 use super::switches::ASK_JVM;
 use crate::host::ProcessHandle;
@@ -17,10 +29,11 @@ use crate::unwind::Role;
 pub(super) const KEEPS_FRAME_POINTERS: &str = "-XX:+PreserveFramePointer";
 
 pub(super) static JVM: Runtime = Runtime {
-    interpreter_loops: &["Interpreter"],
+    interpreter_loops: &[INTERPRETER],
     is_program: |name| name == "java",
     libraries: &["libjvm.so"],
     switches: &[KEEPS_FRAME_POINTERS],
+    attach: Some(reader::attach),
     instead,
     whole_stacks: Some("run java with -XX:+PreserveFramePointer"),
     missing_code: Some(
@@ -57,107 +70,5 @@ pub(super) fn options(process: &ProcessHandle, maps: &[MapsEntry]) -> Option<Str
 }
 
 pub(super) fn role(name: &str) -> Option<Role> {
-    (name == "Interpreter").then_some(Role::Interpreter)
-}
-
-fn split(name: &str) -> Option<JitName<'_>> {
-    if let Some(method) = method(name) {
-        return Some(JitName::new(method));
-    }
-    if name == "Interpreter" {
-        return Some(JitName::new(name).in_tier(Tier::INTERPRETER));
-    }
-    let glue = [
-        "stub",
-        "Stub",
-        "blob",
-        "Blob",
-        "adapters",
-        "Runtime",
-        "table chunks",
-    ];
-    glue.iter()
-        .any(|word| name.contains(word))
-        .then(|| JitName::new(name).in_tier(Tier::STUB))
-}
-
-/// The map's `RESULT CLASS.METHOD(PARAMETERS)`, less the result.
-fn method(name: &str) -> Option<&str> {
-    let (_, method) = name.split_once(' ')?;
-    let (qualified, _) = method.strip_suffix(')')?.split_once('(')?;
-    qualified.contains('.').then_some(method)
-}
-
-/// Spells the agent's `LCLASS;METHOD(DESCRIPTORS)RESULT` as [`method`] does.
-fn from_descriptors(name: &str) -> Option<String> {
-    let (class, rest) = name.strip_prefix('L')?.split_once(';')?;
-    let (method, rest) = rest.split_once('(')?;
-    let (mut descriptors, result) = rest.split_once(')')?;
-    if !matches!(take_type(result)?, (_, "")) {
-        return None;
-    }
-    let mut parameters = Vec::new();
-    while !descriptors.is_empty() {
-        let (parameter, rest) = take_type(descriptors)?;
-        parameters.push(parameter);
-        descriptors = rest;
-    }
-    Some(format!(
-        "{}.{method}({})",
-        class_name(class),
-        parameters.join(", ")
-    ))
-}
-
-/// The first type in `descriptors`, and the rest of them.
-fn take_type(descriptors: &str) -> Option<(String, &str)> {
-    let element = descriptors.trim_start_matches('[');
-    let brackets = "[]".repeat(descriptors.len() - element.len());
-    let (letter, rest) = element.split_at_checked(1)?;
-    let primitive = match letter {
-        "L" => {
-            let (class, rest) = rest.split_once(';')?;
-            return Some((class_name(class) + &brackets, rest));
-        }
-        "B" => "byte",
-        "C" => "char",
-        "D" => "double",
-        "F" => "float",
-        "I" => "int",
-        "J" => "long",
-        "S" => "short",
-        "V" => "void",
-        "Z" => "boolean",
-        _ => return None,
-    };
-    Some((format!("{primitive}{brackets}"), rest))
-}
-
-/// The two spellings trade places: `a/B$$Lambda.0x1` is the hidden class `a.B$$Lambda/0x1`.
-fn class_name(internal: &str) -> String {
-    let swap = |c| match c {
-        '/' => '.',
-        '.' => '/',
-        other => other,
-    };
-    internal.chars().map(swap).collect()
-}
-
-#[cfg(test)]
-#[test]
-fn names_are_split() {
-    super::testing::assert_splits(
-        Some(&JVM),
-        &[
-            ("int a.B.f(int, int)", "a.B.f(int, int)|||"),
-            ("La/B;f(II)I", "a.B.f(int, int)|||"),
-            ("int a.B.f(long)", "a.B.f(long)|||"),
-            ("La/B;<init>([[JLa/C;)V", "a.B.<init>(long[][], a.C)|||"),
-            ("void a.B$$Lambda/0x1.run()", "a.B$$Lambda/0x1.run()|||"),
-            ("La/B$$Lambda.0x1;run()V", "a.B$$Lambda/0x1.run()|||"),
-            ("La/B;f(Q)V", "La/B;f(Q)V|||"),
-            ("Interpreter", "Interpreter|||interpreter"),
-            ("StubRoutines (1)", "StubRoutines (1)|||stub"),
-        ],
-    );
+    (name == INTERPRETER).then_some(Role::Interpreter)
 }

@@ -1,8 +1,10 @@
 //! One process's interpreted functions, by identity.
 
+use std::marker::PhantomData;
 use std::sync::Arc;
 
 use super::Sampled;
+use super::budget::Budget;
 use super::memory::{Excerpts, Memory};
 use crate::profile::{CodeKind, CodeOrigin, Frame, JitDetail, LineRow, Reason, Symbol};
 use crate::recent::Recent;
@@ -13,9 +15,6 @@ const MAX_BYTES: usize = 16 << 20;
 /// A process that makes functions faster than this has some go unnamed.
 const BYTES_PER_SECOND: usize = 4 << 20;
 const ENTRY_BYTES: usize = 256;
-/// Reading a living process holds up the symbolizer. It is done for so many functions at once, and for
-/// as many each second.
-const LATE_READS: usize = 64;
 
 /// The address of a runtime's record of a function, and the stamp that tells it from others there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -37,87 +36,70 @@ pub(crate) struct Interpreted {
 }
 
 /// Reads a runtime's record of a function.
-pub(crate) trait Describe {
-    /// The stamp that the sampler would give it.
-    fn stamp(&self, object: u64, memory: &mut dyn Memory) -> Option<u64>;
+pub(crate) trait Describe: Copy + Send + 'static {
+    /// Reading a living process holds up the symbolizer. It is done for so many functions at once, and for
+    /// as many each second.
+    const LATE_READS: usize;
+
+    /// Whether the function that the sampler has stamped is still at its address.
+    fn is_there(&self, identity: Identity, memory: &mut dyn Memory) -> bool;
 
     /// `None` if what lies at `object` cannot be read, or is no such record.
     fn describe(&self, object: u64, memory: &mut dyn Memory) -> Option<Interpreted>;
 }
 
-/// How much of something has been used, less what the time since then allows.
-#[derive(Default)]
-struct Debt {
-    /// In billionths.
-    owed: u128,
-    time: Timestamp,
-}
-
-impl Debt {
-    fn is_under(&mut self, limit: usize, per_second: usize, time: Timestamp) -> bool {
-        let allowed = time.since(self.time).as_nanos() * per_second as u128;
-        (self.owed, self.time) = (self.owed.saturating_sub(allowed), self.time.max(time));
-        self.owed < limit as u128 * 1_000_000_000
-    }
-
-    fn add(&mut self, amount: usize) {
-        self.owed += amount as u128 * 1_000_000_000;
-    }
-}
-
-pub(crate) struct Functions {
+pub(crate) struct Functions<D> {
     /// The latest frame of each. A caller mostly stands where it stood before, and its samples share that.
     known: Recent<Identity, Arc<Frame>>,
     count: u64,
     next_key: Address,
-    bytes: Debt,
-    late_reads: Debt,
+    bytes: Budget,
+    late_reads: Budget,
+    runtime: PhantomData<D>,
 }
 
-impl Default for Functions {
+impl<D: Describe> Default for Functions<D> {
     fn default() -> Self {
         Self {
             known: Recent::new(MAX_BYTES),
             count: 0,
             next_key: Address::FIRST_KEY,
-            bytes: Debt::default(),
-            late_reads: Debt::default(),
+            bytes: Budget::new(MAX_BYTES, BYTES_PER_SECOND),
+            late_reads: Budget::new(D::LATE_READS, D::LATE_READS),
+            runtime: PhantomData,
         }
     }
 }
 
-impl std::fmt::Debug for Functions {
+impl<D> std::fmt::Debug for Functions<D> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{} functions", self.count)
     }
 }
 
-impl Functions {
+impl<D: Describe> Functions<D> {
     /// The frame `offset` bytes into a function. `memory` is that of the living process.
     pub(crate) fn frame(
         &mut self,
         (identity, offset): (Identity, u64),
         sample: Sampled<'_>,
-        runtime: &impl Describe,
+        runtime: &D,
         memory: &mut dyn Memory,
     ) -> Arc<Frame> {
-        let excerpts = sample.capture.map_or(&[][..], |it| &it.excerpts);
+        let excerpts = sample.excerpts();
         let known = self.known.update(identity, |frame| move_to(frame, offset));
         let is_described = || excerpts.iter().any(|it| it.start == identity.object);
         if let Some(frame) = known.filter(|it| it.symbol != Err(Reason::Changed) || !is_described())
         {
             return frame;
         }
-        if !self
-            .bytes
-            .is_under(MAX_BYTES, BYTES_PER_SECOND, sample.time)
-        {
+        if !self.bytes.has_room(sample.time) {
             return Frame::interpreted(Err(Reason::OverLimit), 0);
         }
         let found = match runtime.describe(identity.object, &mut Excerpts(excerpts)) {
             Some(function) if function.has_all_lines => Ok(function),
             partial => self
-                .read_late(identity, sample.time, runtime, memory)
+                .read_late(identity, sample.time, *runtime, memory)
                 .or_else(|reason| partial.ok_or(reason)),
         };
         if found == Err(Reason::OverLimit) {
@@ -125,7 +107,7 @@ impl Functions {
         }
         let size = |it: &Interpreted| 2 * it.name.len() + size_of_val(&*it.lines);
         let bytes = ENTRY_BYTES + found.as_ref().map_or(0, size);
-        self.bytes.add(bytes);
+        self.bytes.spend(bytes);
         let start = Frame::interpreted(found.map(|function| self.add(function, sample)), 0);
         move_to(
             &mut self.known.insert_weighing(identity, start, bytes),
@@ -136,18 +118,21 @@ impl Functions {
     /// Reads a function from memory that may have changed since the sample, and may change meanwhile.
     fn read_late(
         &mut self,
-        Identity { object, stamp }: Identity,
+        identity: Identity,
         time: Timestamp,
-        runtime: &impl Describe,
+        runtime: D,
         memory: &mut dyn Memory,
     ) -> Result<Interpreted, Reason> {
-        if !self.late_reads.is_under(LATE_READS, LATE_READS, time) {
+        if !self.late_reads.has_room(time) {
             return Err(Reason::OverLimit);
         }
-        self.late_reads.add(1);
-        let is_same = |memory: &mut dyn Memory| runtime.stamp(object, memory) == Some(stamp);
-        let found = is_same(memory).then(|| runtime.describe(object, memory));
-        let found = found.filter(|_| is_same(memory)).ok_or(Reason::Changed)?;
+        self.late_reads.spend(1);
+        let found = memory.visit(move |memory| {
+            let is_there = runtime.is_there(identity, memory);
+            let found = is_there.then(|| runtime.describe(identity.object, memory));
+            found.filter(|_| runtime.is_there(identity, memory))
+        });
+        let found = found.flatten().ok_or(Reason::Changed)?;
         found.ok_or(Reason::UnreadableFrame)
     }
 

@@ -3,6 +3,7 @@
 //! Memory that is read after a sample may already describe another function. So the sampler captures an
 //! identity for each frame, and a [`Reader`] accepts a name only if it belongs to that identity.
 
+mod budget;
 mod finder;
 mod functions;
 mod interleave;
@@ -10,32 +11,59 @@ mod memory;
 
 use std::sync::Arc;
 
+pub(super) use self::budget::Budget;
 pub(crate) use self::finder::Finder;
 pub(super) use self::finder::{Attach, Image};
 pub(super) use self::functions::{Describe, Functions, Identity, Interpreted};
 pub(super) use self::interleave::{Interpreter, Run, interleave};
-#[cfg(any(test, feature = "internals"))]
 pub(super) use self::memory::Excerpts;
-pub(crate) use self::memory::Memory;
-use crate::event::{Capture, CaptureRequest};
-use crate::profile::{Frame, ReadRuntime, StackEnd};
+pub(crate) use self::memory::{Memory, Visit};
+use crate::event::{Capture, CaptureRequest, Excerpt};
+use crate::profile::{Frame, ReadRuntime, Reason, StackEnd};
 use crate::units::{Pid, Timestamp};
+use crate::unwind::{Activation, CodeRecord};
 
 /// What one process's runtime has in common with the others, for the symbolizer.
 pub(crate) trait Reader: std::fmt::Debug + Send {
     fn runtime(&self) -> ReadRuntime;
 
-    /// What the sampler is to capture. `None` for a version that is not supported.
+    /// Reads what the runtime works out as it starts. False means that it has not got that far.
+    fn prepare(&mut self, _: &mut dyn Memory) -> bool {
+        true
+    }
+
+    /// What the sampler is to capture. `None` until it is prepared, and for a version that is not supported.
     fn request(&self) -> Option<CaptureRequest>;
 
     /// The reader for a child that the process has forked.
     fn fork(&self) -> Box<dyn Reader>;
 
-    /// Puts the runtime's frames into `stack`, each with its name or the reason why it has none.
-    fn name(&mut self, stack: &mut UserStack, sample: Sampled<'_>, memory: &mut dyn Memory);
+    /// Why generated code has no name, if that is down to the reader.
+    fn excuse(&self) -> Option<Reason> {
+        None
+    }
+
+    /// The runtime's record of the generated code at which a frame will go on.
+    fn code(&mut self, _ip: u64, _: Sampled<'_>, _: &mut dyn Memory) -> Option<CodeRecord> {
+        None
+    }
+
+    /// The name of the last of these machine frames, if it is in the runtime's generated code. Its callees
+    /// come before it.
+    fn frame(
+        &mut self,
+        _: &[Activation],
+        _: Sampled<'_>,
+        _: &mut dyn Memory,
+    ) -> Option<Arc<Frame>> {
+        None
+    }
+
+    /// Puts into `stack` the frames that the runtime keeps outside the machine's.
+    fn add_frames(&mut self, _stack: &mut UserStack, _: Sampled<'_>, _: &mut dyn Memory) {}
 }
 
-/// What a reader is told of a sample, besides its stack.
+/// What a reader is told of a sample, besides its frames.
 #[derive(Clone, Copy)]
 pub(crate) struct Sampled<'a> {
     pub time: Timestamp,
@@ -43,6 +71,15 @@ pub(crate) struct Sampled<'a> {
     pub pid: Pid,
     /// `None` if the sampler did not have this reader's request yet.
     pub capture: Option<&'a Capture>,
+    /// The kernel will not capture for this process, so its files are all that there is.
+    pub is_refused: bool,
+    pub stack: &'a [Excerpt],
+}
+
+impl<'a> Sampled<'a> {
+    pub(super) fn excerpts(self) -> &'a [Excerpt] {
+        self.capture.map_or(&[], |capture| &capture.excerpts)
+    }
 }
 
 pub(crate) struct UserStack {

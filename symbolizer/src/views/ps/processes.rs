@@ -142,13 +142,14 @@ fn read_runtime(process: &ProcessHandle, maps: &[MapsEntry]) -> Option<ReadRunti
     let mut candidates = own
         .into_iter()
         .chain(code.filter(|it| Finder::wants_library(it)));
-    let reader = candidates.find_map(|region| {
+    let mut reader = candidates.find_map(|region| {
         let file = binary::store()
             .open(process.open_mapped(region).ok()?)
             .ok()??;
         finder.consider(&file, region, region.path == program)
-    });
-    Some(reader?.runtime())
+    })?;
+    reader.prepare(&mut { process });
+    Some(reader.runtime())
 }
 
 fn examine(task: Task, comm: String) -> Examined {

@@ -88,7 +88,7 @@ impl Detail {
             let is_jit = symbol.kind == CodeKind::Jit;
             Version {
                 symbol: symbol.id,
-                tier: runtimes::split(&symbol.name, runtime)
+                tier: runtimes::split_symbol(symbol, runtime)
                     .tier
                     .filter(|_| is_jit),
                 start: symbol.start,

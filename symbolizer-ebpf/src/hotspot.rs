@@ -1,0 +1,291 @@
+//! Stamps the code and the methods that a JVM thread's stack refers to. The agent's `runtimes/jvm`
+//! explains the structures.
+
+use aya_ebpf::macros::{map, perf_event};
+use aya_ebpf::maps::PerCpuArray;
+use aya_ebpf::programs::PerfEventContext;
+
+use crate::abi::{CapturedFrame, REGISTERS, Sample};
+use crate::capture::{Capturer, User};
+use crate::hotspot_abi::{ENTERING, Layout, Position, Stamper};
+use crate::kernel::{PAGE, Register, copy_user, fresh, read_user, to_page_end};
+use crate::sampler::Scratch;
+use crate::stamp::mix;
+
+/// How many pages, or words that point to code, one run takes.
+const STEPS: usize = 128;
+const PAGE_WORDS: usize = PAGE / 8;
+/// So many words of the page before are kept: an interpreted frame lies below its return address.
+const KEPT_WORDS: usize = 16;
+const MAX_SCANNED_BYTES: u64 = 1 << 20;
+/// A method has up to 65,535 locals, which lie between its return address and its caller's rsp.
+const MAX_LOCALS_BYTES: u64 = 8 << 16;
+const SEEN_SLOTS: usize = 64;
+const STUB_NAME_BYTES: u64 = 96;
+
+#[map]
+static HOTSPOT_SCAN: PerCpuArray<Scan> = PerCpuArray::with_max_entries(1, 0);
+
+#[repr(C)]
+struct Scan {
+    layout: Layout,
+    /// The registers, and then each page of the stack in turn.
+    words: [u64; KEPT_WORDS + PAGE_WORDS],
+    /// The addresses whose blobs have a record, each mixed with its sample's time.
+    seen: [u64; SEEN_SLOTS],
+    stamper: Stamper,
+    time: u64,
+    /// The address of the page, or zero for the registers.
+    page: u64,
+    /// The words of it that are still to be looked at.
+    index: u64,
+    count: u64,
+    /// The part of the stack that is still to be copied.
+    next: u64,
+    end: u64,
+    has_top: u64,
+    last_method: u64,
+    last_stamp: u64,
+}
+
+/// Zero if it cannot be read.
+#[inline(always)]
+fn word(base: u64, offset: u16) -> u64 {
+    read_user(base + u64::from(offset)).unwrap_or(0)
+}
+
+#[perf_event]
+fn capture_hotspot(context: PerfEventContext) -> u32 {
+    if let (Some(scratch), Some(scan)) = (Scratch::of_this_cpu(), Scan::of_this_cpu())
+        && scratch.capturer.runs == 0
+    {
+        scan.start(&scratch.sample, &mut scratch.capturer);
+    }
+    for _ in 0..STEPS {
+        if hotspot_step() == 0 {
+            break;
+        }
+    }
+    if let (Some(scratch), Some(scan)) = (Scratch::of_this_cpu(), Scan::of_this_cpu()) {
+        scratch.sample.capture_end = scratch.capturer.finish(&context, scan.has_more());
+        scratch.send();
+    }
+    0
+}
+
+/// Returns zero when the run is to end. The verifier checks an exported function once.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn hotspot_step() -> u32 {
+    match (Scratch::of_this_cpu(), Scan::of_this_cpu()) {
+        (Some(scratch), Some(scan)) if scan.has_more() && !scratch.capturer.is_full() => {
+            scan.step(&mut scratch.capturer);
+            1
+        }
+        _ => 0,
+    }
+}
+
+impl Scan {
+    #[inline(always)]
+    fn of_this_cpu() -> Option<&'static mut Self> {
+        // SAFETY: the entry belongs to this CPU, and the kernel never nests perf event programs.
+        HOTSPOT_SCAN.get_ptr_mut(0).map(|it| unsafe { &mut *it })
+    }
+
+    #[inline(always)]
+    fn has_more(&self) -> bool {
+        fresh(&self.index) < fresh(&self.count) || fresh(&self.next) < fresh(&self.end)
+    }
+
+    /// A register may hold a return address, so they are looked at too.
+    #[inline(never)]
+    fn start(&mut self, sample: &Sample, capturer: &mut Capturer) {
+        // SAFETY: the agent has put a layout there, which any bytes make.
+        self.layout = unsafe { capturer.request.settings.as_ptr().cast::<Layout>().read() };
+        for (to, from) in self.words[KEPT_WORDS..].iter_mut().zip(&sample.registers) {
+            *to = fresh(from);
+        }
+        (self.page, self.index, self.count) = (0, 0, REGISTERS as u64);
+        (self.time, self.last_method, self.stamper.last_pool) = (sample.header.time, 0, 0);
+        let sp = sample.registers[Register::Sp as usize] & !7;
+        (self.next, self.has_top) = (sp, sample.stack_top);
+        self.end = sp + sample.stack_top.wrapping_sub(sp).min(MAX_SCANNED_BYTES);
+        let method = sample.registers[Register::Bx as usize];
+        if self
+            .layout
+            .is_interpreter(sample.registers[Register::Ip as usize])
+        {
+            self.add_method(capturer, method, ENTERING, 0);
+        }
+    }
+
+    /// Pushes two records at most.
+    #[inline(always)]
+    fn step(&mut self, capturer: &mut Capturer) {
+        if fresh(&self.index) >= fresh(&self.count) {
+            self.next_page();
+        }
+        if !self.find_address() {
+            return;
+        }
+        let index = fresh(&self.index);
+        self.index = index + 1;
+        let below = |words: u64| {
+            self.words[KEPT_WORDS + index as usize % PAGE_WORDS - words as usize % KEPT_WORDS]
+        };
+        let (address, callers_sp, method) = (below(0), below(2), below(4));
+        let slot = self.page + 8 * index;
+        if self.page != 0 && callers_sp.wrapping_sub(slot) < MAX_LOCALS_BYTES {
+            let pointer = below(self.layout.saved_bytecode_pointer.into());
+            self.add_method(capturer, method, slot - 8, pointer);
+        }
+        if !self.layout.is_interpreter(address) {
+            self.add_blob(capturer, address);
+        }
+    }
+
+    /// A page that cannot be read is one that the thread has never touched, unless the top is not known.
+    #[inline(never)]
+    fn next_page(&mut self) {
+        for index in 0..KEPT_WORDS {
+            self.words[index] = fresh(&self.words[PAGE_WORDS + index]);
+        }
+        let next = self.next;
+        self.page = next - next % PAGE as u64;
+        (self.next, self.index) = (self.page + PAGE as u64, (next - self.page) / 8);
+        self.count = (self.end - self.page).min(PAGE as u64) / 8;
+        let to = self.words[KEPT_WORDS..].as_mut_ptr().cast();
+        // SAFETY: the array has room for a page there.
+        if !unsafe { copy_user(to, PAGE as u64, self.page) } {
+            self.count = 0;
+            if self.has_top == 0 {
+                self.end = 0;
+            }
+        }
+    }
+
+    /// Goes on to the page's next word that points into the code cache.
+    #[inline(never)]
+    fn find_address(&mut self) -> bool {
+        let (mut index, count) = (self.index, self.count);
+        let (start, bytes) = (self.layout.cache, u64::from(self.layout.cache_bytes));
+        for _ in 0..PAGE_WORDS {
+            let word = self.words[KEPT_WORDS + index as usize % PAGE_WORDS];
+            if index >= count || word.wrapping_sub(start) < bytes {
+                break;
+            }
+            index += 1;
+        }
+        self.index = index;
+        fresh(&self.index) < count
+    }
+
+    #[inline(never)]
+    fn add_blob(&mut self, capturer: &mut Capturer, address: u64) {
+        let mark = mix(self.time, address);
+        if core::mem::replace(&mut self.seen[mark as usize % SEEN_SLOTS], mark) == mark {
+            return;
+        }
+        let stamp = self.stamper.stamp_blob(&self.layout, address, &mut User);
+        if stamp == 0 {
+            return;
+        }
+        let Stamper {
+            blob,
+            blob_method,
+            blob_name,
+            ..
+        } = self.stamper;
+        capturer.push(CapturedFrame {
+            object: blob,
+            stamp,
+            position: address,
+            anchor: 0,
+        });
+        if Capturer::is_first_sight(mix(mix(capturer.process, blob), stamp)) {
+            capturer.send_excerpt(blob, self.layout.nmethod_bytes.into());
+            match blob_method {
+                0 => capturer.send_excerpt(blob_name, to_page_end(blob_name).min(STUB_NAME_BYTES)),
+                method => self.send_method(capturer, method),
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn add_method(
+        &mut self,
+        capturer: &mut Capturer,
+        method: u64,
+        anchor: u64,
+        bytecode_pointer: u64,
+    ) {
+        // A read that fails costs far more than one that does not.
+        if method % 8 != 0 || method < 16 * PAGE as u64 {
+            return;
+        }
+        if method != self.last_method {
+            self.last_method = method;
+            self.last_stamp = self
+                .stamper
+                .stamp_method(&self.layout, method, 0, &mut User);
+            let stamp = fresh(&self.last_stamp);
+            if stamp != 0 && Capturer::is_first_sight(mix(mix(capturer.process, method), stamp)) {
+                self.send_method(capturer, method);
+            }
+        }
+        let Stamper {
+            bytecode,
+            bytecode_size,
+            ..
+        } = self.stamper;
+        let (stamp, position) = (
+            fresh(&self.last_stamp),
+            Position::new(bytecode, bytecode_size, bytecode_pointer).0,
+        );
+        if stamp != 0 {
+            capturer.push(CapturedFrame {
+                object: method,
+                stamp,
+                position,
+                anchor,
+            });
+        }
+    }
+
+    /// Sends all that the agent reads to name a method.
+    #[inline(never)]
+    fn send_method(&self, capturer: &mut Capturer, method: u64) {
+        let layout = &self.layout;
+        let fixed = send_word(capturer, method + u64::from(layout.method_const));
+        capturer.send_excerpt(fixed, 8 * (word(fixed, layout.const_words) & 0xffff_ffff));
+        let pool = word(fixed, layout.const_pool);
+        let class = send_word(capturer, pool + u64::from(layout.pool_holder));
+        self.send_symbol(capturer, class + u64::from(layout.class_name));
+        self.send_symbol(capturer, layout.slot(pool, word(fixed, layout.const_name)));
+        self.send_symbol(
+            capturer,
+            layout.slot(pool, word(fixed, layout.const_signature)),
+        );
+        let source = match layout.pool_source {
+            0 => class + u64::from(layout.class_source),
+            offset => pool + u64::from(offset),
+        };
+        let source = send_word(capturer, source);
+        self.send_symbol(capturer, layout.slot(pool, source));
+    }
+
+    /// Sends `pointer` and the symbol that it leads to.
+    #[inline(never)]
+    fn send_symbol(&self, capturer: &mut Capturer, pointer: u64) {
+        let symbol = send_word(capturer, pointer);
+        let length = word(symbol, 0) >> (8 * (self.layout.symbol_length % 8)) & 0xffff;
+        capturer.send_excerpt(symbol, (u64::from(self.layout.symbol_body) + length).max(8));
+    }
+}
+
+#[inline(never)]
+fn send_word(capturer: &mut Capturer, address: u64) -> u64 {
+    capturer.send_excerpt(address, 8);
+    word(address, 0)
+}

@@ -1,0 +1,168 @@
+//! The blobs of one JVM that samples have met, by identity.
+
+use std::sync::Arc;
+
+use super::blob::Blob;
+use super::layout::Vm;
+use crate::profile::{CodeKind, CodeOrigin, Frame, JitDetail, Reason, Symbol, SymbolId};
+use crate::recent::Recent;
+use crate::runtimes::reader::{Budget, Excerpts, Identity, Memory, Sampled};
+use crate::units::Address;
+
+/// What is kept of one process, and what it may add each second.
+const MAX_BYTES: usize = 64 << 20;
+const BYTES_PER_SECOND: usize = 8 << 20;
+const MAX_FRAME_BYTES: usize = 16 << 20;
+/// A read of the process counts as so many bytes besides, for the time that it takes.
+const READ_BYTES: usize = 2048;
+const ENTRY_BYTES: usize = 256;
+
+#[derive(Debug)]
+pub(super) struct Code {
+    identity: Identity,
+    pub blob: Blob,
+    pub symbol: Arc<Symbol>,
+}
+
+pub(super) struct CodeCache {
+    blobs: Recent<Identity, Result<Arc<Code>, Reason>>,
+    /// By blob, by address, and by whether a described instruction ends there.
+    frames: Recent<(SymbolId, u64, bool), Arc<Frame>>,
+    count: u64,
+    budget: Budget,
+}
+
+impl Default for CodeCache {
+    fn default() -> Self {
+        Self {
+            blobs: Recent::new(MAX_BYTES),
+            frames: Recent::new(MAX_FRAME_BYTES),
+            count: 0,
+            budget: Budget::new(MAX_BYTES, BYTES_PER_SECOND),
+        }
+    }
+}
+
+impl std::fmt::Debug for CodeCache {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} blobs", self.count)
+    }
+}
+
+impl CodeCache {
+    /// `memory` is that of the living process. If the blob is gone from there, the sample may still name it.
+    pub(super) fn get(
+        &mut self,
+        identity: Identity,
+        sample: Sampled<'_>,
+        vm: &Vm,
+        memory: &mut dyn Memory,
+    ) -> Result<Arc<Code>, Reason> {
+        if let Some(known) = self.blobs.get(identity) {
+            return known;
+        }
+        if !self.budget.has_room(sample.time) {
+            return Err(Reason::OverLimit);
+        }
+        let vm = *vm;
+        let read = move |memory: &mut dyn Memory| Some(vm.blob(identity.object, memory));
+        let found = match memory
+            .visit(move |memory| vm.while_there(identity, memory, read))
+            .flatten()
+        {
+            Some(found) => found.ok_or(Reason::UnreadableFrame),
+            None => {
+                let copied = vm.outline(identity.object, &mut Excerpts(sample.excerpts()));
+                copied.map(|blob| (blob, None)).ok_or(Reason::Changed)
+            }
+        };
+        let code = found.map(|(blob, bytes)| {
+            let symbol = self.symbol(&blob, sample);
+            bytes
+                .into_iter()
+                .for_each(|bytes| _ = symbol.code.set(bytes.into()));
+            Arc::new(Code {
+                identity,
+                blob,
+                symbol,
+            })
+        });
+        let bytes = ENTRY_BYTES + code.as_deref().map_or(0, Code::bytes);
+        self.budget.spend(READ_BYTES + bytes);
+        self.blobs.insert_weighing(identity, code, bytes)
+    }
+
+    fn symbol(&mut self, blob: &Blob, sample: Sampled<'_>) -> Arc<Symbol> {
+        self.count += 1;
+        let compiled = blob.compiled.as_ref();
+        let detail = JitDetail {
+            origin: CodeOrigin::Memory {
+                tier: compiled.map_or(0, |it| it.tier),
+            },
+            writer_pid: sample.pid,
+            index: self.count,
+            loaded: sample.time,
+            lines: compiled.map(|it| it.lines()).unwrap_or_default(),
+            unwind: None,
+        };
+        let size = blob.code.end - blob.code.start;
+        Arc::new(Symbol {
+            jit: Some(detail),
+            ..Symbol::new(CodeKind::Jit, &*blob.name, blob.code.start, size)
+        })
+    }
+
+    /// The frame at `address`. A frame that `is_waiting` there is at the last byte of an instruction.
+    ///
+    /// It has a line and inlined calls only if the compiler has described that very instruction. The
+    /// nearest one that it has described may belong to another inlined method altogether.
+    pub(super) fn frame(
+        &mut self,
+        code: &Code,
+        (address, is_waiting): (u64, bool),
+        sample: Sampled<'_>,
+        vm: &Vm,
+        memory: &mut dyn Memory,
+    ) -> Arc<Frame> {
+        let key = (code.symbol.id, address, is_waiting);
+        if let Some(known) = self.frames.get(key) {
+            return known;
+        }
+        let mut frame = Frame::new(Address(address), Ok(Arc::clone(&code.symbol)));
+        let offset = address.wrapping_sub(code.symbol.start) as u32;
+        if let Some(compiled) = &code.blob.compiled
+            && (compiled.scopes.is_dense
+                || is_waiting && compiled.scopes.ends_at(offset.wrapping_add(1)))
+            && let Some([outermost, inlined @ ..]) = compiled.scopes.at(offset).as_deref()
+        {
+            frame.line = compiled.method.line_at(outermost.bytecode_offset);
+            if !inlined.is_empty() {
+                if !self.budget.has_room(sample.time) {
+                    return Arc::new(frame);
+                }
+                self.budget.spend(READ_BYTES + ENTRY_BYTES * inlined.len());
+                let (vm, identity, inlined) = (*vm, code.identity, inlined.to_vec());
+                let read = move |memory: &mut dyn Memory| vm.inlined_calls(&inlined, memory);
+                let calls = memory.visit(move |memory| vm.while_there(identity, memory, read));
+                frame.inlined = calls.flatten().unwrap_or_default();
+            }
+        }
+        let calls = frame
+            .inlined
+            .iter()
+            .map(|call| ENTRY_BYTES + call.name.len());
+        let bytes = ENTRY_BYTES + calls.sum::<usize>();
+        self.frames.insert_weighing(key, Arc::new(frame), bytes)
+    }
+}
+
+impl Code {
+    fn bytes(&self) -> usize {
+        let compiled = self.blob.compiled.iter();
+        let tables = compiled.map(|it| it.scopes.bytes() + size_of_val(&*it.method.lines));
+        let rows = self.symbol.jit.iter().map(|it| size_of_val(&*it.lines));
+        3 * self.blob.name.len()
+            + self.symbol.code.get().map_or(0, |it| it.len())
+            + tables.chain(rows).sum::<usize>()
+    }
+}
