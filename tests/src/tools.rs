@@ -61,8 +61,18 @@ pub enum Tool {
     Greenlet,
     /// `py-spy`.
     PySpy,
-    /// The newest OpenJDK's `java`.
+    /// OpenJDK 8's `java`.
+    Java8,
+    /// OpenJDK 11's.
+    Java11,
+    /// OpenJDK 21's, the first with virtual threads.
+    Java21,
+    /// OpenJDK 24's, which jitsym does not read.
+    Java24,
+    /// The newest OpenJDK's.
     Java,
+    /// async-profiler's library.
+    AsyncProfiler,
     /// `dotnet`, with its SDK.
     Dotnet,
     /// `erl`.
@@ -98,6 +108,8 @@ pub enum Origin {
     PyPiLibrary,
     /// A package of npm. Its install scripts are not run.
     Npm,
+    /// A jar of Maven Central, in this group. It is unpacked.
+    Maven(&'static str),
     /// A source package of Debian 12, built here.
     DebianSource,
 }
@@ -132,6 +144,7 @@ impl Tool {
         Self::PythonFreeThreaded,
         Self::Greenlet,
         Self::PySpy,
+        Self::Java,
         Self::Dotnet,
         Self::Erlang,
         Self::Julia,
@@ -148,7 +161,11 @@ impl Tool {
         Self::Node24,
         Self::Node,
         Self::PythonMusl,
-        Self::Java,
+        Self::Java8,
+        Self::Java11,
+        Self::Java21,
+        Self::Java24,
+        Self::AsyncProfiler,
         Self::LuaJit,
         Self::Mesa,
         Self::Express,
@@ -158,7 +175,7 @@ impl Tool {
 
     /// What is fetched for this tool.
     pub fn pin(self) -> Pin {
-        use Origin::{CondaForge, DebianSource, Npm, PyPi, PyPiLibrary};
+        use Origin::{CondaForge, DebianSource, Maven, Npm, PyPi, PyPiLibrary};
         let (origin, package, version, program) = match self {
             Self::Go => (CondaForge, "go-nocgo", "1.26.3", "bin/go"),
             Self::Go117 => (CondaForge, "go-nocgo", "1.17.8", "bin/go"),
@@ -193,6 +210,16 @@ impl Tool {
             Self::PythonMusl => (DebianSource, "python3.11", "3.11.2", "bin/python3.11"),
             Self::Greenlet => (PyPi, "greenlet", "3.5.6", "bin/python"),
             Self::PySpy => (PyPi, "py-spy", "0.4.4", "bin/py-spy"),
+            Self::Java8 => (CondaForge, "openjdk", "8.0.472", "bin/java"),
+            Self::Java11 => (CondaForge, "openjdk", "11.0.30", "lib/jvm/bin/java"),
+            Self::Java21 => (CondaForge, "openjdk", "21.0.10", "lib/jvm/bin/java"),
+            Self::Java24 => (CondaForge, "openjdk", "24.0.2", "lib/jvm/bin/java"),
+            Self::AsyncProfiler => (
+                Maven("tools.profiler"),
+                "async-profiler",
+                "4.6",
+                "linux-x64/libasyncProfiler.so",
+            ),
             Self::Java => (CondaForge, "openjdk", "25.0.2", "lib/jvm/bin/java"),
             Self::Dotnet => (CondaForge, "dotnet-sdk", "10.0.401", "lib/dotnet/dotnet"),
             Self::Erlang => (CondaForge, "erlang", "29.0.1", "bin/erl"),
@@ -249,6 +276,7 @@ impl Tool {
             let needs = match self.pin().origin {
                 Origin::CondaForge => ", with micromamba on PATH",
                 Origin::Npm => ", with npm on PATH",
+                Origin::Maven(_) => ", with mvn on PATH",
                 Origin::PyPi | Origin::PyPiLibrary | Origin::DebianSource => "",
             };
             let full = if Self::FULL.contains(&self) {

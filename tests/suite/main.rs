@@ -24,6 +24,7 @@ mod exports;
 mod faults;
 mod jvm;
 mod lifetimes;
+mod marks;
 mod memory;
 mod native;
 mod node;

@@ -7,6 +7,9 @@ mod costs;
 mod cpus;
 mod guest;
 mod host;
+mod jvm;
+#[path = "../suite/marks.rs"]
+mod marks;
 mod python;
 mod rates;
 mod scenarios;

@@ -35,7 +35,7 @@ pub(crate) const TESTS: &[Package] = &[
     program("xz-utils", "xz"),
 ];
 
-/// For building LuaJIT, Mesa and CPython, and running Mesa's workload.
+/// For building LuaJIT, Mesa and CPython, running Mesa's workload, and fetching async-profiler.
 pub(crate) const REBUILDS: &[Package] = &[
     program("bison", "bison"),
     program("flex", "flex"),
@@ -46,6 +46,7 @@ pub(crate) const REBUILDS: &[Package] = &[
     files("libexpat1-dev"),
     files("llvm-15-dev"),
     program("make", "make"),
+    program("maven", "mvn"),
     files("meson"),
     program("musl-tools", "musl-gcc"),
     program("pkgconf", "pkg-config"),
@@ -60,6 +61,7 @@ pub(crate) const VM: &[Package] = &[
     program("cpio", "cpio"),
     files("libfaketime"),
     program("nodejs", "node"),
+    files("openjdk-17-jdk-headless"),
     files("python3"),
     program("qemu-system-x86", "qemu-system-x86_64"),
     program("xz-utils", "xz"),

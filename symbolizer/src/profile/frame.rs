@@ -39,9 +39,8 @@ impl Frame {
     pub(crate) fn within(symbol: Arc<Symbol>, address: Address) -> Self {
         let offset = address.offset_from(Address(symbol.start));
         let rows = symbol.jit.as_ref().map_or(&[][..], |detail| &detail.lines);
-        let row = rows[..rows.partition_point(|row| u64::from(row.offset) <= offset)].last();
         Self {
-            line: row.and_then(|row| row.source.clone()),
+            line: LineRow::at(rows, offset),
             ..Self::new(address, Ok(symbol))
         }
     }
@@ -271,6 +270,13 @@ pub(crate) struct LineRow {
     pub offset: u32,
     /// `None` where the code has no source.
     pub source: Option<SourceLine>,
+}
+
+impl LineRow {
+    pub(crate) fn at(rows: &[Self], offset: u64) -> Option<SourceLine> {
+        let earlier = &rows[..rows.partition_point(|row| u64::from(row.offset) <= offset)];
+        earlier.last()?.source.clone()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -153,6 +153,18 @@ impl<'a> RecordedFrame<'a> {
             .map(|source| (&*source.file, source.line))
     }
 
+    /// The calls that are inlined here, innermost first. Each has a name, and its own file and line where
+    /// they are known. The last was called from [`Self::source`].
+    pub fn inlined(&self) -> impl Iterator<Item = (&'a str, Option<(&'a str, u32)>)> + use<'a> {
+        let calls = self.0.inlined.iter().rev();
+        calls.map(|call| {
+            (
+                &*call.name,
+                call.line.as_ref().map(|it| (&*it.file, it.line)),
+            )
+        })
+    }
+
     /// Whether the code was generated at run time. Unnamed code outside any file counts.
     pub fn is_jit(&self) -> bool {
         self.0.kind() == CodeKind::Jit

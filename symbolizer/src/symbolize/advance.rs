@@ -298,7 +298,7 @@ impl<'a> Step<'a> {
             }));
         }
         if let (Some((reader, sample)), None) = (reader, &context.blocker) {
-            reader.add_frames(&mut stack, sample, context.memory);
+            reader.finish(&mut stack, sample, context.memory);
         }
         frames.append(&mut stack.frames);
         stack.end

@@ -261,19 +261,28 @@ impl Planner {
         let CodeRecord {
             symbol,
             frame_bytes,
+            is_past_prologue,
             landing,
         } = target.code_record(at.ip)?;
         let key = (Owner::Symbol(symbol.id), at.ip, at.is_interrupted);
         if let Some(plan) = self.plans.get(key) {
             return Some(plan);
         }
+        let frame_bytes = frame_bytes.filter(|_| is_past_prologue || !at.is_interrupted);
         let fixed = |evidence| frame_bytes.map(|bytes| (Rule::fixed(bytes), evidence));
-        let plan = match (landing, at.is_interrupted, symbol.code.get()) {
-            (Landing::Safepoint, false, _) => {
+        let glimpse = Glimpse {
+            address: Address(at.ip),
+            bytes: at.sampled_code,
+        };
+        let code = symbol.code.get();
+        let has_code = code.is_some_and(|code| glimpse.fits(Address(symbol.start), code));
+        let plan = match (at.is_interrupted, has_code) {
+            (false, _) if landing == Landing::Safepoint => {
                 self.settle((fixed(Evidence::Decoded), Some(true)), Cut::JitFrame)
             }
-            (.., None) => self.glance(target, at, Cut::UnreadCode),
-            _ => self.for_symbol(target, &symbol, at),
+            (_, true) => self.for_symbol(target, &symbol, at),
+            (false, false) => self.settle((fixed(Evidence::Decoded), None), Cut::UnreadCode),
+            (true, false) => self.glance(target, at, Cut::UnreadCode),
         };
         // The instructions come first: an epilogue has given up the frame, and a slow path may add to it.
         let plan = match (&plan.step, plan.is_return_site) {

@@ -164,9 +164,13 @@ impl Rule {
     }
 
     /// For a frame of so many bytes, whose last two words are the caller's rbp and the return address.
+    /// One of a single word leaves rbp alone.
     pub(super) fn fixed(frame_bytes: u32) -> Self {
         let slot = Value::SAME_SP.plus(i64::from(frame_bytes) - 8);
-        Self::returning(slot, slot.plus(-8).load())
+        match frame_bytes {
+            8 => Self::returning(slot, Value::SAME_BP),
+            _ => Self::returning(slot, slot.plus(-8).load()),
+        }
     }
 
     /// For a function whose return address is stored at `slot`, and of whose registers only rbp is known.

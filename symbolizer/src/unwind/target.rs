@@ -75,8 +75,10 @@ pub(crate) struct BinaryPlace {
 /// What a runtime's own records say of the generated code around one place.
 pub(crate) struct CodeRecord {
     pub symbol: Arc<Symbol>,
-    /// The size of its frame with the return address, if that is fixed and the prologue is over.
+    /// The size of its frame with the return address, if that is fixed.
     pub frame_bytes: Option<u32>,
+    /// The place is known to lie beyond the prologue.
+    pub is_past_prologue: bool,
     pub landing: Landing,
 }
 

@@ -1,10 +1,12 @@
 //! Marks every sample of an unprepared Python right or wrong. The VM's tests use it too.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::Path;
 
-use jitsym::{RecordedFrame, RecordedSample, Recording};
+use jitsym::{RecordedFrame, RecordedSample};
 use jitsym_tests::{Lab, Profile, Recorder, in_vm};
+
+use crate::marks::Marks;
 
 const CHURN: &str = include_str!("../../workloads/python/churn.py");
 const CALLS: &str = include_str!("../../workloads/python/calls.py");
@@ -30,10 +32,6 @@ impl<'a> Function<'a> {
     }
 }
 
-pub(crate) fn open(lab: &Lab) -> Recording {
-    Recording::open(lab.path("profile.jitsym")).expect("the recording opens")
-}
-
 /// Starts `source`, and attaches once the interpreter is up.
 pub(crate) fn attach(lab: &Lab, python: &Path, source: &str, words: &str, rate: &str) -> Profile {
     lab.write("work.py", source);
@@ -52,52 +50,6 @@ pub(crate) fn attach(lab: &Lab, python: &Path, source: &str, words: &str, rate: 
     let is_refused = profile.outcome.stderr.contains("will not capture");
     assert!(!is_refused, "{}", profile.outcome);
     profile
-}
-
-#[derive(Debug, Default)]
-struct Marks {
-    right: usize,
-    unnamed: BTreeMap<&'static str, usize>,
-    wrong: Vec<String>,
-}
-
-impl Marks {
-    /// `judge` says whether a sample is one to count, or why it is wrong.
-    fn of(lab: &Lab, mut judge: impl FnMut(RecordedSample<'_>) -> Result<bool, String>) -> Self {
-        let mut marks = Self::default();
-        for sample in open(lab).samples() {
-            let mut interpreted = sample.frames().filter(RecordedFrame::is_jit);
-            match (interpreted.find_map(|it| it.name().err()), judge(sample)) {
-                (_, Err(why)) => {
-                    let frames = sample.frames().take(24).map(|it| (it.name(), it.source()));
-                    let frames: Vec<_> = frames.collect();
-                    marks.wrong.push(format!("{why}: {frames:?}"));
-                }
-                (Some(reason), _) => *marks.unnamed.entry(reason).or_default() += 1,
-                (None, Ok(is_counted)) => marks.right += usize::from(is_counted),
-            }
-        }
-        marks
-    }
-
-    #[track_caller]
-    fn assert_right(&self, at_least: usize) {
-        let (right, unnamed) = (self.right, self.unnamed.values().sum::<usize>());
-        let figures = format!(
-            "{right} right, {} wrong, unnamed {:?}",
-            self.wrong.len(),
-            self.unnamed
-        );
-        println!("FIGURES {figures}");
-        assert!(
-            self.wrong.is_empty(),
-            "{figures}\n{:#?}",
-            self.wrong.chunks(5).next()
-        );
-        // Among the few samples of an emulated machine, chance alone can pass 1%.
-        let allowed = right / 100 + if in_vm() { 4 } else { 0 };
-        assert!(right >= at_least && unnamed <= allowed, "{figures}");
-    }
 }
 
 /// Each function lives for 5 ms, and the next takes its memory.

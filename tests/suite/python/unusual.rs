@@ -5,6 +5,7 @@ use jitsym_tests::{Lab, Profile, Recorder, Stack, require, tool};
 
 use super::judge::{self, Function};
 use super::{HOT, samples_through};
+use crate::marks;
 
 const SPIN: &str = "
 import os, sys, time
@@ -75,7 +76,7 @@ long(); time.sleep(1)";
     let Some((lab, _)) = run(Tool::Python312, source) else {
         return;
     };
-    let recording = judge::open(&lab);
+    let recording = marks::open(&lab);
     let lines = recording.samples().filter_map(|sample| {
         let mut functions = sample.frames().filter_map(Function::of);
         functions.find(|it| it.name == "spin")?;
@@ -194,7 +195,7 @@ fn a_function_with_no_table_of_lines_has_no_line() {
     let Some((lab, _)) = run(Tool::Python312, source) else {
         return;
     };
-    let recording = judge::open(&lab);
+    let recording = marks::open(&lab);
     let functions = recording
         .samples()
         .flat_map(|it| it.frames())

@@ -19,7 +19,7 @@ const NODE_BUILTINS: &[&str] = &[
     "undici",
 ];
 
-/// Packs `programs`, each under its name, with Node, Python, busybox and the kernels' `modules`.
+/// Packs `programs`, each under its name, with Node, Python, Java, busybox and the kernels' `modules`.
 ///
 /// The file has no name, so nothing is left behind however the run ends.
 pub(super) fn pack(
@@ -55,6 +55,7 @@ pub(super) fn pack(
     }
     add_node(&guest)?;
     add_python(&guest)?;
+    add_java(&guest)?;
 
     let image = tempfile::tempfile()?;
     let archive = "chmod -R a+rX . && find . | cpio --create --format=newc --owner=0:0 --quiet";
@@ -101,6 +102,26 @@ for module in list(sys.modules.values()):
     guest.add_program(Path::new(PYTHON), PYTHON).map(drop)
 }
 
+/// Debian's, cut down to its base module, with the classes of the tests' programs.
+fn add_java(guest: &Tree) -> Result<()> {
+    let tool = |name| Command::new(Path::new("/usr/lib/jvm/java-17-openjdk-amd64/bin").join(name));
+    let java = guest.place("/opt/java")?;
+    let options = ["--add-modules=java.base", "--output"];
+    tool("jlink").args(options).arg(&java).run()?;
+    let sources =
+        ["Calls.java", "Churn.java"].map(|it| host::root().join("tests/workloads/java").join(it));
+    let options = ["-encoding", "UTF-8", "-d"];
+    tool("javac")
+        .args(options)
+        .arg(java.join("classes"))
+        .args(sources)
+        .run()?;
+    for user in ["bin/java", "lib/server/libjvm.so", "lib/libzip.so"] {
+        guest.add_libraries(&java.join(user))?;
+    }
+    Ok(())
+}
+
 /// A directory that will be a root.
 struct Tree(PathBuf);
 
@@ -122,13 +143,20 @@ impl Tree {
 
     /// Copies a program to `path`, and its shared libraries to where they are on the host.
     fn add_program(&self, program: &Path, path: impl AsRef<Path>) -> Result<PathBuf> {
+        self.add_libraries(program)?;
+        self.add_file(program, path)
+    }
+
+    fn add_libraries(&self, program: &Path) -> Result<()> {
         // For a static program, ldd fails and lists nothing.
         let ldd = Command::new("ldd").arg(program).output();
         let listing = ldd.context("cannot start ldd")?.stdout;
-        for library in libraries(&String::from_utf8_lossy(&listing)) {
-            self.add_file(Path::new(library), library)?;
+        for library in libraries(&String::from_utf8_lossy(&listing)).map(Path::new) {
+            if !library.starts_with(&self.0) {
+                self.add_file(library, library)?;
+            }
         }
-        self.add_file(program, path)
+        Ok(())
     }
 }
 

@@ -52,7 +52,7 @@ pub(super) fn name(
         is_refused: false,
         stack: &[],
     };
-    reader.add_frames(&mut stack, sample, memory);
+    reader.finish(&mut stack, sample, memory);
     stack
 }
 

@@ -72,7 +72,7 @@ impl Reader for CPython {
         })
     }
 
-    fn add_frames(&mut self, stack: &mut UserStack, sample: Sampled<'_>, memory: &mut dyn Memory) {
+    fn finish(&mut self, stack: &mut UserStack, sample: Sampled<'_>, memory: &mut dyn Memory) {
         end_at_greenlet(stack);
         let (runs, missing) = match (self.code_type, sample.capture) {
             (None, _) => (Vec::new(), Reason::UnsupportedRuntime),

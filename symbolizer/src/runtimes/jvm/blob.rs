@@ -6,12 +6,14 @@ use super::abi::Stamper;
 use super::layout::{Link, Vm};
 use super::scopes::{Scope, Scopes};
 use crate::profile::{InlinedCall, LineRow, SourceLine};
-use crate::runtimes::reader::{Describe as _, Identity, Interpreted, Memory};
+use crate::runtimes::reader::{Describe as _, Identity, Memory};
 use crate::text::from_c_string;
 
 /// Of a blob's code, and of each of its tables.
 const MAX_PART_BYTES: u64 = 2 << 20;
 const MAX_NAME_BYTES: usize = 96;
+/// These hold stubs that only jump on, and they gain more as the JVM runs.
+const FRAMELESS: [&str; 2] = ["vtable chunks", "InlineCacheBuffer"];
 
 /// The `N` bytes at `offset`, or as many as there are.
 pub(super) fn number<const N: usize>(bytes: &[u8], offset: u16) -> u64 {
@@ -21,9 +23,10 @@ pub(super) fn number<const N: usize>(bytes: &[u8], offset: u16) -> u64 {
 
 #[derive(Debug)]
 pub(super) struct Blob {
+    /// Empty if it could not be read.
     pub name: String,
     pub code: Range<u64>,
-    /// With the return address. Zero if it has no frame, or one of no fixed size.
+    /// With the return address. Zero if that is not fixed.
     pub frame_bytes: u32,
     /// Where its prologue ends, if that is known.
     pub frame_complete: Option<u64>,
@@ -33,7 +36,8 @@ pub(super) struct Blob {
 /// What a compiled method has that a stub has not.
 #[derive(Debug)]
 pub(super) struct Compiled {
-    pub method: Interpreted,
+    /// By offset in the bytecode.
+    pub method_lines: Vec<LineRow>,
     pub tier: u8,
     /// A frame that is to be deoptimized returns to one of these.
     pub deopt_handlers: [u64; 2],
@@ -85,29 +89,31 @@ impl Vm {
         let (layout, header) = (&self.layout, self.header(blob, memory));
         let bytes = &header.0[..];
         let header_size = number::<2>(bytes, layout.blob_header_size);
-        let is_compiled = header_size == u64::from(layout.nmethod_bytes);
-        let compiled = match is_compiled {
-            false => None,
-            true => Some(Compiled {
-                method: self.describe(number::<8>(bytes, layout.nmethod_method), memory)?,
+        let (name, compiled) = if header_size == u64::from(layout.nmethod_bytes) {
+            let method = self.describe(number::<8>(bytes, layout.nmethod_method), memory);
+            let (name, lines) = method.map(|it| (it.name, it.lines)).unzip();
+            let compiled = Compiled {
+                method_lines: lines.unwrap_or_default(),
                 tier: number::<1>(bytes, self.tier) as u8,
                 deopt_handlers: self.deopt_handlers.map(|link| header.follow(link)),
                 original_pc: number::<4>(bytes, self.original_pc),
                 scopes: Scopes::default(),
-            }),
-        };
-        let name = match &compiled {
-            Some(compiled) => compiled.method.name.clone(),
-            None => from_c_string(
-                &memory.read_some(number::<8>(bytes, layout.blob_name), MAX_NAME_BYTES),
-            ),
+            };
+            (name.unwrap_or_default(), Some(compiled))
+        } else {
+            let name = memory.read_some(number::<8>(bytes, layout.blob_name), MAX_NAME_BYTES);
+            (from_c_string(&name), None)
         };
         let [start, end] = self.code.map(|link| header.follow(link));
         let end_of_blob = blob.checked_add(number::<4>(bytes, layout.blob_size))?;
-        let is_sound = !name.is_empty() && blob < start && start < end && end <= end_of_blob;
+        let is_sound = blob < start && start < end && end <= end_of_blob;
         let prologue = u16::try_from(number::<2>(bytes, self.frame_complete) as i16).ok();
-        // A stub that has no frame says so with -1 or 0.
+        // A stub that has no fixed frame says so with -1 or 0.
         let frame_words = u16::try_from(number::<4>(bytes, self.frame_words)).unwrap_or(0);
+        let (frame_words, prologue) = match FRAMELESS.contains(&&*name) {
+            true => (1, Some(0)),
+            false => (frame_words, prologue),
+        };
         is_sound.then(|| Blob {
             name,
             code: start..end,
@@ -148,7 +154,7 @@ impl Vm {
         let call = |scope: &Scope| {
             let method = self.describe(scope.method, memory)?;
             Some(InlinedCall {
-                line: method.line_at(scope.bytecode_offset),
+                line: LineRow::at(&method.lines, scope.bytecode_offset.into()),
                 name: method.name.into(),
             })
         };
@@ -156,16 +162,28 @@ impl Vm {
     }
 }
 
+impl Blob {
+    /// About how much memory it takes, with a symbol's copy of its name.
+    pub(super) fn bytes(&self) -> usize {
+        let tables = |it: &Compiled| it.scopes.bytes() + size_of_val(&*it.method_lines);
+        size_of::<Self>() + 2 * self.name.len() + self.compiled.as_ref().map_or(0, tables)
+    }
+}
+
 impl Compiled {
+    pub(super) fn line_at(&self, bytecode_offset: u32) -> Option<SourceLine> {
+        LineRow::at(&self.method_lines, bytecode_offset.into())
+    }
+
     /// The method's own line at each offset in its code. Unless the scopes are dense, only the first is known.
     pub(super) fn lines(&self) -> Vec<LineRow> {
         let (mut rows, mut start) = (Vec::new(), 1);
         let mut add = |offset, source: Option<SourceLine>| rows.push(LineRow { offset, source });
-        add(0, self.method.line_at(0));
+        add(0, self.line_at(0));
         for end in self.scopes.ends().filter(|_| self.scopes.is_dense) {
             if let Some([outermost, ..]) = self.scopes.at(start).as_deref().filter(|_| end > start)
             {
-                add(start, self.method.line_at(outermost.bytecode_offset));
+                add(start, self.line_at(outermost.bytecode_offset));
                 start = end;
             }
         }

@@ -13,6 +13,7 @@ use crate::units::Address;
 const MAX_BYTES: usize = 64 << 20;
 const BYTES_PER_SECOND: usize = 8 << 20;
 const MAX_FRAME_BYTES: usize = 16 << 20;
+const MAX_OUTLINE_BYTES: usize = 4 << 20;
 /// A read of the process counts as so many bytes besides, for the time that it takes.
 const READ_BYTES: usize = 2048;
 const ENTRY_BYTES: usize = 256;
@@ -20,12 +21,14 @@ const ENTRY_BYTES: usize = 256;
 #[derive(Debug)]
 pub(super) struct Code {
     identity: Identity,
-    pub blob: Blob,
+    pub blob: Arc<Blob>,
     pub symbol: Arc<Symbol>,
 }
 
 pub(super) struct CodeCache {
     blobs: Recent<Identity, Result<Arc<Code>, Reason>>,
+    /// For those that may be gone by the time that a frame is found in them.
+    outlines: Recent<Identity, Arc<Blob>>,
     /// By blob, by address, and by whether a described instruction ends there.
     frames: Recent<(SymbolId, u64, bool), Arc<Frame>>,
     count: u64,
@@ -36,6 +39,7 @@ impl Default for CodeCache {
     fn default() -> Self {
         Self {
             blobs: Recent::new(MAX_BYTES),
+            outlines: Recent::new(MAX_OUTLINE_BYTES),
             frames: Recent::new(MAX_FRAME_BYTES),
             count: 0,
             budget: Budget::new(MAX_BYTES, BYTES_PER_SECOND),
@@ -58,23 +62,27 @@ impl CodeCache {
         vm: &Vm,
         memory: &mut dyn Memory,
     ) -> Result<Arc<Code>, Reason> {
-        if let Some(known) = self.blobs.get(identity) {
-            return known;
-        }
-        if !self.budget.has_room(sample.time) {
-            return Err(Reason::OverLimit);
-        }
-        let vm = *vm;
-        let read = move |memory: &mut dyn Memory| Some(vm.blob(identity.object, memory));
-        let found = match memory
-            .visit(move |memory| vm.while_there(identity, memory, read))
-            .flatten()
-        {
-            Some(found) => found.ok_or(Reason::UnreadableFrame),
+        let found = match self.blobs.get(identity) {
+            // A sample is walked ahead of its turn while an earlier one, which has the copy, waits.
+            Some(Err(Reason::Changed)) => None,
+            Some(known) => return known,
+            None if !self.budget.has_room(sample.time) => return Err(Reason::OverLimit),
             None => {
-                let copied = vm.outline(identity.object, &mut Excerpts(sample.excerpts()));
-                copied.map(|blob| (blob, None)).ok_or(Reason::Changed)
+                let vm = *vm;
+                let read = move |memory: &mut dyn Memory| Some(vm.blob(identity.object, memory));
+                self.budget.spend(READ_BYTES);
+                memory
+                    .visit(move |memory| vm.while_there(identity, memory, read))
+                    .flatten()
             }
+        };
+        let found = match found {
+            Some(Some((blob, bytes))) if !blob.name.is_empty() => Ok((Arc::new(blob), bytes)),
+            Some(_) => Err(Reason::UnreadableFrame),
+            None => self
+                .outline(identity, sample, vm)
+                .map(|blob| (blob, None))
+                .ok_or(Reason::Changed),
         };
         let code = found.map(|(blob, bytes)| {
             let symbol = self.symbol(&blob, sample);
@@ -88,8 +96,29 @@ impl CodeCache {
             })
         });
         let bytes = ENTRY_BYTES + code.as_deref().map_or(0, Code::bytes);
-        self.budget.spend(READ_BYTES + bytes);
+        self.budget.spend(bytes);
         self.blobs.insert_weighing(identity, code, bytes)
+    }
+
+    /// What the sampler has copied of a blob, with this sample or an earlier one.
+    pub(super) fn outline(
+        &mut self,
+        identity: Identity,
+        sample: Sampled<'_>,
+        vm: &Vm,
+    ) -> Option<Arc<Blob>> {
+        self.outlines.get(identity).or_else(|| {
+            let blob = vm.outline(identity.object, &mut Excerpts(sample.excerpts()))?;
+            let bytes = blob.bytes();
+            Some(
+                self.outlines
+                    .insert_weighing(identity, Arc::new(blob), bytes),
+            )
+        })
+    }
+
+    pub(super) fn knows(&mut self, identity: Identity) -> bool {
+        self.blobs.get(identity).is_some_and(|it| it.is_ok())
     }
 
     fn symbol(&mut self, blob: &Blob, sample: Sampled<'_>) -> Arc<Symbol> {
@@ -124,6 +153,9 @@ impl CodeCache {
         vm: &Vm,
         memory: &mut dyn Memory,
     ) -> Arc<Frame> {
+        if code.blob.name.is_empty() {
+            return Arc::new(Frame::new(Address(address), Err(Reason::Changed)));
+        }
         let key = (code.symbol.id, address, is_waiting);
         if let Some(known) = self.frames.get(key) {
             return known;
@@ -135,7 +167,7 @@ impl CodeCache {
                 || is_waiting && compiled.scopes.ends_at(offset.wrapping_add(1)))
             && let Some([outermost, inlined @ ..]) = compiled.scopes.at(offset).as_deref()
         {
-            frame.line = compiled.method.line_at(outermost.bytecode_offset);
+            frame.line = compiled.line_at(outermost.bytecode_offset);
             if !inlined.is_empty() {
                 if !self.budget.has_room(sample.time) {
                     return Arc::new(frame);
@@ -158,11 +190,11 @@ impl CodeCache {
 
 impl Code {
     fn bytes(&self) -> usize {
-        let compiled = self.blob.compiled.iter();
-        let tables = compiled.map(|it| it.scopes.bytes() + size_of_val(&*it.method.lines));
-        let rows = self.symbol.jit.iter().map(|it| size_of_val(&*it.lines));
-        3 * self.blob.name.len()
-            + self.symbol.code.get().map_or(0, |it| it.len())
-            + tables.chain(rows).sum::<usize>()
+        let rows = self
+            .symbol
+            .jit
+            .as_ref()
+            .map_or(0, |it| size_of_val(&*it.lines));
+        self.blob.bytes() + rows + self.symbol.code.get().map_or(0, |it| it.len())
     }
 }

@@ -101,11 +101,3 @@ impl Describe for Vm {
         Some(found)
     }
 }
-
-impl Interpreted {
-    /// The line of the bytecode at `offset`.
-    pub(super) fn line_at(&self, offset: u32) -> Option<SourceLine> {
-        let rows = &self.lines[..self.lines.partition_point(|row| row.offset <= offset)];
-        rows.last()?.source.clone()
-    }
-}

@@ -1,6 +1,7 @@
 //! HotSpot. [`reader`] names its methods. It can also be asked for a perf map, and perf's JVMTI agent
 //! makes it write a jitdump.
 
+#[expect(dead_code, reason = "the sampler uses the rest")]
 mod abi;
 mod asker;
 mod attach;

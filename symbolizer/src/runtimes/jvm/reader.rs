@@ -23,7 +23,9 @@ use super::names::{INTERPRETER, INTERPRETER_STUB};
 use super::tables::{Roots, Tables};
 use crate::event::{CaptureRequest, CapturedFrame, Register};
 use crate::profile::{CodeKind, Frame, ReadRuntime, Reason, Symbol};
-use crate::runtimes::reader::{Excerpts, Functions, Identity, Image, Memory, Reader, Sampled};
+use crate::runtimes::reader::{
+    Excerpts, Functions, Identity, Image, Memory, Reader, Sampled, UserStack,
+};
 use crate::units::Address;
 use crate::unwind::{Activation, CodeRecord, Landing};
 
@@ -124,6 +126,12 @@ impl Reader for HotSpot {
     ) -> Option<Arc<Frame>> {
         self.running.as_mut()?.frame(stack, sample, memory)
     }
+
+    fn finish(&mut self, _: &mut UserStack, sample: Sampled<'_>, _: &mut dyn Memory) {
+        self.running
+            .iter_mut()
+            .for_each(|it| it.keep_copies(sample));
+    }
 }
 
 impl Running {
@@ -196,6 +204,7 @@ impl Running {
             return Some(CodeRecord {
                 symbol: Arc::clone(&self.interpreter),
                 frame_bytes: None,
+                is_past_prologue: false,
                 landing: Landing::Unknown,
             });
         }
@@ -209,11 +218,10 @@ impl Running {
             None if blob.name.to_ascii_lowercase().contains("continuation") => Landing::Barrier,
             _ => Landing::Unknown,
         };
-        let is_built =
-            landing == Landing::Safepoint || blob.frame_complete.is_some_and(|end| ip >= end);
         Some(CodeRecord {
             symbol: Arc::clone(&code.symbol),
-            frame_bytes: Some(blob.frame_bytes).filter(|&bytes| bytes != 0 && is_built),
+            frame_bytes: Some(blob.frame_bytes).filter(|&bytes| bytes != 0),
+            is_past_prologue: blob.frame_complete.is_some_and(|end| ip >= end),
             landing,
         })
     }
@@ -235,6 +243,25 @@ impl Running {
         };
         let address = Address(own.ip.wrapping_sub((!own.is_interrupted).into()));
         Some(frame.unwrap_or_else(|reason| Arc::new(Frame::new(address, Err(reason)))))
+    }
+
+    /// The sampler copies a function only once, and may have met it in a dead word.
+    fn keep_copies(&mut self, sample: Sampled<'_>) {
+        let records = sample.capture.filter(|it| !it.excerpts.is_empty());
+        for &CapturedFrame {
+            object,
+            stamp,
+            anchor,
+            ..
+        } in records.iter().flat_map(|it| &it.frames)
+        {
+            let identity = Identity { object, stamp };
+            if anchor != 0 {
+                self.methods.keep_copy(identity, sample, &self.vm);
+            } else if !self.code_cache.knows(identity) {
+                self.code_cache.outline(identity, sample, &self.vm);
+            }
+        }
     }
 
     /// Whether an interpreted frame with these callees may be one that a deoptimization has yet to fill in.

@@ -105,14 +105,30 @@ impl<D: Describe> Functions<D> {
         if found == Err(Reason::OverLimit) {
             return Frame::interpreted(Err(Reason::OverLimit), 0);
         }
+        move_to(&mut self.insert(identity, found, sample), offset)
+    }
+
+    /// Keeps what the sample says of a function that no frame has asked for.
+    pub(crate) fn keep_copy(&mut self, identity: Identity, sample: Sampled<'_>, runtime: &D) {
+        if self.known.get(identity).is_none() && self.bytes.has_room(sample.time) {
+            let found = runtime.describe(identity.object, &mut Excerpts(sample.excerpts()));
+            if let Some(function) = found.filter(|it| it.has_all_lines) {
+                self.insert(identity, Ok(function), sample);
+            }
+        }
+    }
+
+    fn insert(
+        &mut self,
+        identity: Identity,
+        found: Result<Interpreted, Reason>,
+        sample: Sampled<'_>,
+    ) -> Arc<Frame> {
         let size = |it: &Interpreted| 2 * it.name.len() + size_of_val(&*it.lines);
         let bytes = ENTRY_BYTES + found.as_ref().map_or(0, size);
         self.bytes.spend(bytes);
         let start = Frame::interpreted(found.map(|function| self.add(function, sample)), 0);
-        move_to(
-            &mut self.known.insert_weighing(identity, start, bytes),
-            offset,
-        )
+        self.known.insert_weighing(identity, start, bytes)
     }
 
     /// Reads a function from memory that may have changed since the sample, and may change meanwhile.

@@ -59,8 +59,8 @@ pub(crate) trait Reader: std::fmt::Debug + Send {
         None
     }
 
-    /// Puts into `stack` the frames that the runtime keeps outside the machine's.
-    fn add_frames(&mut self, _stack: &mut UserStack, _: Sampled<'_>, _: &mut dyn Memory) {}
+    /// Comes last for each sample. It puts into `stack` the frames that are kept outside the machine's.
+    fn finish(&mut self, stack: &mut UserStack, sample: Sampled<'_>, memory: &mut dyn Memory);
 }
 
 /// What a reader is told of a sample, besides its frames.

@@ -1,5 +1,6 @@
 //! Installing a package from each origin.
 
+use std::fs;
 use std::path::Path;
 use std::process::Command;
 
@@ -14,6 +15,7 @@ pub(crate) fn describe(origin: Origin) -> &'static str {
         Origin::CondaForge => "from conda-forge",
         Origin::PyPi | Origin::PyPiLibrary => "from PyPI",
         Origin::Npm => "from npm",
+        Origin::Maven(_) => "from Maven Central",
         Origin::DebianSource => "built from Debian's source",
     }
 }
@@ -49,6 +51,16 @@ pub(crate) fn run(tool: Tool, folder: &Path, cache: &Path, jobs: usize) -> Resul
                 "npm install --ignore-scripts --no-audit --no-fund --no-update-notifier --prefix";
             let exactly = format!("{}@{}", pin.package, pin.version);
             output(command(install).arg(folder).arg(exactly))?;
+        }
+        Origin::Maven(group) => {
+            let artifact = format!("-Dartifact={group}:{}:{}", pin.package, pin.version);
+            let mut unpack = command("mvn --batch-mode dependency:unpack");
+            fs::create_dir(folder)?;
+            output(
+                unpack
+                    .args([&artifact, "-DoutputDirectory=."])
+                    .current_dir(folder),
+            )?;
         }
         Origin::DebianSource => {
             let build = match tool {

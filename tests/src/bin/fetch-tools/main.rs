@@ -85,7 +85,7 @@ fn fetch(tool: Tool, cache: &Path, fill: impl FnOnce(&Path) -> Result<()>) -> Re
     let lock = match tool.pin().origin {
         // These share micromamba's store of packages.
         Origin::CondaForge => "micromamba".to_owned(),
-        Origin::PyPi | Origin::PyPiLibrary | Origin::Npm | Origin::DebianSource => tool.name(),
+        _ => tool.name(),
     };
     let lock = File::create(cache.join(format!("{lock}.lock"))).with_context(unwritable)?;
     lock.lock()?;
