@@ -28,6 +28,8 @@ pub(crate) enum Writer {
 #[derive(Debug)]
 pub(crate) enum Change {
     Load(Code),
+    /// A line of a map that has been written afresh. It is a load only if it says something new.
+    Restate(Code),
     Move {
         from: Address,
         to: Address,
@@ -58,6 +60,10 @@ pub(crate) struct Code {
 pub(crate) struct Oversized;
 
 impl Change {
+    pub(crate) fn announces_code(&self) -> bool {
+        matches!(self, Self::Load(_) | Self::Restate(_))
+    }
+
     /// What a jitdump's record does to the code, if anything.
     pub(crate) fn of_record(
         record: &Record<'_>,

@@ -64,6 +64,15 @@ impl Layer {
         self.timeline.store.release(slot);
     }
 
+    /// Whether the last code at all of `code`'s addresses has its name and its bounds.
+    pub(super) fn holds(&self, code: &Code) -> bool {
+        let [(_, [.., last])] = self.timeline.pieces(code.range())[..] else {
+            return false;
+        };
+        let last = self.entry(last).code();
+        (last.range(), &last.name) == (code.range(), &code.name)
+    }
+
     /// Ends what `code` overlaps, and remembers nothing more of it.
     pub(super) fn displace(&mut self, code: Code) {
         self.vacate(code, |_| true);

@@ -221,7 +221,8 @@ impl Index {
         let mut is_over_limit = was_over_limit;
         for change in changes {
             match change {
-                Change::Load(load) => {
+                Change::Restate(line) if code.layer(line.format).holds(&line) => {}
+                Change::Load(load) | Change::Restate(load) => {
                     changed(load.range(), load.born);
                     is_over_limit |= code.len() >= limit;
                     let layer = code.layer(load.format);

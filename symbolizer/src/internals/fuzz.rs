@@ -201,6 +201,11 @@ pub fn cpython(image: &[u8]) {
     crate::runtimes::exercise_cpython(image);
 }
 
+/// Names Java frames from an image of a JVM's memory, which `changes` spoil.
+pub fn hotspot(changes: &[u8]) {
+    crate::runtimes::exercise_hotspot(changes);
+}
+
 /// The entries of a recording's whole chunks.
 pub fn unpack(file: &[u8]) -> Vec<u8> {
     repack::entries(file)

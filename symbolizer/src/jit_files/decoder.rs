@@ -54,9 +54,16 @@ pub(super) enum Fault {
 enum Parser {
     Map {
         parser: perf_map::Parser,
-        lines: u64,
+        lines: Lines,
     },
     Dump(Box<jitdump::Parser>, Box<DumpState>),
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Lines {
+    count: u64,
+    /// The file has had others before them.
+    are_rewritten: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -85,7 +92,7 @@ impl Decoder {
         let parser = match format {
             JitFormat::PerfMap => Parser::Map {
                 parser: perf_map::Parser::new(),
-                lines: 0,
+                lines: Lines::default(),
             },
             JitFormat::Jitdump => {
                 let (mut clock, store) = (RecordClock::default(), Arc::new(DumpStore::new(file)));
@@ -101,6 +108,16 @@ impl Decoder {
             }
         };
         Self { parser }
+    }
+
+    /// The file is being written again from its start.
+    pub(super) fn start_over(&mut self, mut fresh: Self) {
+        if let (Parser::Map { lines: old, .. }, Parser::Map { lines: new, .. }) =
+            (&self.parser, &mut fresh.parser)
+        {
+            new.are_rewritten = old.are_rewritten || old.count > 0;
+        }
+        *self = fresh;
     }
 
     /// Goes on from another place in the file.
@@ -160,7 +177,7 @@ impl Decoder {
 
 fn map_item(
     item: perf_map::Item<'_>,
-    lines: &mut u64,
+    lines: &mut Lines,
     owner: &Owner,
     from: &Provenance<'_>,
     found: &mut impl FnMut(Finding),
@@ -170,10 +187,10 @@ fn map_item(
         perf_map::Item::Damage(damage) => return found(Finding::Fault(Fault::Damage(damage))),
     };
     let born = (from.date)(entry.span.end);
-    let Ok(code) = Code::of_line(&entry, born, owner.inner_pid, *lines) else {
+    let Ok(code) = Code::of_line(&entry, born, owner.inner_pid, lines.count) else {
         return found(Finding::Fault(Fault::Oversized(entry.span.start)));
     };
-    *lines += 1;
+    lines.count += 1;
     let writer = match from.writer {
         None if owner.has_unseen_workers && code.born.earliest > Timestamp::ORIGIN => {
             Writer::Relative(owner.fork_group, Pid(0))
@@ -183,7 +200,10 @@ fn map_item(
     found(Finding::Announcement(
         Announcement {
             writer,
-            change: Change::Load(code),
+            change: match lines.are_rewritten {
+                true => Change::Restate(code),
+                false => Change::Load(code),
+            },
         },
         entry.span.end,
     ));

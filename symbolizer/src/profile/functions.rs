@@ -93,6 +93,8 @@ impl ProfiledFunction<'_> {
 /// One compilation of a function.
 pub(crate) struct Version<'a> {
     pub symbol: &'a Arc<Symbol>,
+    /// The symbol is another function's, which has this one inlined.
+    pub is_inlined: bool,
     pub weight: Weight,
     /// When it was first and last on a sampled stack.
     pub first: Timestamp,
@@ -218,6 +220,7 @@ impl<'a> Functions<'a> {
                 let new = (
                     Version {
                         symbol,
+                        is_inlined: chain[0] != id,
                         weight,
                         first,
                         last,

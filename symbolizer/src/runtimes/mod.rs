@@ -36,6 +36,8 @@ mod tests;
 pub(crate) use cpython::fuzz::exercise as exercise_cpython;
 pub(crate) use cpython::is_salted;
 pub(crate) use jvm::JvmAsker;
+#[cfg(feature = "internals")]
+pub(crate) use jvm::fuzz::exercise as exercise_hotspot;
 pub(crate) use qemu::{Guest, GuestWatcher, guest_address, guest_name, is_user_mode_qemu};
 pub(crate) use reader::{Finder, Memory, Reader, Sampled, UserStack, Visit};
 pub(crate) use runtime::Runtime;

@@ -1,4 +1,4 @@
-//! `--ask-jvm`, on real JVMs.
+//! `--ask-jvm`, on real JVMs. `--no-read-memory` leaves the snapshots as the only source of names.
 
 use std::path::{Path, PathBuf};
 
@@ -7,13 +7,16 @@ use jitsym_tests::{Process, Profile, Recorder, require};
 use crate::runtimes::{Bench, commonest, java_17, java_bench, totals, unnamed_jit};
 
 fn record(bench: &Bench, arguments: &str) -> Profile {
-    let arguments: Vec<_> = arguments.split(' ').collect();
+    let arguments: Vec<_> = arguments.split(' ').chain(["--no-read-memory"]).collect();
     Recorder::start(&bench.lab, &arguments).finish()
 }
 
 /// Waits until a recording of `target` names `hot_b`, and ends it.
 fn record_until_named(bench: &Bench, target: &str) -> Profile {
-    let recorder = Recorder::start(&bench.lab, &["--ask-jvm", "--pid", target]);
+    let recorder = Recorder::start(
+        &bench.lab,
+        &["--ask-jvm", "--no-read-memory", "--pid", target],
+    );
     jitsym_tests::eventually("hot_b to be named", || {
         let report = bench.lab.jitsym(&["report"]).stdout;
         report.contains("hot_b").then_some(())
@@ -59,7 +62,7 @@ fn assert_unharmed(jvm: &Process, pid: u32) {
 fn launched(java: Option<PathBuf>) {
     let Some(java) = java else { return };
     let bench = java_bench(&java).command(java, "-XX:+PreserveFramePointer Hot");
-    let outcome = bench.under_jitsym("record --ask-jvm -F 999");
+    let outcome = bench.under_jitsym("record --ask-jvm --no-read-memory -F 999");
     assert_eq!(outcome.stdout.lines().count(), 1, "{outcome}");
     assert_named(&Profile::read(&bench.lab, outcome));
 }

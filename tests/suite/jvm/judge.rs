@@ -28,8 +28,7 @@ impl Jvm<'_> {
         command.args(["-XX:-UsePerfData", "-cp"]).arg(self.classes);
         command.args(self.options.split_whitespace());
         let mut target = lab.spawn(command.args(program.split(' ')));
-        target.await_stdout("START");
-        let pid = target.pid().to_string();
+        let pid = target.await_stdout("START ").replace("START ", "");
         let rate = if in_vm() { "199" } else { "2999" };
         let recorder = Recorder::start(lab, &[&["-F", rate, "--pid", &pid], flags].concat());
         target.send("go");

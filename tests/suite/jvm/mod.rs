@@ -2,6 +2,8 @@
 
 mod asking;
 mod judge;
+mod outputs;
+mod unusual;
 
 use std::path::{Path, PathBuf};
 

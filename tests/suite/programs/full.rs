@@ -6,15 +6,11 @@ use std::path::{Path, PathBuf};
 use jitsym_tests::tools::Tool;
 
 use super::program::{Program, Switches};
-use super::{NODE, check, py_spy, python};
+use super::{NODE, check, peers, python};
 
-const JAVA: Switches = Switches {
-    flags: &["--ask-jvm"],
-    ..Switches::NONE
-};
 const JAVA_WITH_FRAME_POINTERS: Switches = Switches {
     options: &["-J-XX:+PreserveFramePointer"],
-    ..JAVA
+    ..Switches::NONE
 };
 const DOTNET: Switches = Switches {
     variables: &["DOTNET_PerfMapEnabled=1"],
@@ -110,9 +106,10 @@ fn postgres() -> Option<Program> {
 cases! {
     express_under_load: check("Express, Node 26", express, NODE);
     javac_with_frame_pointers: check("javac 25, PreserveFramePointer", javac, JAVA_WITH_FRAME_POINTERS);
-    javac_without_frame_pointers: check("javac 25", javac, JAVA);
+    javac_without_frame_pointers: check("javac 25", javac, Switches::NONE);
+    javac_is_as_async_profiler_has_it: peers::async_profiler(javac());
     django_admin: check("Django, CPython 3.13", || django("admin_site.py"), Switches::NONE);
-    django_is_as_py_spy_has_it: py_spy::check(django("admin_site.py"));
+    django_is_as_py_spy_has_it: peers::py_spy(django("admin_site.py"));
     django_edges_are_in_cprofile: python::check(django("traced.py admin_site.py"));
     csharp_compiler: check("csc, .NET 10", csc, DOTNET);
     postgres_under_pgbench: check("PostgreSQL 18", postgres, Switches::NONE);

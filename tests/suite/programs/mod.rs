@@ -19,13 +19,13 @@ mod frame;
 #[cfg(feature = "full")]
 mod full;
 mod measured;
+#[cfg(feature = "full")]
+mod peers;
 #[cfg_attr(
     not(feature = "full"),
     expect(dead_code, reason = "the usual programs need no setting up")
 )]
 mod program;
-#[cfg(feature = "full")]
-mod py_spy;
 #[cfg(feature = "full")]
 mod python;
 mod reach;

@@ -2,6 +2,8 @@
 // Makes calls in every way that HotSpot has. The line of each call names its callee, and no two methods
 // that are not overrides share a name, so a stack can be checked against this file.
 import java.lang.reflect.Method;
+import java.nio.file.Files;
+import java.nio.file.Paths;
 import java.util.function.IntUnaryOperator;
 import java.util.zip.Deflater;
 
@@ -156,7 +158,7 @@ final class Calls {
     public static void main(String[] arguments) throws Exception {
         Worker worker = new Worker();
         worker.seconds = Double.parseDouble(arguments[0]);
-        System.out.println("START");
+        System.out.println("START " + Files.readSymbolicLink(Paths.get("/proc/self")));
         System.in.read(new byte[64]);
         Thread thread = new Thread(worker);
         thread.start();

@@ -53,7 +53,7 @@ final class Churn extends ClassLoader implements Runnable {
         milliseconds = Double.parseDouble(arguments[1]);
         String folder = System.getProperty("java.class.path");
         template = new String(Files.readAllBytes(Paths.get(folder, "Job000.class")), StandardCharsets.ISO_8859_1);
-        System.out.println("START");
+        System.out.println("START " + Files.readSymbolicLink(Paths.get("/proc/self")));
         System.in.read(new byte[64]);
         // The JVM gives the kernel the names of its own threads only.
         Thread thread = new Thread(new Churn());

@@ -16,7 +16,7 @@ use crate::process::{Run as _, echo};
 use crate::{debian, host};
 
 const CARGO_FUZZ_VERSION: &str = "0.13.2";
-const TARGETS: [&str; 10] = [
+const TARGETS: [&str; 11] = [
     "jitdump",
     "perf-map",
     "pending",
@@ -27,6 +27,7 @@ const TARGETS: [&str; 10] = [
     "gopclntab",
     "perf-data",
     "cpython",
+    "hotspot",
 ];
 const TRIPLE: &str = "x86_64-unknown-linux-gnu";
 

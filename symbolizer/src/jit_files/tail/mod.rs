@@ -23,7 +23,6 @@ use super::decoder::{Decoder, Fault, Finding, Owner, Provenance};
 use super::pending::Pending;
 use super::shared::Outbox;
 use crate::host::open::FileState;
-use crate::index::Change;
 use crate::profile::{JitFile, JitFormat};
 use crate::symbolize::Update;
 use crate::units::{ProcessId, Timestamp, Window};
@@ -118,7 +117,8 @@ impl Tail {
     /// Goes on from `offset`, without decoding what lies between.
     fn seek(&mut self, offset: u64) {
         if offset == 0 {
-            self.decoder = Decoder::new(self.summary.format, self.file.local(), &self.owner, false);
+            let fresh = Decoder::new(self.summary.format, self.file.local(), &self.owner, false);
+            self.decoder.start_over(fresh);
         } else {
             self.decoder.seek(offset);
         }
@@ -177,7 +177,7 @@ impl Tail {
             .feed(bytes, &self.owner, from, |finding| match finding {
                 Finding::Announcement(_, end) if end <= announced => {}
                 Finding::Announcement(announcement, _) => {
-                    summary.loads += u64::from(matches!(announcement.change, Change::Load(_)));
+                    summary.loads += u64::from(announcement.change.announces_code());
                     out.announce(announcement);
                 }
                 Finding::Fault(fault) => faults.push(fault),

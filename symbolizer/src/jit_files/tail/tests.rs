@@ -144,7 +144,7 @@ impl Map {
             )
         };
         let load = |change| match change {
-            Change::Load(code) => dated(&code.name, code.born),
+            Change::Load(code) | Change::Restate(code) => dated(&code.name, code.born),
             other => panic!("{other:?}"),
         };
         let updates = self.batches.try_iter().flat_map(|batch| batch.updates);

@@ -2,7 +2,6 @@
 
 use super::Tail;
 use crate::host::ProcessHandle;
-use crate::index::Change;
 use crate::jit_files::decoder::{Finding, Provenance};
 use crate::jit_files::shared::Outbox;
 use crate::profile::JitFormat;
@@ -143,7 +142,7 @@ impl Tail {
                 && end > announced
             {
                 announced = end;
-                self.summary.loads += u64::from(matches!(announcement.change, Change::Load(_)));
+                self.summary.loads += u64::from(announcement.change.announces_code());
                 out.announce(announcement);
             }
         });

@@ -8,6 +8,8 @@ mod attach;
 mod blob;
 mod code_cache;
 mod counters;
+#[cfg(any(test, feature = "internals"))]
+pub(crate) mod fuzz;
 mod layout;
 mod method;
 mod names;
@@ -16,12 +18,14 @@ mod readiness;
 mod scopes;
 mod stream;
 mod tables;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use self::asker::JvmAsker;
 use self::names::{INTERPRETER, from_descriptors, method, split};
 use super::name::JitName;
 use super::runtime::{Runtime, loads};
-use super::switches::ASK_JVM;
+use super::switches::{ASK_JVM, NO_READ_MEMORY};
 use crate::host::ProcessHandle;
 use crate::host::proc::MapsEntry;
 use crate::profile::{Process, Reason};
@@ -58,9 +62,17 @@ pub(crate) fn is_jvm(process: &Process) -> bool {
 }
 
 fn instead(process: &Process, reason: Reason) -> Option<&'static str> {
-    process.has_switch(ASK_JVM).then_some(match reason {
-        Reason::NotAnnounced => "that code came and went between two maps; perf's JVMTI agent announces all of it",
-        _ => "jitsym has asked the JVM for its map, and got none; a warning says why, unless it ended too soon",
+    if !process.has_switch(ASK_JVM) {
+        let advice = "run jitsym without --no-read-memory, or with --ask-jvm";
+        return process.has_switch(NO_READ_MEMORY).then_some(advice);
+    }
+    Some(match reason {
+        Reason::NotAnnounced => {
+            "that code came and went between two maps; perf's JVMTI agent announces all of it"
+        }
+        _ => {
+            "jitsym has asked the JVM for its map, and got none; a warning says why, unless it ended too soon"
+        }
     })
 }
 

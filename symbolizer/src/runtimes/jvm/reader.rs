@@ -246,7 +246,7 @@ impl Running {
     }
 
     /// The sampler copies a function only once, and may have met it in a dead word.
-    fn keep_copies(&mut self, sample: Sampled<'_>) {
+    pub(super) fn keep_copies(&mut self, sample: Sampled<'_>) {
         let records = sample.capture.filter(|it| !it.excerpts.is_empty());
         for &CapturedFrame {
             object,

@@ -152,6 +152,7 @@ fn bytes<'a>(
             match (symbol.kind, symbol.jit.as_ref().map(|jit| jit.origin)) {
                 (CodeKind::Kernel, _) => Error::Kernel,
                 (_, Some(CodeOrigin::File(JitFormat::Jitdump))) => Error::NotInDump,
+                (_, Some(CodeOrigin::Memory { .. })) => Error::Gone,
                 _ => Error::NotInMap,
             },
         );

@@ -76,6 +76,10 @@ pub(crate) enum Error {
     )]
     NotInMap,
     #[error(
+        "the profile holds none of its code, which was gone before it could be copied; record again, and end the recording before the process"
+    )]
+    Gone,
+    #[error(
         "the profile holds none of its code: its jitdump record gave none, and the bytes could not be copied from the process; record again while the process runs that code"
     )]
     NotInDump,

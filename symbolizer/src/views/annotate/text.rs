@@ -58,7 +58,11 @@ fn write_header(
     )?;
     let name = printable(&listing.symbol.name);
     let version = format!("Version {} of {}", listing.version + 1, versions.len());
-    let host = if function.inlined { "within " } else { "" };
+    let host = if versions[listing.version].is_inlined {
+        "within "
+    } else {
+        ""
+    };
     let size = count(listing.size as u64, "byte");
     match listing.symbol.is_bytecode() {
         true => writeln!(out, "{version}: {name}, {size} of bytecode")?,

@@ -1,6 +1,6 @@
 //! What it costs to name a runtime that has no flags, beside that runtime's own profiler.
 
-use std::path::Path;
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context as _, Result};
@@ -51,21 +51,33 @@ impl Target {
     }
 }
 
-fn python_rows(bench: &Bench, name: &str, python: &Path, py_spy: &Path) -> Result<()> {
-    let (lab, mut figures) = (Lab::new(), Figures::default());
-    lab.write(
-        "work.py",
-        include_str!("../../../workloads/python/interrupted.py"),
-    );
-    let process = lab.spawn(&mut command(&lab, python, "work.py"));
+/// A runtime's own profiler.
+struct Peer<'a> {
+    name: &'a str,
+    /// A script that profiles the process `$1` until it is interrupted.
+    script: String,
+    /// It runs inside the process, so its slowdown is all of its cost.
+    is_inside: bool,
+}
+
+fn compare(
+    bench: &Bench,
+    name: &str,
+    lab: &Lab,
+    program: &mut Command,
+    peer: &Peer<'_>,
+) -> Result<()> {
+    let (process, mut figures) = (lab.spawn(program), Figures::default());
     let (pid, mut target) = (process.pid(), Target { process, turns: 0 });
-    let spy = format!("record --rate 99 --output spy.svg --pid {pid}");
+    lab.write("peer.sh", &peer.script);
+    // A compiler gets its work done first.
+    target.spin(1)?;
     for _ in 0..bench.rounds(3) {
         for (name, mut profiler) in [
-            ("jitsym", jitsym(&lab, &format!("record --pid {pid}"))),
-            ("py-spy", command(&lab, py_spy, &spy)),
+            ("jitsym", jitsym(lab, &format!("record --pid {pid}"))),
+            ("peer", command(lab, "sh", &format!("peer.sh {pid}"))),
         ] {
-            let [slowdown, cpu] = target.measure(&lab, &mut profiler)?;
+            let [slowdown, cpu] = target.measure(lab, &mut profiler)?;
             figures.add(&format!("{name} slowdown"), slowdown);
             figures.add(&format!("{name} CPU"), cpu);
         }
@@ -74,24 +86,79 @@ fn python_rows(bench: &Bench, name: &str, python: &Path, py_spy: &Path) -> Resul
         ("Slowdown", "slowdown", "under 1%"),
         ("Agent CPU", "CPU", "under 0.5%"),
     ] {
-        let [ours, peer] = ["jitsym", "py-spy"].map(|it| figures.show(&format!("{it} {key}"), "%"));
+        let [ours, theirs] = ["jitsym", "peer"].map(|it| figures.show(&format!("{it} {key}"), "%"));
+        let theirs = match peer.is_inside && key == "CPU" {
+            true => "has no agent",
+            false => &theirs,
+        };
         let measure = format!("{measure} at 99 Hz, {name} with no flags, 50 functions deep");
-        row(&measure, &ours, &format!("py-spy {peer}"), target);
+        row(&measure, &ours, &format!("{} {theirs}", peer.name), target);
     }
     Ok(())
 }
 
-pub(crate) fn rows(bench: &Bench) -> Result<()> {
-    let find = |tool: Tool| {
-        let program = tools::cache().and_then(|cache| tool.find_in(&cache));
-        program.with_context(|| format!("{} is not fetched", tool.name()))
+fn find(tool: Tool) -> Result<PathBuf> {
+    let program = tools::cache().and_then(|cache| tool.find_in(&cache));
+    program.with_context(|| format!("{} is not fetched", tool.name()))
+}
+
+fn python_rows(bench: &Bench) -> Result<()> {
+    let (lab, py_spy) = (Lab::new(), find(Tool::PySpy)?);
+    lab.write(
+        "work.py",
+        include_str!("../../../workloads/python/interrupted.py"),
+    );
+    let peer = Peer {
+        name: "py-spy",
+        script: format!(
+            "exec {} record --rate 99 --output spy.svg --pid $1",
+            py_spy.display()
+        ),
+        is_inside: false,
     };
-    let py_spy = find(Tool::PySpy)?;
     for (name, tool) in [
         ("CPython 3.11", Tool::Python311),
         ("CPython 3.13", Tool::Python313),
     ] {
-        python_rows(bench, name, &find(tool)?, &py_spy)?;
+        compare(
+            bench,
+            name,
+            &lab,
+            &mut command(&lab, find(tool)?, "work.py"),
+            &peer,
+        )?;
     }
     Ok(())
+}
+
+fn java_rows(bench: &Bench) -> Result<()> {
+    let (lab, java) = (Lab::new(), find(Tool::Java)?);
+    lab.write(
+        "Interrupted.java",
+        include_str!("../../../workloads/java/Interrupted.java"),
+    );
+    let [javac, jcmd] = ["javac", "jcmd"].map(|it| java.with_file_name(it));
+    lab.spawn(&mut command(&lab, javac, "Interrupted.java"))
+        .finish()
+        .success();
+    let tell = format!(
+        "{} $1 JVMTI.agent_load {}",
+        jcmd.display(),
+        find(Tool::AsyncProfiler)?.display()
+    );
+    let peer = Peer {
+        name: "async-profiler",
+        script: format!(
+            r#"set -e; {tell} '"start,event=cpu,interval=10101us"' | grep -q 'code: 0'
+            sleep 600 & trap "kill $!" INT; wait || {tell} stop"#
+        ),
+        is_inside: true,
+    };
+    let mut program = command(&lab, java, "-XX:+EnableDynamicAgentLoading Interrupted");
+    compare(bench, "Java 25", &lab, &mut program, &peer)
+}
+
+pub(crate) fn rows(bench: &Bench) -> Result<()> {
+    java_rows(bench)?;
+    python_rows(bench)
 }

@@ -1,0 +1,118 @@
+//! Holds the hottest functions to those of each runtime's own profiler, which samples the same process at
+//! the same time.
+
+use std::collections::{HashMap, HashSet};
+use std::fs;
+
+use jitsym_tests::Stack;
+use jitsym_tests::tools::Tool;
+
+use super::program::{Program, Switches};
+
+/// The first ten all lie near the root, and say little.
+const COMPARED: usize = 100;
+
+/// In how many samples each function is, and how many samples there are.
+struct Totals(HashMap<String, u64>, f64);
+
+impl Totals {
+    /// Of the stacks that have a function which starts with `within`. `name` picks and spells the functions.
+    fn of(stacks: Vec<Stack>, within: &str, name: impl Fn(&str) -> Option<String>) -> Self {
+        let mut totals = Self(HashMap::new(), 0.0);
+        for stack in stacks {
+            // A peer's stacks do not start with a process's name.
+            let frames = [stack.comm].into_iter().chain(stack.frames);
+            let functions: HashSet<_> = frames.filter_map(|it| name(&it)).collect();
+            if functions.iter().any(|it| it.starts_with(within)) {
+                totals.1 += stack.count as f64;
+                for function in functions {
+                    *totals.0.entry(function).or_default() += stack.count;
+                }
+            }
+        }
+        totals
+    }
+}
+
+pub(super) fn py_spy(program: Option<Program>) {
+    let (Some(program), Some(py_spy)) = (program, Tool::PySpy.find_or_skip()) else {
+        return;
+    };
+    // py-spy goes by the wall clock, so a higher rate would count one wait for a CPU several times.
+    let program = program.env("ROUNDS", "80");
+    let options = "--format raw --nolineno --full-filenames --rate 97 --output spy.txt";
+    let spy = format!("{} record {options} --pid", py_spy.display());
+    let script = format!(r#""$@" & sleep 0.1; {spy} $!; wait $!"#);
+    program.lab.write("spy.sh", script);
+    program.record("sh spy.sh", Switches::NONE);
+    // py-spy attaches while the program starts, so only its requests are compared.
+    let within = "Client.request (";
+    let ours = Totals::of(Stack::export(&program.lab, &[]), within, |frame| {
+        let (name, file) = frame.strip_prefix("py::")?.split_once(':')?;
+        Some(format!("{name} ({file})"))
+    });
+    let theirs = fs::read_to_string(program.lab.path("spy.txt")).expect("py-spy wrote it");
+    // That frame is a shim of the interpreter's, which Python's own tracebacks leave out too.
+    let theirs = theirs.replace(";__init__ (__init__)", "");
+    compare(
+        ours,
+        Totals::of(Stack::parse(&theirs), within, |it| Some(it.into())),
+    );
+}
+
+pub(super) fn async_profiler(program: Option<Program>) {
+    let (Some(program), Some(library)) = (program, Tool::AsyncProfiler.find_or_skip()) else {
+        return;
+    };
+    let options = "start,event=cpu,interval=1100us,dot,collapsed,file=peer.txt";
+    let agent = format!("-agentpath:{}={options}", library.display());
+    let program = program.env("JAVA_TOOL_OPTIONS", agent);
+    program.record("", Switches::NONE);
+    // The two spell a lambda's class differently, and neither spelling is the source's.
+    let is_compared =
+        |name: &&str| name.starts_with("com.sun.tools.") && !name.contains("$$Lambda");
+    let within = "com.sun.tools.javac.main.Main.compile";
+    let ours = Totals::of(Stack::export(&program.lab, &[]), within, |frame| {
+        let (qualified, _) = frame.split_once(' ')?.1.split_once('(')?;
+        Some(qualified).filter(is_compared).map(Into::into)
+    });
+    let theirs = fs::read_to_string(program.lab.path("peer.txt")).expect("async-profiler wrote it");
+    compare(
+        ours,
+        Totals::of(Stack::parse(&theirs), within, |it| {
+            Some(it).filter(is_compared).map(Into::into)
+        }),
+    );
+}
+
+fn compare(ours: Totals, theirs: Totals) {
+    assert!(
+        ours.1 >= 300.0 && theirs.1 >= 100.0,
+        "{} and {} samples",
+        ours.1,
+        theirs.1
+    );
+
+    let mut worst = 0.0_f64;
+    for Totals(totals, _) in [&ours, &theirs] {
+        let mut hottest: Vec<_> = totals.iter().collect();
+        hottest.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
+        for (function, _) in hottest.into_iter().take(COMPARED) {
+            let [a, b] = [&ours, &theirs].map(|it| it.0.get(function).copied().unwrap_or(0) as f64);
+            let pooled = (a + b + 1.0) / (ours.1 + theirs.1 + 2.0);
+            let error = (pooled * (1.0 - pooled) * (1.0 / ours.1 + 1.0 / theirs.1)).sqrt();
+            let errors = (a / ours.1 - b / theirs.1).abs() / error;
+            assert!(
+                errors < 4.5,
+                "{function}: {a} of {}, and for the peer {b} of {}",
+                ours.1,
+                theirs.1
+            );
+            worst = worst.max(errors);
+        }
+    }
+    println!(
+        "FIGURES {} and {} samples, {worst:.1} standard errors apart at most",
+        ours.1, theirs.1
+    );
+}
