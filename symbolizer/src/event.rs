@@ -223,7 +223,7 @@ impl Registers {
 }
 
 /// Bytes of a process's memory, and the address of the first.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Excerpt {
     pub start: u64,
     pub bytes: Box<[u8]>,

@@ -134,7 +134,7 @@ fn a_snapshot_of_unchanged_code_is_no_new_version() {
     ));
     recorder.interrupt();
     let second = bench.lab.jitsym(&["annotate", "hot_a", "--version", "2"]);
-    second.assert_error(&["1 version"]);
+    second.assert_error(&["from 1 to 1"]);
 }
 
 #[test]

@@ -7,6 +7,7 @@ use std::sync::{Mutex, mpsc};
 use super::*;
 use crate::event::FileWrite;
 use crate::host::open::ReadAt;
+use crate::index::Change;
 use crate::jit_files::shared::{Settings, Shared};
 use crate::symbolize::{Batch, Sender};
 use crate::units::{ForkGroupId, Pid};

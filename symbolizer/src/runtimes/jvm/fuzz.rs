@@ -76,7 +76,6 @@ fn vm() -> Vm {
     }
 }
 
-#[derive(Clone)]
 pub(super) struct Image(pub [Excerpt; 1]);
 
 impl Image {
