@@ -257,8 +257,7 @@ impl Walk {
 
     #[inline(always)]
     fn in_frame(&self, offset: u32) -> u64 {
-        let offset = fresh(&self.frame_offset) as u32 + offset;
-        field(&self.window, offset % WINDOW_BYTES as u32)
+        field(&self.window, fresh(&self.frame_offset) as u32 + offset)
     }
 
     /// Whether the frame's instruction may lie in its code object.

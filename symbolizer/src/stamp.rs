@@ -27,7 +27,9 @@ pub(crate) trait Peek {
 /// The field at `offset`, with whatever follows it in its word.
 #[inline(always)]
 pub(crate) fn field<const N: usize>(words: &[u64; N], offset: u32) -> u64 {
-    let word = words.get(offset as usize / 8).copied().unwrap_or(0);
+    // Older verifiers can lose a bound that comes from a comparison, and keep one that comes from a mask.
+    let index = offset as usize / 8 % N.next_power_of_two();
+    let word = words.get(index).copied().unwrap_or(0);
     word >> (offset % 8 * 8)
 }
 

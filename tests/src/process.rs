@@ -120,6 +120,11 @@ impl Process {
         self.stdout.text()
     }
 
+    /// The same for its standard error.
+    pub fn stderr(&self) -> String {
+        self.stderr.text()
+    }
+
     /// Waits for a line of output that contains `text`, and returns it.
     #[track_caller]
     pub fn await_stdout(&self, text: &str) -> String {

@@ -31,7 +31,9 @@ fn runs(pid: u32) -> u64 {
 #[test]
 fn the_verifier_has_little_to_do() {
     let lab = lab();
-    let session = Session::start(&lab, "open map", &[]);
+    let session = Session::start(&lab, "open map", &["--verbose"]);
+    let log = session.recorder.process.stderr();
+    assert!(!log.contains("verifier: "), "a program was refused:\n{log}");
     let programs = counts(session.recorder.process.pid(), "verified_insns:");
     let steps: Vec<_> = programs.map(|(_, steps)| steps).collect();
     writeln!(std::io::stderr(), "instructions verified: {steps:?}").unwrap();

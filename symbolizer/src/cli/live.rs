@@ -66,7 +66,7 @@ pub(super) struct LiveArgs {
     /// Do not read unflushed records, code or Python frames from the targets' memory
     #[arg(long, help_heading = "Sampling")]
     no_read_memory: bool,
-    /// Ask JVMs to write their perf maps, which signals them and pauses them briefly
+    /// Ask JVMs to write their perf maps, which signals them and pauses them briefly. Java 8, 11, 17, 21 and 25 need none
     #[arg(long, help_heading = "Sampling")]
     ask_jvm: bool,
     /// Give native frames their source lines and inlined calls, from debug info

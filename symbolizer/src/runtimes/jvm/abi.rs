@@ -8,7 +8,7 @@ pub(crate) const ENTERING: u64 = 1;
 pub(crate) const HEAPS: usize = 3;
 
 /// It holds the fields of a compiled method's header that are stamped, with its block's header.
-const WINDOW_WORDS: usize = 48;
+const WINDOW_WORDS: usize = 64;
 /// A segment's byte in the map is zero at the start of a block, this if the segment is free, and
 /// otherwise a number of segments to step back.
 const FREE_SEGMENT: u64 = 255;
