@@ -221,7 +221,7 @@ impl Scan {
         bytecode_pointer: u64,
     ) {
         // A read that fails costs far more than one that does not.
-        if method % 8 != 0 || method < 16 * PAGE as u64 {
+        if !method.is_multiple_of(8) || method < 16 * PAGE as u64 {
             return;
         }
         if method != self.last_method {

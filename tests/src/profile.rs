@@ -94,6 +94,16 @@ impl Profile {
         stacks.map(|stack| stack.count).sum()
     }
 
+    /// The samples that have a frame for each of `words`, from the root on.
+    pub fn samples_through(&self, words: &[&str]) -> u64 {
+        self.samples(|stack| {
+            let mut frames = stack.frames.iter();
+            words
+                .iter()
+                .all(|word| frames.any(|frame| frame.contains(word)))
+        })
+    }
+
     /// Asserts that at least 50 samples of the processes named `comm` end in `frames`, and that those
     /// are most of their samples.
     #[track_caller]

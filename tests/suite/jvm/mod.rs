@@ -8,7 +8,6 @@ mod unusual;
 use std::path::{Path, PathBuf};
 
 use jitsym_tests::tools::Tool;
-use jitsym_tests::{Profile, Stack};
 
 use self::judge::Jvm;
 use crate::runtimes::{Bench, commonest, java_17};
@@ -29,16 +28,6 @@ fn with_jvm(java: Option<PathBuf>, file: &str, options: &str, check: impl FnOnce
         classes,
         options,
     });
-}
-
-/// The samples that have a frame for each of `words`, from the root on.
-fn samples_through(profile: &Profile, words: &[&str]) -> u64 {
-    profile.samples(|stack: &Stack| {
-        let mut frames = stack.frames.iter();
-        words
-            .iter()
-            .all(|word| frames.any(|frame| frame.contains(word)))
-    })
 }
 
 fn calls(java: Option<PathBuf>, options: &str) {
@@ -72,7 +61,7 @@ fn calls(java: Option<PathBuf>, options: &str) {
             ],
         ] {
             assert!(
-                samples_through(&profile, words) > 0,
+                profile.samples_through(words) > 0,
                 "no sample has {words:?}:\n{}",
                 commonest(&profile.stacks)
             );

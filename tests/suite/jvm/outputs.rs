@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use jitsym_tests::{Profile, Recorder, eventually, require};
 use serde_json::{Value, json};
 
-use super::{DESCRIBES_ALL, samples_through};
+use super::DESCRIBES_ALL;
 use crate::marks;
 use crate::runtimes::{Bench, java_17, java_bench};
 
@@ -67,7 +67,7 @@ fn methods_files_and_tiers_reach_every_view_and_export() {
         .success();
     let script = lab.shell("HOME=. perf script --no-inline -i out/perf.data -F ip,sym");
     let in_perf = script.matches("Hot.hot_a").count() as u64;
-    assert_eq!(in_perf, samples_through(&profile, &["Hot.hot_a"]));
+    assert_eq!(in_perf, profile.samples_through(&["Hot.hot_a"]));
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use jitsym_tests::{Lab, Recorder, require};
 
 use super::judge::Method;
-use super::{newest, samples_through, with_jvm};
+use super::{newest, with_jvm};
 use crate::marks::{self, Marks};
 
 /// Two threads take turns on their carriers, and neither is ever shown the other's frames.
@@ -26,7 +26,7 @@ fn virtual_threads(java: Option<PathBuf>) {
             }
         });
         marks.assert_right(100);
-        assert!(samples_through(&profile, &["Virtual.left(", "Virtual.left("]) > 0);
+        assert!(profile.samples_through(&["Virtual.left(", "Virtual.left("]) > 0);
         let recording = marks::open(jvm.lab);
         let causes: Vec<_> = recording
             .samples()
@@ -63,8 +63,8 @@ fn an_untested_version_gets_a_reason_and_can_still_be_asked() {
         "",
         |jvm| {
             let profile = jvm.attach("Calls 0.5", &[]);
-            assert_eq!(samples_through(&profile, &["Calls."]), 0);
-            assert!(samples_through(&profile, &["unsupported-runtime"]) > 0);
+            assert_eq!(profile.samples_through(&["Calls."]), 0);
+            assert!(profile.samples_through(&["unsupported-runtime"]) > 0);
             for words in ["jitsym does not read JVM 24", "--ask-jvm"] {
                 assert!(
                     profile.outcome.stderr.contains(words),
@@ -73,7 +73,7 @@ fn an_untested_version_gets_a_reason_and_can_still_be_asked() {
                 );
             }
             let profile = jvm.attach("Calls 1.5", &["--ask-jvm"]);
-            assert!(samples_through(&profile, &["Calls."]) > 0);
+            assert!(profile.samples_through(&["Calls."]) > 0);
         },
     );
 }

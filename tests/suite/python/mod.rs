@@ -7,21 +7,11 @@ mod unusual;
 use std::path::{Path, PathBuf};
 
 use jitsym_tests::tools::Tool;
-use jitsym_tests::{Lab, Profile, Stack, require, tool};
+use jitsym_tests::{Lab, require, tool};
 
 /// Debian's is stripped, and lies at a fixed address.
 const DEBIAN: &str = "/usr/bin/python3";
 const HOT: &str = include_str!("../../workloads/python/hot.py");
-
-/// The samples that have a frame for each of `words`, from the root on.
-fn samples_through(profile: &Profile, words: &[&str]) -> u64 {
-    profile.samples(|stack: &Stack| {
-        let mut frames = stack.frames.iter();
-        words
-            .iter()
-            .all(|word| frames.any(|frame| frame.contains(word)))
-    })
-}
 
 fn check_calls(python: &Path) {
     let (_lab, profile) = judge::check_calls(python);
@@ -32,7 +22,7 @@ fn check_calls(python: &Path) {
         &["::through_c:", "_PyEval_EvalFrameDefault", "::by_key:"],
         &["::without_the_lock:", "read_zero"],
     ] {
-        let samples = samples_through(&profile, words);
+        let samples = profile.samples_through(words);
         assert!(samples > 0, "no sample has {words:?}");
     }
     let [cut, total] = ["cut", "total"].map(|it| profile.number(&format!("/samples/{it}")));

@@ -6,7 +6,7 @@ use jitsym_tests::tools::Tool;
 use jitsym_tests::{Lab, Profile, Recorder, eventually, require, tool};
 use serde_json::{Value, json};
 
-use super::{HOT, samples_through};
+use super::HOT;
 
 /// The lines of hot.py at which `hot_a` is defined, and on which it spends its time.
 const DEFINITION: u64 = 8;
@@ -89,7 +89,7 @@ fn functions_files_and_lines_reach_every_view_and_export() {
         .success();
     let script = lab.shell("HOME=. perf script -i out/perf.data -F ip,sym");
     let in_perf = script.matches("py::hot_a:").count() as u64;
-    assert_eq!(in_perf, samples_through(&profile, &["py::hot_a:"]));
+    assert_eq!(in_perf, profile.samples_through(&["py::hot_a:"]));
 }
 
 fn one_frame_with_a_file_too(option: &str) {
@@ -104,10 +104,7 @@ fn one_frame_with_a_file_too(option: &str) {
             .map(Vec::len),
         Some(1)
     );
-    assert_eq!(
-        samples_through(&profile, &["py::driver:", "py::driver:"]),
-        0
-    );
+    assert_eq!(profile.samples_through(&["py::driver:", "py::driver:"]), 0);
     assert!(headline(&lab, &profile) > 90.0, "{}", profile.outcome);
 }
 
@@ -123,7 +120,7 @@ fn the_interpreter_alone_is_named_but_not_complete() {
     let Some(profile) = record(&lab, &["--no-read-memory"], &[]) else {
         return;
     };
-    assert_eq!(samples_through(&profile, &["py::"]), 0);
+    assert_eq!(profile.samples_through(&["py::"]), 0);
     let [total, named] = ["total", "named"].map(|it| profile.number(&format!("/samples/{it}")));
     assert!(
         10 * named > 9 * total && headline(&lab, &profile) < 10.0,

@@ -3,8 +3,8 @@
 use jitsym_tests::tools::Tool;
 use jitsym_tests::{Lab, Profile, Recorder, Stack, require, tool};
 
+use super::HOT;
 use super::judge::{self, Function};
-use super::{HOT, samples_through};
 use crate::marks;
 
 const SPIN: &str = "
@@ -30,7 +30,7 @@ fn run(version: Tool, source: &str) -> Option<(Lab, Profile)> {
 
 #[track_caller]
 fn assert_through(profile: &Profile, words: &[&str]) {
-    let samples = samples_through(profile, words);
+    let samples = profile.samples_through(words);
     assert!(
         samples >= 50,
         "{samples} have {words:?}: {:#?}",
@@ -65,7 +65,7 @@ fn an_exec_of_another_version_is_read_as_that() {
     };
     assert_through(&profile, &["py::spin:"]);
     assert_through(&profile, &["py::driver:", "py::hot_a:"]);
-    assert_eq!(samples_through(&profile, &["unreadable-frame"]), 0);
+    assert_eq!(profile.samples_through(&["unreadable-frame"]), 0);
 }
 
 #[test]
@@ -105,7 +105,7 @@ deep(950); deeper(5000)";
     );
     assert_through(&profile, &["py::deeper:", "py::spin:"]);
     assert_eq!(
-        samples_through(&profile, &["main", "py::deeper:", "py::spin:"]),
+        profile.samples_through(&["main", "py::deeper:", "py::spin:"]),
         0
     );
     assert_eq!(profile.report["cuts"][0]["cause"], "too-deep");
@@ -163,7 +163,7 @@ for name in ['sum', 'max'] * 12:
     };
     assert_through(&profile, &["py::uses_sum:", "builtin_sum"]);
     assert_eq!(
-        samples_through(&profile, &["py::uses_max:", "builtin_sum"]),
+        profile.samples_through(&["py::uses_max:", "builtin_sum"]),
         0
     );
 }
@@ -183,8 +183,8 @@ interpreters.run_string(newer, f'import _interpreters; _interpreters.run_string(
     let in_sum = ["py::<module>:", "unreadable-frame", "builtin_sum"];
     assert_through(&profile, &in_sum);
     assert_eq!(
-        samples_through(&profile, &in_sum),
-        samples_through(&profile, &["builtin_sum"])
+        profile.samples_through(&in_sum),
+        profile.samples_through(&["builtin_sum"])
     );
 }
 
@@ -225,7 +225,7 @@ for turn in range(200): resume(turn % 5)";
     };
     assert_through(&profile, &["py::task:", "py::spin:"]);
     for other in ["py::resume:", "Py_RunMain", "unreadable-frame"] {
-        assert_eq!(samples_through(&profile, &[other, "py::spin:"]), 0);
+        assert_eq!(profile.samples_through(&[other, "py::spin:"]), 0);
     }
     let [cut, total] = ["cut", "total"].map(|it| profile.number(&format!("/samples/{it}")));
     assert!(20 * cut <= total, "{:#}", profile.report["cuts"]);
@@ -239,7 +239,7 @@ fn unsupported(version: Tool, text: &str) {
         &profile,
         &["_PyEval_EvalFrameDefault", "[unknown: unsupported-runtime]"],
     );
-    assert_eq!(samples_through(&profile, &["py::"]), 0);
+    assert_eq!(profile.samples_through(&["py::"]), 0);
     let hint = format!("jitsym does not read CPython {text}");
     for outcome in [profile.outcome, lab.jitsym(&["report"]).success()] {
         assert!(outcome.stderr.contains(&hint), "{outcome}");
@@ -260,7 +260,7 @@ fn an_unsupported_build_falls_back_on_its_perf_map() {
     };
     assert_through(&profile, &["py::mapped:", "py::spin:"]);
     assert_eq!(
-        samples_through(&profile, &["py::mapped:", "unsupported-runtime"]),
+        profile.samples_through(&["py::mapped:", "unsupported-runtime"]),
         0
     );
 }

@@ -15,9 +15,7 @@ use crate::units::{Address, Pid, Timestamp};
 use crate::unwind::Activation;
 
 pub(super) const OUTER: u64 = 0x100;
-pub(super) const OUTER_NAME: u64 = 0x226;
 pub(super) const BLOB: u64 = 0x408;
-pub(super) const COMPILE_ID: u64 = BLOB + 24;
 /// The return address of the call.
 pub(super) const CALL: u64 = BLOB + 0x60 + 5;
 const INTERPRETER: u64 = 0x600;

@@ -1,5 +1,8 @@
-use super::fuzz::{BLOB, COMPILE_ID, Image, OUTER, OUTER_NAME, exercise};
+use super::fuzz::{BLOB, Image, OUTER, exercise};
 use crate::profile::Frame;
+
+const OUTER_NAME: u64 = 0x226;
+const COMPILE_ID: u64 = BLOB + 24;
 
 fn describe(frame: &Frame) -> String {
     let at = |line: &Option<crate::profile::SourceLine>| {
