@@ -83,8 +83,6 @@ fn newest() -> Option<PathBuf> {
     Tool::Java.find_or_skip()
 }
 
-const DESCRIBES_ALL: &str = "-XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints";
-
 cases! {
     every_call_is_right_on_17: calls(java_17(), "");
     every_call_is_right_on_25: calls(newest(), "");
@@ -105,7 +103,6 @@ cases! {
     every_call_is_right_in_the_interpreter_of_25: calls(newest(), "-Xint");
     every_call_is_right_in_tier_1: calls(java_17(), "-XX:TieredStopAtLevel=1");
     every_call_is_right_with_frame_pointers: calls(newest(), "-XX:+PreserveFramePointer");
-    every_call_is_right_with_every_instruction_described: calls(java_17(), DESCRIBES_ALL);
     every_call_is_right_under_g1: calls(newest(), "-XX:+UseG1GC");
     every_call_is_right_under_zgc: calls(newest(), "-XX:+UseZGC");
     every_call_is_right_under_shenandoah: calls(Tool::Java21.find_or_skip(), "-XX:+UseShenandoahGC");

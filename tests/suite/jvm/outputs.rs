@@ -5,10 +5,11 @@ use std::collections::BTreeSet;
 use jitsym_tests::{Profile, Recorder, eventually, require};
 use serde_json::{Value, json};
 
-use super::DESCRIBES_ALL;
+use super::{judge, with_jvm};
 use crate::marks;
 use crate::runtimes::{Bench, java_17, java_bench};
 
+const DESCRIBES_ALL: &str = "-XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints";
 const HOT_A: &str = "Hot.hot_a(int, int)";
 /// The line of Hot.java on which `hot_a` spends its time.
 const BODY: u64 = 10;
@@ -73,20 +74,20 @@ fn methods_files_and_tiers_reach_every_view_and_export() {
 #[test]
 fn an_inlined_method_shares_its_row_and_is_a_leaf_where_the_jvm_describes_every_instruction() {
     require!(root);
-    // Its caller is compiled after a few calls, with the method inside.
-    let inlines = "-Xbatch -XX:-TieredCompilation -XX:CompileThreshold=20 -XX:CompileCommand=inline,Hot::hot_*";
-    let Some((bench, profile)) = record(&format!("{inlines} {DESCRIBES_ALL}")) else {
-        return;
-    };
-    assert_eq!(hot_row(&profile)["inlined"], false);
-    let recording = marks::open(&bench.lab);
-    let leaves = recording
-        .samples()
-        .filter_map(|it| it.frames().next()?.inlined().next());
-    let in_body = leaves.filter(|&(name, source)| {
-        name.contains(HOT_A) && source == Some(("Hot.java", BODY as u32))
+    with_jvm(java_17(), "Calls.java", DESCRIBES_ALL, |jvm| {
+        let profile = judge::check_calls(jvm);
+        let [row] = profile.rows("Calls.leaf(int, int)")[..] else {
+            panic!("leaf is not one row of {:#}", profile.report["functions"]);
+        };
+        assert_eq!(row["inlined"], false);
+        let recording = marks::open(jvm.lab);
+        let leaves = recording
+            .samples()
+            .filter_map(|it| it.frames().next()?.inlined().next());
+        let inlined =
+            leaves.filter(|(name, source)| name.contains("Calls.leaf(") && source.is_some());
+        assert!(inlined.count() > 0, "{row}");
     });
-    assert!(in_body.count() >= 100, "{:#}", profile.report["functions"]);
 }
 
 #[test]

@@ -129,6 +129,9 @@ pub(crate) struct Stamper {
     /// A caller is often in the same class, which then takes no read.
     pub last_pool: u64,
     last_class_digest: u64,
+    segment: u64,
+    /// The first segment whose byte is in the window.
+    first_read: u64,
 }
 
 impl Default for Stamper {
@@ -142,6 +145,8 @@ impl Default for Stamper {
             bytecode_size: 0,
             last_pool: 0,
             last_class_digest: 0,
+            segment: 0,
+            first_read: 0,
         }
     }
 }
@@ -173,26 +178,39 @@ impl Stamper {
             return 0;
         };
         let shift = layout.segment_shift % 64;
-        let (mut segment, mut first_read) = ((offset - u64::from(start)) >> shift, u64::MAX);
+        (self.segment, self.first_read) = ((offset - u64::from(start)) >> shift, u64::MAX);
         for _ in 0..MAX_STEPS {
-            if segment < first_read {
-                first_read = segment.saturating_sub(FREE_SEGMENT);
-                let from = segments.wrapping_add(first_read);
-                if !memory.peek(&mut self.window, segment - first_read + 1, from) {
-                    break;
-                }
-            }
-            match self.get((segment - first_read) as u16) & 0xff {
+            match self.step_back(segments, memory) {
                 0 => {
                     return layout
                         .cache
-                        .wrapping_add(u64::from(start) + (segment << shift));
+                        .wrapping_add(u64::from(start) + (self.segment << shift));
                 }
-                step if step == FREE_SEGMENT || step > segment => break,
-                step => segment -= step,
+                FREE_SEGMENT => break,
+                _ => {}
             }
         }
         0
+    }
+
+    /// Follows one byte of the segment map at `segments`, and returns it. What changes lies in `self`,
+    /// where the verifier does not follow it: Linux 6.12's would try each way through all of the steps.
+    #[inline(never)]
+    fn step_back(&mut self, segments: u64, memory: &mut impl Peek) -> u64 {
+        if self.segment < self.first_read {
+            self.first_read = self.segment.saturating_sub(FREE_SEGMENT);
+            let (length, from) = (
+                self.segment - self.first_read + 1,
+                segments.wrapping_add(self.first_read),
+            );
+            if !memory.peek(&mut self.window, length, from) {
+                return FREE_SEGMENT;
+            }
+        }
+        let step = self.get(self.segment.wrapping_sub(self.first_read) as u16) & 0xff;
+        let is_inside = step <= self.segment;
+        self.segment = self.segment.wrapping_sub(step);
+        if is_inside { step } else { FREE_SEGMENT }
     }
 
     /// The stamp of the blob that holds `address`, or zero. A compilation's id is never used again, and its
