@@ -9,7 +9,7 @@ use aya_ebpf::maps::{Array, HashMap, ProgramArray};
 use aya_ebpf::programs::PerfEventContext;
 
 use crate::abi::{CaptureRequest, CapturedFrame, Piece, Sample, capture_end, kind};
-use crate::kernel::{PAGE, at_most, copy_user, fresh};
+use crate::kernel::{PAGE, at_most, copy_user, fresh, read_user};
 use crate::rings::{SAMPLES, is_nearly_full};
 use crate::stamp::Peek;
 
@@ -56,6 +56,12 @@ impl Peek for User {
         // SAFETY: the length is at most the array's.
         unsafe { copy_user(to.as_mut_ptr().cast(), at_most(length, 8 * N), from) }
     }
+}
+
+/// The word at a field in the sampled process. Zero if it cannot be read.
+#[inline(always)]
+pub(crate) fn word(base: u64, offset: impl Into<u64>) -> u64 {
+    read_user(base + offset.into()).unwrap_or(0)
 }
 
 /// Sends a piece and the `length` bytes that follow it, and says whether there was room.

@@ -5,11 +5,11 @@ use aya_ebpf::maps::{Array, PerCpuArray};
 use aya_ebpf::programs::PerfEventContext;
 
 use crate::abi::CapturedFrame;
-use crate::capture::{BATCH, Capturer, User};
+use crate::capture::{BATCH, Capturer, User, word};
 use crate::cpython_abi::{
     CodeHead, Layout, MAX_BYTECODE_BYTES, ONE_OF_SEVERAL, Part, Parts, UNLINKED,
 };
-use crate::kernel::{self, PAGE, at_most, copy_user, current_task, fresh, read_user};
+use crate::kernel::{self, PAGE, at_most, copy_user, current_task, fresh};
 use crate::sampler::Scratch;
 use crate::stamp::{field, mix};
 
@@ -57,12 +57,6 @@ struct Walk {
     parts: Parts,
     /// No array may come last: older verifiers take an index into one to reach 7 bytes too far.
     is_first: u64,
-}
-
-/// Zero if it cannot be read.
-#[inline(always)]
-fn word(base: u64, offset: u32) -> u64 {
-    read_user(base + u64::from(offset)).unwrap_or(0)
 }
 
 #[perf_event]
@@ -115,7 +109,7 @@ impl Walk {
         self.slot = mix(capturer.process, self.thread_id) % u64::from(THREAD_SLOTS);
         (self.is_walking, self.is_first) = (0, 1);
         (self.window_end, self.parts.last_file) = (0, 0);
-        self.interpreter = word(self.layout.interpreters, 0);
+        self.interpreter = word(self.layout.interpreters, 0_u32);
         // A thread may have a state in each interpreter, and the newest interpreter's is the one to take.
         let is_alone = word(self.interpreter, self.layout.interpreter_next) == 0;
         if !is_alone {

@@ -6,9 +6,9 @@ use aya_ebpf::maps::PerCpuArray;
 use aya_ebpf::programs::PerfEventContext;
 
 use crate::abi::{CapturedFrame, REGISTERS, Sample};
-use crate::capture::{Capturer, User};
-use crate::hotspot_abi::{ENTERING, Layout, Position, Stamper};
-use crate::kernel::{PAGE, Register, copy_user, fresh, read_user, to_page_end};
+use crate::capture::{Capturer, User, word};
+use crate::hotspot_abi::{ENTERING, Layout, Position, STUB_NAME_BYTES, Stamper};
+use crate::kernel::{PAGE, Register, copy_user, fresh, to_page_end};
 use crate::sampler::Scratch;
 use crate::stamp::mix;
 
@@ -21,7 +21,6 @@ const MAX_SCANNED_BYTES: u64 = 1 << 20;
 /// A method has up to 65,535 locals, which lie between its return address and its caller's rsp.
 const MAX_LOCALS_BYTES: u64 = 8 << 16;
 const SEEN_SLOTS: usize = 64;
-const STUB_NAME_BYTES: u64 = 96;
 
 #[map]
 static HOTSPOT_SCAN: PerCpuArray<Scan> = PerCpuArray::with_max_entries(1, 0);
@@ -46,12 +45,6 @@ struct Scan {
     has_top: u64,
     last_method: u64,
     last_stamp: u64,
-}
-
-/// Zero if it cannot be read.
-#[inline(always)]
-fn word(base: u64, offset: u16) -> u64 {
-    read_user(base + u64::from(offset)).unwrap_or(0)
 }
 
 #[perf_event]
@@ -267,11 +260,7 @@ impl Scan {
             capturer,
             layout.slot(pool, word(fixed, layout.const_signature)),
         );
-        let source = match layout.pool_source {
-            0 => class + u64::from(layout.class_source),
-            offset => pool + u64::from(offset),
-        };
-        let source = send_word(capturer, source);
+        let source = send_word(capturer, layout.source_index(pool, class));
         self.send_symbol(capturer, layout.slot(pool, source));
     }
 
@@ -279,7 +268,7 @@ impl Scan {
     #[inline(never)]
     fn send_symbol(&self, capturer: &mut Capturer, pointer: u64) {
         let symbol = send_word(capturer, pointer);
-        let length = word(symbol, 0) >> (8 * (self.layout.symbol_length % 8)) & 0xffff;
+        let length = self.layout.length_of_symbol(word(symbol, 0_u32));
         capturer.send_excerpt(symbol, (u64::from(self.layout.symbol_body) + length).max(8));
     }
 }
@@ -287,5 +276,5 @@ impl Scan {
 #[inline(never)]
 fn send_word(capturer: &mut Capturer, address: u64) -> u64 {
     capturer.send_excerpt(address, 8);
-    word(address, 0)
+    word(address, 0_u32)
 }

@@ -63,7 +63,7 @@ pub(super) struct LiveArgs {
         help_heading = "Sampling"
     )]
     hooks: Hooks,
-    /// Do not read unflushed records, code or Python frames from the targets' memory
+    /// Do not read unflushed records, code or runtimes' frames from the targets' memory
     #[arg(long, help_heading = "Sampling")]
     no_read_memory: bool,
     /// Ask JVMs to write their perf maps, which signals them and pauses them briefly. Java 8, 11, 17, 21 and 25 need none

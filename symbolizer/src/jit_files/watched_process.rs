@@ -163,8 +163,8 @@ impl WatchedProcess {
         self.hand_over(reader, out);
     }
 
-    /// Passes on the reader of a runtime that was starting, once it has started. A runtime maps code all
-    /// through its start, so each mapping is a good time to look.
+    /// Passes on the reader of a runtime that was starting, once it has started. It is looked at when it
+    /// maps a library, and when it has samples.
     pub(super) fn prepare_reader(&mut self, out: &mut Outbox<'_>) {
         let (now, process) = (out.now(), &*self.live.handle);
         let has_started = |it: &mut Starting| {

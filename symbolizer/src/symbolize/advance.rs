@@ -16,7 +16,7 @@ use crate::index::Resolution;
 use crate::profile::{Correction, Cut, Frame, JitFormat, Reason, Record, Sample, StackEnd};
 use crate::runtimes::UserStack;
 use crate::units::{Address, Pid, ProcessId, Timestamp};
-use crate::unwind::{Activation, Unwinder, Walk};
+use crate::unwind::{Unwinder, Walk};
 
 /// How many samples behind one that waits are walked, to find what else is to be read.
 const LOOK_AHEAD: usize = 48;
@@ -282,13 +282,13 @@ impl<'a> Step<'a> {
         let mut reader = self.capturing.reader_for((self.pid, time), raw);
         let mut stack = UserStack {
             frames: Vec::with_capacity(walk.places.len()),
-            stack_pointers: walk.activations.iter().map(Activation::sp).collect(),
+            activations: walk.activations,
             end: walk.end,
         };
         // Even a sample that is to wait asks for all its names, so that they are read side by side.
         for (at, &(address, code)) in walk.places.iter().enumerate() {
             let read = reader.as_mut().and_then(|(reader, sample)| {
-                reader.frame(walk.activations.get(..=at)?, *sample, context.memory)
+                reader.frame(stack.activations.get(..=at)?, *sample, context.memory)
             });
             // A perf map may be out of date, so only a jitdump stands in for the reader.
             let read = read.filter(|frame| frame.symbol.is_ok() || !is_in_dump(code));

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use super::code::CodeType;
 use super::layout::{self, Version};
 use super::reader::CPython;
-use crate::event::{Capture, CaptureEnd, CapturedFrame, Excerpt};
+use crate::event::{Capture, CaptureEnd, CapturedFrame, Excerpt, Registers};
 use crate::profile::{Frame, Reason, StackEnd};
 use crate::runtimes::reader::{Excerpts, Functions, Memory, Reader as _, Sampled, UserStack};
 use crate::units::{Address, Pid, Timestamp};
+use crate::unwind::Activation;
 
 /// The address of `PyCode_Type`. An image lies at address 0, so that small numbers are pointers into it.
 pub(super) const CODE_TYPE: u64 = 0;
@@ -40,9 +41,13 @@ pub(super) fn name(
     memory: &mut dyn Memory,
 ) -> UserStack {
     let frame = |&address| Arc::new(Frame::new(Address(address), Err(Reason::NoKernelSymbol)));
+    let activation = |number: u64| Activation {
+        registers: Registers::of_stack(16 * number, None),
+        ..Activation::default()
+    };
     let mut stack = UserStack {
         frames: addresses.iter().map(frame).collect(),
-        stack_pointers: (1..=addresses.len() as u64).map(|it| 16 * it).collect(),
+        activations: (1..=addresses.len() as u64).map(activation).collect(),
         end: StackEnd::Root,
     };
     let sample = Sampled {

@@ -6,6 +6,8 @@ use crate::stamp::{Peek, field, mix};
 /// The anchor of the record for rbx, which holds a method while the interpreter builds its frame.
 pub(crate) const ENTERING: u64 = 1;
 pub(crate) const HEAPS: usize = 3;
+/// So much of a stub's name is read.
+pub(crate) const STUB_NAME_BYTES: u64 = 96;
 
 /// It holds the fields of a compiled method's header that are stamped, with its block's header.
 const WINDOW_WORDS: usize = 64;
@@ -88,6 +90,21 @@ impl Layout {
     #[inline(always)]
     pub(crate) fn head_bytes(&self) -> u64 {
         (u64::from(self.block_bytes) + u64::from(self.nmethod_bytes)).min(8 * WINDOW_WORDS as u64)
+    }
+
+    /// The address of the index that a class's source file has in its pool.
+    #[inline(always)]
+    pub(crate) fn source_index(&self, pool: u64, class: u64) -> u64 {
+        match self.pool_source {
+            0 => class.wrapping_add(self.class_source.into()),
+            offset => pool.wrapping_add(offset.into()),
+        }
+    }
+
+    /// From a symbol's first word.
+    #[inline(always)]
+    pub(crate) fn length_of_symbol(&self, first_word: u64) -> u64 {
+        first_word >> (8 * (self.symbol_length % 8)) & 0xffff
     }
 
     /// The address of a constant.

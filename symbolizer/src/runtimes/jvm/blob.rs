@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::abi::Stamper;
+use super::abi::{STUB_NAME_BYTES, Stamper};
 use super::layout::{Link, Vm};
 use super::scopes::{Scope, Scopes};
 use crate::profile::{InlinedCall, LineRow, SourceLine};
@@ -11,7 +11,6 @@ use crate::text::from_c_string;
 
 /// Of a blob's code, and of each of its tables.
 const MAX_PART_BYTES: u64 = 2 << 20;
-const MAX_NAME_BYTES: usize = 96;
 /// These hold stubs that only jump on, and they gain more as the JVM runs.
 const FRAMELESS: [&str; 2] = ["vtable chunks", "InlineCacheBuffer"];
 
@@ -30,6 +29,9 @@ pub(super) struct Blob {
     pub frame_bytes: u32,
     /// Where its prologue ends, if that is known.
     pub frame_complete: Option<u64>,
+    /// A virtual thread that wakes gets its newest frames back first. They return into such a stub, which
+    /// brings the others.
+    pub is_for_continuations: bool,
     pub compiled: Option<Compiled>,
 }
 
@@ -86,8 +88,11 @@ impl Vm {
 
     /// What the header says, and the name. The sampler copies that much when it first meets a blob.
     pub(super) fn outline(&self, blob: u64, memory: &mut dyn Memory) -> Option<Blob> {
-        let (layout, header) = (&self.layout, self.header(blob, memory));
-        let bytes = &header.0[..];
+        self.outline_of(&self.header(blob, memory), memory)
+    }
+
+    fn outline_of(&self, header: &Header, memory: &mut dyn Memory) -> Option<Blob> {
+        let (layout, bytes, blob) = (&self.layout, &header.0[..], header.1);
         let header_size = number::<2>(bytes, layout.blob_header_size);
         let (name, compiled) = if header_size == u64::from(layout.nmethod_bytes) {
             let method = self.describe(number::<8>(bytes, layout.nmethod_method), memory);
@@ -101,7 +106,10 @@ impl Vm {
             };
             (name.unwrap_or_default(), Some(compiled))
         } else {
-            let name = memory.read_some(number::<8>(bytes, layout.blob_name), MAX_NAME_BYTES);
+            let name = memory.read_some(
+                number::<8>(bytes, layout.blob_name),
+                STUB_NAME_BYTES as usize,
+            );
             (from_c_string(&name), None)
         };
         let [start, end] = self.code.map(|link| header.follow(link));
@@ -115,6 +123,8 @@ impl Vm {
             false => (frame_words, prologue),
         };
         is_sound.then(|| Blob {
+            is_for_continuations: compiled.is_none()
+                && name.to_ascii_lowercase().contains("continuation"),
             name,
             code: start..end,
             frame_bytes: 8 * u32::from(frame_words),
@@ -129,7 +139,8 @@ impl Vm {
         address: u64,
         memory: &mut dyn Memory,
     ) -> Option<(Blob, Option<Vec<u8>>)> {
-        let (mut blob, header) = (self.outline(address, memory)?, self.header(address, memory));
+        let header = self.header(address, memory);
+        let mut blob = self.outline_of(&header, memory)?;
         if let Some(compiled) = &mut blob.compiled {
             // A set of oop maps starts with their number.
             let oop_maps = memory

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::blob::Blob;
 use super::layout::Vm;
-use crate::profile::{CodeKind, CodeOrigin, Frame, JitDetail, Reason, Symbol, SymbolId};
+use crate::profile::{CodeOrigin, Frame, Reason, Symbol, SymbolId};
 use crate::recent::Recent;
 use crate::runtimes::reader::{Budget, Excerpts, Identity, Memory, Sampled};
 use crate::units::Address;
@@ -124,21 +124,15 @@ impl CodeCache {
     fn symbol(&mut self, blob: &Blob, sample: Sampled<'_>) -> Arc<Symbol> {
         self.count += 1;
         let compiled = blob.compiled.as_ref();
-        let detail = JitDetail {
-            origin: CodeOrigin::Memory {
-                tier: compiled.map_or(0, |it| it.tier),
-            },
-            writer_pid: sample.pid,
-            index: self.count,
-            loaded: sample.time,
-            lines: compiled.map(|it| it.lines()).unwrap_or_default(),
-            unwind: None,
-        };
-        let size = blob.code.end - blob.code.start;
-        Arc::new(Symbol {
-            jit: Some(detail),
-            ..Symbol::new(CodeKind::Jit, &*blob.name, blob.code.start, size)
-        })
+        let tier = compiled.map_or(0, |it| it.tier);
+        let lines = compiled.map(|it| it.lines()).unwrap_or_default();
+        sample.symbol(
+            &blob.name,
+            blob.code.clone(),
+            CodeOrigin::Memory { tier },
+            self.count,
+            lines,
+        )
     }
 
     /// The frame at `address`. A frame that `is_waiting` there is at the last byte of an instruction.

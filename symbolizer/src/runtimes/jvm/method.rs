@@ -22,7 +22,7 @@ impl Vm {
     /// The text of the symbol that `pointer` leads to.
     fn text(&self, pointer: u64, memory: &mut dyn Memory) -> Option<String> {
         let symbol = memory.word(pointer).filter(|&symbol| symbol != 0)?;
-        let length = memory.word(symbol)? >> (8 * (self.layout.symbol_length % 8)) & 0xffff;
+        let length = self.layout.length_of_symbol(memory.word(symbol)?);
         let body = symbol.wrapping_add(self.layout.symbol_body.into());
         let bytes =
             memory.read_all(body, (length <= MAX_TEXT_BYTES).then_some(length)? as usize)?;
@@ -36,11 +36,7 @@ impl Vm {
         name: &str,
         memory: &mut dyn Memory,
     ) -> Option<Option<Arc<str>>> {
-        let index = match self.layout.pool_source {
-            0 => class.wrapping_add(self.layout.class_source.into()),
-            offset => pool.wrapping_add(offset.into()),
-        };
-        let file = match memory.word(index)? & 0xffff {
+        let file = match memory.word(self.layout.source_index(pool, class))? & 0xffff {
             0 => return Some(None),
             index => self.text(self.layout.slot(pool, index), memory)?,
         };

@@ -214,8 +214,7 @@ impl Running {
         let landing = match &blob.compiled {
             Some(it) if it.deopt_handlers.contains(&ip) => Landing::Safepoint,
             Some(it) if it.scopes.ends_at((ip - blob.code.start) as u32) => Landing::Safepoint,
-            // A virtual thread that wakes gets its newest frames back first, and the others as it returns.
-            None if blob.name.to_ascii_lowercase().contains("continuation") => Landing::Barrier,
+            _ if blob.is_for_continuations => Landing::Barrier,
             _ => Landing::Unknown,
         };
         Some(CodeRecord {

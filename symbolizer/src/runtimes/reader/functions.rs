@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::Sampled;
 use super::budget::Budget;
 use super::memory::{Excerpts, Memory};
-use crate::profile::{CodeKind, CodeOrigin, Frame, JitDetail, LineRow, Reason, Symbol};
+use crate::profile::{CodeOrigin, Frame, LineRow, Reason, Symbol};
 use crate::recent::Recent;
 use crate::units::{Address, Timestamp};
 
@@ -155,19 +155,14 @@ impl<D: Describe> Functions<D> {
     fn add(&mut self, function: Interpreted, sample: Sampled<'_>) -> Arc<Symbol> {
         let keys = self.next_key.span(function.size.into());
         (self.next_key, self.count) = (keys.end, self.count + 1);
-        let detail = JitDetail {
-            origin: CodeOrigin::Bytecode,
-            writer_pid: sample.pid,
-            index: self.count,
-            loaded: sample.time,
-            lines: function.lines,
-            unwind: None,
-        };
-        let (start, size) = (keys.start.0, function.size.into());
-        Arc::new(Symbol {
-            jit: Some(detail),
-            ..Symbol::new(CodeKind::Jit, function.name, start, size)
-        })
+        let code = keys.start.0..keys.end.0;
+        sample.symbol(
+            &function.name,
+            code,
+            CodeOrigin::Bytecode,
+            self.count,
+            function.lines,
+        )
     }
 }
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::UserStack;
 use crate::profile::{Cut, Frame, Reason};
+use crate::unwind::Activation;
 
 /// The frames that one call of the loop runs.
 #[derive(Default)]
@@ -34,7 +35,7 @@ pub(crate) struct Interpreter<'a> {
 pub(crate) fn interleave(stack: &mut UserStack, runs: Vec<Run>, interpreter: &Interpreter<'_>) {
     let machine = std::mem::take(&mut stack.frames);
     let is_loop = |at: usize| (interpreter.is_loop)(&machine[at]);
-    let pointers = &stack.stack_pointers;
+    let pointers: Vec<_> = stack.activations.iter().map(Activation::sp).collect();
     let holds = |at: usize, anchor: u64| match pointers.get(at..at + 2) {
         Some(&[low, high]) => (low..high).contains(&anchor),
         _ => is_loop(at) && pointers.get(at).is_some_and(|&low| low <= anchor),

@@ -9,6 +9,7 @@ mod functions;
 mod interleave;
 mod memory;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 pub(super) use self::budget::Budget;
@@ -19,7 +20,9 @@ pub(super) use self::interleave::{Interpreter, Run, interleave};
 pub(super) use self::memory::Excerpts;
 pub(crate) use self::memory::{Memory, Visit};
 use crate::event::{Capture, CaptureRequest, Excerpt};
-use crate::profile::{Frame, ReadRuntime, Reason, StackEnd};
+use crate::profile::{
+    CodeKind, CodeOrigin, Frame, JitDetail, LineRow, ReadRuntime, Reason, StackEnd, Symbol,
+};
 use crate::units::{Pid, Timestamp};
 use crate::unwind::{Activation, CodeRecord};
 
@@ -80,12 +83,35 @@ impl<'a> Sampled<'a> {
     pub(super) fn excerpts(self) -> &'a [Excerpt] {
         self.capture.map_or(&[], |capture| &capture.excerpts)
     }
+
+    /// The symbol for code that this sample is the first to meet. `index` is the reader's own count.
+    pub(super) fn symbol(
+        self,
+        name: &str,
+        code: Range<u64>,
+        origin: CodeOrigin,
+        index: u64,
+        lines: Vec<LineRow>,
+    ) -> Arc<Symbol> {
+        let detail = JitDetail {
+            origin,
+            writer_pid: self.pid,
+            index,
+            loaded: self.time,
+            lines,
+            unwind: None,
+        };
+        Arc::new(Symbol {
+            jit: Some(detail),
+            ..Symbol::new(CodeKind::Jit, name, code.start, code.end - code.start)
+        })
+    }
 }
 
 pub(crate) struct UserStack {
     /// Leaf first.
     pub frames: Vec<Arc<Frame>>,
-    /// The stack pointer in each frame that the unwinder found.
-    pub stack_pointers: Vec<u64>,
+    /// One for each frame that the unwinder found.
+    pub activations: Vec<Activation>,
     pub end: StackEnd,
 }
