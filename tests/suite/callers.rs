@@ -8,13 +8,14 @@ use jitsym_tests::{Lab, Profile, Recorder, Stack, require, tool};
 use crate::runtimes::{Bench, commonest, java_17};
 use crate::unwinding::{build, build_go};
 
+/// The kernel's frames do not count: `spin` is also a part of `_raw_spin_unlock`.
 fn has(stack: &Stack, part: &str) -> bool {
-    stack.frames.iter().any(|frame| frame.contains(part))
+    stack.user_frames().iter().any(|frame| frame.contains(part))
 }
 
 /// Whether `stack` has a frame with each of `parts` in its name, in that order.
 fn passes(stack: &Stack, parts: &[&str]) -> bool {
-    let mut frames = stack.frames.iter();
+    let mut frames = stack.user_frames().into_iter();
     (parts.iter()).all(|part| frames.any(|frame| frame.contains(part)))
 }
 
