@@ -5,62 +5,49 @@ use aya_ebpf::macros::{map, perf_event};
 use aya_ebpf::maps::PerCpuArray;
 use aya_ebpf::programs::PerfEventContext;
 
-use crate::abi::{CapturedFrame, REGISTERS, Sample};
+use crate::abi::{CapturedFrame, Sample};
 use crate::capture::{Capturer, User, word};
 use crate::hotspot_abi::{ENTERING, Layout, Position, STUB_NAME_BYTES, Stamper};
-use crate::kernel::{PAGE, Register, copy_user, fresh, to_page_end};
+use crate::kernel::{PAGE, Register, fresh, to_page_end};
 use crate::sampler::Scratch;
+use crate::scan::Scan;
 use crate::stamp::mix;
 
 /// How many pages, or words that point to code, one run takes.
 const STEPS: usize = 128;
-const PAGE_WORDS: usize = PAGE / 8;
-/// So many words of the page before are kept: an interpreted frame lies below its return address.
-const KEPT_WORDS: usize = 16;
-const MAX_SCANNED_BYTES: u64 = 1 << 20;
 /// A method has up to 65,535 locals, which lie between its return address and its caller's rsp.
 const MAX_LOCALS_BYTES: u64 = 8 << 16;
 const SEEN_SLOTS: usize = 64;
 
 #[map]
-static HOTSPOT_SCAN: PerCpuArray<Scan> = PerCpuArray::with_max_entries(1, 0);
+static HOTSPOT_SEARCH: PerCpuArray<Search> = PerCpuArray::with_max_entries(1, 0);
 
 #[repr(C)]
-struct Scan {
+struct Search {
     layout: Layout,
-    /// The registers, and then each page of the stack in turn.
-    words: [u64; KEPT_WORDS + PAGE_WORDS],
+    scan: Scan,
     /// The addresses whose blobs have a record, each mixed with its sample's time.
     seen: [u64; SEEN_SLOTS],
     stamper: Stamper,
     time: u64,
-    /// The address of the page, or zero for the registers.
-    page: u64,
-    /// The words of it that are still to be looked at.
-    index: u64,
-    count: u64,
-    /// The part of the stack that is still to be copied.
-    next: u64,
-    end: u64,
-    has_top: u64,
     last_method: u64,
     last_stamp: u64,
 }
 
 #[perf_event]
 fn capture_hotspot(context: PerfEventContext) -> u32 {
-    if let (Some(scratch), Some(scan)) = (Scratch::of_this_cpu(), Scan::of_this_cpu())
+    if let (Some(scratch), Some(search)) = (Scratch::of_this_cpu(), Search::of_this_cpu())
         && scratch.capturer.runs == 0
     {
-        scan.start(&scratch.sample, &mut scratch.capturer);
+        search.start(&scratch.sample, &mut scratch.capturer);
     }
     for _ in 0..STEPS {
         if hotspot_step() == 0 {
             break;
         }
     }
-    if let (Some(scratch), Some(scan)) = (Scratch::of_this_cpu(), Scan::of_this_cpu()) {
-        scratch.sample.capture_end = scratch.capturer.finish(&context, scan.has_more());
+    if let (Some(scratch), Some(search)) = (Scratch::of_this_cpu(), Search::of_this_cpu()) {
+        scratch.sample.capture_end = scratch.capturer.finish(&context, search.scan.has_more());
         scratch.send();
     }
     0
@@ -70,25 +57,20 @@ fn capture_hotspot(context: PerfEventContext) -> u32 {
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn hotspot_step() -> u32 {
-    match (Scratch::of_this_cpu(), Scan::of_this_cpu()) {
-        (Some(scratch), Some(scan)) if scan.has_more() && !scratch.capturer.is_full() => {
-            scan.step(&mut scratch.capturer);
+    match (Scratch::of_this_cpu(), Search::of_this_cpu()) {
+        (Some(scratch), Some(search)) if search.scan.has_more() && !scratch.capturer.is_full() => {
+            search.step(&mut scratch.capturer);
             1
         }
         _ => 0,
     }
 }
 
-impl Scan {
+impl Search {
     #[inline(always)]
     fn of_this_cpu() -> Option<&'static mut Self> {
         // SAFETY: the entry belongs to this CPU, and the kernel never nests perf event programs.
-        HOTSPOT_SCAN.get_ptr_mut(0).map(|it| unsafe { &mut *it })
-    }
-
-    #[inline(always)]
-    fn has_more(&self) -> bool {
-        fresh(&self.index) < fresh(&self.count) || fresh(&self.next) < fresh(&self.end)
+        HOTSPOT_SEARCH.get_ptr_mut(0).map(|it| unsafe { &mut *it })
     }
 
     /// A register may hold a return address, so they are looked at too.
@@ -96,14 +78,10 @@ impl Scan {
     fn start(&mut self, sample: &Sample, capturer: &mut Capturer) {
         // SAFETY: the agent has put a layout there, which any bytes make.
         self.layout = unsafe { capturer.request.settings.as_ptr().cast::<Layout>().read() };
-        for (to, from) in self.words[KEPT_WORDS..].iter_mut().zip(&sample.registers) {
-            *to = fresh(from);
-        }
-        (self.page, self.index, self.count) = (0, 0, REGISTERS as u64);
+        self.scan
+            .start(sample, sample.registers[Register::Sp as usize]);
+        self.scan.add_registers(sample);
         (self.time, self.last_method, self.stamper.last_pool) = (sample.header.time, 0, 0);
-        let sp = sample.registers[Register::Sp as usize] & !7;
-        (self.next, self.has_top) = (sp, sample.stack_top);
-        self.end = sp + sample.stack_top.wrapping_sub(sp).min(MAX_SCANNED_BYTES);
         let method = sample.registers[Register::Bx as usize];
         if self
             .layout
@@ -116,21 +94,15 @@ impl Scan {
     /// Pushes two records at most.
     #[inline(always)]
     fn step(&mut self, capturer: &mut Capturer) {
-        if fresh(&self.index) >= fresh(&self.count) {
-            self.next_page();
-        }
+        self.scan.fill();
         if !self.find_address() {
             return;
         }
-        let index = fresh(&self.index);
-        self.index = index + 1;
-        let below = |words: u64| {
-            self.words[KEPT_WORDS + index as usize % PAGE_WORDS - words as usize % KEPT_WORDS]
-        };
-        let (address, callers_sp, method) = (below(0), below(2), below(4));
-        let slot = self.page + 8 * index;
-        if self.page != 0 && callers_sp.wrapping_sub(slot) < MAX_LOCALS_BYTES {
-            let pointer = below(self.layout.saved_bytecode_pointer.into());
+        let scan = &self.scan;
+        let (address, callers_sp, method) = (scan.below(0), scan.below(2), scan.below(4));
+        let slot = scan.slot();
+        if scan.page != 0 && callers_sp.wrapping_sub(slot) < MAX_LOCALS_BYTES {
+            let pointer = scan.below(self.layout.saved_bytecode_pointer.into());
             self.add_method(capturer, method, slot - 8, pointer);
         }
         if !self.layout.is_interpreter(address) {
@@ -138,40 +110,11 @@ impl Scan {
         }
     }
 
-    /// A page that cannot be read is one that the thread has never touched, unless the top is not known.
-    #[inline(never)]
-    fn next_page(&mut self) {
-        for index in 0..KEPT_WORDS {
-            self.words[index] = fresh(&self.words[PAGE_WORDS + index]);
-        }
-        let next = self.next;
-        self.page = next - next % PAGE as u64;
-        (self.next, self.index) = (self.page + PAGE as u64, (next - self.page) / 8);
-        self.count = (self.end - self.page).min(PAGE as u64) / 8;
-        let to = self.words[KEPT_WORDS..].as_mut_ptr().cast();
-        // SAFETY: the array has room for a page there.
-        if !unsafe { copy_user(to, PAGE as u64, self.page) } {
-            self.count = 0;
-            if self.has_top == 0 {
-                self.end = 0;
-            }
-        }
-    }
-
     /// Goes on to the page's next word that points into the code cache.
     #[inline(never)]
     fn find_address(&mut self) -> bool {
-        let (mut index, count) = (self.index, self.count);
-        let (start, bytes) = (self.layout.cache, u64::from(self.layout.cache_bytes));
-        for _ in 0..PAGE_WORDS {
-            let word = self.words[KEPT_WORDS + index as usize % PAGE_WORDS];
-            if index >= count || word.wrapping_sub(start) < bytes {
-                break;
-            }
-            index += 1;
-        }
-        self.index = index;
-        fresh(&self.index) < count
+        self.scan
+            .find::<0>(self.layout.cache, self.layout.cache_bytes.into())
     }
 
     #[inline(never)]

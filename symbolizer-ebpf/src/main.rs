@@ -24,11 +24,16 @@ mod kernel;
 mod lifetimes;
 mod rings;
 mod sampler;
+mod scan;
 mod stack;
 #[path = "../../symbolizer/src/stamp.rs"]
 mod stamp;
 mod target;
 mod tracepoint;
+mod v8;
+#[path = "../../symbolizer/src/runtimes/v8/abi.rs"]
+#[expect(dead_code, reason = "the agent uses the rest")]
+mod v8_abi;
 
 /// The kernel lends its tracing helpers only to GPL-compatible programs.
 #[unsafe(link_section = "license")]

@@ -28,6 +28,7 @@ struct Step<'a> {
     capturing: &'a mut Capturing,
     /// In the process's own namespace.
     pid: Pid,
+    has_files: bool,
     kernel: &'a mut dyn KernelSymbols,
     unwinder: &'a mut Unwinder,
     records: &'a mut Vec<Record>,
@@ -177,11 +178,13 @@ impl Symbolizer {
         work: impl FnOnce(Step<'_>) -> T,
     ) -> Option<T> {
         let state = self.processes.get_mut(&id)?;
+        let has_code = self.index.has_code(id);
+        let has_files = has_code || state.has_files();
         let context = ResolveContext {
             process: id,
             index: &self.index,
             uses: &mut self.uses,
-            unannounced: state.unannounced(self.index.has_code(id)),
+            unannounced: state.unannounced(has_code),
             conventions: state.recognise(),
             guest: state.guest.as_deref(),
             memory: &mut state.memory,
@@ -198,6 +201,7 @@ impl Symbolizer {
             frame_cache: &mut state.frame_cache,
             capturing: &mut state.capturing,
             pid: state.info.inner_pid.unwrap_or(state.info.pid),
+            has_files,
             kernel: &mut *self.kernel,
             unwinder: &mut self.unwinder,
             records: &mut self.records,
@@ -263,7 +267,9 @@ impl<'a> Step<'a> {
         let mut moment = Moment {
             context: &mut self.context,
             time,
-            reader: self.capturing.reader_for((self.pid, time), raw),
+            reader: self
+                .capturing
+                .reader_for((self.pid, time), raw, self.has_files),
         };
         Some(self.unwinder.walk(raw.user.as_ref()?, &mut moment))
     }
@@ -279,7 +285,9 @@ impl<'a> Step<'a> {
             return StackEnd::Root;
         };
         let context = &mut self.context;
-        let mut reader = self.capturing.reader_for((self.pid, time), raw);
+        let mut reader = self
+            .capturing
+            .reader_for((self.pid, time), raw, self.has_files);
         let mut stack = UserStack {
             frames: Vec::with_capacity(walk.places.len()),
             activations: walk.activations,

@@ -67,13 +67,16 @@ impl Capturing {
         &'a mut self,
         (pid, time): (Pid, Timestamp),
         sample: &'a RawSample,
+        has_files: bool,
     ) -> Option<(&'a mut Box<dyn Reader>, Sampled<'a>)> {
         let capture = sample.capture.as_ref();
         let sampled = Sampled {
             time,
             pid,
             capture: capture.filter(|it| it.request == self.serial),
-            stack: &sample.user.as_ref()?.stack,
+            user: sample.user.as_ref()?,
+            tid: sample.tid,
+            has_files,
             is_refused: self.is_refused,
         };
         Some((self.reader.as_mut()?, sampled))

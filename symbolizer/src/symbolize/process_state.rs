@@ -206,6 +206,10 @@ impl ProcessState {
                 .all(|job| job.kind() != JobKind::Read && !job.is_done())
     }
 
+    pub(super) fn has_files(&self) -> bool {
+        self.has_refused_file || !self.info.jit_files.is_empty()
+    }
+
     /// Why executable memory with no name has none.
     pub(super) fn unannounced(&self, group_has_code: bool) -> Reason {
         if group_has_code {

@@ -38,6 +38,7 @@ pub(crate) struct Activation {
     pub is_interrupted: bool,
     /// rbp is known to point to this frame, and not to a caller's.
     pub is_linked: bool,
+    pub class: CodeClass,
     pub registers: Registers,
 }
 

@@ -44,12 +44,13 @@ pub(crate) enum Role {
 }
 
 /// What kind of code an address lies in.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum CodeClass {
     Native,
     /// A runtime has announced it.
     Jit,
     /// Executable memory of which nothing is known.
+    #[default]
     Unannounced,
     Unmapped,
 }

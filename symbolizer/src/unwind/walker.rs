@@ -83,14 +83,16 @@ impl<'a, T: Target> Walker<'a, T> {
                 (_, true) => (Address(frame.ip), self.target.resolve(Address(frame.ip))),
                 _ => (Address(frame.ip.wrapping_sub(1)), frame.code),
             });
+            self.has_met_scheduler |= frame.plan.is_scheduler;
+            let caller = self.caller(&frame);
             activations.push(Activation {
                 ip: frame.ip,
                 is_interrupted: frame.is_interrupted,
-                is_linked: matches!(&frame.plan.step, Step::Follow(rule, _) if rule.is_linked()),
+                is_linked: self.is_linked(&frame, caller.as_ref().ok()),
+                class: T::class(frame.code),
                 registers: frame.registers,
             });
-            self.has_met_scheduler |= frame.plan.is_scheduler;
-            let caller = match self.caller(&frame) {
+            let caller = match caller {
                 Ok(caller) => caller,
                 Err(StackEnd::Cut(cut)) if cut != Cut::NotReadYet && self.is_last(&frame) => {
                     return StackEnd::Root;
@@ -105,6 +107,21 @@ impl<'a, T: Target> Walker<'a, T> {
 
     fn keeps_frame_pointers(&self) -> bool {
         self.conventions.frame_pointers == FramePointers::Kept
+    }
+
+    /// Whether rbp is known to point to this frame.
+    fn is_linked(&self, frame: &Frame<T::Code>, caller: Option<&Frame<T::Code>>) -> bool {
+        let bp = |frame: &Frame<T::Code>| frame.registers.get(Register::RBP);
+        match (&frame.plan.step, caller) {
+            (Step::Follow(rule, _), _) if rule.is_linked() => true,
+            _ if self.conventions.is_hotspot => false,
+            (_, Some(caller)) => bp(frame).is_some_and(|own| {
+                bp(caller) != Some(own)
+                    && bp(caller).is_some_and(|it| self.stack.word(own) == Some(it))
+            }),
+            (Step::Unread, None) => !frame.is_interrupted && self.keeps_frame_pointers(),
+            _ => false,
+        }
     }
 
     fn frame(&mut self, at: Place<'_>, code: T::Code, registers: Registers) -> Frame<T::Code> {

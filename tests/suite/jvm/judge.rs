@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use jitsym::RecordedSample;
-use jitsym_tests::{Lab, Profile, Recorder, in_vm};
+use jitsym_tests::{Lab, Profile, in_vm};
 
-use crate::marks::Marks;
+use crate::marks::{Marks, attach};
+use crate::source::Source;
 
 const CALLS: &str = include_str!("../../workloads/java/Calls.java");
 
@@ -21,24 +22,12 @@ pub(crate) struct Jvm<'a> {
 }
 
 impl Jvm<'_> {
-    /// Starts a program, and records it from when it is up until it is done.
     pub(crate) fn attach(self, program: &str, flags: &[&str]) -> Profile {
         let lab = self.lab;
         let mut command = lab.command(self.java);
         command.args(["-XX:-UsePerfData", "-cp"]).arg(self.classes);
         command.args(self.options.split_whitespace());
-        let mut target = lab.spawn(command.args(program.split(' ')));
-        let pid = target.await_stdout("START ").replace("START ", "");
-        let rate = if in_vm() { "199" } else { "2999" };
-        let recorder = Recorder::start(lab, &[&["-F", rate, "--pid", &pid], flags].concat());
-        target.send("go");
-        target.await_stdout("DONE");
-        let profile = recorder.interrupt();
-        target.send("end");
-        target.finish().success();
-        let is_refused = profile.outcome.stderr.contains("will not capture");
-        assert!(!is_refused, "{}", profile.outcome);
-        profile
+        attach(lab, command.args(program.split(' ')), flags)
     }
 }
 
@@ -110,56 +99,18 @@ pub(crate) fn check_churn(jvm: Jvm<'_>, flags: &[&str]) {
     assert!(generations.len() >= 10, "{generations:?}");
 }
 
-/// The method that a line of Calls.java belongs to.
-fn owner<'a>(lines: &[&'a str], line: u32) -> Option<&'a str> {
-    let name_of = |line: &&'a str| {
-        let (head, _) = line.strip_suffix('{')?.split_once('(')?;
-        let is_method = ["static ", "public "]
-            .iter()
-            .any(|it| head.trim_start().starts_with(it));
-        head.rsplit(' ').next().filter(|_| is_method)
-    };
-    lines.get(..line as usize)?.iter().rev().find_map(name_of)
+fn defines(line: &str) -> Option<&str> {
+    let (head, _) = line.strip_suffix('{')?.split_once('(')?;
+    let is_method = ["static ", "public "].iter().any(|it| head.trim_start().starts_with(it));
+    head.rsplit(' ').next().filter(|_| is_method)
 }
 
-/// The methods that a line of Calls.java names.
-fn named_on<'a>(lines: &[&'a str], line: u32) -> impl Iterator<Item = &'a str> {
-    lines[line as usize - 1].split(|c: char| !c.is_alphanumeric())
-}
-
-/// Whether `caller` leads to `callee` by any of its lines, and through any other methods.
-fn leads_to(lines: &[&str], caller: &str, callee: &str) -> bool {
-    let body = (1..=lines.len() as u32).filter(|&line| owner(lines, line) == Some(caller));
-    let mut words = body.flat_map(|line| named_on(lines, line));
-    let is_method = |word| lines.iter().any(|it| it.contains(&format!("int {word}(")));
-    words.any(|word| {
-        word == callee || word != caller && is_method(word) && leads_to(lines, word, callee)
-    })
-}
-
-fn judge_calls(sample: RecordedSample<'_>, lines: &[&str]) -> Result<bool, String> {
+fn judge_calls(sample: RecordedSample<'_>, source: &Source) -> Result<bool, String> {
     let mut methods = Method::all_of(sample);
     methods.retain(|it| {
         it.class.starts_with("Calls") && !it.class.contains("Lambda") && it.name != "<init>"
     });
-    for method in &methods {
-        if let Some((file, line)) = method.source
-            && (file, owner(lines, line)) != ("Calls.java", Some(method.name))
-        {
-            return Err(format!("{file}:{line} is not in {}", method.name));
-        }
-    }
-    for pair in methods.windows(2) {
-        let (callee, caller) = (&pair[0], &pair[1]);
-        let is_called = match caller.source {
-            Some((_, line)) => named_on(lines, line).any(|word| word == callee.name),
-            // Inlined calls may lie between the two.
-            None => leads_to(lines, caller.name, callee.name),
-        };
-        if !is_called {
-            return Err(format!("{} does not call {}", caller.name, callee.name));
-        }
-    }
+    source.check(&Vec::from_iter(methods.iter().map(|it| (it.name, it.source))))?;
     let is_named = sample.frames().all(|it| !it.is_jit() || it.name().is_ok());
     let root = methods.last().map(|it| it.name);
     if is_named && !sample.is_cut() && !matches!(root, None | Some("main" | "run")) {
@@ -177,9 +128,9 @@ fn judge_calls(sample: RecordedSample<'_>, lines: &[&str]) -> Result<bool, Strin
 /// Every method has a caller and a line that the source allows, in each thread.
 pub(crate) fn check_calls(jvm: Jvm<'_>) -> Profile {
     let profile = jvm.attach(if in_vm() { "Calls 4" } else { "Calls 1.5" }, &[]);
-    let (lines, mut threads) = (CALLS.lines().collect::<Vec<_>>(), BTreeSet::new());
+    let (source, mut threads) = (Source::new("Calls.java", CALLS, defines), BTreeSet::new());
     let marks = Marks::of(jvm.lab, |sample| {
-        let is_driven = judge_calls(sample, &lines)?;
+        let is_driven = judge_calls(sample, &source)?;
         threads.extend(is_driven.then(|| sample.tid()));
         Ok(is_driven)
     });

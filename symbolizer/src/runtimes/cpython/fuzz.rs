@@ -5,10 +5,10 @@ use std::sync::Arc;
 use super::code::CodeType;
 use super::layout::{self, Version};
 use super::reader::CPython;
-use crate::event::{Capture, CaptureEnd, CapturedFrame, Excerpt, Registers};
+use crate::event::{Capture, CaptureEnd, CapturedFrame, Excerpt, Registers, UserState};
 use crate::profile::{Frame, Reason, StackEnd};
 use crate::runtimes::reader::{Excerpts, Functions, Memory, Reader as _, Sampled, UserStack};
-use crate::units::{Address, Pid, Timestamp};
+use crate::units::Address;
 use crate::unwind::Activation;
 
 /// The address of `PyCode_Type`. An image lies at address 0, so that small numbers are pointers into it.
@@ -50,14 +50,7 @@ pub(super) fn name(
         activations: (1..=addresses.len() as u64).map(activation).collect(),
         end: StackEnd::Root,
     };
-    let sample = Sampled {
-        time: Timestamp(1),
-        pid: Pid(1),
-        capture: Some(capture),
-        is_refused: false,
-        stack: &[],
-    };
-    reader.finish(&mut stack, sample, memory);
+    reader.finish(&mut stack, Sampled::of(capture, &UserState::default()), memory);
     stack
 }
 

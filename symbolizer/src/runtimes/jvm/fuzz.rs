@@ -8,10 +8,10 @@ use super::abi::{Heap, Layout, Stamper};
 use super::layout::{Link, Vm};
 use super::reader::Running;
 use super::tables::{Roots, Tables};
-use crate::event::{Capture, CapturedFrame, Excerpt, Registers};
+use crate::event::{Capture, CapturedFrame, Excerpt, Registers, UserState};
 use crate::profile::Frame;
 use crate::runtimes::reader::{Excerpts, Memory, Sampled};
-use crate::units::{Address, Pid, Timestamp};
+use crate::units::Address;
 use crate::unwind::Activation;
 
 pub(super) const OUTER: u64 = 0x100;
@@ -165,17 +165,12 @@ impl Image {
     pub(super) fn frames(&self, reader: &mut Running, capture: &Capture) -> [Arc<Frame>; 2] {
         let stack = [CALL, INTERPRETER].map(|ip| Activation {
             ip,
-            is_interrupted: false,
             is_linked: true,
             registers: Registers::of_stack(BP - 64, Some(BP)),
+            ..Activation::default()
         });
-        let sample = Sampled {
-            time: Timestamp(1),
-            pid: Pid(1),
-            capture: Some(capture),
-            is_refused: false,
-            stack: &[],
-        };
+        let user = UserState::default();
+        let sample = Sampled::of(capture, &user);
         let memory = &mut Excerpts(&self.0);
         reader.record(CALL, sample, memory);
         let frames = [1, 2].map(|end| reader.frame(&stack[..end], sample, memory));

@@ -24,7 +24,7 @@ use super::tables::{Roots, Tables};
 use crate::event::{CaptureRequest, CapturedFrame, Register};
 use crate::profile::{CodeKind, Frame, ReadRuntime, Reason, Symbol};
 use crate::runtimes::reader::{
-    Excerpts, Functions, Identity, Image, Memory, Reader, Sampled, UserStack,
+    Cursor, Excerpts, Functions, Identity, Image, Memory, Reader, Sampled, UserStack,
 };
 use crate::units::Address;
 use crate::unwind::{Activation, CodeRecord, Landing};
@@ -53,8 +53,7 @@ pub(super) struct Running {
     interpreter_stub: Arc<Symbol>,
     methods: Functions<Vm>,
     code_cache: CodeCache,
-    /// The record that was asked for last. They come in the order of the stack, and so do the questions.
-    cursor: usize,
+    cursor: Cursor,
 }
 
 pub(super) fn attach(image: Image<'_>) -> Option<Box<dyn Reader>> {
@@ -161,22 +160,8 @@ impl Running {
             interpreter_stub: Arc::new(stub),
             methods: Functions::default(),
             code_cache: CodeCache::default(),
-            cursor: 0,
+            cursor: Cursor::default(),
         }
-    }
-
-    fn find(
-        &mut self,
-        sample: Sampled<'_>,
-        is_it: impl Fn(&CapturedFrame) -> bool,
-    ) -> Result<CapturedFrame, Reason> {
-        let records = &sample.capture.ok_or(Reason::NotCaptured)?.frames;
-        let start = self.cursor.min(records.len());
-        let mut order = (start..records.len()).chain(0..start);
-        self.cursor = order
-            .find(|&at| is_it(&records[at]))
-            .ok_or(Reason::UnreadableFrame)?;
-        Ok(records[self.cursor])
     }
 
     fn code(
@@ -185,8 +170,9 @@ impl Running {
         sample: Sampled<'_>,
         memory: &mut dyn Memory,
     ) -> Result<Arc<Code>, Reason> {
-        let CapturedFrame { object, stamp, .. } =
-            self.find(sample, |it| it.anchor == 0 && it.position == ip)?;
+        let CapturedFrame { object, stamp, .. } = self
+            .cursor
+            .find(sample, |it| it.anchor == 0 && it.position == ip)?;
         let code = self
             .code_cache
             .get(Identity { object, stamp }, sample, &self.vm, memory)?;
@@ -289,7 +275,10 @@ impl Running {
         let is_leaf = own.is_interrupted && sample.capture.is_some();
         let stub = Arc::clone(&self.interpreter_stub);
         let between_methods = || Ok(Arc::new(Frame::new(Address(own.ip), Ok(stub))));
-        let record = match self.find(sample, |it| it.anchor == built.unwrap_or(ENTERING)) {
+        let record = match self
+            .cursor
+            .find(sample, |it| it.anchor == built.unwrap_or(ENTERING))
+        {
             Ok(record) if built.is_some() || is_leaf => record,
             _ if built.is_none() && is_leaf => return between_methods(),
             Ok(_) => return Err(Reason::UnreadableFrame),
@@ -321,8 +310,9 @@ impl Running {
             .compiled
             .iter()
             .find(|it| !own.is_interrupted && it.deopt_handlers.contains(&own.ip));
-        let original = deoptimized
-            .and_then(|it| Excerpts(sample.stack).word(own.sp().wrapping_add(it.original_pc)));
+        let original = deoptimized.and_then(|it| {
+            Excerpts(&sample.user.stack).word(own.sp().wrapping_add(it.original_pc))
+        });
         let ip = original
             .filter(|ip| code.blob.code.contains(ip))
             .unwrap_or(own.ip);

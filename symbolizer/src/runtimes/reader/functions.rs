@@ -51,8 +51,7 @@ pub(crate) trait Describe: Copy + Send + 'static {
 pub(crate) struct Functions<D> {
     /// The latest frame of each. A caller mostly stands where it stood before, and its samples share that.
     known: Recent<Identity, Arc<Frame>>,
-    count: u64,
-    next_key: Address,
+    keys: Keys,
     bytes: Budget,
     late_reads: Budget,
     runtime: PhantomData<D>,
@@ -62,8 +61,7 @@ impl<D: Describe> Default for Functions<D> {
     fn default() -> Self {
         Self {
             known: Recent::new(MAX_BYTES),
-            count: 0,
-            next_key: Address::FIRST_KEY,
+            keys: Keys::default(),
             bytes: Budget::new(MAX_BYTES, BYTES_PER_SECOND),
             late_reads: Budget::new(D::LATE_READS, D::LATE_READS),
             runtime: PhantomData,
@@ -73,7 +71,7 @@ impl<D: Describe> Default for Functions<D> {
 
 impl<D> std::fmt::Debug for Functions<D> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} functions", self.count)
+        write!(f, "{} functions", self.keys.count)
     }
 }
 
@@ -127,7 +125,8 @@ impl<D: Describe> Functions<D> {
         let size = |it: &Interpreted| 2 * it.name.len() + size_of_val(&*it.lines);
         let bytes = ENTRY_BYTES + found.as_ref().map_or(0, size);
         self.bytes.spend(bytes);
-        let start = Frame::interpreted(found.map(|function| self.add(function, sample)), 0);
+        let symbol = found.map(|it| self.keys.symbol(it, CodeOrigin::Bytecode, sample));
+        let start = Frame::interpreted(symbol, 0);
         self.known.insert_weighing(identity, start, bytes)
     }
 
@@ -151,23 +150,37 @@ impl<D: Describe> Functions<D> {
         let found = found.flatten().ok_or(Reason::Changed)?;
         found.ok_or(Reason::UnreadableFrame)
     }
+}
 
-    fn add(&mut self, function: Interpreted, sample: Sampled<'_>) -> Arc<Symbol> {
-        let keys = self.next_key.span(function.size.into());
-        (self.next_key, self.count) = (keys.end, self.count + 1);
+/// Gives each function that has no address a range of keys.
+pub(crate) struct Keys {
+    count: u64,
+    next: Address,
+}
+
+impl Default for Keys {
+    fn default() -> Self {
+        let next = Address::FIRST_KEY;
+        Self { count: 0, next }
+    }
+}
+
+impl Keys {
+    pub(crate) fn symbol(
+        &mut self,
+        function: Interpreted,
+        origin: CodeOrigin,
+        sample: Sampled<'_>,
+    ) -> Arc<Symbol> {
+        let keys = self.next.span(function.size.into());
+        (self.next, self.count) = (keys.end, self.count + 1);
         let code = keys.start.0..keys.end.0;
-        sample.symbol(
-            &function.name,
-            code,
-            CodeOrigin::Bytecode,
-            self.count,
-            function.lines,
-        )
+        sample.symbol(&function.name, code, origin, self.count, function.lines)
     }
 }
 
 /// Makes `latest` the frame at `offset` in the same function, and returns it.
-fn move_to(latest: &mut Arc<Frame>, offset: u64) -> Arc<Frame> {
+pub(crate) fn move_to(latest: &mut Arc<Frame>, offset: u64) -> Arc<Frame> {
     match &latest.symbol {
         Ok(symbol) if offset >= symbol.size => {
             return Frame::interpreted(Err(Reason::UnreadableFrame), 0);

@@ -4,6 +4,7 @@
 //! identity for each frame, and a [`Reader`] accepts a name only if it belongs to that identity.
 
 mod budget;
+mod cursor;
 mod finder;
 mod functions;
 mod interleave;
@@ -13,13 +14,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub(super) use self::budget::Budget;
+pub(super) use self::cursor::Cursor;
 pub(crate) use self::finder::Finder;
 pub(super) use self::finder::{Attach, Image};
-pub(super) use self::functions::{Describe, Functions, Identity, Interpreted};
+pub(super) use self::functions::{Describe, Functions, Identity, Interpreted, Keys, move_to};
 pub(super) use self::interleave::{Interpreter, Run, interleave};
 pub(super) use self::memory::Excerpts;
 pub(crate) use self::memory::{Memory, Visit};
-use crate::event::{Capture, CaptureRequest, Excerpt};
+use crate::event::{Capture, CaptureRequest, Excerpt, UserState};
 use crate::profile::{
     CodeKind, CodeOrigin, Frame, JitDetail, LineRow, ReadRuntime, Reason, StackEnd, Symbol,
 };
@@ -72,14 +74,31 @@ pub(crate) struct Sampled<'a> {
     pub time: Timestamp,
     /// In the process's own namespace.
     pub pid: Pid,
+    pub tid: Pid,
     /// `None` if the sampler did not have this reader's request yet.
     pub capture: Option<&'a Capture>,
     /// The kernel will not capture for this process, so its files are all that there is.
     pub is_refused: bool,
-    pub stack: &'a [Excerpt],
+    /// The process has a perf map or a jitdump, which may yet name what the reader cannot.
+    pub has_files: bool,
+    pub user: &'a UserState,
 }
 
 impl<'a> Sampled<'a> {
+    /// A sample of a made-up process.
+    #[cfg(any(test, feature = "internals"))]
+    pub(super) fn of(capture: &'a Capture, user: &'a UserState) -> Self {
+        Self {
+            time: Timestamp(1),
+            pid: Pid(1),
+            tid: Pid(1),
+            capture: Some(capture),
+            is_refused: false,
+            has_files: false,
+            user,
+        }
+    }
+
     pub(super) fn excerpts(self) -> &'a [Excerpt] {
         self.capture.map_or(&[], |capture| &capture.excerpts)
     }

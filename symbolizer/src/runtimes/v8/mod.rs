@@ -1,5 +1,17 @@
 //! V8: Node.js, Deno, Chromium and other programs that embed it.
 
+#[expect(dead_code, reason = "the sampler uses the rest")]
+mod abi;
+mod bytecodes;
+mod code;
+mod code_space;
+mod function;
+mod functions;
+mod heap;
+mod layout;
+mod positions;
+mod reader;
+
 use super::name::{JitName, Tier, strip_tier, trailing_number};
 use super::runtime::{FramePointers, Runtime, is_one_of};
 use super::script;
@@ -11,6 +23,7 @@ pub(super) static NODE: Runtime = Runtime {
     ],
     is_program: |name| is_one_of(name, &["node", "nodejs"]),
     libraries: &["libnode.so"],
+    attach: Some(reader::attach),
     missing_code: Some(
         "start node with --perf-basic-prof --interpreted-frames-native-stack, and no -only-functions flag",
     ),
@@ -106,6 +119,12 @@ fn split(name: &str) -> Option<JitName<'_>> {
         }
         None => split_wasm(text).or_else(|| script::split_spaced(text)),
     }
+}
+
+/// Whether a file's name is that of a JavaScript function's machine code.
+fn is_compiled(name: &str) -> bool {
+    let text = FUNCTION_TAGS.iter().find_map(|tag| name.strip_prefix(tag));
+    text.is_some_and(|text| strip_tier(text, MARKS).is_some())
 }
 
 /// `NAME-INDEX-TIER`. The index stays, since a module's names need not be unique.

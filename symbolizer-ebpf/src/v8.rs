@@ -1,0 +1,229 @@
+//! Stamps the function of each JavaScript frame on a thread's stack. The agent's `runtimes/v8` explains the
+//! structures.
+
+use aya_ebpf::macros::{map, perf_event};
+use aya_ebpf::maps::PerCpuArray;
+use aya_ebpf::programs::PerfEventContext;
+
+use crate::abi::{CapturedFrame, Sample};
+use crate::capture::{Capturer, User, word};
+use crate::kernel::{Register, fresh};
+use crate::sampler::Scratch;
+use crate::scan::Scan;
+use crate::stamp::{Peek as _, mix};
+use crate::v8_abi::{
+    CALL_WORDS, ENTERING, Layout, MAP_TYPE, MAX_TEXT, SCOPE_FLAGS, SCOPE_LOCALS, SCRIPT_ID,
+    SCRIPT_NAME, SHARED_BYTES, STRING_BODY, Stamper, at, call_mark, is_pointer, string,
+};
+
+/// How many pages, or words that point up the stack, one run takes.
+const STEPS: usize = 256;
+/// A function that is about to return has left its frame just below the stack.
+const LEFT_BYTES: u64 = 128;
+const LINK_SLOTS: usize = 16;
+
+#[map]
+static V8_SEARCH: PerCpuArray<Search> = PerCpuArray::with_max_entries(1, 0);
+
+#[repr(C)]
+struct Search {
+    layout: Layout,
+    scan: Scan,
+    /// The latest saved rbps, each with the return address above it.
+    links: [[u64; 2]; LINK_SLOTS],
+    code: [u64; CALL_WORDS],
+    stamper: Stamper,
+    /// Differs between threads, and so between isolates.
+    thread: u64,
+    sp: u64,
+    last_function: u64,
+    last_shared: u64,
+    last_stamp: u64,
+}
+
+#[perf_event]
+fn capture_v8(context: PerfEventContext) -> u32 {
+    if let (Some(scratch), Some(search)) = (Scratch::of_this_cpu(), Search::of_this_cpu())
+        && scratch.capturer.runs == 0
+    {
+        search.start(&scratch.sample, &mut scratch.capturer);
+    }
+    for _ in 0..STEPS {
+        if v8_step() == 0 {
+            break;
+        }
+    }
+    if let (Some(scratch), Some(search)) = (Scratch::of_this_cpu(), Search::of_this_cpu()) {
+        scratch.sample.capture_end = scratch.capturer.finish(&context, search.scan.has_more());
+        scratch.send();
+    }
+    0
+}
+
+/// Returns zero when the run is to end. The verifier checks an exported function once.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn v8_step() -> u32 {
+    match (Scratch::of_this_cpu(), Search::of_this_cpu()) {
+        (Some(scratch), Some(search)) if search.scan.has_more() && !scratch.capturer.is_full() => {
+            search.step(&mut scratch.capturer);
+            1
+        }
+        _ => 0,
+    }
+}
+
+/// Sends a string with its characters. Returns the string that has them instead, or zero.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn v8_send_string(text: u64) -> u64 {
+    let (Some(Scratch { capturer, .. }), true) = (Scratch::of_this_cpu(), is_pointer(text)) else {
+        return 0;
+    };
+    let bits = send_type(capturer, text);
+    let length = (word(at(text, STRING_BODY - 8), 0_u32) >> 32).min(MAX_TEXT);
+    let bytes = length * string::width(bits);
+    let shape = bits & string::SHAPE;
+    match (bits < string::FIRST_OTHER_TYPE, shape) {
+        (false, _) => capturer.send_excerpt(at(text, 0), 8),
+        (_, string::SEQUENTIAL) => capturer.send_excerpt(at(text, 0), STRING_BODY + bytes),
+        _ => {
+            capturer.send_excerpt(at(text, 0), STRING_BODY + 16);
+            if shape != string::EXTERNAL {
+                return word(at(text, STRING_BODY), 0_u32);
+            }
+            capturer.send_excerpt(word(at(text, STRING_BODY + 8), 0_u32), bytes);
+        }
+    }
+    0
+}
+
+#[inline(never)]
+fn send_type(capturer: &mut Capturer, object: u64) -> u16 {
+    let place = at(word(at(object, 0), 0_u32), MAP_TYPE);
+    capturer.send_excerpt(place, 8);
+    word(place, 0_u32) as u16
+}
+
+#[inline(never)]
+fn send_object(capturer: &mut Capturer, object: u64, bytes: u64) {
+    capturer.send_excerpt(at(object, 0), bytes);
+    send_type(capturer, object);
+}
+
+/// A name that takes more than two strings is left for the agent to read.
+#[inline(never)]
+fn send_name(object: u64, offset: u64) {
+    if offset != 0 {
+        let inner = v8_send_string(word(at(object, offset), 0_u32));
+        core::hint::black_box(v8_send_string(inner));
+    }
+}
+
+impl Search {
+    #[inline(always)]
+    fn of_this_cpu() -> Option<&'static mut Self> {
+        // SAFETY: the entry belongs to this CPU, and the kernel never nests perf event programs.
+        V8_SEARCH.get_ptr_mut(0).map(|it| unsafe { &mut *it })
+    }
+
+    #[inline(never)]
+    fn start(&mut self, sample: &Sample, capturer: &mut Capturer) {
+        // SAFETY: the agent has put a layout there, which any bytes make.
+        self.layout = unsafe { capturer.request.settings.as_ptr().cast::<Layout>().read() };
+        let register = |register: Register| sample.registers[register as usize];
+        self.sp = register(Register::Sp);
+        self.scan.start(sample, self.sp.wrapping_sub(LEFT_BYTES));
+        self.thread = mix(capturer.process, sample.header.tid.into());
+        (self.last_function, self.stamper.last_script) = (0, 0);
+        // Code with no frame has been called by that of rbp.
+        self.note_link(register(Register::Bp), word(self.sp, 0_u32));
+        if self.stamp(register(Register::Di)) {
+            self.push(capturer, ENTERING, 0);
+        }
+    }
+
+    #[inline(always)]
+    fn note_link(&mut self, bp: u64, return_address: u64) {
+        self.links[bp as usize / 8 % LINK_SLOTS] = [bp, return_address];
+    }
+
+    #[inline(always)]
+    fn step(&mut self, capturer: &mut Capturer) {
+        self.scan.fill();
+        if !self.find_link() {
+            return;
+        }
+        let bp = self.scan.slot() - 8;
+        let [own_bp, return_address] = self.links[bp as usize / 8 % LINK_SLOTS];
+        if bp >= self.sp {
+            self.note_link(self.scan.below(1), self.scan.below(0));
+        }
+        if is_pointer(self.scan.below(2)) && self.stamp(self.scan.below(3)) {
+            self.push(capturer, bp, if own_bp == bp { return_address } else { 0 });
+            let hash = mix(mix(self.thread, self.last_shared), self.last_stamp);
+            if bp >= self.sp && Capturer::is_first_sight(hash) {
+                self.send_function(capturer);
+            }
+        }
+    }
+
+    /// Goes on to the page's next word that may be a return address, since the one below points up the stack.
+    #[inline(never)]
+    fn find_link(&mut self) -> bool {
+        let start = self.scan.page.max(self.sp);
+        self.scan
+            .find::<1>(start, self.scan.end.wrapping_sub(start))
+    }
+
+    /// Says whether `function` is one that has a source.
+    #[inline(never)]
+    fn stamp(&mut self, function: u64) -> bool {
+        if !is_pointer(function) {
+            return false;
+        }
+        if function != self.last_function {
+            self.last_function = function;
+            self.last_shared = word(at(function, 0), self.layout.function_shared);
+            self.last_stamp = self
+                .stamper
+                .stamp(&self.layout, self.last_shared, &mut User);
+        }
+        fresh(&self.last_stamp) != 0
+    }
+
+    /// Pushes the function that was stamped last.
+    #[inline(never)]
+    fn push(&mut self, capturer: &mut Capturer, anchor: u64, return_address: u64) {
+        let bytes = 8 * CALL_WORDS as u64;
+        let is_read =
+            return_address > bytes && User.peek(&mut self.code, bytes, return_address - bytes);
+        capturer.push(CapturedFrame {
+            object: self.last_shared,
+            stamp: self.last_stamp,
+            position: if is_read {
+                call_mark(return_address, &self.code)
+            } else {
+                0
+            },
+            anchor,
+        });
+    }
+
+    /// Sends all that the agent reads to name the function that was stamped last.
+    #[inline(never)]
+    fn send_function(&self, capturer: &mut Capturer) {
+        let (layout, shared) = (&self.layout, self.last_shared);
+        send_object(capturer, shared, SHARED_BYTES);
+        let script = word(at(shared, 0), layout.shared_script);
+        send_object(capturer, script, SCRIPT_ID);
+        send_name(script, SCRIPT_NAME);
+        let scope = word(at(shared, 0), layout.shared_scope);
+        send_object(capturer, scope, layout.scope_first_local.into());
+        let [flags, locals] = [SCOPE_FLAGS, SCOPE_LOCALS].map(|it| word(at(scope, it), 0_u32));
+        let slots = layout.name_slots(flags, locals);
+        capturer.send_excerpt(at(scope, slots.start), slots.end + 8 - slots.start);
+        send_name(scope, slots.name);
+        send_name(scope, slots.inferred);
+    }
+}

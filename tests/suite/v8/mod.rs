@@ -1,0 +1,68 @@
+//! Node that was started with no flags.
+
+mod judge;
+
+use jitsym_tests::tools::Tool;
+use jitsym_tests::{Lab, Profile};
+
+use self::judge::Node;
+use crate::runtimes::commonest;
+
+fn with_node(tool: Tool, options: &str, check: impl FnOnce(Node<'_>)) {
+    if let Some(node) = tool.find_or_skip() {
+        let lab = &Lab::new();
+        check(Node { lab, node: &node, options });
+    }
+}
+
+#[track_caller]
+fn assert_has(profile: &Profile, words: &[&str]) {
+    let stacks = commonest(&profile.stacks);
+    assert!(profile.samples_through(words) > 0, "no sample has {words:?}:\n{stacks}");
+}
+
+fn calls(tool: Tool, options: &str) {
+    with_node(tool, options, |node| {
+        let profile = judge::check_calls(node);
+        for words in [
+            &["node::Start", "main ", "drive ", "descend ", "descend "][..],
+            &["Worker::Run", "drive ", "dispatch ", "area "],
+            &["drive ", "throughBuiltin ", "ArrayPrototypeSort", "compare "],
+            &["drive ", "throughEngine ", "JsonStringify", "toJSON "],
+            &["drive ", "throughGenerator ", "produce "],
+            &["drive ", "throughClosure ", "captured "],
+        ] {
+            assert_has(&profile, words);
+        }
+        let [cut, total] = ["cut", "total"].map(|it| profile.number(&format!("/samples/{it}")));
+        println!("FIGURES {cut} of {total} are cut");
+        assert!(100 * cut <= total, "{:#}", profile.report["cuts"]);
+    });
+}
+
+fn churn(tool: Tool, options: &str) {
+    with_node(tool, options, judge::check_churn);
+}
+
+cases! {
+    every_call_is_right_on_20: calls(Tool::Node20, "");
+    every_call_is_right_on_26: calls(Tool::Node, "");
+    collected_functions_keep_their_names_on_20: churn(Tool::Node20, "");
+    collected_functions_keep_their_names_on_26: churn(Tool::Node, "");
+}
+
+#[cfg(feature = "full")]
+cases! {
+    every_call_is_right_on_22: calls(Tool::Node22, "");
+    every_call_is_right_on_24: calls(Tool::Node24, "");
+    every_call_is_right_in_the_interpreter_of_20: calls(Tool::Node20, "--max-lazy --no-opt --no-sparkplug");
+    every_call_is_right_in_the_interpreter_of_22: calls(Tool::Node22, "--max-optimized-bytecode-size=0 --no-maglev --no-sparkplug");
+    every_call_is_right_in_the_interpreter_of_24: calls(Tool::Node24, "--no-opt --no-maglev --no-sparkplug");
+    every_call_is_right_in_the_interpreter_of_26: calls(Tool::Node, "--no-opt --no-maglev --no-sparkplug");
+    every_call_is_right_in_sparkplug_on_20: calls(Tool::Node20, "--no-opt");
+    every_call_is_right_in_sparkplug_on_26: calls(Tool::Node, "--no-opt --no-maglev");
+    every_call_is_right_in_maglev: calls(Tool::Node, "--no-turbofan");
+    collected_functions_keep_their_names_on_22: churn(Tool::Node22, "");
+    collected_functions_keep_their_names_on_24: churn(Tool::Node24, "");
+    moved_code_keeps_its_names: churn(Tool::Node24, "--stress-compaction");
+}
