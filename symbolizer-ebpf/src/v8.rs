@@ -21,6 +21,8 @@ const STEPS: usize = 256;
 /// A function that is about to return has left its frame just below the stack.
 const LEFT_BYTES: u64 = 128;
 const LINK_SLOTS: usize = 16;
+/// A longer name is left for the agent to read.
+const MAX_NAME_PARTS: usize = 9;
 
 #[map]
 static V8_SEARCH: PerCpuArray<Search> = PerCpuArray::with_max_entries(1, 0);
@@ -73,29 +75,30 @@ extern "C" fn v8_step() -> u32 {
     }
 }
 
-/// Sends a string with its characters. Returns the string that has them instead, or zero.
+/// Sends a string, with its characters unless other strings have them. Returns its shape.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn v8_send_string(text: u64) -> u64 {
+extern "C" fn v8_send_string(text: u64) -> u32 {
     let (Some(Scratch { capturer, .. }), true) = (Scratch::of_this_cpu(), is_pointer(text)) else {
         return 0;
     };
     let bits = send_type(capturer, text);
-    let length = (word(at(text, STRING_BODY - 8), 0_u32) >> 32).min(MAX_TEXT);
-    let bytes = length * string::width(bits);
-    let shape = bits & string::SHAPE;
-    match (bits < string::FIRST_OTHER_TYPE, shape) {
-        (false, _) => capturer.send_excerpt(at(text, 0), 8),
-        (_, string::SEQUENTIAL) => capturer.send_excerpt(at(text, 0), STRING_BODY + bytes),
-        _ => {
-            capturer.send_excerpt(at(text, 0), STRING_BODY + 16);
-            if shape != string::EXTERNAL {
-                return word(at(text, STRING_BODY), 0_u32);
-            }
-            capturer.send_excerpt(word(at(text, STRING_BODY + 8), 0_u32), bytes);
-        }
+    if bits >= string::FIRST_OTHER_TYPE {
+        capturer.send_excerpt(at(text, 0), 8);
+        return 0;
     }
-    0
+    let length = (word(at(text, STRING_BODY - 8), 0_u32) >> 32).min(MAX_TEXT);
+    let (shape, bytes) = (bits & string::SHAPE, length * string::width(bits));
+    let body = if shape == string::SEQUENTIAL {
+        bytes
+    } else {
+        16
+    };
+    capturer.send_excerpt(at(text, 0), STRING_BODY + body);
+    if shape == string::EXTERNAL {
+        capturer.send_excerpt(word(at(text, STRING_BODY + 8), 0_u32), bytes);
+    }
+    shape.into()
 }
 
 #[inline(never)]
@@ -111,12 +114,21 @@ fn send_object(capturer: &mut Capturer, object: u64, bytes: u64) {
     send_type(capturer, object);
 }
 
-/// A name that takes more than two strings is left for the agent to read.
+/// A name such as `a.b.c` is a list of its parts.
 #[inline(never)]
 fn send_name(object: u64, offset: u64) {
-    if offset != 0 {
-        let inner = v8_send_string(word(at(object, offset), 0_u32));
-        core::hint::black_box(v8_send_string(inner));
+    let mut place = at(object, offset);
+    for _ in 0..if offset == 0 { 0 } else { MAX_NAME_PARTS } {
+        let text = word(place, 0_u32);
+        place = at(text, STRING_BODY);
+        match v8_send_string(text) as u16 {
+            string::THIN => {}
+            string::CONS => {
+                v8_send_string(word(place, 0_u32));
+                place += 8;
+            }
+            _ => return,
+        }
     }
 }
 

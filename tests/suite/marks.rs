@@ -8,18 +8,18 @@ use jitsym_tests::{Lab, Profile, Recorder, in_vm};
 
 /// Starts a program, and records it from when it is up until it is done.
 pub(crate) fn attach(lab: &Lab, command: &mut Command, flags: &[&str]) -> Profile {
-        let mut target = lab.spawn(command);
-        let pid = target.await_stdout("START ").replace("START ", "");
-        let rate = if in_vm() { "199" } else { "2999" };
-        let recorder = Recorder::start(lab, &[&["-F", rate, "--pid", &pid], flags].concat());
-        target.send("go");
-        target.await_stdout("DONE");
-        let profile = recorder.interrupt();
-        target.send("end");
-        target.finish().success();
-        let is_refused = profile.outcome.stderr.contains("will not capture");
-        assert!(!is_refused, "{}", profile.outcome);
-        profile
+    let mut target = lab.spawn(command);
+    let pid = target.await_stdout("START ").replace("START ", "");
+    let rate = if in_vm() { "199" } else { "2999" };
+    let recorder = Recorder::start(lab, &[&["-F", rate, "--pid", &pid], flags].concat());
+    target.send("go");
+    target.await_stdout("DONE");
+    let profile = recorder.interrupt();
+    target.send("end");
+    target.finish().success();
+    let is_refused = profile.outcome.stderr.contains("will not capture");
+    assert!(!is_refused, "{}", profile.outcome);
+    profile
 }
 
 pub(crate) fn open(lab: &Lab) -> Recording {

@@ -16,7 +16,11 @@ fn indent(line: &str) -> usize {
 
 impl Source {
     /// `defines` gives the function that begins on a line. It ends at the next line that is indented no further.
-    pub(crate) fn new(file: &'static str, text: &'static str, defines: fn(&'static str) -> Option<&'static str>) -> Self {
+    pub(crate) fn new(
+        file: &'static str,
+        text: &'static str,
+        defines: fn(&'static str) -> Option<&'static str>,
+    ) -> Self {
         let (lines, mut open): (Vec<_>, Vec<(usize, &str)>) = (text.lines().collect(), Vec::new());
         let owner = |line: &&'static str| {
             open.extend(defines(line).map(|name| (indent(line), name)));
@@ -25,7 +29,11 @@ impl Source {
             innermost.map(|(_, name)| name)
         };
         let owners = lines.iter().map(owner).collect();
-        Self { file, lines, owners }
+        Self {
+            file,
+            lines,
+            owners,
+        }
     }
 
     fn words(&self, index: usize) -> impl Iterator<Item = &str> {
@@ -36,7 +44,10 @@ impl Source {
     fn leads_to(&self, caller: &str, callee: &str) -> bool {
         let body = (0..self.lines.len()).filter(|&index| self.owners[index] == Some(caller));
         body.flat_map(|index| self.words(index)).any(|word| {
-            word == callee || word != caller && self.owners.contains(&Some(word)) && self.leads_to(word, callee)
+            word == callee
+                || word != caller
+                    && self.owners.contains(&Some(word))
+                    && self.leads_to(word, callee)
         })
     }
 
@@ -45,7 +56,12 @@ impl Source {
         for &(name, source) in calls {
             let Some((file, line)) = source else { continue };
             // A function is made on its first line, by the one around it.
-            let mut owners = self.owners.iter().skip(line as usize - 1).take(1).chain(self.around(line));
+            let mut owners = self
+                .owners
+                .iter()
+                .skip(line as usize - 1)
+                .take(1)
+                .chain(self.around(line));
             if !file.ends_with(self.file) || !owners.any(|it| *it == Some(name)) {
                 return Err(format!("{file}:{line} is not in {name}"));
             }

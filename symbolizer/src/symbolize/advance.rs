@@ -96,6 +96,7 @@ impl Symbolizer {
             self.step(id, Waiting::Never, |step| step.correct());
         }
         self.name_due_samples(id, due_until);
+        self.preview(id);
         match self
             .processes
             .get(&id)
@@ -171,6 +172,30 @@ impl Symbolizer {
         Some(())
     }
 
+    /// Shows the reader the new samples of a process that waits for a binary.
+    fn preview(&mut self, id: ProcessId) -> Option<()> {
+        let state = self
+            .processes
+            .get_mut(&id)
+            .filter(|it| it.blocker.is_some())?;
+        let (pid, latest) = (state.inner_pid(), state.waiting.back()?.0);
+        let since = std::mem::replace(&mut state.capturing.previewed_until, latest);
+        let new = state.waiting.partition_point(|(time, _)| *time <= since);
+        for &(time, ref raw) in state.waiting.range(new..) {
+            let mut is_generated = |address| {
+                let code = self
+                    .index
+                    .resolve(id, Address(address), time, &mut self.uses);
+                matches!(code, Resolution::Unannounced)
+            };
+            if let Some((reader, sample)) = state.capturing.reader_for((pid, time), raw, false) {
+                reader.preview(sample, &mut is_generated, &mut state.memory);
+            }
+        }
+        self.index.keep(id, &mut self.uses);
+        Some(())
+    }
+
     fn step<T>(
         &mut self,
         id: ProcessId,
@@ -178,7 +203,7 @@ impl Symbolizer {
         work: impl FnOnce(Step<'_>) -> T,
     ) -> Option<T> {
         let state = self.processes.get_mut(&id)?;
-        let has_code = self.index.has_code(id);
+        let (has_code, pid) = (self.index.has_code(id), state.inner_pid());
         let has_files = has_code || state.has_files();
         let context = ResolveContext {
             process: id,
@@ -200,7 +225,7 @@ impl Symbolizer {
             context,
             frame_cache: &mut state.frame_cache,
             capturing: &mut state.capturing,
-            pid: state.info.inner_pid.unwrap_or(state.info.pid),
+            pid,
             has_files,
             kernel: &mut *self.kernel,
             unwinder: &mut self.unwinder,

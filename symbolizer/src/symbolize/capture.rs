@@ -26,6 +26,8 @@ pub(super) struct Capturing {
     /// The time of the sample that last led to a request.
     asked: Option<Timestamp>,
     is_refused: bool,
+    /// The reader has had a preview of the samples that wait, up to this time.
+    pub previewed_until: Timestamp,
 }
 
 impl Capturing {

@@ -16,7 +16,7 @@ use crate::host::{ProcessHandle, proc};
 use crate::index::{Birth, Index, Mapping, Scan};
 use crate::profile::{Process, Reason, Record};
 use crate::runtimes::{self, Guest};
-use crate::units::{Address, ProcessId, Timestamp};
+use crate::units::{Address, Pid, ProcessId, Timestamp};
 use crate::unwind::Conventions;
 
 const MAX_BINARIES: usize = 256;
@@ -204,6 +204,11 @@ impl ProcessState {
             && self
                 .jobs()
                 .all(|job| job.kind() != JobKind::Read && !job.is_done())
+    }
+
+    /// The pid in its own namespace.
+    pub(super) fn inner_pid(&self) -> Pid {
+        self.info.inner_pid.unwrap_or(self.info.pid)
     }
 
     pub(super) fn has_files(&self) -> bool {

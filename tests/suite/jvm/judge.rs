@@ -101,7 +101,9 @@ pub(crate) fn check_churn(jvm: Jvm<'_>, flags: &[&str]) {
 
 fn defines(line: &str) -> Option<&str> {
     let (head, _) = line.strip_suffix('{')?.split_once('(')?;
-    let is_method = ["static ", "public "].iter().any(|it| head.trim_start().starts_with(it));
+    let is_method = ["static ", "public "]
+        .iter()
+        .any(|it| head.trim_start().starts_with(it));
     head.rsplit(' ').next().filter(|_| is_method)
 }
 
@@ -110,7 +112,9 @@ fn judge_calls(sample: RecordedSample<'_>, source: &Source) -> Result<bool, Stri
     methods.retain(|it| {
         it.class.starts_with("Calls") && !it.class.contains("Lambda") && it.name != "<init>"
     });
-    source.check(&Vec::from_iter(methods.iter().map(|it| (it.name, it.source))))?;
+    source.check(&Vec::from_iter(
+        methods.iter().map(|it| (it.name, it.source)),
+    ))?;
     let is_named = sample.frames().all(|it| !it.is_jit() || it.name().is_ok());
     let root = methods.last().map(|it| it.name);
     if is_named && !sample.is_cut() && !matches!(root, None | Some("main" | "run")) {

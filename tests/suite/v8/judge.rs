@@ -26,7 +26,11 @@ impl Node<'_> {
         let words: Vec<_> = program.split(' ').collect();
         std::fs::write(self.lab.path(words[0]), text).expect("the script is written");
         let mut command = self.lab.command(self.node);
-        attach(self.lab, command.args(self.options.split_whitespace()).args(words), &[])
+        attach(
+            self.lab,
+            command.args(self.options.split_whitespace()).args(words),
+            &[],
+        )
     }
 }
 
@@ -43,22 +47,42 @@ pub(crate) struct Function<'a> {
 
 impl<'a> Function<'a> {
     pub(crate) fn of((name, source): Call<'a>) -> Option<Self> {
-        let (head, place) = name.split_once(':').filter(|(tag, _)| ["JS", "Eval"].contains(tag))?.1.rsplit_once(' ')?;
-        let (mark, name) = head.split_at(head.rfind(['~', '^', '+', '*', '\'']).map_or(0, |at| at + 1));
-        Some(Self { mark, name, place, source })
+        let (head, place) = name
+            .split_once(':')
+            .filter(|(tag, _)| ["JS", "Eval"].contains(tag))?
+            .1
+            .rsplit_once(' ')?;
+        let (mark, name) = head.split_at(
+            head.rfind(['~', '^', '+', '*', '\''])
+                .map_or(0, |at| at + 1),
+        );
+        Some(Self {
+            mark,
+            name,
+            place,
+            source,
+        })
     }
 
     /// Leaf first, up to the first frame that has no name.
     pub(crate) fn all_of(sample: RecordedSample<'a>) -> Vec<Self> {
         let generated = sample.frames().filter(|frame| frame.is_jit());
-        let named = generated.map_while(|it| Some(it.inlined().chain([(it.name().ok()?, it.source())])));
+        let named =
+            generated.map_while(|it| Some(it.inlined().chain([(it.name().ok()?, it.source())])));
         named.flatten().filter_map(Self::of).collect()
     }
 }
 
 /// Each function lives for some milliseconds, and the next takes its memory.
 pub(crate) fn check_churn(node: Node<'_>) {
-    node.attach(CHURN, if in_vm() { "churn.js 12 150" } else { "churn.js 80 8" });
+    node.attach(
+        CHURN,
+        if in_vm() {
+            "churn.js 12 150"
+        } else {
+            "churn.js 80 8"
+        },
+    );
     let mut generations = BTreeSet::new();
     let marks = Marks::of(node.lab, |sample| {
         let mut made = Function::all_of(sample);
@@ -67,7 +91,10 @@ pub(crate) fn check_churn(node: Node<'_>) {
             return Ok(false);
         }
         let truth = sample.thread_name();
-        let number: u32 = truth.trim_start_matches("job ").parse().map_err(|_| format!("the thread is {truth}"))?;
+        let number: u32 = truth
+            .trim_start_matches("job ")
+            .parse()
+            .map_err(|_| format!("the thread is {truth}"))?;
         let file = format!("/job{number}.js");
         let is_right = |it: &Function<'_>| {
             let lines = match it.name.strip_suffix(&number.to_string()) {
@@ -76,7 +103,9 @@ pub(crate) fn check_churn(node: Node<'_>) {
                 _ if it.name.is_empty() => 0..=11,
                 _ => return false,
             };
-            let is_there = |(path, line): (&str, u32)| path == file && lines.contains(&line.saturating_sub(number % 10));
+            let is_there = |(path, line): (&str, u32)| {
+                path == file && lines.contains(&line.saturating_sub(number % 10))
+            };
             it.place.split(':').next() == Some(&file) && it.source.is_none_or(is_there)
         };
         generations.insert(number);
@@ -99,7 +128,9 @@ fn defines(line: &str) -> Option<&str> {
 fn judge_calls(sample: RecordedSample<'_>, source: &Source) -> Result<bool, String> {
     let mut functions = Function::all_of(sample);
     functions.retain(|it| it.place.contains("calls.js") && !it.name.is_empty());
-    source.check(&Vec::from_iter(functions.iter().map(|it| (it.name, it.source))))?;
+    source.check(&Vec::from_iter(
+        functions.iter().map(|it| (it.name, it.source)),
+    ))?;
     let is_named = sample.frames().all(|it| !it.is_jit() || it.name().is_ok());
     let root = functions.last().map(|it| it.name);
     if is_named && !sample.is_cut() && !matches!(root, None | Some("main" | "drive" | "pause")) {
@@ -110,7 +141,14 @@ fn judge_calls(sample: RecordedSample<'_>, source: &Source) -> Result<bool, Stri
 
 /// Every function has a caller and a line that the source allows, in each thread.
 pub(crate) fn check_calls(node: Node<'_>) -> Profile {
-    let profile = node.attach(CALLS, if in_vm() { "calls.js 4" } else { "calls.js 1.5" });
+    let profile = node.attach(
+        CALLS,
+        if in_vm() {
+            "calls.js 4"
+        } else {
+            "calls.js 1.5"
+        },
+    );
     let (source, mut threads) = (Source::new("calls.js", CALLS, defines), BTreeSet::new());
     let marks = Marks::of(node.lab, |sample| {
         let is_driven = judge_calls(sample, &source)?;

@@ -11,14 +11,21 @@ use crate::runtimes::commonest;
 fn with_node(tool: Tool, options: &str, check: impl FnOnce(Node<'_>)) {
     if let Some(node) = tool.find_or_skip() {
         let lab = &Lab::new();
-        check(Node { lab, node: &node, options });
+        check(Node {
+            lab,
+            node: &node,
+            options,
+        });
     }
 }
 
 #[track_caller]
 fn assert_has(profile: &Profile, words: &[&str]) {
     let stacks = commonest(&profile.stacks);
-    assert!(profile.samples_through(words) > 0, "no sample has {words:?}:\n{stacks}");
+    assert!(
+        profile.samples_through(words) > 0,
+        "no sample has {words:?}:\n{stacks}"
+    );
 }
 
 fn calls(tool: Tool, options: &str) {
@@ -27,7 +34,12 @@ fn calls(tool: Tool, options: &str) {
         for words in [
             &["node::Start", "main ", "drive ", "descend ", "descend "][..],
             &["Worker::Run", "drive ", "dispatch ", "area "],
-            &["drive ", "throughBuiltin ", "ArrayPrototypeSort", "compare "],
+            &[
+                "drive ",
+                "throughBuiltin ",
+                "ArrayPrototypeSort",
+                "compare ",
+            ],
             &["drive ", "throughEngine ", "JsonStringify", "toJSON "],
             &["drive ", "throughGenerator ", "produce "],
             &["drive ", "throughClosure ", "captured "],

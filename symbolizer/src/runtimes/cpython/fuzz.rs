@@ -50,7 +50,11 @@ pub(super) fn name(
         activations: (1..=addresses.len() as u64).map(activation).collect(),
         end: StackEnd::Root,
     };
-    reader.finish(&mut stack, Sampled::of(capture, &UserState::default()), memory);
+    reader.finish(
+        &mut stack,
+        Sampled::of(capture, &UserState::default()),
+        memory,
+    );
     stack
 }
 

@@ -48,6 +48,10 @@ pub(crate) trait Reader: std::fmt::Debug + Send {
         None
     }
 
+    /// Comes for a sample that has to wait, perhaps for seconds. The runtime may free what it refers to
+    /// meanwhile. The callback says whether an address lies in generated code.
+    fn preview(&mut self, _: Sampled<'_>, _: &mut dyn FnMut(u64) -> bool, _: &mut dyn Memory) {}
+
     /// The runtime's record of the generated code at which a frame will go on.
     fn code(&mut self, _ip: u64, _: Sampled<'_>, _: &mut dyn Memory) -> Option<CodeRecord> {
         None

@@ -9,6 +9,7 @@ use crate::stamp::{Peek, field, mix};
 pub(crate) const ENTERING: u64 = 1;
 /// So much of the code before a return address tells one compilation from another.
 pub(crate) const CALL_WORDS: usize = 4;
+pub(crate) const ADDRESS_BITS: u64 = (1 << 47) - 1;
 
 pub(crate) const SHARED_BYTES: u64 = 64;
 pub(crate) const SCRIPT_NAME: u64 = 16;
@@ -84,12 +85,11 @@ pub(crate) fn at(object: u64, offset: u64) -> u64 {
     object.wrapping_sub(1).wrapping_add(offset)
 }
 
-/// What a frame's record has as its position: a hash of the code before its return address, above the
-/// end of that address.
+/// What a frame's record has as its position: its return address, below a hash of the code before that.
 #[inline(always)]
 pub(crate) fn call_mark(address: u64, code: &[u64; CALL_WORDS]) -> u64 {
     let hash = code.iter().fold(1, |hash, &word| mix(hash, word));
-    (hash | 1) << 16 | address & 0xffff
+    hash & !ADDRESS_BITS | address & ADDRESS_BITS
 }
 
 impl Layout {

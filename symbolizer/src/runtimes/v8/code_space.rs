@@ -6,18 +6,17 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::abi::{CALL_WORDS, call_mark};
 use super::code::{Found, Inlining, Kind};
 use super::function::Function;
 use super::functions::Functions;
 use super::heap::Heap;
 use super::layout::Engine;
 use super::positions::{self, Position};
+use super::site::Site;
 use crate::profile::{CodeKind, CodeOrigin, Frame, InlinedCall, LineRow, Symbol, SymbolId};
 use crate::recent::Recent;
-use crate::runtimes::reader::{Budget, Identity, Memory, Sampled};
+use crate::runtimes::reader::{Budget, Memory, Sampled};
 use crate::units::{Address, Pid, Timestamp};
-use crate::unwind::Glimpse;
 
 const MAX_BYTES: usize = 64 << 20;
 const BYTES_PER_SECOND: usize = 8 << 20;
@@ -31,28 +30,9 @@ const BARREN_FOR: std::time::Duration = std::time::Duration::from_secs(5);
 const DEOPT_EXIT: [u8; 3] = [0x41, 0xff, 0x55];
 const MAX_DEPTH: usize = 64;
 
-/// What the sampler saw of the code at a frame.
-#[derive(Clone, Copy)]
-pub(super) enum Seen<'a> {
-    /// The bytes from a leaf's address on.
-    Ahead(&'a [u8]),
-    /// The mark of those before a return address.
-    Call(u64),
-    Nothing,
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Site<'a> {
-    pub ip: u64,
-    pub is_interrupted: bool,
-    pub seen: Seen<'a>,
-    /// The functions whose code this may be.
-    pub owners: &'a [Identity],
-}
-
 pub(super) struct Code {
     pub kind: Kind,
-    symbol: Arc<Symbol>,
+    pub symbol: Arc<Symbol>,
     /// The collector updates the pointers in them, so these may be newer than the symbol's.
     bytes: Vec<u8>,
     owner: Option<(Pid, u64, Arc<Function>)>,
@@ -97,21 +77,9 @@ impl Kind {
 }
 
 impl Code {
-    fn is_at(&self, site: Site<'_>, tid: Pid) -> bool {
+    fn is_at(&self, site: &Site<'_>, tid: Pid) -> bool {
         let start = self.symbol.start;
-        let has_bytes = |bytes: &[u8]| match site.seen {
-            Seen::Ahead(seen) => Glimpse {
-                address: Address(site.ip),
-                bytes: seen,
-            }
-            .fits(Address(start), bytes),
-            Seen::Call(mark) => {
-                let before = bytes[..(site.ip - start) as usize].last_chunk::<{ 8 * CALL_WORDS }>();
-                before
-                    .is_none_or(|it| call_mark(site.ip, &bytemuck::pod_read_unaligned(it)) == mark)
-            }
-            Seen::Nothing => true,
-        };
+        let has_bytes = |bytes: &[u8]| site.fits(start, bytes);
         let is_owners = match &self.owner {
             Some((thread, stamp, _)) => {
                 *thread == tid && site.owners.iter().any(|it| it.stamp == *stamp)
@@ -137,7 +105,7 @@ impl Code {
         Some((position, calls))
     }
 
-    fn frame(&self, site: Site<'_>, address: u64) -> Frame {
+    fn frame(&self, site: &Site<'_>, address: u64) -> Frame {
         let mut frame = Frame::new(Address(address), Ok(Arc::clone(&self.symbol)));
         let (before, ahead) = self.bytes.split_at((site.ip - self.symbol.start) as usize);
         let is_exit = ahead.starts_with(&DEOPT_EXIT)
@@ -191,20 +159,20 @@ impl Code {
 }
 
 impl CodeSpace {
+    pub(super) fn known(&self, site: &Site<'_>, tid: Pid) -> Option<&Arc<Code>> {
+        let (_, code) = self.codes.range(..=site.ip).next_back()?;
+        code.is_at(site, tid).then_some(code)
+    }
+
     /// The code that the frame at `site` ran. `Err` says whether other code has been found there.
     pub(super) fn get(
         &mut self,
-        site: Site<'_>,
+        site: &Site<'_>,
         sample: Sampled<'_>,
         (engine, functions): (&Engine, &mut Functions),
         memory: &mut dyn Memory,
     ) -> Result<Arc<Code>, bool> {
-        let known = self
-            .codes
-            .range(..=site.ip)
-            .next_back()
-            .map(|(_, code)| code);
-        if let Some(code) = known.filter(|it| it.is_at(site, sample.tid)) {
+        if let Some(code) = self.known(site, sample.tid) {
             return Ok(Arc::clone(code));
         }
         let page = site.ip / 4096;
@@ -227,6 +195,9 @@ impl CodeSpace {
             .code_at(ip, &owners)
         });
         let Some(found) = found.flatten() else {
+            if std::env::var("DBG").is_ok() {
+                eprintln!("DBG miss {ip:x} {:?} {}", site.owners, site.is_interrupted);
+            }
             if site.owners.is_empty() {
                 self.barren.insert(page, sample.time);
             }
@@ -298,7 +269,7 @@ impl CodeSpace {
         Arc::clone(self.codes.entry(start).or_insert(Arc::new(code)))
     }
 
-    pub(super) fn frame(&mut self, code: &Code, site: Site<'_>) -> Arc<Frame> {
+    pub(super) fn frame(&mut self, code: &Code, site: &Site<'_>) -> Arc<Frame> {
         let address = (site.ip - u64::from(!site.is_interrupted)).max(code.symbol.start);
         let key = (code.symbol.id, address);
         self.frames.get(key).unwrap_or_else(|| {

@@ -3,7 +3,9 @@
 //! Each thread that runs JavaScript has an isolate of its own, which counts its scripts from the start.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use super::abi;
 use super::function::{Bytecode, Function, Lines, Outline};
 use super::heap::Heap;
 use super::layout::Engine;
@@ -12,19 +14,23 @@ use crate::recent::Recent;
 use crate::runtimes::reader::{
     Budget, Excerpts, Identity, Interpreted, Keys, Memory, Sampled, move_to,
 };
-use crate::units::Pid;
+use crate::units::{Pid, Timestamp};
 
 /// What is kept of one process's functions, and again of its scripts' lines.
 const MAX_BYTES: usize = 32 << 20;
 const BYTES_PER_SECOND: usize = 8 << 20;
 /// A read of the process counts as so many bytes besides, for the time that it takes.
 const READ_BYTES: usize = 2048;
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+/// An interpreted function's first key has the line of its definition. This one has no line, and the
+/// bytecode follows.
+const UNKNOWN_OFFSET: u32 = 1;
 
 #[derive(Clone)]
 struct Entry {
     function: Result<Arc<Function>, Reason>,
-    /// The address from which it could not be read in full. It is tried again once it has another.
-    lost_at: Option<u64>,
+    /// Where and when it could not be read in full. It is tried again once it has moved, or after a while.
+    lost: Option<(u64, Timestamp)>,
     /// Its latest interpreted frame.
     frame: Option<Arc<Frame>>,
     untiered: Option<Arc<Frame>>,
@@ -66,6 +72,12 @@ fn read_late(
     (read(heap)? == first).then_some((first.0, first.1, lines))
 }
 
+/// Whether the sampler has met the function for the first time, and so copied its name.
+pub(super) fn is_copied(identity: Identity, sample: Sampled<'_>) -> bool {
+    let start = abi::at(identity.object, 0);
+    sample.excerpts().iter().any(|it| it.start == start)
+}
+
 impl Functions {
     /// `memory` is that of the living process. The sampler's copy has the name, and that has the rest.
     pub(super) fn get(
@@ -79,18 +91,12 @@ impl Functions {
             (sample.tid, identity.stamp),
             (sample.tid, (identity.stamp >> 32) as u32),
         );
-        let known = self
-            .known
-            .update(key, |it| (it.function.clone(), it.lost_at));
-        let is_copied = || {
-            sample
-                .excerpts()
-                .iter()
-                .any(|it| it.start == super::abi::at(identity.object, 0))
-        };
+        let known = self.known.update(key, |it| (it.function.clone(), it.lost));
+        let is_recent =
+            |(object, time)| object == identity.object && sample.time < time + RETRY_AFTER;
         let earlier = match known {
-            Some((Err(_), _)) if is_copied() => None,
-            Some((function, lost_at)) if lost_at.is_none_or(|it| it == identity.object) => {
+            Some((Err(_), _)) if is_copied(identity, sample) => None,
+            Some((function, lost)) if lost.is_none_or(is_recent) => {
                 return function;
             }
             known => known.and_then(|(function, _)| function.ok()),
@@ -117,13 +123,13 @@ impl Functions {
         let mut outline = copy
             .outline(identity.object, identity.stamp)
             .or(earlier.map(|it| it.outline.clone()));
-        let (mut bytecode, mut lost_at) = (None, Some(identity.object));
+        let (mut bytecode, mut lost) = (None, Some((identity.object, sample.time)));
         // What a dead function points to may have been reused, while it still has its stamp.
         if let Some((found, its_bytecode, its_lines)) = late
             .flatten()
             .filter(|(it, ..)| outline.as_ref().is_none_or(|known| known == it))
         {
-            (outline, bytecode, lost_at) = (Some(found), its_bytecode, None);
+            (outline, bytecode, lost) = (Some(found), its_bytecode, None);
             if let Some(new) = its_lines {
                 let bytes = READ_BYTES + size_of_val(&*new.0);
                 // The source took that long to read.
@@ -143,7 +149,7 @@ impl Functions {
         self.budget.spend(READ_BYTES + bytes);
         let entry = Entry {
             function: function.ok_or(Reason::Changed),
-            lost_at,
+            lost,
             frame: None,
             untiered: None,
         };
@@ -151,7 +157,7 @@ impl Functions {
     }
 
     /// The frame of a function that the interpreter runs. It stands at the first of `offsets` in its
-    /// bytecode at which an instruction starts, or else at its beginning.
+    /// bytecode at which an instruction starts, or else has no line.
     pub(super) fn interpreted(
         &mut self,
         function: &Function,
@@ -163,10 +169,8 @@ impl Functions {
         let is_start =
             |offset: &u32| bytecode.is_some_and(|it| it.starts.binary_search(offset).is_ok());
         let mut offsets = offsets.into_iter().flatten().flat_map(u32::try_from);
-        // Key 0 has the line of the definition, and the bytecode follows.
-        let offset = offsets
-            .find(is_start)
-            .map_or(0, |offset| u64::from(offset) + 1);
+        let offset = offsets.find(is_start).map_or(0, |offset| offset + 1);
+        let offset = u64::from(UNKNOWN_OFFSET + offset);
         let keys = &mut self.keys;
         let mut start = || {
             Frame::interpreted(
@@ -210,9 +214,13 @@ impl Functions {
 fn describe(function: &Function) -> Interpreted {
     let bytecode = function.bytecode.as_ref();
     let positions = bytecode.iter().flat_map(|it| &it.positions);
-    let rows =
-        positions.map(|&(offset, position)| (offset.saturating_add(1), function.line(position)));
-    let rows = [(0, function.first_line()), (1, None)]
+    let rows = positions.map(|&(offset, position)| {
+        (
+            offset.saturating_add(UNKNOWN_OFFSET + 1),
+            function.line(position),
+        )
+    });
+    let rows = [(0, function.first_line()), (UNKNOWN_OFFSET, None)]
         .into_iter()
         .chain(rows);
     let mut lines: Vec<_> = rows
@@ -221,7 +229,7 @@ fn describe(function: &Function) -> Interpreted {
     lines.dedup_by(|later, earlier| later.source == earlier.source);
     Interpreted {
         name: function.name("~"),
-        size: 1 + bytecode.map_or(0, |it| it.size),
+        size: UNKNOWN_OFFSET + 1 + bytecode.map_or(0, |it| it.size),
         lines,
         has_all_lines: true,
     }

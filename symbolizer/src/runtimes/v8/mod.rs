@@ -5,12 +5,14 @@ mod abi;
 mod bytecodes;
 mod code;
 mod code_space;
+mod frames;
 mod function;
 mod functions;
 mod heap;
 mod layout;
 mod positions;
 mod reader;
+mod site;
 
 use super::name::{JitName, Tier, strip_tier, trailing_number};
 use super::runtime::{FramePointers, Runtime, is_one_of};
