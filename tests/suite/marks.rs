@@ -60,6 +60,11 @@ impl Marks {
 
     #[track_caller]
     pub(crate) fn assert_right(&self, at_least: usize) {
+        self.assert_none_wrong(at_least, 1);
+    }
+
+    #[track_caller]
+    pub(crate) fn assert_none_wrong(&self, at_least: usize, percent_unnamed: usize) {
         let (right, unnamed) = (self.right, self.unnamed.values().sum::<usize>());
         let figures = format!(
             "{right} right, {} wrong, unnamed {:?}",
@@ -73,7 +78,7 @@ impl Marks {
             self.wrong.chunks(5).next()
         );
         // Among the few samples of an emulated machine, chance alone can pass 1%.
-        let allowed = right / 100 + if in_vm() { 4 } else { 0 };
+        let allowed = right * percent_unnamed / 100 + if in_vm() { 4 } else { 0 };
         assert!(right >= at_least && unnamed <= allowed, "{figures}");
     }
 }

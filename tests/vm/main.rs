@@ -13,6 +13,9 @@ mod marks;
 mod python;
 mod rates;
 mod scenarios;
+#[path = "../suite/source.rs"]
+mod source;
+mod v8;
 
 use jitsym_tests::{Lab, in_vm};
 

@@ -41,6 +41,8 @@ pub(crate) use jvm::fuzz::exercise as exercise_hotspot;
 pub(crate) use qemu::{Guest, GuestWatcher, guest_address, guest_name, is_user_mode_qemu};
 pub(crate) use reader::{Finder, Memory, Reader, Sampled, UserStack, Visit};
 pub(crate) use runtime::Runtime;
+#[cfg(feature = "internals")]
+pub(crate) use v8::fuzz::exercise as exercise_v8;
 
 use crate::profile::{Hint, Interpreting, JitName, Process, Shortfall, Splitter, Symbol};
 use crate::unwind::{Conventions, FramePointers, Role};

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use jitsym_tests::tools::Tool;
 
 use super::program::{Program, Switches};
-use super::{NODE, check, peers, python};
+use super::{NODE, check, peers, python, usual};
 
 const JAVA_WITH_FRAME_POINTERS: Switches = Switches {
     options: &["-J-XX:+PreserveFramePointer"],
@@ -104,7 +104,9 @@ fn postgres() -> Option<Program> {
 }
 
 cases! {
-    express_under_load: check("Express, Node 26", express, NODE);
+    express_under_load: check("Express, Node 26", express, Switches::NONE);
+    express_with_a_perf_map: check("Express, Node 26, perf map", express, NODE);
+    tsc_is_as_cpu_prof_has_it: peers::cpu_prof(usual::tsc());
     javac_with_frame_pointers: check("javac 25, PreserveFramePointer", javac, JAVA_WITH_FRAME_POINTERS);
     javac_without_frame_pointers: check("javac 25", javac, Switches::NONE);
     javac_is_as_async_profiler_has_it: peers::async_profiler(javac());

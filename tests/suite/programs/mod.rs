@@ -51,7 +51,8 @@ fn check(name: &str, program: impl FnOnce() -> Option<Program>, switches: Switch
 }
 
 cases! {
-    typescript_compiler: check("tsc, Node 20", usual::tsc, NODE);
+    typescript_compiler: check("tsc, Node 20", usual::tsc, Switches::NONE);
+    typescript_compiler_with_a_perf_map: check("tsc, Node 20, perf map", usual::tsc, NODE);
     gofmt: check("gofmt", usual::gofmt, Switches::NONE);
     openssl_speed: check("openssl speed", usual::openssl, Switches::NONE);
 }

@@ -6,6 +6,7 @@ use std::fs;
 
 use jitsym_tests::Stack;
 use jitsym_tests::tools::Tool;
+use serde_json::Value;
 
 use super::program::{Program, Switches};
 
@@ -81,6 +82,70 @@ pub(super) fn async_profiler(program: Option<Program>) {
         ours,
         Totals::of(Stack::parse(&theirs), within, |it| {
             Some(it).filter(is_compared).map(Into::into)
+        }),
+    );
+}
+
+/// The stacks of a `.cpuprofile`. Each function is spelled `NAME FILE:LINE`.
+fn cpu_profile(profile: &Value) -> Vec<Stack> {
+    let items = |list: &Value| list.as_array().cloned().unwrap_or_default();
+    let (mut paths, mut stacks) = (HashMap::<String, Vec<String>>::new(), Vec::new());
+    for node in items(&profile["nodes"]) {
+        let mut frames = paths.remove(&node["id"].to_string()).unwrap_or_default();
+        let [name, file] =
+            ["functionName", "url"].map(|it| node["callFrame"][it].as_str().unwrap_or(""));
+        let line = node["callFrame"]["lineNumber"].as_i64().unwrap_or(0) + 1;
+        frames.push(format!(
+            "{name} {}:{line}",
+            file.trim_start_matches("file://")
+        ));
+        paths.extend(
+            items(&node["children"])
+                .iter()
+                .map(|id| (id.to_string(), frames.clone())),
+        );
+        let count = node["hitCount"].as_u64().unwrap_or(0);
+        stacks.push(Stack {
+            comm: String::new(),
+            frames,
+            count,
+        });
+    }
+    stacks
+}
+
+pub(super) fn cpu_prof(program: Option<Program>) {
+    let Some(program) = program else { return };
+    let options = &[
+        "--cpu-prof",
+        "--cpu-prof-name=peer.json",
+        "--cpu-prof-interval=2900",
+    ];
+    program.record(
+        "",
+        Switches {
+            options,
+            ..Switches::NONE
+        },
+    );
+    let mut ours = Stack::export(&program.lab, &[]);
+    // The peer gives a collection no callers.
+    ours.retain(|it| {
+        !it.frames
+            .iter()
+            .any(|frame| frame.contains("Heap::CollectGarbage"))
+    });
+    let within = "executeCommandLine ";
+    let ours = Totals::of(ours, within, |frame| {
+        let (name, _column) = frame.strip_prefix("JS:")?.rsplit_once(':')?;
+        Some(name.trim_start_matches(['~', '^', '+', '*']).into())
+    });
+    let theirs = fs::read(program.lab.path("peer.json")).expect("Node wrote it");
+    let theirs = cpu_profile(&serde_json::from_slice(&theirs).expect("it is JSON"));
+    compare(
+        ours,
+        Totals::of(theirs, within, |it| {
+            (!it.ends_with(":0")).then(|| it.into())
         }),
     );
 }

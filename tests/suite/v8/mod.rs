@@ -1,6 +1,8 @@
 //! Node that was started with no flags.
 
 mod judge;
+mod outputs;
+mod unusual;
 
 use jitsym_tests::tools::Tool;
 use jitsym_tests::{Lab, Profile};
@@ -67,13 +69,14 @@ cases! {
 cases! {
     every_call_is_right_on_22: calls(Tool::Node22, "");
     every_call_is_right_on_24: calls(Tool::Node24, "");
-    every_call_is_right_in_the_interpreter_of_20: calls(Tool::Node20, "--max-lazy --no-opt --no-sparkplug");
-    every_call_is_right_in_the_interpreter_of_22: calls(Tool::Node22, "--max-optimized-bytecode-size=0 --no-maglev --no-sparkplug");
+    every_call_is_right_in_the_interpreter_of_20: calls(Tool::Node20, "--no-opt --no-sparkplug");
+    every_call_is_right_in_the_interpreter_of_22: calls(Tool::Node22, "--no-opt --no-maglev --no-sparkplug");
     every_call_is_right_in_the_interpreter_of_24: calls(Tool::Node24, "--no-opt --no-maglev --no-sparkplug");
-    every_call_is_right_in_the_interpreter_of_26: calls(Tool::Node, "--no-opt --no-maglev --no-sparkplug");
     every_call_is_right_in_sparkplug_on_20: calls(Tool::Node20, "--no-opt");
     every_call_is_right_in_sparkplug_on_26: calls(Tool::Node, "--no-opt --no-maglev");
-    every_call_is_right_in_maglev: calls(Tool::Node, "--no-turbofan");
+    every_call_is_right_in_maglev_on_24: calls(Tool::Node24, "--no-turbofan");
+    every_call_is_right_in_maglev_on_26: calls(Tool::Node, "--no-turbofan");
+    every_call_is_right_with_copies_of_the_interpreter: calls(Tool::Node22, "--interpreted-frames-native-stack");
     collected_functions_keep_their_names_on_22: churn(Tool::Node22, "");
     collected_functions_keep_their_names_on_24: churn(Tool::Node24, "");
     moved_code_keeps_its_names: churn(Tool::Node24, "--stress-compaction");

@@ -49,6 +49,12 @@ pub(super) const NODE_26: Sizes = Sizes {
             3111111111111331241400001001343301000000000000000000",
 };
 
+/// The opcode of the instruction that begins with these bytes.
+pub(super) fn opcode(instruction: &[u8]) -> Option<u8> {
+    let has_prefix = usize::from(*instruction.first()?) < WIDER_BY.len();
+    instruction.get(usize::from(has_prefix)).copied()
+}
+
 impl Sizes {
     /// The offset of each bytecode. `None` unless the last of them ends where `bytecode` does.
     pub(super) fn starts(self, bytecode: &[u8]) -> Option<Vec<u32>> {

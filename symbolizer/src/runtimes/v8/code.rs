@@ -158,20 +158,8 @@ impl Heap<'_> {
     /// The code that holds `address` now. `owners` are the functions that it may have been compiled from.
     /// The collector may be at work, so it is read twice.
     pub(super) fn code_at(&mut self, address: u64, owners: &[Identity]) -> Option<Found> {
-        let place = self.search(address);
-        if place.is_none() && std::env::var("DBG").is_ok() {
-            eprintln!("DBG no place {address:x}");
-        }
-        let place = place?;
-        let found = self.read_code(place, owners);
-        if found.is_none() && std::env::var("DBG").is_ok() {
-            eprintln!(
-                "DBG no code {address:x} {place:x?} {:x?} kind {:x?}",
-                self.bounds(place.0, place.1),
-                self.word(place.0, self.engine.code_flags)
-            );
-        }
-        let found = found?;
+        let place = self.search(address)?;
+        let found = self.read_code(place, owners)?;
         let is_inside = address.wrapping_sub(found.start) < found.bytes.len() as u64;
         (is_inside && self.read_code(place, owners)? == found).then_some(found)
     }

@@ -13,7 +13,9 @@ use super::heap::Heap;
 use super::layout::Engine;
 use super::positions::{self, Position};
 use super::site::Site;
-use crate::profile::{CodeKind, CodeOrigin, Frame, InlinedCall, LineRow, Symbol, SymbolId};
+use crate::profile::{
+    CodeKind, CodeOrigin, Frame, InlinedCall, LineRow, SourceLine, Symbol, SymbolId,
+};
 use crate::recent::Recent;
 use crate::runtimes::reader::{Budget, Memory, Sampled};
 use crate::units::{Address, Pid, Timestamp};
@@ -91,6 +93,13 @@ impl Code {
             && (has_bytes(&self.bytes) || self.symbol.code.get().is_some_and(|it| has_bytes(it)))
     }
 
+    fn line(&self, function: &Function, position: Position) -> Option<SourceLine> {
+        match self.kind {
+            Kind::Maglev => function.maglev_line(position),
+            _ => function.line(position),
+        }
+    }
+
     /// The inlined calls that `position` lies in, outermost first, and the position in the function itself.
     fn calls(&self, mut position: Position) -> Option<(Position, Vec<(&Function, Position)>)> {
         let mut calls = Vec::new();
@@ -117,10 +126,10 @@ impl Code {
             let Some((own, calls)) = position.and_then(|it| self.calls(it)) else {
                 return Frame::within(Arc::clone(&self.symbol), Address(address));
             };
-            frame.line = function.line(own);
+            frame.line = self.line(function, own);
             let call = |(function, position): (&Function, _)| InlinedCall {
                 name: function.name(self.kind.mark()).into(),
-                line: function.line(position),
+                line: self.line(function, position),
             };
             frame.inlined = calls.into_iter().map(call).collect();
         }
@@ -132,7 +141,7 @@ impl Code {
         let Some((_, _, function)) = &self.owner else {
             return Vec::new();
         };
-        let own = |position| function.line(self.calls(position)?.0);
+        let own = |position| self.line(function, self.calls(position)?.0);
         let rows = self
             .positions
             .iter()
@@ -195,9 +204,6 @@ impl CodeSpace {
             .code_at(ip, &owners)
         });
         let Some(found) = found.flatten() else {
-            if std::env::var("DBG").is_ok() {
-                eprintln!("DBG miss {ip:x} {:?} {}", site.owners, site.is_interrupted);
-            }
             if site.owners.is_empty() {
                 self.barren.insert(page, sample.time);
             }

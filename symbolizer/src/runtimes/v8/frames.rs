@@ -30,6 +30,7 @@ use crate::units::Address;
 use crate::unwind::{Activation, CodeClass, CodeRecord, Landing};
 
 /// How far below rbp a frame has each.
+const CONTEXT_BELOW: u64 = 8;
 const FUNCTION_BELOW: u64 = 16;
 const BYTECODE_BELOW: u64 = 32;
 const OFFSET_BELOW: u64 = 40;
@@ -78,11 +79,13 @@ impl Running {
                 .code_space
                 .get(&site, sample, (&self.engine, &mut self.functions), memory);
         }
-        for new in records(sample)
-            .iter()
-            .map(identity)
-            .filter(|&it| is_copied(it, sample))
-        {
+        self.keep_copies(sample, memory);
+    }
+
+    /// The sampler copies a function only once, and may have met it in a dead frame.
+    fn keep_copies(&mut self, sample: Sampled<'_>, memory: &mut dyn Memory) {
+        let functions = records(sample).iter().map(identity);
+        for new in functions.filter(|&it| is_copied(it, sample)) {
             let _ = self.functions.get(new, sample, &self.engine, memory);
         }
     }
@@ -205,6 +208,7 @@ impl Running {
         sample: Sampled<'_>,
         memory: &mut dyn Memory,
     ) {
+        self.keep_copies(sample, memory);
         let machine = std::mem::take(&mut stack.frames);
         stack.frames.reserve(machine.len());
         for (at, frame) in machine.into_iter().enumerate() {
@@ -212,42 +216,43 @@ impl Running {
                 stack.frames.push(frame);
                 continue;
             };
-            let (own_frame, caller) = match self.role(&frame, own, sample) {
-                Role::Other => (None, None),
-                Role::Announced => (
-                    self.frame(callees, sample, memory)
-                        .and_then(|it| add_source(&frame, &it)),
-                    None,
-                ),
-                Role::Interpreter => {
-                    let named = match (sample.capture, self.record(own, sample)) {
-                        (None, _) => (!sample.has_files).then_some(Err(Reason::NotCaptured)),
-                        (_, Some(record)) => {
-                            Some(self.interpreted(callees, &record, sample, memory))
-                        }
-                        // It has yet to build the frame, or is done with it.
-                        _ if own.is_interrupted || !own.is_linked => None,
-                        _ => Some(Err(Reason::UnreadableFrame)),
-                    };
-                    (
-                        named.map(|it| {
-                            it.unwrap_or_else(|reason| Frame::interpreted(Err(reason), 0))
-                        }),
-                        None,
-                    )
-                }
-                // Those that build or leave a function's frame stand in its place.
-                Role::Builtin => {
-                    let record = self.record(own, sample);
-                    (
-                        None,
-                        record.and_then(|it| self.untiered(&it, sample, memory).ok()),
-                    )
-                }
+            let role = self.role(&frame, own, sample);
+            let better = match role {
+                Role::Announced => self
+                    .frame(callees, sample, memory)
+                    .and_then(|it| add_source(&frame, &it)),
+                Role::Interpreter => self.in_interpreter(callees, sample, memory),
+                Role::Builtin | Role::Other => None,
             };
-            stack.frames.push(own_frame.unwrap_or(frame));
-            stack.frames.extend(caller);
+            stack.frames.push(better.unwrap_or(frame));
+            // Those that build or leave a function's frame stand in its place.
+            if role == Role::Builtin
+                && let Some(record) = self.record(own, sample)
+            {
+                stack.frames.extend(self.untiered(&record, sample, memory));
+            }
         }
+    }
+
+    /// The function that the last of `stack` interprets. `None` if it has yet to build its frame, or is done.
+    fn in_interpreter(
+        &mut self,
+        stack: &[Activation],
+        sample: Sampled<'_>,
+        memory: &mut dyn Memory,
+    ) -> Option<Arc<Frame>> {
+        let own = stack.last()?;
+        let frame = match (sample.capture, self.record(own, sample)) {
+            (_, Some(record)) => self.interpreted(stack, &record, sample, memory),
+            _ if sample.has_files || own.is_interrupted || !own.is_linked => return None,
+            // It has a frame of another kind while it asks for the function to be optimized.
+            _ if Self::slot(own, CONTEXT_BELOW, sample).is_some_and(|it| !is_pointer(it)) => {
+                return None;
+            }
+            (None, _) => Err(Reason::NotCaptured),
+            _ => Err(Reason::UnreadableFrame),
+        };
+        Some(frame.unwrap_or_else(|reason| Frame::interpreted(Err(reason), 0)))
     }
 
     fn role(&mut self, frame: &Frame, own: &Activation, sample: Sampled<'_>) -> Role {
@@ -283,6 +288,7 @@ impl Running {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum Role {
     Interpreter,
     Builtin,

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use super::abi::{MAX_TEXT, SCOPE_FLAGS, SCOPE_LOCALS, SCRIPT_NAME};
+use super::bytecodes;
 use super::heap::Heap;
 use super::positions::{self, Position};
 use crate::profile::SourceLine;
@@ -42,6 +43,8 @@ pub(super) struct Bytecode {
     /// The offset of each instruction. Empty if they could not be told apart.
     pub starts: Vec<u32>,
     pub positions: Vec<(u32, Position)>,
+    /// The characters that Maglev lets stand for a whole loop.
+    pub blurred: Vec<u32>,
 }
 
 #[derive(Debug)]
@@ -158,13 +161,27 @@ impl Heap<'_> {
             .filter(|it| !it.is_empty())?;
         // V8 may put off making the table until it needs it.
         let table = self.word(array, engine.bytecode_positions)?;
+        let starts = engine.sizes.starts(&bytes).unwrap_or_default();
+        let positions = positions::decode(
+            &self.bytes(table).unwrap_or_default(),
+            engine.has_unsigned_steps,
+        );
+        let ends_loop = |&&start: &&u32| {
+            engine
+                .blurred_loop_end
+                .is_some_and(|end| bytecodes::opcode(&bytes[start as usize..]) == Some(end))
+        };
+        let mut blurred: Vec<_> = starts
+            .iter()
+            .filter(ends_loop)
+            .filter_map(|&start| positions::find(&positions, start)?.script_offset())
+            .collect();
+        blurred.sort_unstable();
         Some(Bytecode {
             size: bytes.len() as u32,
-            starts: engine.sizes.starts(&bytes).unwrap_or_default(),
-            positions: positions::decode(
-                &self.bytes(table).unwrap_or_default(),
-                engine.has_unsigned_steps,
-            ),
+            starts,
+            positions,
+            blurred,
         })
     }
 }
@@ -198,6 +215,18 @@ impl Function {
 
     pub(super) fn line(&self, position: Position) -> Option<SourceLine> {
         self.line_of(position.script_offset()?)
+    }
+
+    /// The same for a position in Maglev's code.
+    pub(super) fn maglev_line(&self, position: Position) -> Option<SourceLine> {
+        let offset = position.script_offset()?;
+        let is_exact = self
+            .bytecode
+            .as_ref()?
+            .blurred
+            .binary_search(&offset)
+            .is_err();
+        is_exact.then(|| self.line_of(offset))?
     }
 
     pub(super) fn first_line(&self) -> Option<SourceLine> {

@@ -47,6 +47,8 @@ pub(super) struct Engine {
     pub data_shared: usize,
     /// The steps in a table of positions are unsigned, and have two flags.
     pub has_unsigned_steps: bool,
+    /// The opcode that ends a loop, if Maglev gives that one's position to all of the loop after its first turn.
+    pub blurred_loop_end: Option<u8>,
 }
 
 const NODE_20: Engine = Engine {
@@ -82,6 +84,7 @@ const NODE_20: Engine = Engine {
     data_literals: 2,
     data_shared: 6,
     has_unsigned_steps: false,
+    blurred_loop_end: None,
 };
 
 const NODE_22: Engine = Engine {
@@ -123,6 +126,7 @@ const NODE_26: Engine = Engine {
     regexp_kind: 4,
     baseline_kind: 11,
     has_unsigned_steps: true,
+    blurred_loop_end: Some(0x95),
     ..NODE_24
 };
 

@@ -8,11 +8,15 @@ mod code_space;
 mod frames;
 mod function;
 mod functions;
+#[cfg(any(test, feature = "internals"))]
+pub(crate) mod fuzz;
 mod heap;
 mod layout;
 mod positions;
 mod reader;
 mod site;
+#[cfg(test)]
+mod tests;
 
 use super::name::{JitName, Tier, strip_tier, trailing_number};
 use super::runtime::{FramePointers, Runtime, is_one_of};

@@ -1,0 +1,81 @@
+use super::abi::{SCRIPT_ID, at};
+use super::fuzz::{Image, exercise};
+use super::layout::Engine;
+use crate::profile::{Frame, SourceLine};
+
+fn show(frame: &Frame) -> String {
+    let line = |line: &Option<SourceLine>| line.as_ref().map_or(0, |it| it.line);
+    let name = frame
+        .symbol
+        .as_ref()
+        .map_or_else(|it| it.key(), |it| &it.name);
+    let inlined = frame
+        .inlined
+        .iter()
+        .map(|it| format!(", {} at {}", it.name, line(&it.line)));
+    format!(
+        "{name} at {}{}",
+        line(&frame.line),
+        String::from_iter(inlined)
+    )
+}
+
+/// The frames of a sample, after `change` has been made to the memory.
+fn named_after(is_copied: bool, change: impl FnOnce(&mut Image)) -> Vec<String> {
+    let mut image = Image::new();
+    let capture = image.capture(is_copied);
+    change(&mut image);
+    image.frames(&capture).iter().map(|it| show(it)).collect()
+}
+
+fn replace_script(image: &mut Image) {
+    image.put(at(image.script, SCRIPT_ID + 4), &[10]);
+}
+
+#[test]
+fn a_function_has_its_tier_its_line_and_its_inlined_calls() {
+    for is_copied in [false, true] {
+        assert_eq!(
+            named_after(is_copied, |_| ()),
+            [
+                "JS:*outer /a.js:1:1 at 2, JS:*inner /a.js:3:1 at 3",
+                "JS:~outer /a.js:1:1 at 2"
+            ]
+        );
+    }
+}
+
+#[test]
+fn a_function_that_has_taken_the_address_does_not_lend_its_name() {
+    assert_eq!(named_after(false, replace_script), ["changed at 0"; 2]);
+}
+
+#[test]
+fn the_samplers_copy_names_a_function_that_is_gone() {
+    assert_eq!(
+        named_after(true, replace_script),
+        ["JS:outer /a.js at 0", "JS:~outer /a.js at 0"]
+    );
+}
+
+#[test]
+fn a_function_whose_code_is_gone_has_no_tier() {
+    let frames = named_after(false, |image| image.put(image.call - 72, &[0xcc; 96]));
+    assert_eq!(frames[0], "JS:outer /a.js:1:1 at 0");
+}
+
+#[test]
+fn only_the_versions_that_are_tested_are_read() {
+    let read = [[11, 3], [11, 8], [12, 4], [13, 6], [14, 1], [14, 6]]
+        .map(|it| Engine::of_version(it).is_some());
+    assert_eq!(read, [true, false, true, true, false, true]);
+}
+
+#[test]
+fn no_spoiled_byte_leads_a_frame_out_of_its_function() {
+    for [low, high] in (0..0x600_u16).map(u16::to_le_bytes) {
+        for (value, when) in [(0xff, 0), (0x11, 128)] {
+            exercise(&[low, high, value, when]);
+        }
+    }
+}
