@@ -106,7 +106,8 @@ fn postgres() -> Option<Program> {
 cases! {
     express_under_load: check("Express, Node 26", express, Switches::NONE);
     express_with_a_perf_map: check("Express, Node 26, perf map", express, NODE);
-    tsc_is_as_cpu_prof_has_it: peers::cpu_prof(usual::tsc());
+    tsc_is_as_cpu_prof_has_it: peers::cpu_prof(usual::tsc(), true);
+    tsc_without_inlining_is_as_cpu_prof_has_it: peers::cpu_prof(usual::tsc(), false);
     javac_with_frame_pointers: check("javac 25, PreserveFramePointer", javac, JAVA_WITH_FRAME_POINTERS);
     javac_without_frame_pointers: check("javac 25", javac, Switches::NONE);
     javac_is_as_async_profiler_has_it: peers::async_profiler(javac());

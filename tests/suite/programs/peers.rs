@@ -58,6 +58,7 @@ pub(super) fn py_spy(program: Option<Program>) {
     compare(
         ours,
         Totals::of(Stack::parse(&theirs), within, |it| Some(it.into())),
+        COMPARED,
     );
 }
 
@@ -83,6 +84,7 @@ pub(super) fn async_profiler(program: Option<Program>) {
         Totals::of(Stack::parse(&theirs), within, |it| {
             Some(it).filter(is_compared).map(Into::into)
         }),
+        COMPARED,
     );
 }
 
@@ -114,27 +116,17 @@ fn cpu_profile(profile: &Value) -> Vec<Stack> {
     stacks
 }
 
-pub(super) fn cpu_prof(program: Option<Program>) {
+/// The peer misplaces inlined calls: with them, a function's share may triple from one run to the next. So
+/// only the first ten are compared, unless inlining is off.
+pub(super) fn cpu_prof(program: Option<Program>, inlines: bool) {
+    const OPTIONS: &[&str] = &["--no-turbo-inlining", "--cpu-prof", "--cpu-prof-name=peer.json", "--cpu-prof-interval=2900"];
     let Some(program) = program else { return };
-    let options = &[
-        "--cpu-prof",
-        "--cpu-prof-name=peer.json",
-        "--cpu-prof-interval=2900",
-    ];
-    program.record(
-        "",
-        Switches {
-            options,
-            ..Switches::NONE
-        },
-    );
+    let options = &OPTIONS[usize::from(inlines)..];
+    program.record("", Switches { options, ..Switches::NONE });
     let mut ours = Stack::export(&program.lab, &[]);
-    // The peer gives a collection no callers.
-    ours.retain(|it| {
-        !it.frames
-            .iter()
-            .any(|frame| frame.contains("Heap::CollectGarbage"))
-    });
+    // The peer gives a collection no callers, and has stopped when it writes its file.
+    let is_unseen = |frame: &String| frame.contains("Heap::CollectGarbage") || frame.contains("exit node:");
+    ours.retain(|it| !it.frames.iter().any(is_unseen));
     let within = "executeCommandLine ";
     let ours = Totals::of(ours, within, |frame| {
         let (name, _column) = frame.strip_prefix("JS:")?.rsplit_once(':')?;
@@ -147,10 +139,11 @@ pub(super) fn cpu_prof(program: Option<Program>) {
         Totals::of(theirs, within, |it| {
             (!it.ends_with(":0")).then(|| it.into())
         }),
+        if inlines { 10 } else { COMPARED },
     );
 }
 
-fn compare(ours: Totals, theirs: Totals) {
+fn compare(ours: Totals, theirs: Totals, count: usize) {
     assert!(
         ours.1 >= 300.0 && theirs.1 >= 100.0,
         "{} and {} samples",
@@ -162,7 +155,7 @@ fn compare(ours: Totals, theirs: Totals) {
     for Totals(totals, _) in [&ours, &theirs] {
         let mut hottest: Vec<_> = totals.iter().collect();
         hottest.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
-        for (function, _) in hottest.into_iter().take(COMPARED) {
+        for (function, _) in hottest.into_iter().take(count) {
             let [a, b] = [&ours, &theirs].map(|it| it.0.get(function).copied().unwrap_or(0) as f64);
             let pooled = (a + b + 1.0) / (ours.1 + theirs.1 + 2.0);
             let error = (pooled * (1.0 - pooled) * (1.0 / ours.1 + 1.0 / theirs.1)).sqrt();

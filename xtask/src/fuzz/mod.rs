@@ -28,6 +28,7 @@ const TARGETS: [&str; 11] = [
     "perf-data",
     "cpython",
     "hotspot",
+    "v8",
 ];
 const TRIPLE: &str = "x86_64-unknown-linux-gnu";
 

@@ -219,7 +219,8 @@ impl Function {
 
     /// The same for a position in Maglev's code.
     pub(super) fn maglev_line(&self, position: Position) -> Option<SourceLine> {
-        let offset = position.script_offset()?;
+        // What it adds of its own is put at the script's start.
+        let offset = position.script_offset().filter(|&it| it >= self.outline.start)?;
         let is_exact = self
             .bytecode
             .as_ref()?
