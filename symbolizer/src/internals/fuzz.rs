@@ -206,6 +206,11 @@ pub fn hotspot(changes: &[u8]) {
     crate::runtimes::exercise_hotspot(changes);
 }
 
+/// Names JavaScript frames from an image of V8's heap, which `changes` spoil.
+pub fn v8(changes: &[u8]) {
+    crate::runtimes::exercise_v8(changes);
+}
+
 /// The entries of a recording's whole chunks.
 pub fn unpack(file: &[u8]) -> Vec<u8> {
     repack::entries(file)

@@ -119,13 +119,25 @@ fn cpu_profile(profile: &Value) -> Vec<Stack> {
 /// The peer misplaces inlined calls: with them, a function's share may triple from one run to the next. So
 /// only the first ten are compared, unless inlining is off.
 pub(super) fn cpu_prof(program: Option<Program>, inlines: bool) {
-    const OPTIONS: &[&str] = &["--no-turbo-inlining", "--cpu-prof", "--cpu-prof-name=peer.json", "--cpu-prof-interval=2900"];
+    const OPTIONS: &[&str] = &[
+        "--no-turbo-inlining",
+        "--cpu-prof",
+        "--cpu-prof-name=peer.json",
+        "--cpu-prof-interval=2900",
+    ];
     let Some(program) = program else { return };
     let options = &OPTIONS[usize::from(inlines)..];
-    program.record("", Switches { options, ..Switches::NONE });
+    program.record(
+        "",
+        Switches {
+            options,
+            ..Switches::NONE
+        },
+    );
     let mut ours = Stack::export(&program.lab, &[]);
     // The peer gives a collection no callers, and has stopped when it writes its file.
-    let is_unseen = |frame: &String| frame.contains("Heap::CollectGarbage") || frame.contains("exit node:");
+    let is_unseen =
+        |frame: &String| frame.contains("Heap::CollectGarbage") || frame.contains("exit node:");
     ours.retain(|it| !it.frames.iter().any(is_unseen));
     let within = "executeCommandLine ";
     let ours = Totals::of(ours, within, |frame| {

@@ -5,20 +5,17 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::code::{Found, Inlining, Kind};
-use super::function::Function;
+use super::compiled::{Code, Owner};
 use super::functions::Functions;
 use super::heap::Heap;
 use super::layout::Engine;
-use super::positions::{self, Position};
 use super::site::Site;
-use crate::profile::{
-    CodeKind, CodeOrigin, Frame, InlinedCall, LineRow, SourceLine, Symbol, SymbolId,
-};
+use crate::profile::{Frame, SymbolId};
 use crate::recent::Recent;
 use crate::runtimes::reader::{Budget, Memory, Sampled};
-use crate::units::{Address, Pid, Timestamp};
+use crate::units::{Pid, Timestamp};
 
 const MAX_BYTES: usize = 64 << 20;
 const BYTES_PER_SECOND: usize = 8 << 20;
@@ -26,21 +23,18 @@ const MAX_FRAME_BYTES: usize = 16 << 20;
 /// A search of the process counts as so many bytes besides, for the time that it takes.
 const SEARCH_BYTES: usize = 8192;
 const ENTRY_BYTES: usize = 256;
-const MAX_BARREN_PAGES: usize = 4096;
-const BARREN_FOR: std::time::Duration = std::time::Duration::from_secs(5);
-/// `call [r13 + OFFSET]`, by which code leaves for the deoptimizer. Such exits have no position of their own.
-const DEOPT_EXIT: [u8; 3] = [0x41, 0xff, 0x55];
-const MAX_DEPTH: usize = 64;
+const MAX_MISSES: usize = 4096;
+/// After a search has failed, none is made for the same function within so many bytes, and for so long.
+const MISS_BYTES: u64 = 1024;
+const MISS_LIFE: Duration = Duration::from_millis(250);
 
-pub(super) struct Code {
-    pub kind: Kind,
-    pub symbol: Arc<Symbol>,
-    /// The collector updates the pointers in them, so these may be newer than the symbol's.
-    bytes: Vec<u8>,
-    owner: Option<(Pid, u64, Arc<Function>)>,
-    positions: Vec<(u32, Position)>,
-    /// Each with its function, unless that could not be read.
-    inlinings: Vec<(Position, Option<Arc<Function>>)>,
+/// Why the code at a frame is not to be had.
+#[derive(Clone, Copy)]
+pub(super) enum Miss {
+    /// Another function's is there.
+    Foreign,
+    /// It has been freed, or has no `Code`, as WebAssembly has none.
+    Absent,
 }
 
 pub(super) struct CodeSpace {
@@ -48,8 +42,8 @@ pub(super) struct CodeSpace {
     codes: BTreeMap<u64, Arc<Code>>,
     bytes: usize,
     frames: Recent<(SymbolId, u64), Arc<Frame>>,
-    /// The pages in which no `Code` was found, as in WebAssembly's, and when.
-    barren: Recent<u64, Timestamp>,
+    /// By place and stamp.
+    misses: Recent<(u64, Option<u64>), (Timestamp, Miss)>,
     count: u64,
     budget: Budget,
 }
@@ -60,110 +54,10 @@ impl Default for CodeSpace {
             codes: BTreeMap::new(),
             bytes: 0,
             frames: Recent::new(MAX_FRAME_BYTES),
-            barren: Recent::new(MAX_BARREN_PAGES),
+            misses: Recent::new(MAX_MISSES),
             count: 0,
             budget: Budget::new(2 * MAX_BYTES, BYTES_PER_SECOND),
         }
-    }
-}
-
-impl Kind {
-    /// What V8's perf map puts before a function's name.
-    fn mark(self) -> &'static str {
-        match self {
-            Self::Sparkplug => "^",
-            Self::Maglev => "+",
-            _ => "*",
-        }
-    }
-}
-
-impl Code {
-    fn is_at(&self, site: &Site<'_>, tid: Pid) -> bool {
-        let start = self.symbol.start;
-        let has_bytes = |bytes: &[u8]| site.fits(start, bytes);
-        let is_owners = match &self.owner {
-            Some((thread, stamp, _)) => {
-                *thread == tid && site.owners.iter().any(|it| it.stamp == *stamp)
-            }
-            None => self.kind == Kind::Other || site.is_interrupted || site.owners.is_empty(),
-        };
-        is_owners
-            && site.ip.wrapping_sub(start) < self.symbol.size
-            && (has_bytes(&self.bytes) || self.symbol.code.get().is_some_and(|it| has_bytes(it)))
-    }
-
-    fn line(&self, function: &Function, position: Position) -> Option<SourceLine> {
-        match self.kind {
-            Kind::Maglev => function.maglev_line(position),
-            _ => function.line(position),
-        }
-    }
-
-    /// The inlined calls that `position` lies in, outermost first, and the position in the function itself.
-    fn calls(&self, mut position: Position) -> Option<(Position, Vec<(&Function, Position)>)> {
-        let mut calls = Vec::new();
-        while let Some(inlining) = position.inlining() {
-            let (call, function) = self
-                .inlinings
-                .get(inlining)
-                .filter(|_| calls.len() < MAX_DEPTH)?;
-            calls.insert(0, (function.as_deref()?, position));
-            position = *call;
-        }
-        Some((position, calls))
-    }
-
-    fn frame(&self, site: &Site<'_>, address: u64) -> Frame {
-        let mut frame = Frame::new(Address(address), Ok(Arc::clone(&self.symbol)));
-        let (before, ahead) = self.bytes.split_at((site.ip - self.symbol.start) as usize);
-        let is_exit = ahead.starts_with(&DEOPT_EXIT)
-            || before
-                .last_chunk::<4>()
-                .is_some_and(|it| it.starts_with(&DEOPT_EXIT));
-        let position = positions::find(&self.positions, (address - self.symbol.start) as u32);
-        if let Some((_, _, function)) = self.owner.as_ref().filter(|_| !is_exit) {
-            let Some((own, calls)) = position.and_then(|it| self.calls(it)) else {
-                return Frame::within(Arc::clone(&self.symbol), Address(address));
-            };
-            frame.line = self.line(function, own);
-            let call = |(function, position): (&Function, _)| InlinedCall {
-                name: function.name(self.kind.mark()).into(),
-                line: self.line(function, position),
-            };
-            frame.inlined = calls.into_iter().map(call).collect();
-        }
-        frame
-    }
-
-    /// The function's own line at each offset.
-    fn lines(&self) -> Vec<LineRow> {
-        let Some((_, _, function)) = &self.owner else {
-            return Vec::new();
-        };
-        let own = |position| self.line(function, self.calls(position)?.0);
-        let rows = self
-            .positions
-            .iter()
-            .map(|&(offset, position)| (offset.max(1), own(position)));
-        let is_known = !self.positions.is_empty();
-        let first = [(0, function.first_line())]
-            .into_iter()
-            .chain((!is_known).then_some((1, None)));
-        let mut lines: Vec<_> = first
-            .chain(rows)
-            .map(|(offset, source)| LineRow { offset, source })
-            .collect();
-        lines.dedup_by(|later, earlier| later.source == earlier.source);
-        lines
-    }
-
-    fn bytes(&self) -> usize {
-        ENTRY_BYTES
-            + self.symbol.name.len()
-            + 2 * self.bytes.len()
-            + 2 * size_of_val(&*self.positions)
-            + size_of_val(&*self.inlinings)
     }
 }
 
@@ -173,92 +67,77 @@ impl CodeSpace {
         code.is_at(site, tid).then_some(code)
     }
 
-    /// The code that the frame at `site` ran. `Err` says whether other code has been found there.
+    /// The code that the frame at `site` ran.
     pub(super) fn get(
         &mut self,
         site: &Site<'_>,
         sample: Sampled<'_>,
-        (engine, functions): (&Engine, &mut Functions),
+        heap: (&Engine, &mut Functions),
         memory: &mut dyn Memory,
-    ) -> Result<Arc<Code>, bool> {
+    ) -> Result<Arc<Code>, Miss> {
         if let Some(code) = self.known(site, sample.tid) {
             return Ok(Arc::clone(code));
         }
-        let page = site.ip / 4096;
-        let is_barren = self
-            .barren
-            .get(page)
-            .is_some_and(|it| sample.time < it + BARREN_FOR);
-        if is_barren && (site.is_interrupted || site.owners.is_empty())
-            || !self.budget.has_room(sample.time)
-        {
-            return Err(false);
+        let key = (site.ip / MISS_BYTES, site.owners.last().map(|it| it.stamp));
+        match self.misses.get(key) {
+            Some((time, miss)) if sample.time < time + MISS_LIFE => return Err(miss),
+            _ if !self.budget.has_room(sample.time) => return Err(Miss::Absent),
+            _ => {}
         }
-        self.budget.spend(SEARCH_BYTES);
-        let (copy, ip, owners) = (*engine, site.ip, site.owners.to_vec());
-        let found = memory.visit(move |memory| {
-            Heap {
-                engine: &copy,
-                memory,
-            }
-            .code_at(ip, &owners)
-        });
-        let Some(found) = found.flatten() else {
-            if site.owners.is_empty() {
-                self.barren.insert(page, sample.time);
-            }
-            return Err(false);
-        };
-        let mut function = |identity| functions.get(identity, sample, engine, memory).ok();
-        let owner = match found.owner {
-            // Another isolate may have put its code there since.
-            Some(owner) if site.owners.iter().all(|it| it.stamp != owner.stamp) => {
-                return Err(true);
-            }
-            Some(owner) => Some((sample.tid, owner.stamp, function(owner).ok_or(false)?)),
-            None => None,
-        };
-        let resolve = |it: &Inlining| (it.position, function(it.function));
-        let inlinings = found.inlinings.iter().map(resolve).collect();
-        let code = self.add(found, (owner, inlinings), sample, engine);
-        code.is_at(site, sample.tid).then_some(code).ok_or(false)
+        let code = self.read(site, sample, heap, memory);
+        code.map_err(|miss| self.misses.insert(key, (sample.time, miss)).1)
     }
 
-    fn add(
+    fn read(
         &mut self,
-        found: Found,
-        (owner, inlinings): Owners,
+        site: &Site<'_>,
         sample: Sampled<'_>,
-        engine: &Engine,
-    ) -> Arc<Code> {
-        let function = owner.as_ref().map(|(_, _, function)| function);
-        let name = function.map_or("RegExp".into(), |it| it.name(found.kind.mark()));
-        let (start, size) = (found.start, found.bytes.len() as u64);
-        let mut code = Code {
-            kind: found.kind,
-            symbol: Arc::new(Symbol::new(CodeKind::Jit, "", start, size)),
-            positions: found.positions(
-                function.and_then(|it| it.bytecode.as_ref()),
-                engine.has_unsigned_steps,
-            ),
-            bytes: found.bytes,
-            owner,
-            inlinings,
+        (&engine, functions): (&Engine, &mut Functions),
+        memory: &mut dyn Memory,
+    ) -> Result<Arc<Code>, Miss> {
+        let (ip, owners) = (site.ip, site.owners.clone());
+        let search = move |memory: &mut dyn Memory| {
+            let (engine, mut bytes) = (&engine, SEARCH_BYTES);
+            (
+                Heap { engine, memory }.code_at(ip, &owners, &mut bytes),
+                bytes,
+            )
         };
-        let earlier = self.codes.get(&start).filter(|it| {
-            (it.symbol.size, &*it.symbol.name, &it.positions) == (size, &name, &code.positions)
-                && it.has_owner_of(&code)
-        });
-        code.symbol = match earlier {
-            Some(same) => Arc::clone(&same.symbol),
-            None => {
-                self.count += 1;
-                let origin = CodeOrigin::Memory { tier: 0 };
-                let symbol =
-                    sample.symbol(&name, start..start + size, origin, self.count, code.lines());
-                let _ = symbol.code.set(code.bytes.clone().into());
-                symbol
+        let (found, bytes) = memory.visit(search).ok_or(Miss::Absent)?;
+        self.budget.spend(bytes);
+        let found = found.ok_or(Miss::Absent)?;
+        let mut function = |identity| functions.get(identity, sample, &engine, memory).ok();
+        let owner = match found.owner {
+            Some(owner) if site.owners.iter().all(|it| it.stamp != owner.stamp) => {
+                return Err(Miss::Foreign);
             }
+            Some(owner) => Some(Owner {
+                tid: sample.tid,
+                stamp: owner.stamp,
+                function: function(owner).ok_or(Miss::Absent)?,
+            }),
+            None => None,
+        };
+        let inlined = found
+            .inlinings
+            .iter()
+            .map(|it| function(it.function))
+            .collect();
+        let code = self.add(
+            Code::new(found, owner, inlined, engine.has_unsigned_steps),
+            sample,
+        );
+        code.is_at(site, sample.tid)
+            .then_some(code)
+            .ok_or(Miss::Absent)
+    }
+
+    fn add(&mut self, mut code: Code, sample: Sampled<'_>) -> Arc<Code> {
+        let (start, size) = (code.symbol.start, code.symbol.size);
+        self.count += 1;
+        code.symbol = match self.codes.get(&start).filter(|it| it.is_same(&code)) {
+            Some(same) => Arc::clone(&same.symbol),
+            None => code.new_symbol(self.count, sample),
         };
         self.budget.spend(code.bytes());
         self.bytes += code.bytes();
@@ -284,17 +163,5 @@ impl CodeSpace {
             let bytes = ENTRY_BYTES + calls.sum::<usize>();
             self.frames.insert_weighing(key, Arc::new(frame), bytes)
         })
-    }
-}
-
-type Owners = (
-    Option<(Pid, u64, Arc<Function>)>,
-    Vec<(Position, Option<Arc<Function>>)>,
-);
-
-impl Code {
-    fn has_owner_of(&self, other: &Self) -> bool {
-        let key = |code: &Self| code.owner.as_ref().map(|&(tid, stamp, _)| (tid, stamp));
-        key(self) == key(other)
     }
 }

@@ -19,7 +19,7 @@ use std::sync::Arc;
 use super::NODE;
 use super::abi::{ADDRESS_BITS, is_pointer};
 use super::code::Kind;
-use super::code_space::CodeSpace;
+use super::code_space::{CodeSpace, Miss};
 use super::functions::{Functions, is_copied};
 use super::layout::Engine;
 use super::site::{Site, identity, records};
@@ -131,7 +131,11 @@ impl Running {
         }
         let record = self.record(own, sample);
         let site = match stack {
-            [_] => Site::leaf(sample),
+            [_] if record.is_none() => Site::leaf(sample),
+            [_] => Site {
+                owners: record.iter().map(identity).collect(),
+                ..Site::leaf(sample)
+            },
             // Its prologue has called a builtin.
             [_, _] if record.is_none() => Site {
                 owners: Site::leaf(sample).owners,
@@ -149,7 +153,7 @@ impl Running {
             (Ok(code), _) if code.kind != Kind::Other => Ok(self.code_space.frame(&code, &site)),
             (Ok(_), Some(record)) => self.interpreted(stack, &record, sample, memory),
             // A leaf that has another function's code may have been found in its caller's frame.
-            (Err(true), _) if own.is_interrupted => Err(Reason::Changed),
+            (Err(Miss::Foreign), _) if own.is_interrupted => Err(Reason::Changed),
             (Err(_), Some(record)) => self.untiered(&record, sample, memory),
             (_, None) => return None,
         };

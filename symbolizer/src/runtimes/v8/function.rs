@@ -220,7 +220,9 @@ impl Function {
     /// The same for a position in Maglev's code.
     pub(super) fn maglev_line(&self, position: Position) -> Option<SourceLine> {
         // What it adds of its own is put at the script's start.
-        let offset = position.script_offset().filter(|&it| it >= self.outline.start)?;
+        let offset = position
+            .script_offset()
+            .filter(|&it| it >= self.outline.start)?;
         let is_exact = self
             .bytecode
             .as_ref()?

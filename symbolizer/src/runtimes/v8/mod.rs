@@ -5,6 +5,7 @@ mod abi;
 mod bytecodes;
 mod code;
 mod code_space;
+mod compiled;
 mod frames;
 mod function;
 mod functions;
