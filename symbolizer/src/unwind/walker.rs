@@ -247,8 +247,10 @@ impl<'a, T: Target> Walker<'a, T> {
         let is_runtimes = T::class(caller.code) != CodeClass::Native
             || matches!(caller.plan.step, Step::Chain(_));
         match is_return_site {
-            Some(true) => Ok(caller),
+            // A perf map may name data, such as bytecode, and that may read as a call.
+            Some(true) if T::class(code) != CodeClass::Jit => Ok(caller),
             _ if !self.target.is_executable(at.address()) => Err(refusal),
+            Some(true) => Ok(caller),
             None if is_sure || self.keeps_frame_pointers() => Ok(caller),
             // To deoptimise a frame, a runtime points its return address at code that will rebuild it.
             Some(false) if is_sure && is_runtimes && self.keeps_frame_pointers() => Ok(caller),

@@ -149,7 +149,7 @@ pub(super) fn cpu_prof(program: Option<Program>, inlines: bool) {
     compare(
         ours,
         Totals::of(theirs, within, |it| {
-            (!it.ends_with(":0")).then(|| it.into())
+            (!it.is_empty() && !it.ends_with(":0")).then(|| it.into())
         }),
         if inlines { 10 } else { COMPARED },
     );

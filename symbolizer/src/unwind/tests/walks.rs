@@ -40,7 +40,7 @@ impl Process {
                 frame_pointers,
                 is_hotspot,
             },
-            memory: Some(vec![0xcc; SIZE]),
+            memory: Some(vec![0xcc; 3 * SIZE]),
             round: Timestamp(1),
         };
         for function in [INNER, OUTER, DECOY] {
@@ -223,10 +223,14 @@ fn a_return_address_must_follow_a_call() {
 
 #[test]
 fn data_that_a_map_names_is_no_caller() {
-    let mut process = Process::new(FramePointers::Kept, false);
-    process.put(LEAF, "c3");
-    let (callers, _) = process.walk((LEAF, 0), &[after_call(BYTECODE)]);
-    assert_eq!(callers, [0; 0]);
+    for frame_pointers in [FramePointers::Kept, FramePointers::Optional] {
+        let mut process = Process::new(frame_pointers, false);
+        process.put(LEAF, "c3");
+        // By chance, it reads as a call.
+        process.put(BYTECODE, COMPILED);
+        let (callers, _) = process.walk((LEAF, 0), &[after_call(BYTECODE)]);
+        assert_eq!(callers, [0; 0]);
+    }
 }
 
 #[test]

@@ -158,7 +158,28 @@ fn java_rows(bench: &Bench) -> Result<()> {
     compare(bench, "Java 25", &lab, &mut program, &peer)
 }
 
+fn node_rows(bench: &Bench) -> Result<()> {
+    let lab = Lab::new();
+    lab.write(
+        "work.js",
+        include_str!("../../../workloads/node/interrupted.js"),
+    );
+    let peer = Peer {
+        name: "V8's profiler",
+        script: r#"touch peer.on; sleep 600 & trap "kill $!" INT; wait; rm peer.on"#.into(),
+        is_inside: true,
+    };
+    compare(
+        bench,
+        "Node 26",
+        &lab,
+        &mut command(&lab, find(Tool::Node)?, "work.js"),
+        &peer,
+    )
+}
+
 pub(crate) fn rows(bench: &Bench) -> Result<()> {
+    node_rows(bench)?;
     java_rows(bench)?;
     python_rows(bench)
 }
