@@ -16,7 +16,7 @@ use crate::process::{Run as _, echo};
 use crate::{debian, host};
 
 const CARGO_FUZZ_VERSION: &str = "0.13.2";
-const TARGETS: [&str; 11] = [
+const TARGETS: [&str; 12] = [
     "jitdump",
     "perf-map",
     "pending",
