@@ -27,6 +27,7 @@ mod lifetimes;
 mod marks;
 mod memory;
 mod native;
+mod no_flags;
 mod node;
 mod perf_export;
 mod perf_input;

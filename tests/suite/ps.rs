@@ -21,7 +21,7 @@ fn entry<'a>(list: &'a Value, pid: &str) -> &'a Value {
 
 #[test]
 fn files_damage_containers_and_switches_are_listed() {
-    require!(root, "node");
+    require!(root);
     let lab = Lab::isolated();
     let steps =
         r"open map; open dump; load 0; load 1 at=0x100; raw map nonsense\n; load 2 at=0x200";
@@ -31,8 +31,12 @@ fn files_damage_containers_and_switches_are_listed() {
     let mut outer = Jit::start(&lab, "");
     outer.send("unshare pid mount; fork { tmpfs /tmp; open map; load 0; say inside $outer; wait }");
     let inside = outer.said("inside");
-    lab.write("hot.js", NODE_HOT);
-    let node = lab.spawn(lab.command("node").args(["hot.js", "1000"]));
+    // It has Node's name, and nothing for a reader.
+    lab.shell("cp /bin/sh node");
+    let node = lab.spawn(
+        lab.command(lab.path("node"))
+            .args(["-c", "echo START $$; read end"]),
+    );
     let silent = node.await_stdout("START").replace("START ", "");
 
     let listing = lab.jitsym(&["ps", "--json"]).success();

@@ -3,24 +3,23 @@
 #[path = "../suite/v8/judge.rs"]
 mod judge;
 
-use std::path::Path;
-
-use jitsym_tests::Lab;
-
-fn node(lab: &Lab) -> judge::Node<'_> {
-    judge::Node {
-        lab,
-        node: Path::new("node"),
-        options: "",
+fn check<T>(judge: impl FnOnce(judge::Node<'_>) -> T) {
+    let lab = &crate::lab();
+    if let Some(node) = judge::installed() {
+        judge(judge::Node {
+            lab,
+            node,
+            options: "",
+        });
     }
 }
 
 #[test]
 fn collected_functions_keep_their_names() {
-    judge::check_churn(node(&crate::lab()));
+    check(judge::check_churn);
 }
 
 #[test]
 fn each_thread_has_its_own_callers() {
-    judge::check_calls(node(&crate::lab()));
+    check(judge::check_calls);
 }

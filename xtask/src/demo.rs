@@ -37,7 +37,6 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let mut command;
     if host::which("node").is_some() && !args.test_jit {
         command = Command::new("node");
-        command.arg("--perf-basic-prof");
         command.arg(workload::hot_js()).arg(SECONDS);
     } else {
         command = Command::new(built.program("test-jit")?);
@@ -47,9 +46,6 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let jitsym = built.program("jitsym")?;
 
     child::defer_signals();
-    // Node writes a log into its working directory.
-    let scratch = tempfile::tempdir()?;
-    command.current_dir(&scratch);
     command.stdin(Stdio::null()).stdout(Stdio::null());
     // Keeps Ctrl-C from ending the workload under jitsym's feet.
     command.process_group(0);

@@ -30,10 +30,10 @@ use crate::{binary, host};
     about,
     after_help = "\
 Examples:
-  sudo jitsym top                                      What is using the CPUs, live
-  sudo jitsym record -- node --perf-basic-prof app.js  Record a command
-  jitsym report                                        Its hottest functions
-  jitsym export -o flame.svg                           Its flame graph"
+  sudo jitsym top                    What is using the CPUs, live
+  sudo jitsym record -- node app.js  Record a command
+  jitsym report                      Its hottest functions
+  jitsym export -o flame.svg         Its flame graph"
 )]
 struct Cli {
     #[command(subcommand)]

@@ -34,7 +34,7 @@ const MANY_BATCHES: usize = 64;
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
-  sudo jitsym record -- node --perf-basic-prof app.js   A command, from start to end
+  sudo jitsym record -- node app.js                     A command, from start to end
   sudo jitsym record --pid 4242 --duration 30           A running process, for 30 s
   sudo jitsym record --cgroup /sys/fs/cgroup/app.slice  A service or container, until Ctrl-C
   sudo jitsym record -a -F 499 -o host.jitsym           Everything, at a higher rate

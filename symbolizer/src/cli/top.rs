@@ -20,11 +20,11 @@ const DEFAULT_WINDOW: Duration = Duration::from_secs(10);
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
-  sudo jitsym top                                   Every process; ? lists the keys
-  sudo jitsym top --pid 4242                        One process and its children
-  sudo jitsym top -- node --perf-basic-prof app.js  A command, from its start
-  sudo jitsym top --batch -d 10 -n 1                Ten seconds as text to paste
-  sudo jitsym top --json -d 60 >> top.jsonl         A line of JSON each minute")]
+  sudo jitsym top                            Every process; ? lists the keys
+  sudo jitsym top --pid 4242                 One process and its children
+  sudo jitsym top -- node app.js             A command, from its start
+  sudo jitsym top --batch -d 10 -n 1         Ten seconds as text to paste
+  sudo jitsym top --json -d 60 >> top.jsonl  A line of JSON each minute")]
 pub(super) struct Args {
     /// Time between refreshes [default: 1]
     #[arg(short, long, value_name = "SECONDS", value_parser = live::parse_seconds)]

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::process::Command;
 
 use jitsym::RecordedSample;
-use jitsym_tests::{Lab, Profile, in_vm};
+use jitsym_tests::{Lab, Profile, in_vm, skip};
 
 use crate::marks::{Marks, attach};
 use crate::source::{Call, Source};
@@ -18,6 +19,19 @@ pub(crate) struct Node<'a> {
     pub node: &'a Path,
     /// Between spaces.
     pub options: &'a str,
+}
+
+/// The machine's own Node. Unlike conda-forge's, that is as a rule one program with no `libnode.so`.
+pub(crate) fn installed() -> Option<&'static Path> {
+    let output = Command::new("node").arg("--version").output();
+    let version = output.map(|it| it.stdout).unwrap_or_default();
+    let is_read = ["v20.", "v22.", "v24.", "v26."]
+        .iter()
+        .any(|it| version.starts_with(it.as_bytes()));
+    if !is_read {
+        skip("`node` on PATH is not version 20, 22, 24 or 26");
+    }
+    is_read.then_some(Path::new("node"))
 }
 
 impl Node<'_> {
@@ -37,8 +51,6 @@ impl Node<'_> {
 /// A JavaScript function in a stack, inlined or not.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Function<'a> {
-    /// What stands for its tier.
-    pub mark: &'a str,
     pub name: &'a str,
     /// `FILE:LINE:COLUMN`, or the file alone.
     pub place: &'a str,
@@ -52,12 +64,8 @@ impl<'a> Function<'a> {
             .filter(|(tag, _)| ["JS", "Eval"].contains(tag))?
             .1
             .rsplit_once(' ')?;
-        let (mark, name) = head.split_at(
-            head.rfind(['~', '^', '+', '*', '\''])
-                .map_or(0, |at| at + 1),
-        );
+        let name = head.trim_start_matches(['~', '^', '+', '*', '\'']);
         Some(Self {
-            mark,
             name,
             place,
             source,

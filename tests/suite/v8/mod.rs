@@ -58,6 +58,18 @@ fn churn(tool: Tool, options: &str) {
     with_node(tool, options, judge::check_churn);
 }
 
+#[test]
+fn every_call_is_right_in_the_installed_node() {
+    jitsym_tests::require!(root);
+    if let Some(node) = judge::installed() {
+        judge::check_calls(Node {
+            lab: &Lab::new(),
+            node,
+            options: "",
+        });
+    }
+}
+
 cases! {
     every_call_is_right_on_20: calls(Tool::Node20, "");
     every_call_is_right_on_26: calls(Tool::Node, "");

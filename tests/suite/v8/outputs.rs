@@ -97,7 +97,6 @@ fn agrees_with_log(tool: Tool) {
         let log = String::from_utf8_lossy(&log);
         let codes: Vec<_> = log.lines().filter_map(logged).collect();
         let (recording, mut marks, mut in_prologues) = (marks::open(node.lab), BTreeSet::new(), 0);
-        // Each thread starts the log anew, so only what is left of it can be compared.
         for leaf in recording
             .samples()
             .filter_map(|it| it.frames().find(|frame| !frame.is_kernel()))
@@ -110,14 +109,15 @@ fn agrees_with_log(tool: Tool) {
             let Some(ours) = ours.filter(|_| !there.is_empty()) else {
                 continue;
             };
-            let found = there
-                .iter()
-                .find(|(_, mark, name)| name.ends_with(ours.place) && mark.starts_with(ours.mark));
+            let tier = leaf.name().map_or("", |it| &it["JS:".len()..][..1]);
+            let found = there.iter().find(|(_, mark, name)| {
+                name.ends_with(ours.place) && (!"^+*".contains(tier) || mark.starts_with(tier))
+            });
             let Some((range, ..)) = found else {
                 panic!("{ours:?} is none of {there:?}")
             };
             in_prologues += usize::from(leaf.address() - range.start < 8);
-            marks.insert(ours.mark);
+            marks.insert(tier);
         }
         println!("FIGURES {in_prologues} leaves are in prologues, and the tiers are {marks:?}");
         assert!(

@@ -34,8 +34,10 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: &Args) -> Result<()> {
     debian::install(debian::TESTS)?;
-    let has_jdk = host::which("java").and(host::which("jcmd")).is_some();
-    ensure!(has_jdk, "put java and jcmd of JDK 17 or later on PATH");
+    ensure!(
+        host::which("java").is_some(),
+        "put java of JDK 17, 21 or 25 on PATH"
+    );
     let python = args.python.clone().or_else(fetched_python).context(
         "there is no CPython: give --python, or run `cargo run -p jitsym-tests --bin fetch-tools`",
     )?;

@@ -102,13 +102,10 @@ fn profile_node(installed: &Path) -> Result<()> {
     let (prefix, jitsym) = (scratch.path(), scratch.path().join("jitsym"));
     fs::copy(installed, &jitsym)?;
     fs::copy(workload::hot_js(), prefix.join("hot.js"))?;
-    let mut node = None;
-    let recorded = host::as_root(&jitsym, &[])?
-        .args(["record", "--", "node", "--perf-basic-prof", "hot.js", "3"])
+    host::as_root(&jitsym, &[])?
+        .args(["record", "--", "node", "hot.js", "3"])
         .current_dir(prefix)
-        .watch(|line| node = node.or_else(|| line.strip_prefix("START ")?.parse().ok()));
-    node.into_iter().for_each(workload::remove_perf_map);
-    recorded?;
+        .run()?;
 
     let report = Command::new(jitsym)
         .arg("report")

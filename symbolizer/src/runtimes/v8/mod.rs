@@ -22,6 +22,7 @@ mod tests;
 use super::name::{JitName, Tier, strip_tier, trailing_number};
 use super::runtime::{FramePointers, Runtime, is_one_of};
 use super::script;
+use crate::profile::Reason;
 
 pub(super) static NODE: Runtime = Runtime {
     interpreter_loops: &[
@@ -31,6 +32,12 @@ pub(super) static NODE: Runtime = Runtime {
     is_program: |name| is_one_of(name, &["node", "nodejs"]),
     libraries: &["libnode.so"],
     attach: Some(reader::attach),
+    instead: |process, reason| {
+        let is_read = process.read_runtime.iter().any(|it| it.is_supported);
+        let advice =
+            "run node with --perf-basic-prof, which names WebAssembly and code that is soon freed";
+        (is_read && reason == Reason::NoJitFile).then_some(advice)
+    },
     missing_code: Some(
         "start node with --perf-basic-prof --interpreted-frames-native-stack, and no -only-functions flag",
     ),

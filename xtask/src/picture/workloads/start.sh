@@ -10,11 +10,9 @@ cp "$1" /srv/jitsym
 mount -t tmpfs picture /tmp
 cd /srv
 
-node --perf-prof --no-turbo-inlining api.js >/dev/null &
-java -XX:+PreserveFramePointer Ledger.java >/dev/null &
-jvm=$!
+node api.js >/dev/null &
+java Ledger.java >/dev/null &
 unshare --pid --fork --mount-proc sh -c 'mount -t tmpfs picture /tmp && exec "$@"' sh \
     "$2" ranker.py >/dev/null &
 until [ -e warm ]; do sleep 1; done
-jcmd "$jvm" Compiler.perfmap >/dev/null
 ./jitsym top
