@@ -13,7 +13,8 @@ use crate::scan::Scan;
 use crate::stamp::{Peek as _, mix};
 use crate::v8_abi::{
     CALL_WORDS, ENTERING, Layout, MAP_TYPE, MAX_TEXT, SCOPE_FLAGS, SCOPE_LOCALS, SCRIPT_ID,
-    SCRIPT_NAME, SHARED_BYTES, STRING_BODY, Stamper, at, call_mark, is_pointer, string,
+    SCRIPT_NAME, SCRIPT_SOURCE, SHARED_BYTES, STRING_BODY, STRING_LENGTH, Stamper, at, call_mark,
+    is_pointer, string,
 };
 
 /// How many pages, or words that point up the stack, one run takes.
@@ -87,7 +88,7 @@ extern "C" fn v8_send_string(text: u64) -> u32 {
         capturer.send_excerpt(at(text, 0), 8);
         return 0;
     }
-    let length = (word(at(text, STRING_BODY - 8), 0_u32) >> 32).min(MAX_TEXT);
+    let length = (word(at(text, STRING_LENGTH), 0_u32) >> 32).min(MAX_TEXT);
     let (shape, bytes) = (bits & string::SHAPE, length * string::width(bits));
     let body = if shape == string::SEQUENTIAL {
         bytes
@@ -230,6 +231,8 @@ impl Search {
         let script = word(at(shared, 0), layout.shared_script);
         send_object(capturer, script, SCRIPT_ID);
         send_name(script, SCRIPT_NAME);
+        let source = word(at(script, SCRIPT_SOURCE), 0_u32);
+        capturer.send_excerpt(at(source, STRING_LENGTH), 8);
         let scope = word(at(shared, 0), layout.shared_scope);
         send_object(capturer, scope, layout.scope_first_local.into());
         let [flags, locals] = [SCOPE_FLAGS, SCOPE_LOCALS].map(|it| word(at(scope, it), 0_u32));

@@ -128,7 +128,7 @@ pub(crate) fn conventions(process: &Process) -> Conventions {
 
 /// What the function or the JIT code of this name does to the stack, if it is one of the few that matter.
 pub(crate) fn role(name: &str) -> Option<Role> {
-    [go::role, jvm::role, erlang::role]
+    [go::role, jvm::role, erlang::role, v8::role]
         .iter()
         .find_map(|role| role(name))
 }

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use super::rule::Rule;
+use super::target::Role;
 use crate::profile::Cut;
 use crate::units::Address;
 
@@ -40,8 +41,7 @@ pub(super) struct Plan {
     pub step: Step,
     /// Whether a frame can be returned to here: after a call, as a rule. `None` if the code is not at hand.
     pub is_return_site: Option<bool>,
-    /// It is Go's scheduler, which works for no goroutine.
-    pub is_scheduler: bool,
+    pub role: Option<Role>,
 }
 
 impl Plan {
@@ -49,7 +49,7 @@ impl Plan {
         Self {
             step,
             is_return_site,
-            is_scheduler: false,
+            role: None,
         }
     }
 }

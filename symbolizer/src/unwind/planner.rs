@@ -251,7 +251,7 @@ impl Planner {
             rule.arrival = Arrival::Injected;
         }
         Plan {
-            is_scheduler: role == Some(Role::Scheduler),
+            role,
             ..self.settle((found, is_return_site), otherwise)
         }
     }

@@ -41,6 +41,8 @@ pub(crate) enum Role {
     SystemStack,
     /// It picks the next goroutine.
     Scheduler,
+    /// It builds its caller's frame, so that caller may have none yet.
+    Prologue,
 }
 
 /// What kind of code an address lies in.

@@ -5,7 +5,7 @@ use super::plan::{Evidence, Place, Plan, Step};
 use super::planner::Planner;
 use super::rule::{Arrival, Caller, Missing, Rule, Value};
 use super::stack::Stack;
-use super::target::{CodeClass, Conventions, FramePointers, Target};
+use super::target::{CodeClass, Conventions, FramePointers, Role, Target};
 use crate::event::{CopyEnd, Register, Registers, UserState};
 use crate::profile::{Cut, StackEnd};
 use crate::units::Address;
@@ -83,8 +83,11 @@ impl<'a, T: Target> Walker<'a, T> {
                 (_, true) => (Address(frame.ip), self.target.resolve(Address(frame.ip))),
                 _ => (Address(frame.ip.wrapping_sub(1)), frame.code),
             });
-            self.has_met_scheduler |= frame.plan.is_scheduler;
-            let caller = self.caller(&frame);
+            self.has_met_scheduler |= frame.plan.role == Some(Role::Scheduler);
+            let caller = self.caller(&frame).map(|caller| match frame.plan.role {
+                Some(Role::Prologue) if frame.is_interrupted => self.perhaps_unbuilt(caller),
+                _ => caller,
+            });
             activations.push(Activation {
                 ip: frame.ip,
                 is_interrupted: frame.is_interrupted,
@@ -178,6 +181,16 @@ impl<'a, T: Target> Walker<'a, T> {
             }),
             Step::GrowStack | Step::SystemStack => self.leave_system_stack(frame),
         }
+    }
+
+    /// A frame that has been built has its values on top, and one that has not has its return address.
+    fn perhaps_unbuilt(&mut self, mut frame: Frame<T::Code>) -> Frame<T::Code> {
+        let top = self.stack.word(frame.sp());
+        if top.is_some_and(|it| self.target.is_executable(Address(it))) {
+            let rule = Rule::returning(Value::SAME_SP, Value::SAME_BP);
+            frame.plan.step = Step::Follow(rule.into(), Evidence::Decoded);
+        }
+        frame
     }
 
     /// Why a word of the stack is not in the sample.

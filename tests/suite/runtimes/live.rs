@@ -38,12 +38,12 @@ cases! {
 }
 
 #[test]
-fn plain_node_gets_the_hint_from_record_report_and_top() {
+fn node_that_is_not_read_gets_the_hint_from_record_report_and_top() {
     require!(root);
     let bench = node_bench(&tool!(Tool::Node20), "");
-    let record = bench.under_jitsym("record -F 999");
+    let record = bench.under_jitsym("record -F 999 --no-read-memory");
     let report = bench.lab.jitsym(&["report"]).success();
-    let top = bench.under_jitsym("top -F 999 --batch");
+    let top = bench.under_jitsym("top -F 999 --no-read-memory --batch");
     for outcome in [record, report, top] {
         let said = format!("{}{}", outcome.stdout, outcome.stderr);
         assert!(

@@ -12,13 +12,16 @@ pub(crate) const CALL_WORDS: usize = 4;
 pub(crate) const ADDRESS_BITS: u64 = (1 << 47) - 1;
 
 pub(crate) const SHARED_BYTES: u64 = 64;
+pub(crate) const SCRIPT_SOURCE: u64 = 8;
 pub(crate) const SCRIPT_NAME: u64 = 16;
 pub(crate) const SCRIPT_ID: u64 = 64;
 pub(crate) const SCOPE_FLAGS: u64 = 8;
 pub(crate) const SCOPE_LOCALS: u64 = 24;
 /// Where a map has the type of its objects.
 pub(crate) const MAP_TYPE: u64 = 12;
-/// Where a string has its characters, or the string that has them. Its length fills the half word before.
+/// A string's length fills the upper half of this word.
+pub(crate) const STRING_LENGTH: u64 = 8;
+/// Where a string has its characters, or the string that has them.
 pub(crate) const STRING_BODY: u64 = 16;
 
 /// Longer names and paths are cut here.

@@ -285,7 +285,7 @@ impl Running {
         );
         match &*symbol.name {
             name if NODE.interpreter_loops.contains(&name) => Role::Interpreter,
-            name if name.starts_with("Builtins_") || name.starts_with("Builtin:") => Role::Builtin,
+            name if super::builtin(name).is_some() => Role::Builtin,
             name if is_from_file && super::is_compiled(name) => Role::Announced,
             _ => Role::Other,
         }

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use super::abi::{MAX_TEXT, SCOPE_FLAGS, SCOPE_LOCALS, SCRIPT_NAME};
+use super::abi::{MAX_TEXT, SCOPE_FLAGS, SCOPE_LOCALS, SCRIPT_NAME, SCRIPT_SOURCE};
 use super::bytecodes;
 use super::heap::Heap;
 use super::positions::{self, Position};
@@ -17,7 +17,6 @@ const MAX_LINES: usize = 1 << 20;
 
 const SHARED_DATA: u64 = 8;
 const INTERPRETER_DATA_BYTECODE: u64 = 8;
-const SCRIPT_SOURCE: u64 = 8;
 const SCRIPT_FIRST_LINE: u64 = 24;
 const SCRIPT_FIRST_COLUMN: u64 = 32;
 
@@ -31,6 +30,8 @@ pub(super) struct Outline {
     /// Where the script begins in its file, from 0.
     first_line: i32,
     first_column: i32,
+    /// The collector leaves a dead script pointing to where its source was, and another string may be there.
+    source_length: u64,
 }
 
 /// The character at which each line of a script starts. Empty if its source cannot be read.
@@ -93,7 +94,9 @@ impl Heap<'_> {
             )?;
         }
         let file = self.word(script, SCRIPT_NAME)?;
+        let source = self.word(script, SCRIPT_SOURCE)?;
         Some(Outline {
+            source_length: self.length(source)?,
             name,
             file: self.text(file, MAX_TEXT)?.into(),
             start,
@@ -102,18 +105,17 @@ impl Heap<'_> {
         })
     }
 
-    /// Those of a function's script. `None` if its source has moved meanwhile.
-    pub(super) fn lines(&mut self, shared: u64) -> Option<Lines> {
+    /// Those of a function's script. `None` if its source has moved.
+    pub(super) fn lines(&mut self, shared: u64, outline: &Outline) -> Option<Lines> {
         let pieces = |heap: &mut Self| {
             let script = heap.script(shared)?;
             let source = heap.word(script, SCRIPT_SOURCE)?;
             Some(heap.pieces(source))
         };
         let before = pieces(self)?;
-        let is_short = |pieces: &&Vec<super::heap::Piece>| {
-            pieces.iter().map(|it| it.length).sum::<u64>() <= MAX_SOURCE
-        };
-        let Some(source) = before.as_ref().filter(is_short) else {
+        let length: u64 = before.iter().flatten().map(|it| it.length).sum();
+        (before.is_none() || length == outline.source_length).then_some(())?;
+        let Some(source) = before.as_ref().filter(|_| length <= MAX_SOURCE) else {
             return Some(Lines::default());
         };
         let (mut starts, mut next, mut last) = (vec![0], 0, 0);

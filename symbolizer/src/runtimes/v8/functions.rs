@@ -66,7 +66,7 @@ fn read_late(
     };
     let first = read(heap)?;
     let lines = match wants_lines {
-        true => Some(heap.lines(object)?),
+        true => Some(heap.lines(object, &first.0)?),
         false => None,
     };
     (read(heap)? == first).then_some((first.0, first.1, lines))

@@ -3,7 +3,7 @@
 use super::abi::string::{
     self, CONS, EXTERNAL, FIRST_OTHER_TYPE, SEQUENTIAL, SHAPE, SLICED, THIN, UNCACHED,
 };
-use super::abi::{MAP_TYPE, STRING_BODY, Stamper, at, is_pointer};
+use super::abi::{MAP_TYPE, STRING_BODY, STRING_LENGTH, Stamper, at, is_pointer};
 use super::layout::Engine;
 use crate::runtimes::reader::Memory;
 
@@ -81,6 +81,10 @@ impl Heap<'_> {
         self.word(array, ARRAY_ITEMS + 8 * index as u64)
     }
 
+    pub(super) fn length(&mut self, string: u64) -> Option<u64> {
+        Some(self.word(string, STRING_LENGTH)? >> 32)
+    }
+
     /// Where a string has its characters.
     pub(super) fn pieces(&mut self, string: u64) -> Option<Vec<Piece>> {
         let (mut pieces, mut pending) = (Vec::new(), vec![(string, None)]);
@@ -89,8 +93,7 @@ impl Heap<'_> {
                 return Some(pieces);
             };
             let bits = self.type_of(string).filter(|&it| it < FIRST_OTHER_TYPE)?;
-            let (skipped, length) =
-                slice.or_else(|| Some((0, self.word(string, STRING_BODY - 8)? >> 32)))?;
+            let (skipped, length) = slice.or_else(|| Some((0, self.length(string)?)))?;
             let start = match bits & SHAPE {
                 SEQUENTIAL => at(string, STRING_BODY),
                 EXTERNAL if bits & UNCACHED == 0 => self.word(string, STRING_BODY + 8)?,

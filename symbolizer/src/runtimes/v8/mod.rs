@@ -23,6 +23,7 @@ use super::name::{JitName, Tier, strip_tier, trailing_number};
 use super::runtime::{FramePointers, Runtime, is_one_of};
 use super::script;
 use crate::profile::Reason;
+use crate::unwind::Role;
 
 pub(super) static NODE: Runtime = Runtime {
     interpreter_loops: &[
@@ -133,6 +134,18 @@ fn split(name: &str) -> Option<JitName<'_>> {
         }
         None => split_wasm(text).or_else(|| script::split_spaced(text)),
     }
+}
+
+/// The name of a builtin, as a symbol table or a JIT file has it.
+fn builtin(name: &str) -> Option<&str> {
+    name.strip_prefix("Builtins_")
+        .or_else(|| name.strip_prefix("Builtin:"))
+}
+
+pub(super) fn role(name: &str) -> Option<Role> {
+    builtin(name)?
+        .starts_with("BaselineOutOfLinePrologue")
+        .then_some(Role::Prologue)
 }
 
 /// Whether a file's name is that of a JavaScript function's machine code.

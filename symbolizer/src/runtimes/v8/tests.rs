@@ -1,4 +1,4 @@
-use super::abi::{SCRIPT_ID, at};
+use super::abi::{SCRIPT_ID, STRING_LENGTH, at};
 use super::fuzz::{Image, exercise};
 use super::layout::Engine;
 use crate::profile::{Frame, SourceLine};
@@ -56,6 +56,14 @@ fn the_samplers_copy_names_a_function_that_is_gone() {
         named_after(true, replace_script),
         ["JS:outer /a.js at 0", "JS:~outer /a.js at 0"]
     );
+}
+
+#[test]
+fn a_string_that_has_replaced_the_source_gives_no_lines() {
+    let frames = named_after(true, |image| {
+        image.put(at(image.source, STRING_LENGTH + 4), &[3])
+    });
+    assert_eq!(frames[1], "JS:~outer /a.js at 0");
 }
 
 #[test]
