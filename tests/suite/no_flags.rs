@@ -46,7 +46,7 @@ fn top_names_a_jvm_a_python_and_a_node_in_a_container() {
             row["file"].to_string().contains(file)
                 && functions
                     .iter()
-                    .any(|it| row["function"].to_string().contains(it))
+                    .any(|it| row["name"].to_string().contains(it))
         };
         eventually(&format!("top to name a function of {file}"), || {
             let output = top.stdout();

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use jitsym_tests::{Jit, Lab, NODE_HOT, Process, jitsym_path, require, test_jit_path};
+use jitsym_tests::{Jit, Lab, Process, jitsym_path, require, test_jit_path};
 use serde_json::{Value, json};
 
 /// Starts a program as a user without privileges. setpriv keeps root's until the exec, so the build

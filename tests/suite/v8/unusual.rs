@@ -46,24 +46,6 @@ fn an_untested_version_gets_a_reason_and_its_switch() {
     }
 }
 
-/// Each call of baseline code goes through that builtin, so many samples are at its first instructions.
-#[test]
-fn the_builtin_that_builds_a_frame_skips_no_caller() {
-    require!(root);
-    let Some(node) = Tool::Node20.find_or_skip() else {
-        return;
-    };
-    for options in ["--no-opt", "--no-opt --perf-basic-prof"] {
-        let lab = &Lab::isolated();
-        let profile = judge::check_calls(Node {
-            lab,
-            node: &node,
-            options,
-        });
-        assert!(profile.samples_through(&["dispatch ", "area ", "BaselineOutOfLinePrologue"]) > 0);
-    }
-}
-
 #[test]
 fn a_perf_map_keeps_its_names_and_gains_lines() {
     require!(root);

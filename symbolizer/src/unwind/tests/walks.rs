@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{CODE, bytes};
 use crate::binary::FrameEntry;
 use crate::event::{CopyEnd, Excerpt, Registers, UserState};
-use crate::profile::{Cut, StackEnd, Symbol};
+use crate::profile::{CodeKind, Cut, StackEnd, Symbol};
 use crate::units::{Address, ProcessId, Timestamp};
 use crate::unwind::{
     BinaryPlace, CodeClass, Conventions, FramePointers, Glimpse, Role, Target, Unavailable,
@@ -23,6 +23,8 @@ const INNER: u64 = CODE + 0x200;
 const OUTER: u64 = CODE + 0x300;
 /// It has returned long since, and left its address on the stack.
 const DECOY: u64 = CODE + 0x400;
+/// Announced code that builds its caller's frame.
+const PROLOGUE: u64 = CODE + 0x500;
 const INTERPRETER: u64 = CODE + 0x4000;
 /// Data that the process's map names.
 const BYTECODE: u64 = CODE + 0x10000;
@@ -92,11 +94,12 @@ impl Target for Process {
     }
 
     fn role(_: &str) -> Option<Role> {
-        None
+        Some(Role::Prologue)
     }
 
     fn resolve(&mut self, Address(address): Address) -> CodeClass {
         match (CODE..CODE + SIZE as u64).contains(&address) {
+            true if address == PROLOGUE => CodeClass::Jit,
             true => CodeClass::Unannounced,
             false if address & !0xff == BYTECODE => CodeClass::Jit,
             false => CodeClass::Unmapped,
@@ -143,8 +146,10 @@ impl Target for Process {
         Err(Unavailable::Never)
     }
 
-    fn jit_code(&mut self, _: CodeClass, _: Option<Glimpse<'_>>) -> Option<Arc<Symbol>> {
-        None
+    fn jit_code(&mut self, _: CodeClass, glimpse: Option<Glimpse<'_>>) -> Option<Arc<Symbol>> {
+        let symbol = Symbol::new(CodeKind::Jit, "", glimpse?.address.0, 1);
+        symbol.code.set([0xc3].into()).ok()?;
+        Some(Arc::new(symbol))
     }
 
     fn memory(&mut self, Address(address): Address, length: usize) -> Option<Vec<u8>> {
@@ -219,6 +224,17 @@ fn a_return_address_must_follow_a_call() {
             (vec![], Cut::BadReturnAddress.into())
         );
     }
+}
+
+#[test]
+fn a_frame_that_a_builtin_has_yet_to_build_is_not_in_the_chain() {
+    let mut process = Process::new(FramePointers::Kept, false);
+    let mut callers = |on_top| {
+        let words = [after_call(INNER), on_top, slot(9), after_call(OUTER)];
+        process.walk((PROLOGUE, slot(2)), &words).0
+    };
+    assert_eq!(callers(after_call(DECOY)), [INNER, DECOY, OUTER]);
+    assert_eq!(callers(BYTECODE + 1), [INNER, OUTER]);
 }
 
 #[test]
