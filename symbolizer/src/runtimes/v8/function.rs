@@ -168,11 +168,8 @@ impl Heap<'_> {
             &self.bytes(table).unwrap_or_default(),
             engine.has_unsigned_steps,
         );
-        let ends_loop = |&&start: &&u32| {
-            engine
-                .blurred_loop_end
-                .is_some_and(|end| bytecodes::opcode(&bytes[start as usize..]) == Some(end))
-        };
+        let ends_loop =
+            |&&start: &&u32| bytecodes::opcode(&bytes[start as usize..]) == Some(engine.loop_end);
         let mut blurred: Vec<_> = starts
             .iter()
             .filter(ends_loop)

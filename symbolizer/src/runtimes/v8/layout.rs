@@ -47,8 +47,8 @@ pub(super) struct Engine {
     pub data_shared: usize,
     /// The steps in a table of positions are unsigned, and have two flags.
     pub has_unsigned_steps: bool,
-    /// The opcode that ends a loop, if Maglev gives that one's position to all of the loop after its first turn.
-    pub blurred_loop_end: Option<u8>,
+    /// The opcode that ends a loop. Maglev gives that one's position to all of the loop after its first turn.
+    pub loop_end: u8,
 }
 
 const NODE_20: Engine = Engine {
@@ -84,7 +84,7 @@ const NODE_20: Engine = Engine {
     data_literals: 2,
     data_shared: 6,
     has_unsigned_steps: false,
-    blurred_loop_end: None,
+    loop_end: 0x89,
 };
 
 const NODE_22: Engine = Engine {
@@ -100,6 +100,7 @@ const NODE_22: Engine = Engine {
     code_positions: 16,
     code_size: 52,
     baseline_kind: 10,
+    loop_end: 0x8e,
     ..NODE_20
 };
 
@@ -118,6 +119,7 @@ const NODE_24: Engine = Engine {
     code_size: 56,
     data_literals: 3,
     data_shared: 7,
+    loop_end: 0x92,
     ..NODE_22
 };
 
@@ -126,7 +128,7 @@ const NODE_26: Engine = Engine {
     regexp_kind: 4,
     baseline_kind: 11,
     has_unsigned_steps: true,
-    blurred_loop_end: Some(0x95),
+    loop_end: 0x95,
     ..NODE_24
 };
 
