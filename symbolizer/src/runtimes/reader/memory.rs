@@ -66,13 +66,24 @@ impl Memory for &ProcessHandle {
 /// The memory that the sampler has copied, as it was at the sample.
 pub(crate) struct Excerpts<'a>(pub &'a [Excerpt]);
 
-impl Memory for Excerpts<'_> {
-    fn read_some(&mut self, address: u64, length: usize) -> Vec<u8> {
+impl Excerpts<'_> {
+    /// As many bytes from `address` on as any one excerpt has.
+    fn rest(&self, address: u64) -> &[u8] {
         let rests = self.0.iter().filter_map(|excerpt| {
             let offset = address.checked_sub(excerpt.start)?;
             excerpt.bytes.get(usize::try_from(offset).ok()?..)
         });
-        let longest = rests.max_by_key(|rest| rest.len()).unwrap_or_default();
-        longest[..length.min(longest.len())].to_vec()
+        rests.max_by_key(|rest| rest.len()).unwrap_or_default()
+    }
+}
+
+impl Memory for Excerpts<'_> {
+    fn read_some(&mut self, address: u64, length: usize) -> Vec<u8> {
+        let rest = self.rest(address);
+        rest[..length.min(rest.len())].to_vec()
+    }
+
+    fn word(&mut self, address: u64) -> Option<u64> {
+        Some(u64::from_le_bytes(*self.rest(address).first_chunk()?))
     }
 }
