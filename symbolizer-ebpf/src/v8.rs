@@ -12,9 +12,9 @@ use crate::sampler::Scratch;
 use crate::scan::Scan;
 use crate::stamp::{Peek as _, mix};
 use crate::v8_abi::{
-    CALL_WORDS, ENTERING, Layout, MAP_TYPE, MAX_TEXT, SCOPE_FLAGS, SCOPE_LOCALS, SCRIPT_ID,
-    SCRIPT_NAME, SCRIPT_SOURCE, SHARED_BYTES, STRING_BODY, STRING_LENGTH, Stamper, at, call_mark,
-    is_pointer, string,
+    ADDRESS_BITS, CALL_WORDS, ENTERING, Layout, MAP_TYPE, MAX_TEXT, SCOPE_FLAGS, SCOPE_LOCALS,
+    SCRIPT_ID, SCRIPT_NAME, SCRIPT_SOURCE, SHARED_BYTES, STRING_BODY, STRING_LENGTH, Stamper, at,
+    call_mark, is_pointer, string,
 };
 
 /// How many pages, or words that point up the stack, one run takes.
@@ -42,6 +42,7 @@ struct Search {
     last_function: u64,
     last_shared: u64,
     last_stamp: u64,
+    last_mark: u64,
 }
 
 #[perf_event]
@@ -148,7 +149,7 @@ impl Search {
         self.sp = register(Register::Sp);
         self.scan.start(sample, self.sp.wrapping_sub(LEFT_BYTES));
         self.thread = mix(capturer.process, sample.header.tid.into());
-        (self.last_function, self.stamper.last_script) = (0, 0);
+        (self.last_function, self.last_mark, self.stamper.last_script) = (0, 0, 0);
         // Code with no frame has been called by that of rbp.
         self.note_link(register(Register::Bp), word(self.sp, 0_u32));
         if self.stamp(register(Register::Di)) {
@@ -208,17 +209,21 @@ impl Search {
     /// Pushes the function that was stamped last.
     #[inline(never)]
     fn push(&mut self, capturer: &mut Capturer, anchor: u64, return_address: u64) {
-        let bytes = 8 * CALL_WORDS as u64;
-        let is_read =
-            return_address > bytes && User.peek(&mut self.code, bytes, return_address - bytes);
-        capturer.push(CapturedFrame {
-            object: self.last_shared,
-            stamp: self.last_stamp,
-            position: if is_read {
+        // All interpreted frames wait at one place.
+        if return_address != self.last_mark & ADDRESS_BITS {
+            let bytes = 8 * CALL_WORDS as u64;
+            let is_read =
+                return_address > bytes && User.peek(&mut self.code, bytes, return_address - bytes);
+            self.last_mark = if is_read {
                 call_mark(return_address, &self.code)
             } else {
                 0
-            },
+            };
+        }
+        capturer.push(CapturedFrame {
+            object: self.last_shared,
+            stamp: self.last_stamp,
+            position: fresh(&self.last_mark),
             anchor,
         });
     }

@@ -318,6 +318,7 @@ impl<'a> Step<'a> {
             activations: walk.activations,
             end: walk.end,
         };
+        let mut previous: Option<(Address, Option<Arc<Frame>>)> = None;
         // Even a sample that is to wait asks for all its names, so that they are read side by side.
         for (at, &(address, code)) in walk.places.iter().enumerate() {
             let read = reader.as_mut().and_then(|(reader, sample)| {
@@ -326,8 +327,14 @@ impl<'a> Step<'a> {
             // A perf map may be out of date, so only a jitdump stands in for the reader.
             let read = read.filter(|frame| frame.symbol.is_ok() || !is_in_dump(code));
             stack.frames.extend(read.or_else(|| {
-                let answer = context.vet(code, time);
-                self.frame_cache.frame(address, time, answer, context)
+                if previous.as_ref().is_none_or(|(last, _)| *last != address) {
+                    let answer = context.vet(code, time);
+                    previous = Some((
+                        address,
+                        self.frame_cache.frame(address, time, answer, context),
+                    ));
+                }
+                previous.as_ref()?.1.clone()
             }));
         }
         if let (Some((reader, sample)), None) = (reader, &context.blocker) {

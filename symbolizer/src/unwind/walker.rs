@@ -247,11 +247,18 @@ impl<'a, T: Target> Walker<'a, T> {
             is_interrupted: rule.arrival != Arrival::Call,
             ..Place::returning_to(ip)
         };
-        let code = self.target.resolve(at.address());
-        if T::class(code) == CodeClass::Unmapped {
-            return Err(refusal);
-        }
-        let mut caller = self.frame(at, code, registers);
+        // All of an interpreter's frames wait at one place.
+        let mut caller = match ip == frame.ip && !at.is_interrupted && !frame.is_interrupted {
+            true => Frame {
+                registers,
+                plan: frame.plan.clone(),
+                ..*frame
+            },
+            false => match self.target.resolve(at.address()) {
+                code if T::class(code) == CodeClass::Unmapped => return Err(refusal),
+                code => self.frame(at, code, registers),
+            },
+        };
         caller.has_exact_sp = exact_sp.is_some();
         let is_return_site = match caller.plan.is_return_site {
             None if !is_sure => self.is_return_site(ip, true),
@@ -261,7 +268,7 @@ impl<'a, T: Target> Walker<'a, T> {
             || matches!(caller.plan.step, Step::Chain(_));
         match is_return_site {
             // A perf map may name data, such as bytecode, and that may read as a call.
-            Some(true) if T::class(code) != CodeClass::Jit => Ok(caller),
+            Some(true) if T::class(caller.code) != CodeClass::Jit => Ok(caller),
             _ if !self.target.is_executable(at.address()) => Err(refusal),
             Some(true) => Ok(caller),
             None if is_sure || self.keeps_frame_pointers() => Ok(caller),

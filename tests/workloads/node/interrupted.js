@@ -7,6 +7,7 @@ const readline = require("node:readline");
 
 // In milliseconds. A turn of the loop only reads the clock.
 const LONGEST_TURN = 0.002;
+const BUFFER = Buffer.alloc(1 << 20);
 
 function spin(seconds) {
   const start = performance.now();
@@ -41,5 +42,9 @@ readline.createInterface({ input: process.stdin }).on("line", (line) => {
   }
   const share = even(50, Number(line));
   if (hasPeer) session.disconnect();
+  // A profiler's first sample in a system call has a cost of its own, which belongs in its warm-up.
+  const random = fs.openSync("/dev/urandom", "r");
+  for (let turn = 0; turn < 64; turn++) fs.readSync(random, BUFFER);
+  fs.closeSync(random);
   console.log("LOST", number++, share);
 });
