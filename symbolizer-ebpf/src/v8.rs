@@ -22,6 +22,8 @@ const STEPS: usize = 256;
 /// A function that is about to return has left its frame just below the stack.
 const LEFT_BYTES: u64 = 128;
 const LINK_SLOTS: usize = 16;
+/// One sample describes no more new functions than this. The agent reads the rest.
+const MAX_SENT: u64 = 96;
 /// A longer name is left for the agent to read.
 const MAX_NAME_PARTS: usize = 9;
 
@@ -39,6 +41,7 @@ struct Search {
     /// Differs between threads, and so between isolates.
     thread: u64,
     sp: u64,
+    sent: u64,
     last_function: u64,
     last_shared: u64,
     last_stamp: u64,
@@ -146,7 +149,7 @@ impl Search {
         // SAFETY: the agent has put a layout there, which any bytes make.
         self.layout = unsafe { capturer.request.settings.as_ptr().cast::<Layout>().read() };
         let register = |register: Register| sample.registers[register as usize];
-        self.sp = register(Register::Sp);
+        (self.sp, self.sent) = (register(Register::Sp), 0);
         self.scan.start(sample, self.sp.wrapping_sub(LEFT_BYTES));
         self.thread = mix(capturer.process, sample.header.tid.into());
         (self.last_function, self.last_mark, self.stamper.last_script) = (0, 0, 0);
@@ -176,7 +179,8 @@ impl Search {
         if is_pointer(self.scan.below(2)) && self.stamp(self.scan.below(3)) {
             self.push(capturer, bp, if own_bp == bp { return_address } else { 0 });
             let hash = mix(mix(self.thread, self.last_shared), self.last_stamp);
-            if bp >= self.sp && Capturer::is_first_sight(hash) {
+            if bp >= self.sp && fresh(&self.sent) < MAX_SENT && Capturer::is_first_sight(hash) {
+                self.sent += 1;
                 self.send_function(capturer);
             }
         }

@@ -62,12 +62,11 @@ impl Heap<'_> {
     }
 
     /// The nearest `Code` whose stream begins before `address`, and that stream.
-    fn search(&mut self, address: u64, bytes_read: &mut usize) -> Option<(u64, u64)> {
+    fn search(&mut self, address: u64) -> Option<(u64, u64)> {
         let (mut end, mut above, mut tries) = (address & !7, 0, 0..1024);
         while address - end < REACH {
             let start = end.checked_sub(1)? / STRETCH * STRETCH;
             let bytes = self.memory.read_all(start, (end - start) as usize)?;
-            *bytes_read += bytes.len();
             for (index, word) in bytes.as_chunks().0.iter().enumerate().rev() {
                 let (map, stream) = (u64::from_le_bytes(*word), start + 8 * index as u64);
                 let code = std::mem::replace(&mut above, map);
@@ -158,13 +157,8 @@ impl Heap<'_> {
 
     /// The code that holds `address` now. `owners` are the functions that it may have been compiled from.
     /// The collector may be at work, so it is read twice.
-    pub(super) fn code_at(
-        &mut self,
-        address: u64,
-        owners: &[Identity],
-        bytes_read: &mut usize,
-    ) -> Option<Found> {
-        let place = self.search(address, bytes_read)?;
+    pub(super) fn code_at(&mut self, address: u64, owners: &[Identity]) -> Option<Found> {
+        let place = self.search(address)?;
         let found = self.read_code(place, owners)?;
         let is_inside = address.wrapping_sub(found.start) < found.bytes.len() as u64;
         (is_inside && self.read_code(place, owners)? == found).then_some(found)

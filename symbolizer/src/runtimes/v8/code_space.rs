@@ -7,8 +7,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use foldhash::HashMap;
+
 use super::compiled::{Code, Owner};
-use super::functions::Functions;
+use super::functions::{BUDGET, Functions, RETRY_AFTER};
 use super::heap::Heap;
 use super::layout::Engine;
 use super::site::Site;
@@ -17,11 +19,6 @@ use crate::recent::Recent;
 use crate::runtimes::reader::{Budget, Memory, Sampled};
 use crate::units::{Pid, Timestamp};
 
-const MAX_BYTES: usize = 64 << 20;
-const BYTES_PER_SECOND: usize = 8 << 20;
-const MAX_FRAME_BYTES: usize = 16 << 20;
-/// A search of the process counts as so many bytes besides, for the time that it takes.
-const SEARCH_BYTES: usize = 8192;
 const ENTRY_BYTES: usize = 256;
 const MAX_MISSES: usize = 4096;
 /// After a search has failed, none is made for the same function within so many bytes, and for so long.
@@ -40,8 +37,9 @@ pub(super) enum Miss {
 pub(super) struct CodeSpace {
     /// By start. None overlaps another.
     codes: BTreeMap<u64, Arc<Code>>,
-    bytes: usize,
-    frames: Recent<(SymbolId, u64), Arc<Frame>>,
+    /// About how much has been put into those and the frames.
+    pub bytes: usize,
+    frames: HashMap<(SymbolId, u64), Arc<Frame>>,
     /// By place and stamp.
     misses: Recent<(u64, Option<u64>), (Timestamp, Miss)>,
     count: u64,
@@ -53,10 +51,10 @@ impl Default for CodeSpace {
         Self {
             codes: BTreeMap::new(),
             bytes: 0,
-            frames: Recent::new(MAX_FRAME_BYTES),
+            frames: HashMap::default(),
             misses: Recent::new(MAX_MISSES),
             count: 0,
-            budget: Budget::new(2 * MAX_BYTES, BYTES_PER_SECOND),
+            budget: BUDGET,
         }
     }
 }
@@ -75,17 +73,22 @@ impl CodeSpace {
         heap: (&Engine, &mut Functions),
         memory: &mut dyn Memory,
     ) -> Result<Arc<Code>, Miss> {
-        if let Some(code) = self.known(site, sample.tid) {
+        let known = self.known(site, sample.tid).cloned();
+        if let Some(code) = known
+            .as_ref()
+            .filter(|it| it.retry.is_none_or(|time| sample.time < time))
+        {
             return Ok(Arc::clone(code));
         }
         let key = (site.ip / MISS_BYTES, site.owners.last().map(|it| it.stamp));
-        match self.misses.get(key) {
-            Some((time, miss)) if sample.time < time + MISS_LIFE => return Err(miss),
-            _ if !self.budget.has_room(sample.time) => return Err(Miss::Absent),
-            _ => {}
-        }
-        let code = self.read(site, sample, heap, memory);
-        code.map_err(|miss| self.misses.insert(key, (sample.time, miss)).1)
+        let code = match self.misses.get(key) {
+            Some((time, miss)) if sample.time < time + MISS_LIFE => Err(miss),
+            _ => {
+                let code = self.read(site, sample, heap, memory);
+                code.map_err(|miss| self.misses.insert(key, (sample.time, miss)).1)
+            }
+        };
+        code.or_else(|miss| known.ok_or(miss))
     }
 
     fn read(
@@ -96,15 +99,10 @@ impl CodeSpace {
         memory: &mut dyn Memory,
     ) -> Result<Arc<Code>, Miss> {
         let (ip, owners) = (site.ip, site.owners.clone());
-        let search = move |memory: &mut dyn Memory| {
-            let (engine, mut bytes) = (&engine, SEARCH_BYTES);
-            (
-                Heap { engine, memory }.code_at(ip, &owners, &mut bytes),
-                bytes,
-            )
-        };
-        let (found, bytes) = memory.visit(search).ok_or(Miss::Absent)?;
-        self.budget.spend(bytes);
+        let found = self.budget.visit(sample.time, memory, move |memory| {
+            let engine = &engine;
+            Heap { engine, memory }.code_at(ip, &owners)
+        });
         let found = found.ok_or(Miss::Absent)?;
         let mut function = |identity| functions.get(identity, sample, &engine, memory).ok();
         let owner = match found.owner {
@@ -139,29 +137,31 @@ impl CodeSpace {
             Some(same) => Arc::clone(&same.symbol),
             None => code.new_symbol(self.count, sample),
         };
-        self.budget.spend(code.bytes());
+        code.retry = code.is_partial().then(|| sample.time + RETRY_AFTER);
         self.bytes += code.bytes();
         while let Some((&old, code)) = self.codes.range(..start + size).next_back()
             && old + code.symbol.size > start
         {
-            self.bytes -= code.bytes();
             self.codes.remove(&old);
-        }
-        // Most of it has been freed by then, and the rest is read again.
-        if self.bytes > MAX_BYTES {
-            (self.codes, self.bytes) = (BTreeMap::new(), code.bytes());
         }
         Arc::clone(self.codes.entry(start).or_insert(Arc::new(code)))
     }
 
+    pub(super) fn clear(&mut self) {
+        (self.codes, self.frames, self.bytes) = Default::default();
+    }
+
     pub(super) fn frame(&mut self, code: &Code, site: &Site<'_>) -> Arc<Frame> {
         let address = (site.ip - u64::from(!site.is_interrupted)).max(code.symbol.start);
-        let key = (code.symbol.id, address);
-        self.frames.get(key).unwrap_or_else(|| {
-            let frame = code.frame(site, address);
-            let calls = frame.inlined.iter().map(|it| ENTRY_BYTES + it.name.len());
-            let bytes = ENTRY_BYTES + calls.sum::<usize>();
-            self.frames.insert_weighing(key, Arc::new(frame), bytes)
-        })
+        let frame = self
+            .frames
+            .entry((code.symbol.id, address))
+            .or_insert_with(|| {
+                let frame = code.frame(site, address);
+                let calls = frame.inlined.iter().map(|it| ENTRY_BYTES + it.name.len());
+                self.bytes += ENTRY_BYTES + calls.sum::<usize>();
+                Arc::new(frame)
+            });
+        Arc::clone(frame)
     }
 }

@@ -8,7 +8,7 @@ use super::positions::{self, Position};
 use super::site::Site;
 use crate::profile::{CodeKind, CodeOrigin, Frame, InlinedCall, LineRow, SourceLine, Symbol};
 use crate::runtimes::reader::Sampled;
-use crate::units::{Address, Pid};
+use crate::units::{Address, Pid, Timestamp};
 
 /// `call [r13 + OFFSET]`, by which code leaves for the deoptimizer. Such exits have no position of their own.
 const DEOPT_EXIT: [u8; 3] = [0x41, 0xff, 0x55];
@@ -26,6 +26,8 @@ pub(super) struct Code {
     pub symbol: Arc<Symbol>,
     /// The collector updates the pointers in them, so these may be newer than the symbol's.
     bytes: Vec<u8>,
+    /// When to read it again, if it is partial.
+    pub retry: Option<Timestamp>,
     owner: Option<Owner>,
     positions: Vec<(u32, Position)>,
     /// Each with its function, unless that could not be read.
@@ -72,21 +74,32 @@ impl Code {
                 .zip(inlined)
                 .collect(),
             bytes: found.bytes,
+            retry: None,
             owner,
         }
     }
 
     /// Whether both are one compilation, read at different times.
     pub(super) fn is_same(&self, other: &Self) -> bool {
-        let key = |it: &Self| {
-            (
-                it.symbol.size,
-                it.owner.as_ref().map(|owner| (owner.tid, owner.stamp)),
-            )
-        };
-        key(self) == key(other)
-            && self.symbol.name == other.symbol.name
+        let [own, others] =
+            [self, other].map(|it| it.functions().map(|function| function.map(Arc::as_ptr)));
+        (self.kind, self.symbol.size) == (other.kind, other.symbol.size)
             && self.positions == other.positions
+            && own.eq(others)
+    }
+
+    fn functions(&self) -> impl Iterator<Item = Option<&Arc<Function>>> {
+        let inlined = self.inlinings.iter().map(|(_, function)| function.as_ref());
+        self.owner
+            .iter()
+            .map(|it| Some(&it.function))
+            .chain(inlined)
+    }
+
+    /// Whether some of its functions could not be read in full.
+    pub(super) fn is_partial(&self) -> bool {
+        self.functions()
+            .any(|it| it.is_none_or(|function| function.lines.is_none()))
     }
 
     pub(super) fn new_symbol(&self, index: u64, sample: Sampled<'_>) -> Arc<Symbol> {
@@ -164,7 +177,14 @@ impl Code {
         let Some(Owner { function, .. }) = &self.owner else {
             return Vec::new();
         };
-        let own = |position| self.line(function, self.calls(position)?.0);
+        let root = |&(call, _): &(Position, _)| Some(self.calls(call)?.0);
+        let roots: Vec<_> = self.inlinings.iter().map(root).collect();
+        let own = |position: Position| {
+            let root = position
+                .inlining()
+                .map_or(Some(position), |it| *roots.get(it)?);
+            self.line(function, root?)
+        };
         let rows = self
             .positions
             .iter()
@@ -186,7 +206,7 @@ impl Code {
         size_of::<Symbol>()
             + self.symbol.name.len()
             + 2 * self.bytes.len()
-            + 2 * size_of_val(&*self.positions)
+            + 3 * size_of_val(&*self.positions)
             + size_of_val(&*self.inlinings)
     }
 }

@@ -23,12 +23,14 @@ use super::code_space::{CodeSpace, Miss};
 use super::functions::{Functions, is_copied};
 use super::layout::Engine;
 use super::site::{Site, identity, records};
-use crate::event::{CapturedFrame, Register};
+use crate::event::{CaptureEnd, CapturedFrame, Register};
 use crate::profile::{CodeOrigin, Frame, Reason};
 use crate::runtimes::reader::{Cursor, Excerpts, Memory, Sampled, UserStack};
 use crate::units::Address;
 use crate::unwind::{Activation, CodeClass, CodeRecord, Landing};
 
+/// What is kept of one process. Most of that has been freed by then, and the rest is read again.
+const MAX_BYTES: usize = 96 << 20;
 /// How far below rbp a frame has each.
 const CONTEXT_BELOW: u64 = 8;
 const FUNCTION_BELOW: u64 = 16;
@@ -84,6 +86,11 @@ impl Running {
 
     /// The sampler copies a function only once, and may have met it in a dead frame.
     fn keep_copies(&mut self, sample: Sampled<'_>, memory: &mut dyn Memory) {
+        // Code holds on to its functions, and those to their lines, so they all go together.
+        if self.functions.bytes + self.code_space.bytes > MAX_BYTES {
+            self.functions.clear();
+            self.code_space.clear();
+        }
         let functions = records(sample).iter().map(identity);
         for new in functions.filter(|&it| is_copied(it, sample)) {
             let _ = self.functions.get(new, sample, &self.engine, memory);
@@ -146,6 +153,11 @@ impl Running {
                 ..Site::calling(own.ip, record.as_ref())
             },
         };
+        // Without its record, any function's frame would pass for a regular expression's.
+        if site.owners.is_empty() && !own.is_interrupted && sample.capture?.end != CaptureEnd::Root
+        {
+            return unnamed(Reason::UnreadableFrame);
+        }
         let code = self
             .code_space
             .get(&site, sample, (&self.engine, &mut self.functions), memory);
@@ -169,7 +181,7 @@ impl Running {
         let function = self
             .functions
             .get(identity(record), sample, &self.engine, memory)?;
-        Ok(self.functions.untiered(&function, record.stamp, sample))
+        Ok(self.functions.untiered(&function, identity(record), sample))
     }
 
     /// The word that an interpreted frame has so far below rbp.
@@ -197,12 +209,20 @@ impl Running {
             register(OFFSET_REGISTER).filter(|_| is_in_handler),
             slot(OFFSET_BELOW),
         );
-        // Both count from the pointer to the bytecode's object.
-        let offsets = [live, saved.map(|smi| smi >> 32)]
-            .map(|it| (it? + 1).checked_sub(self.engine.bytecode_header));
+        // They count from the pointer to the bytecode's object. A handler may have stepped over a prefix.
+        let before_start = self.engine.bytecode_header - 1;
+        let offsets = [
+            live,
+            live.map(|it| it.wrapping_sub(1)),
+            saved.map(|smi| smi >> 32),
+        ];
+        let offsets = offsets
+            .into_iter()
+            .flatten()
+            .map(|it| it.wrapping_sub(before_start));
         Ok(self
             .functions
-            .interpreted(&function, record.stamp, offsets, sample))
+            .interpreted(&function, identity(record), offsets, sample))
     }
 
     /// Names the frames that V8's own code runs, and adds to those that a file has named.

@@ -24,10 +24,15 @@ const SCRIPT_FIRST_COLUMN: u64 = 32;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Outline {
     name: String,
-    file: Arc<str>,
     /// In characters.
     start: u32,
-    /// Where the script begins in its file, from 0.
+    pub script: Script,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Script {
+    file: Arc<str>,
+    /// Where it begins in that file, from 0.
     first_line: i32,
     first_column: i32,
     /// The collector leaves a dead script pointing to where its source was, and another string may be there.
@@ -95,13 +100,16 @@ impl Heap<'_> {
         }
         let file = self.word(script, SCRIPT_NAME)?;
         let source = self.word(script, SCRIPT_SOURCE)?;
-        Some(Outline {
-            source_length: self.length(source)?,
-            name,
+        let script = Script {
             file: self.text(file, MAX_TEXT)?.into(),
-            start,
             first_line: (self.word(script, SCRIPT_FIRST_LINE)? >> 32) as i32,
             first_column: (self.word(script, SCRIPT_FIRST_COLUMN)? >> 32) as i32,
+            source_length: self.length(source)?,
+        };
+        Some(Outline {
+            name,
+            start,
+            script,
         })
     }
 
@@ -114,7 +122,7 @@ impl Heap<'_> {
         };
         let before = pieces(self)?;
         let length: u64 = before.iter().flatten().map(|it| it.length).sum();
-        (before.is_none() || length == outline.source_length).then_some(())?;
+        (before.is_none() || length == outline.script.source_length).then_some(())?;
         let Some(source) = before.as_ref().filter(|_| length <= MAX_SOURCE) else {
             return Some(Lines::default());
         };
@@ -193,12 +201,12 @@ impl Function {
             .partition_point(|&start| start <= offset)
             .checked_sub(1)?;
         let indent = if line == 0 {
-            self.outline.first_column
+            self.outline.script.first_column
         } else {
             0
         };
         Some((
-            (line as u32 + 1).checked_add_signed(self.outline.first_line)?,
+            (line as u32 + 1).checked_add_signed(self.outline.script.first_line)?,
             (offset - starts[line])
                 .saturating_add(1)
                 .saturating_add_signed(indent),
@@ -207,7 +215,7 @@ impl Function {
 
     fn line_of(&self, offset: u32) -> Option<SourceLine> {
         Some(SourceLine {
-            file: Arc::clone(&self.outline.file),
+            file: Arc::clone(&self.outline.script.file),
             line: self.place(offset)?.0,
         })
     }
@@ -238,7 +246,9 @@ impl Function {
     /// As V8's perf map spells it, where `mark` stands for the tier.
     pub(super) fn name(&self, mark: &str) -> String {
         let Outline {
-            name, file, start, ..
+            name,
+            start,
+            script: Script { file, .. },
         } = &self.outline;
         match self.place(*start) {
             Some((line, column)) => format!("JS:{mark}{name} {file}:{line}:{column}"),
@@ -248,9 +258,9 @@ impl Function {
 
     /// About how much memory it takes.
     pub(super) fn bytes(&self) -> usize {
-        let tables = |it: &Bytecode| size_of_val(&*it.starts) + 3 * size_of_val(&*it.positions);
+        let tables = |it: &Bytecode| size_of_val(&*it.starts) + 4 * size_of_val(&*it.positions);
         size_of::<Self>()
-            + 2 * (self.outline.name.len() + self.outline.file.len())
+            + 2 * (self.outline.name.len() + self.outline.script.file.len())
             + self.bytecode.as_ref().map_or(0, tables)
     }
 }

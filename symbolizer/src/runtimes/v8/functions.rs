@@ -1,44 +1,45 @@
-//! The functions of one process that samples have met, by thread and stamp.
+//! The functions of one process that samples have met.
 //!
-//! Each thread that runs JavaScript has an isolate of its own, which counts its scripts from the start.
+//! An isolate is one heap of V8's, and each counts its scripts from the start. As a rule it has a thread to
+//! itself, but need not. So a function is known by its thread, its stamp and its address, and one that the
+//! collector has moved is read again.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use foldhash::HashMap;
+
 use super::abi;
-use super::function::{Bytecode, Function, Lines, Outline};
+use super::function::{Bytecode, Function, Lines, Outline, Script};
 use super::heap::Heap;
 use super::layout::Engine;
-use crate::profile::{CodeOrigin, Frame, LineRow, Reason};
-use crate::recent::Recent;
+use crate::profile::{CodeOrigin, Frame, LineRow, Reason, Symbol};
 use crate::runtimes::reader::{
     Budget, Excerpts, Identity, Interpreted, Keys, Memory, Sampled, move_to,
 };
 use crate::units::{Pid, Timestamp};
 
-/// What is kept of one process's functions, and again of its scripts' lines.
-const MAX_BYTES: usize = 32 << 20;
-const BYTES_PER_SECOND: usize = 8 << 20;
-/// A read of the process counts as so many bytes besides, for the time that it takes.
-const READ_BYTES: usize = 2048;
-const RETRY_AFTER: Duration = Duration::from_secs(1);
+/// What may be read of one process, at once and then each second.
+pub(super) const BUDGET: Budget = Budget::new(256 << 20, 16 << 20);
+pub(super) const RETRY_AFTER: Duration = Duration::from_secs(1);
 /// An interpreted function's first key has the line of its definition. This one has no line, and the
 /// bytecode follows.
 const UNKNOWN_OFFSET: u32 = 1;
 
-#[derive(Clone)]
 struct Entry {
     function: Result<Arc<Function>, Reason>,
-    /// Where and when it could not be read in full. It is tried again once it has moved, or after a while.
-    lost: Option<(u64, Timestamp)>,
+    /// When to try again, if it could not be read in full.
+    retry: Option<Timestamp>,
     /// Its latest interpreted frame.
     frame: Option<Arc<Frame>>,
     untiered: Option<Arc<Frame>>,
 }
 
 pub(super) struct Functions {
-    known: Recent<(Pid, u64), Entry>,
-    scripts: Recent<(Pid, u32), Arc<Lines>>,
+    known: HashMap<(Pid, Identity), Entry>,
+    scripts: HashMap<(Pid, u32), (Script, Arc<Lines>)>,
+    /// About how much has been put into those.
+    pub bytes: usize,
     keys: Keys,
     budget: Budget,
 }
@@ -46,26 +47,28 @@ pub(super) struct Functions {
 impl Default for Functions {
     fn default() -> Self {
         Self {
-            known: Recent::new(MAX_BYTES),
-            scripts: Recent::new(MAX_BYTES),
+            known: HashMap::default(),
+            scripts: HashMap::default(),
+            bytes: 0,
             keys: Keys::default(),
-            budget: Budget::new(4 * MAX_BYTES, BYTES_PER_SECOND),
+            budget: BUDGET,
         }
     }
 }
 
-/// Reads a function that the collector may move or free meanwhile, and so reads it twice.
+/// Reads a function that the collector may move or free meanwhile, and so reads it twice. It leaves out the
+/// lines of a script that is `known`.
 fn read_late(
     heap: &mut Heap<'_>,
     Identity { object, stamp }: Identity,
-    wants_lines: bool,
+    known: Option<&Script>,
 ) -> Option<(Outline, Option<Bytecode>, Option<Lines>)> {
     let read = |heap: &mut Heap<'_>| {
         let found = (heap.outline(object, stamp)?, heap.bytecode(object));
         (heap.stamp(object)? == stamp).then_some(found)
     };
     let first = read(heap)?;
-    let lines = match wants_lines {
+    let lines = match known != Some(&first.0.script) {
         true => Some(heap.lines(object, &first.0)?),
         false => None,
     };
@@ -79,81 +82,89 @@ pub(super) fn is_copied(identity: Identity, sample: Sampled<'_>) -> bool {
 }
 
 impl Functions {
+    pub(super) fn clear(&mut self) {
+        (self.known, self.scripts, self.bytes) = Default::default();
+    }
+
     /// `memory` is that of the living process. The sampler's copy has the name, and that has the rest.
     pub(super) fn get(
         &mut self,
         identity: Identity,
         sample: Sampled<'_>,
-        engine: &Engine,
+        &engine: &Engine,
         memory: &mut dyn Memory,
     ) -> Result<Arc<Function>, Reason> {
-        let (key, script) = (
-            (sample.tid, identity.stamp),
-            (sample.tid, (identity.stamp >> 32) as u32),
-        );
-        let known = self.known.update(key, |it| (it.function.clone(), it.lost));
-        let is_recent =
-            |(object, time)| object == identity.object && sample.time < time + RETRY_AFTER;
-        let earlier = match known {
-            Some((Err(_), _)) if is_copied(identity, sample) => None,
-            Some((function, lost)) if lost.is_none_or(is_recent) => {
-                return function;
+        let earlier = match self.known.get(&(sample.tid, identity)) {
+            Some(it) if it.function.is_err() && is_copied(identity, sample) => None,
+            Some(it) if it.retry.is_none_or(|time| sample.time < time) => {
+                return it.function.clone();
             }
-            known => known.and_then(|(function, _)| function.ok()),
+            known => known.and_then(|it| it.function.clone().ok()),
         };
-        if !self.budget.has_room(sample.time) {
-            return earlier.ok_or(Reason::OverLimit);
-        }
-        let (engine, mut lines) = (*engine, self.scripts.get(script));
-        let wants_lines = lines.is_none();
-        let late = memory.visit(move |memory| {
-            read_late(
-                &mut Heap {
-                    engine: &engine,
-                    memory,
-                },
-                identity,
-                wants_lines,
-            )
-        });
         let mut copy = Heap {
             engine: &engine,
             memory: &mut Excerpts(sample.excerpts()),
         };
-        let mut outline = copy
-            .outline(identity.object, identity.stamp)
-            .or(earlier.map(|it| it.outline.clone()));
-        let (mut bytecode, mut lost) = (None, Some((identity.object, sample.time)));
-        // What a dead function points to may have been reused, while it still has its stamp.
-        if let Some((found, its_bytecode, its_lines)) = late
-            .flatten()
-            .filter(|(it, ..)| outline.as_ref().is_none_or(|known| known == it))
-        {
-            (outline, bytecode, lost) = (Some(found), its_bytecode, None);
-            if let Some(new) = its_lines {
-                let bytes = READ_BYTES + size_of_val(&*new.0);
-                // The source took that long to read.
-                self.budget
-                    .spend(new.0.last().map_or(0, |&it| it as usize).max(bytes));
-                lines = Some(self.scripts.insert_weighing(script, Arc::new(new), bytes));
-            }
-        }
-        let function = outline.map(|outline| {
-            Arc::new(Function {
-                outline,
-                lines,
-                bytecode,
-            })
+        let copied = copy.outline(identity.object, identity.stamp);
+        let copied = copied.or_else(|| Some(earlier.as_ref()?.outline.clone()));
+        let script = (sample.tid, (identity.stamp >> 32) as u32);
+        let known = self.scripts.get(&script).map(|(script, _)| script.clone());
+        let reason = if self.budget.has_room(sample.time) {
+            Reason::Changed
+        } else {
+            Reason::OverLimit
+        };
+        let late = self.budget.visit(sample.time, memory, move |memory| {
+            let engine = &engine;
+            read_late(&mut Heap { engine, memory }, identity, known.as_ref())
         });
-        let bytes = size_of::<Frame>() + function.as_ref().map_or(0, |it| it.bytes());
-        self.budget.spend(READ_BYTES + bytes);
+        // What a dead function points to may have been reused, while it still has its stamp.
+        let late = late.filter(|(it, ..)| copied.as_ref().is_none_or(|copied| copied == it));
+        let retry = late.is_none().then(|| sample.time + RETRY_AFTER);
+        let function = match (late, earlier) {
+            (Some((outline, bytecode, lines)), _) => {
+                if let Some(lines) = lines {
+                    self.bytes += size_of_val(&*lines.0);
+                    self.scripts
+                        .insert(script, (outline.script.clone(), Arc::new(lines)));
+                }
+                Some(self.function(script, outline, bytecode))
+            }
+            (None, None) => copied.map(|outline| self.function(script, outline, None)),
+            (None, Some(earlier)) => {
+                let entry = self.known.entry((sample.tid, identity));
+                entry.and_modify(|it| it.retry = retry);
+                return Ok(earlier);
+            }
+        };
+        self.bytes += 2 * size_of::<Symbol>() + function.as_ref().map_or(0, |it| it.bytes());
+        let function = function.ok_or(reason);
         let entry = Entry {
-            function: function.ok_or(Reason::Changed),
-            lost,
+            function: function.clone(),
+            retry,
             frame: None,
             untiered: None,
         };
-        self.known.insert_weighing(key, entry, bytes).function
+        self.known.insert((sample.tid, identity), entry);
+        function
+    }
+
+    fn function(
+        &self,
+        script: (Pid, u32),
+        outline: Outline,
+        bytecode: Option<Bytecode>,
+    ) -> Arc<Function> {
+        let known = self
+            .scripts
+            .get(&script)
+            .filter(|(it, _)| *it == outline.script);
+        let lines = known.map(|(_, lines)| Arc::clone(lines));
+        Arc::new(Function {
+            outline,
+            lines,
+            bytecode,
+        })
     }
 
     /// The frame of a function that the interpreter runs. It stands at the first of `offsets` in its
@@ -161,37 +172,34 @@ impl Functions {
     pub(super) fn interpreted(
         &mut self,
         function: &Function,
-        stamp: u64,
-        offsets: [Option<u64>; 2],
+        identity: Identity,
+        offsets: impl Iterator<Item = u64>,
         sample: Sampled<'_>,
     ) -> Arc<Frame> {
         let bytecode = function.bytecode.as_ref();
         let is_start =
             |offset: &u32| bytecode.is_some_and(|it| it.starts.binary_search(offset).is_ok());
-        let mut offsets = offsets.into_iter().flatten().flat_map(u32::try_from);
-        let offset = offsets.find(is_start).map_or(0, |offset| offset + 1);
-        let offset = u64::from(UNKNOWN_OFFSET + offset);
-        let keys = &mut self.keys;
+        let offset = offsets.flat_map(u32::try_from).find(is_start);
+        let offset = u64::from(UNKNOWN_OFFSET + offset.map_or(0, |offset| offset + 1));
         let mut start = || {
-            Frame::interpreted(
-                Ok(keys.symbol(describe(function), CodeOrigin::Bytecode, sample)),
-                0,
-            )
+            let symbol = self
+                .keys
+                .symbol(describe(function), CodeOrigin::Bytecode, sample);
+            Frame::interpreted(Ok(symbol), 0)
         };
-        let known = self.known.update((sample.tid, stamp), |it| {
-            move_to(it.frame.get_or_insert_with(&mut start), offset)
-        });
-        known.unwrap_or_else(|| move_to(&mut start(), offset))
+        match self.known.get_mut(&(sample.tid, identity)) {
+            Some(entry) => move_to(entry.frame.get_or_insert_with(start), offset),
+            None => move_to(&mut start(), offset),
+        }
     }
 
     /// The frame of a function whose code is gone, or is not known. It has neither tier nor line.
     pub(super) fn untiered(
         &mut self,
         function: &Function,
-        stamp: u64,
+        identity: Identity,
         sample: Sampled<'_>,
     ) -> Arc<Frame> {
-        let keys = &mut self.keys;
         let mut make = || {
             let bare = Interpreted {
                 name: function.name(""),
@@ -199,15 +207,15 @@ impl Functions {
                 lines: Vec::new(),
                 has_all_lines: true,
             };
-            Frame::interpreted(
-                Ok(keys.symbol(bare, CodeOrigin::Memory { tier: 0 }, sample)),
-                0,
-            )
+            let symbol = self
+                .keys
+                .symbol(bare, CodeOrigin::Memory { tier: 0 }, sample);
+            Frame::interpreted(Ok(symbol), 0)
         };
-        let known = self.known.update((sample.tid, stamp), |it| {
-            Arc::clone(it.untiered.get_or_insert_with(&mut make))
-        });
-        known.unwrap_or_else(make)
+        match self.known.get_mut(&(sample.tid, identity)) {
+            Some(entry) => Arc::clone(entry.untiered.get_or_insert_with(make)),
+            None => make(),
+        }
     }
 }
 

@@ -31,7 +31,7 @@ const TYPES: Types = Types {
     trusted_bytes: 207,
 };
 
-fn engine() -> Engine {
+pub(super) fn engine() -> Engine {
     let engine = Engine::of_version([12, 4]).expect("Node 22 is read");
     Engine {
         types: TYPES,
@@ -67,7 +67,7 @@ impl Image {
         self.add(kind, &[smi(bytes.len())], bytes)
     }
 
-    fn function(&mut self, name: &str, id: usize, bytecode: u64) -> u64 {
+    pub(super) fn function(&mut self, name: &str, id: usize, bytecode: u64) -> u64 {
         let start = smi(SOURCE.find(name).unwrap_or(0));
         let name = self.array(ONE_BYTE_STRING, name.as_bytes());
         let scope = self.add(TYPES.scope, &[smi(1 << 12), 0, 0, name, 0, start], &[]);
@@ -154,7 +154,7 @@ impl Image {
     }
 
     /// The two frames of `capture`, where this is the memory of the living process.
-    pub(super) fn frames(&self, capture: &Capture) -> Vec<Arc<Frame>> {
+    pub(super) fn frames(&self, reader: &mut Running, capture: &Capture) -> Vec<Arc<Frame>> {
         let activation = |(ip, class, bp)| Activation {
             ip,
             class,
@@ -185,11 +185,7 @@ impl Image {
             stack: vec![offset],
             ..UserState::default()
         };
-        let (sample, image, mut reader) = (
-            Sampled::of(capture, &user),
-            self.memory(),
-            Running::new(engine()),
-        );
+        let (sample, image) = (Sampled::of(capture, &user), self.memory());
         let memory = &mut Excerpts(&image);
         reader.preview(sample, &mut |_| true, memory);
         let compiled = reader
@@ -221,7 +217,10 @@ pub(crate) fn exercise(input: &[u8]) {
             before.put(address, &bytes);
         }
     }
-    for frame in after.frames(&before.capture(input.len() % 2 == 1)) {
+    for frame in after.frames(
+        &mut Running::new(engine()),
+        &before.capture(input.len() % 2 == 1),
+    ) {
         if let Ok(symbol) = &frame.symbol {
             assert!(frame.address.offset_from(Address(symbol.start)) < symbol.size);
         }

@@ -1,5 +1,6 @@
 use super::abi::{SCRIPT_ID, STRING_LENGTH, at};
-use super::fuzz::{Image, exercise};
+use super::frames::Running;
+use super::fuzz::{Image, engine, exercise};
 use super::layout::Engine;
 use crate::profile::{Frame, SourceLine};
 
@@ -25,7 +26,11 @@ fn named_after(is_copied: bool, change: impl FnOnce(&mut Image)) -> Vec<String> 
     let mut image = Image::new();
     let capture = image.capture(is_copied);
     change(&mut image);
-    image.frames(&capture).iter().map(|it| show(it)).collect()
+    image
+        .frames(&mut Running::new(engine()), &capture)
+        .iter()
+        .map(|it| show(it))
+        .collect()
 }
 
 fn replace_script(image: &mut Image) {
@@ -64,6 +69,24 @@ fn a_string_that_has_replaced_the_source_gives_no_lines() {
         image.put(at(image.source, STRING_LENGTH + 4), &[3])
     });
     assert_eq!(frames[1], "JS:~outer /a.js at 0");
+}
+
+#[test]
+fn another_isolate_on_the_thread_does_not_get_the_names_of_the_first() {
+    let (mut image, mut reader) = (Image::new(), Running::new(engine()));
+    let stamps = [image.outer, image.function("call", 1, 0)].map(|function| {
+        image.outer = function;
+        let capture = image.capture(true);
+        (
+            capture.frames[0].stamp,
+            show(&image.frames(&mut reader, &capture)[1]),
+        )
+    });
+    assert_eq!(stamps[0].0, stamps[1].0);
+    assert_eq!(
+        stamps.map(|(_, name)| name),
+        ["JS:~outer /a.js:1:1 at 2", "JS:~call /a.js:2:2 at 0"]
+    );
 }
 
 #[test]
