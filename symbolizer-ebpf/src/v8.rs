@@ -108,7 +108,13 @@ extern "C" fn v8_send_string(text: u64) -> u32 {
 
 #[inline(never)]
 fn send_type(capturer: &mut Capturer, object: u64) -> u16 {
-    let place = at(word(at(object, 0), 0_u32), MAP_TYPE);
+    let mut map = word(at(object, 0), 0_u32);
+    // The collector has moved it there.
+    if !is_pointer(map) {
+        capturer.send_excerpt(map, 8);
+        map = word(map, 0_u32);
+    }
+    let place = at(map, MAP_TYPE);
     capturer.send_excerpt(place, 8);
     word(place, 0_u32) as u16
 }

@@ -123,6 +123,19 @@ impl Index {
         }
     }
 
+    /// The binary that was mapped at `address`, whatever has been announced there.
+    pub(crate) fn binary_at(
+        &self,
+        process: ProcessId,
+        address: Address,
+        time: Timestamp,
+    ) -> Option<Resolution<'_>> {
+        let mapping = self.spaces.get(&process)?.mappings.at(address, time).ok()?;
+        mapping
+            .filter(|entry| entry.mapping.is_native())
+            .map(Resolution::Native)
+    }
+
     /// Whether an executable mapping held `address`. A map may name data too, as V8's names bytecode.
     pub(crate) fn is_executable(
         &self,

@@ -54,6 +54,11 @@ impl<'index> Target for Moment<'_, 'index> {
         index.is_executable(process, address, self.time)
     }
 
+    fn binary_under(&self, address: Address) -> Option<Self::Code> {
+        let ResolveContext { index, process, .. } = *self.context;
+        index.binary_at(process, address, self.time)
+    }
+
     fn place(&mut self, native: Self::Code, address: Address) -> Result<BinaryPlace, Unavailable> {
         let Resolution::Native(entry) = native else {
             return Err(Unavailable::Never);

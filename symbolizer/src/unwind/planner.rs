@@ -310,6 +310,19 @@ impl Planner {
             bytes: at.sampled_code,
         });
         let symbol = target.jit_code(code, glimpse)?;
+        // Its file has the code that it jumps to as well, which shows where its return address has gone.
+        if at.is_interrupted
+            && T::role(&symbol.name) == Some(Role::Builtin)
+            && let Some(native) = target.binary_under(at.address())
+        {
+            match self.native(target, native, at) {
+                Ok(plan) => return Some(plan),
+                Err(Unavailable::NotYet) => {
+                    return Some(Plan::new(Step::Stop(Cut::NotReadYet), None));
+                }
+                Err(Unavailable::Never) => {}
+            }
+        }
         // A map may be a snapshot, and other code may have taken this one's place since.
         let may_be_stale = symbol
             .jit
@@ -362,7 +375,9 @@ impl Planner {
             };
         }
         match T::role(&symbol.name) {
-            None if symbol.code.get().is_none() => Plan::new(Step::Chain(Cut::UnreadCode), None),
+            None | Some(Role::Builtin) if symbol.code.get().is_none() => {
+                Plan::new(Step::Chain(Cut::UnreadCode), None)
+            }
             role => self.without_data(&site, role, &mut text, Cut::JitFrame),
         }
     }

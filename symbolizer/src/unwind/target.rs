@@ -43,6 +43,8 @@ pub(crate) enum Role {
     Scheduler,
     /// It builds its caller's frame, so that caller may have none yet.
     Prologue,
+    /// Any other of V8's builtins. It may move its return address, and then jump to another.
+    Builtin,
 }
 
 /// What kind of code an address lies in.
@@ -106,6 +108,11 @@ pub(crate) trait Target {
     fn class(code: Self::Code) -> CodeClass;
     /// What a runtime announces need not be.
     fn is_executable(&self, address: Address) -> bool;
+
+    /// The binary that is mapped where a runtime has announced code.
+    fn binary_under(&self, _: Address) -> Option<Self::Code> {
+        None
+    }
 
     fn place(&mut self, native: Self::Code, address: Address) -> Result<BinaryPlace, Unavailable>;
     /// The unwind data of the last function that starts no later than `file_offset`, and the address

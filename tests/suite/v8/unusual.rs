@@ -59,6 +59,20 @@ fn a_perf_map_keeps_its_names_and_gains_lines() {
         options: "--perf-basic-prof",
     });
     assert!(profile.samples_through(&["JS:~main ", "drive "]) > 0);
+    let bound = profile
+        .stacks
+        .iter()
+        .filter_map(|it| it.frames.last_chunk());
+    let bound: Vec<_> = bound
+        .filter(|[_, leaf]| leaf.contains("CallBoundFunction"))
+        .collect();
+    assert!(
+        !bound.is_empty()
+            && bound
+                .iter()
+                .all(|[caller, _]| caller.contains("JSEntryTrampoline")),
+        "{bound:?}"
+    );
     let recording = crate::marks::open(&lab);
     let mut frames = recording.samples().flat_map(|it| it.frames());
     assert!(frames.any(|it| it.name().is_ok_and(|name| name.starts_with("RegExp:"))));

@@ -83,8 +83,11 @@ function toJSON() {
   return leaf(1, 300);
 }
 
+// The builtin that calls it has its return address in a register while it pushes these.
+const BOUND = { toJSON: toJSON.bind(null, ...Array(200).fill(0)) };
+
 function throughEngine() {
-  return JSON.stringify([{ toJSON }, NUMBERS]).length;
+  return JSON.stringify([{ toJSON }, BOUND, NUMBERS]).length;
 }
 
 function* produce(x) {

@@ -100,8 +100,7 @@ impl CodeSpace {
     ) -> Result<Arc<Code>, Miss> {
         let (ip, owners) = (site.ip, site.owners.clone());
         let found = self.budget.visit(sample.time, memory, move |memory| {
-            let engine = &engine;
-            Heap { engine, memory }.code_at(ip, &owners)
+            Heap::living(&engine, memory).code_at(ip, &owners)
         });
         let found = found.ok_or(Miss::Absent)?;
         let mut function = |identity| functions.get(identity, sample, &engine, memory).ok();

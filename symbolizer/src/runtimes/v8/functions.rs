@@ -101,10 +101,8 @@ impl Functions {
             }
             known => known.and_then(|it| it.function.clone().ok()),
         };
-        let mut copy = Heap {
-            engine: &engine,
-            memory: &mut Excerpts(sample.excerpts()),
-        };
+        let excerpts = &mut Excerpts(sample.excerpts());
+        let mut copy = Heap::copied(&engine, excerpts);
         let copied = copy.outline(identity.object, identity.stamp);
         let copied = copied.or_else(|| Some(earlier.as_ref()?.outline.clone()));
         let script = (sample.tid, (identity.stamp >> 32) as u32);
@@ -115,8 +113,7 @@ impl Functions {
             Reason::OverLimit
         };
         let late = self.budget.visit(sample.time, memory, move |memory| {
-            let engine = &engine;
-            read_late(&mut Heap { engine, memory }, identity, known.as_ref())
+            read_late(&mut Heap::living(&engine, memory), identity, known.as_ref())
         });
         // What a dead function points to may have been reused, while it still has its stamp.
         let late = late.filter(|(it, ..)| copied.as_ref().is_none_or(|copied| copied == it));

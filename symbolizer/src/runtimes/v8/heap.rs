@@ -5,7 +5,7 @@ use super::abi::string::{
 };
 use super::abi::{MAP_TYPE, STRING_BODY, STRING_LENGTH, Stamper, at, is_pointer};
 use super::layout::Engine;
-use crate::runtimes::reader::Memory;
+use crate::runtimes::reader::{Excerpts, Memory};
 
 const ARRAY_LENGTH: u64 = 8;
 const ARRAY_ITEMS: u64 = 16;
@@ -17,6 +17,26 @@ const MAX_PIECES: usize = 64;
 pub(super) struct Heap<'a> {
     pub engine: &'a Engine,
     pub memory: &'a mut dyn Memory,
+    /// The memory is the sampler's copy, in which an object that is being moved is still whole.
+    is_copy: bool,
+}
+
+impl<'a> Heap<'a> {
+    pub(super) fn living(engine: &'a Engine, memory: &'a mut dyn Memory) -> Self {
+        Self {
+            engine,
+            memory,
+            is_copy: false,
+        }
+    }
+
+    pub(super) fn copied(engine: &'a Engine, memory: &'a mut Excerpts<'_>) -> Self {
+        Self {
+            engine,
+            memory,
+            is_copy: true,
+        }
+    }
 }
 
 /// A stretch of a string's characters, each of `width` bytes.
@@ -38,9 +58,12 @@ impl Heap<'_> {
         (word.cast_signed() >> 32).try_into().ok()
     }
 
-    /// `None` too for an object that the collector has just moved, whose map has given way to its new address.
+    /// Once the collector has moved an object, its new address stands where its map was.
     pub(super) fn type_of(&mut self, object: u64) -> Option<u16> {
-        let map = self.word(object, 0)?;
+        let mut map = self.word(object, 0)?;
+        if self.is_copy && !is_pointer(map) {
+            map = self.memory.word(map)?;
+        }
         Some(self.word(map, MAP_TYPE)? as u16)
     }
 

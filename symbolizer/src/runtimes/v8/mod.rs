@@ -143,9 +143,12 @@ fn builtin(name: &str) -> Option<&str> {
 }
 
 pub(super) fn role(name: &str) -> Option<Role> {
-    builtin(name)?
-        .starts_with("BaselineOutOfLinePrologue")
-        .then_some(Role::Prologue)
+    Some(
+        match builtin(name)?.starts_with("BaselineOutOfLinePrologue") {
+            true => Role::Prologue,
+            false => Role::Builtin,
+        },
+    )
 }
 
 /// Whether a file's name is that of a JavaScript function's machine code.
