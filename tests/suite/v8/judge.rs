@@ -164,7 +164,8 @@ pub(crate) fn check_calls(node: Node<'_>) -> Profile {
         threads.extend(is_driven.then(|| sample.tid()));
         Ok(is_driven)
     });
-    marks.assert_right(100);
+    // Under emulation jitsym may be seconds behind, and code that was deoptimized is freed by then.
+    marks.assert_none_wrong(100, if in_vm() { 20 } else { 1 });
     assert_eq!(threads.len(), 2, "{threads:?}");
     profile
 }

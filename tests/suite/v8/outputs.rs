@@ -111,7 +111,8 @@ fn agrees_with_log(tool: Tool) {
             };
             let tier = leaf.name().map_or("", |it| &it["JS:".len()..][..1]);
             let found = there.iter().find(|(_, mark, name)| {
-                name.ends_with(ours.place) && (!"^+*".contains(tier) || mark.starts_with(tier))
+                name.contains(&format!("{} {}", ours.name, ours.place))
+                    && (!"^+*".contains(tier) || mark.starts_with(tier))
             });
             let Some((range, ..)) = found else {
                 panic!("{ours:?} is none of {there:?}")

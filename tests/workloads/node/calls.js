@@ -2,7 +2,7 @@
 // Makes calls in every way that V8 has. The line of each call names its callee, and no two functions that
 // are not overrides share a name, so a stack can be checked against this file.
 const fs = require("node:fs");
-const { Worker, isMainThread, workerData } = require("node:worker_threads");
+const { Worker, isMainThread, parentPort, workerData } = require("node:worker_threads");
 
 const NUMBERS = Array.from({ length: 24 }, (_, index) => (index * 7919) % 31);
 const WORDS = /(\w+)@(\w+)\.org/;
@@ -168,7 +168,8 @@ function pause(text) {
 function main(seconds) {
   pause(`START ${process.pid}`);
   const worker = new Worker(__filename, { workerData: seconds });
-  worker.on("exit", pause.bind(null, "DONE"));
+  worker.on("message", pause.bind(null, "DONE"));
+  worker.on("message", worker.terminate.bind(worker));
   drive(seconds);
 }
 
@@ -176,4 +177,5 @@ if (isMainThread) {
   main(Number(process.argv[2]));
 } else {
   drive(workerData);
+  parentPort.on("message", Boolean).postMessage("done");
 }

@@ -21,7 +21,7 @@ use crate::units::{Pid, Timestamp};
 
 /// What may be read of one process, at once and then each second.
 pub(super) const BUDGET: Budget = Budget::new(256 << 20, 16 << 20);
-pub(super) const RETRY_AFTER: Duration = Duration::from_secs(1);
+pub(super) const RETRY_AFTER: Duration = Duration::from_millis(200);
 /// An interpreted function's first key has the line of its definition. This one has no line, and the
 /// bytecode follows.
 const UNKNOWN_OFFSET: u32 = 1;
@@ -113,7 +113,9 @@ impl Functions {
             Reason::OverLimit
         };
         let late = self.budget.visit(sample.time, memory, move |memory| {
-            read_late(&mut Heap::living(&engine, memory), identity, known.as_ref())
+            let heap = &mut Heap::living(&engine, memory);
+            // A collection may get in the way of one try.
+            (0..2).find_map(|_| read_late(heap, identity, known.as_ref()))
         });
         // What a dead function points to may have been reused, while it still has its stamp.
         let late = late.filter(|(it, ..)| copied.as_ref().is_none_or(|copied| copied == it));
