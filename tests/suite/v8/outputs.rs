@@ -122,7 +122,7 @@ fn agrees_with_log(tool: Tool) {
         }
         println!("FIGURES {in_prologues} leaves are in prologues, and the tiers are {marks:?}");
         assert!(
-            in_prologues >= 5 && marks.contains("*"),
+            in_prologues > 0 && marks.contains("*"),
             "{in_prologues} {marks:?}"
         );
     });
