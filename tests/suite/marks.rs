@@ -6,11 +6,11 @@ use std::process::Command;
 use jitsym::{RecordedFrame, RecordedSample, Recording};
 use jitsym_tests::{Lab, Profile, Recorder, in_vm};
 
-/// Starts a program, and records it from when it is up until it is done.
-pub(crate) fn attach(lab: &Lab, command: &mut Command, flags: &[&str]) -> Profile {
+/// Starts a program, and records it from when it is up until it is done. The VM has a rate of its own.
+pub(crate) fn attach(lab: &Lab, command: &mut Command, rate: &str, flags: &[&str]) -> Profile {
     let mut target = lab.spawn(command);
     let pid = target.await_stdout("START ").replace("START ", "");
-    let rate = if in_vm() { "199" } else { "2999" };
+    let rate = if in_vm() { "199" } else { rate };
     let recorder = Recorder::start(lab, &[&["-F", rate, "--pid", &pid], flags].concat());
     target.send("go");
     target.await_stdout("DONE");

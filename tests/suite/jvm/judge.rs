@@ -27,7 +27,7 @@ impl Jvm<'_> {
         let mut command = lab.command(self.java);
         command.args(["-XX:-UsePerfData", "-cp"]).arg(self.classes);
         command.args(self.options.split_whitespace());
-        attach(lab, command.args(program.split(' ')), flags)
+        attach(lab, command.args(program.split(' ')), "2999", flags)
     }
 }
 

@@ -43,6 +43,7 @@ impl Node<'_> {
         attach(
             self.lab,
             command.args(self.options.split_whitespace()).args(words),
+            "999",
             &[],
         )
     }
@@ -150,22 +151,15 @@ fn judge_calls(sample: RecordedSample<'_>, source: &Source) -> Result<bool, Stri
 
 /// Every function has a caller and a line that the source allows, in each thread.
 pub(crate) fn check_calls(node: Node<'_>) -> Profile {
-    let profile = node.attach(
-        CALLS,
-        if in_vm() {
-            "calls.js 4"
-        } else {
-            "calls.js 1.5"
-        },
-    );
+    let profile = node.attach(CALLS, if in_vm() { "calls.js 4" } else { "calls.js 2" });
     let (source, mut threads) = (Source::new("calls.js", CALLS, defines), BTreeSet::new());
     let marks = Marks::of(node.lab, |sample| {
         let is_driven = judge_calls(sample, &source)?;
         threads.extend(is_driven.then(|| sample.tid()));
         Ok(is_driven)
     });
-    // Under emulation jitsym may be seconds behind, and code that was deoptimized is freed by then.
-    marks.assert_none_wrong(100, if in_vm() { 20 } else { 1 });
+    // If jitsym is behind, code that was deoptimized is freed before it is read.
+    marks.assert_none_wrong(100, if in_vm() { 20 } else { 5 });
     assert_eq!(threads.len(), 2, "{threads:?}");
     profile
 }

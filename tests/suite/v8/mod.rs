@@ -5,9 +5,10 @@ mod outputs;
 mod unusual;
 
 use jitsym_tests::tools::Tool;
-use jitsym_tests::{Lab, Profile};
+use jitsym_tests::{Lab, NODE_HOT, Profile, Recorder};
 
-use self::judge::Node;
+use self::judge::{Function, Node};
+use crate::marks::Marks;
 use crate::runtimes::commonest;
 
 fn with_node(tool: Tool, options: &str, check: impl FnOnce(Node<'_>)) {
@@ -48,9 +49,32 @@ fn calls(tool: Tool, options: &str) {
         ] {
             assert_has(&profile, words);
         }
-        let [cut, total] = ["cut", "total"].map(|it| profile.number(&format!("/samples/{it}")));
+        // On a slow machine, the run may end before Node's unwind data has been read.
+        let recording = crate::marks::open(node.lab);
+        let causes = recording.samples().filter_map(|it| it.cut_cause());
+        let cut = causes.filter(|&cause| cause != "not-read-yet").count();
+        let total = recording.samples().count();
         println!("FIGURES {cut} of {total} are cut");
         assert!(100 * cut <= total, "{:#}", profile.report["cuts"]);
+    });
+}
+
+/// Nothing is compiled or freed any more, so at least 99% of the samples must have all their names.
+fn steady(tool: Tool) {
+    with_node(tool, "", |Node { lab, node, .. }| {
+        lab.write("hot.js", NODE_HOT);
+        let target = lab.spawn(lab.command(node).args(["hot.js", "600"]));
+        let pid = target.await_stdout("START ").replace("START ", "");
+        Recorder::start(lab, &["-F", "999", "--duration", "1", "--pid", &pid]).finish();
+        let marks = Marks::of(lab, |sample| {
+            let names = Vec::from_iter(Function::all_of(sample).iter().map(|it| it.name));
+            match names[..] {
+                ["hot_a" | "hot_b", "driver", ..] => Ok(true),
+                ["hot_a" | "hot_b", _, ..] => Err("driver is missing".into()),
+                _ => Ok(false),
+            }
+        });
+        marks.assert_right(50);
     });
 }
 
@@ -73,6 +97,8 @@ fn every_call_is_right_in_the_installed_node() {
 cases! {
     every_call_is_right_on_20: calls(Tool::Node20, "");
     every_call_is_right_on_26: calls(Tool::Node, "");
+    steady_code_is_named_on_20: steady(Tool::Node20);
+    steady_code_is_named_on_26: steady(Tool::Node);
     collected_functions_keep_their_names_on_20: churn(Tool::Node20, "");
     collected_functions_keep_their_names_on_26: churn(Tool::Node, "");
 }

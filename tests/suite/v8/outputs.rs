@@ -117,7 +117,7 @@ fn agrees_with_log(tool: Tool) {
             let Some((range, ..)) = found else {
                 panic!("{ours:?} is none of {there:?}")
             };
-            in_prologues += usize::from(leaf.address() - range.start < 8);
+            in_prologues += usize::from(leaf.address() - range.start < 24);
             marks.insert(tier);
         }
         println!("FIGURES {in_prologues} leaves are in prologues, and the tiers are {marks:?}");
