@@ -8,7 +8,6 @@ use jitsym_tests::tools::Tool;
 use jitsym_tests::{Lab, NODE_HOT, Profile, Recorder};
 
 use self::judge::{Function, Node};
-use crate::marks::Marks;
 use crate::runtimes::commonest;
 
 fn with_node(tool: Tool, options: &str, check: impl FnOnce(Node<'_>)) {
@@ -61,20 +60,33 @@ fn calls(tool: Tool, options: &str) {
 
 /// Nothing is compiled or freed any more, so at least 99% of the samples must have all their names.
 fn steady(tool: Tool) {
+    const SETTLING: std::time::Duration = std::time::Duration::from_millis(500);
     with_node(tool, "", |Node { lab, node, .. }| {
         lab.write("hot.js", NODE_HOT);
         let target = lab.spawn(lab.command(node).args(["hot.js", "600"]));
         let pid = target.await_stdout("START ").replace("START ", "");
-        Recorder::start(lab, &["-F", "999", "--duration", "1", "--pid", &pid]).finish();
-        let marks = Marks::of(lab, |sample| {
+        Recorder::start(lab, &["-F", "999", "--duration", "2", "--pid", &pid]).finish();
+        let recording = crate::marks::open(lab);
+        let start = recording
+            .samples()
+            .map(|it| it.time())
+            .min()
+            .unwrap_or_default();
+        let (mut named, mut unnamed) = (0, 0);
+        for sample in recording
+            .samples()
+            .filter(|it| it.time() > start + SETTLING)
+        {
             let names = Vec::from_iter(Function::all_of(sample).iter().map(|it| it.name));
             match names[..] {
-                ["hot_a" | "hot_b", "driver", ..] => Ok(true),
-                ["hot_a" | "hot_b", _, ..] => Err("driver is missing".into()),
-                _ => Ok(false),
+                _ if sample.frames().any(|it| it.is_jit() && it.name().is_err()) => unnamed += 1,
+                ["hot_a" | "hot_b", "driver", ..] => named += 1,
+                ["hot_a" | "hot_b", _, ..] => panic!("{names:?} lacks driver"),
+                _ => {}
             }
-        });
-        marks.assert_right(50);
+        }
+        println!("FIGURES {named} right, {unnamed} unnamed");
+        assert!(named >= 50 && 100 * unnamed <= named, "{named} {unnamed}");
     });
 }
 
