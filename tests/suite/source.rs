@@ -62,7 +62,7 @@ impl Source {
                 .skip(line as usize - 1)
                 .take(1)
                 .chain(self.around(line));
-            if !file.ends_with(self.file) || !owners.any(|it| *it == Some(name)) {
+            if file != self.file || !owners.any(|it| *it == Some(name)) {
                 return Err(format!("{file}:{line} is not in {name}"));
             }
         }

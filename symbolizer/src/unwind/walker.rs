@@ -117,12 +117,12 @@ impl<'a, T: Target> Walker<'a, T> {
         let bp = |frame: &Frame<T::Code>| frame.registers.get(Register::RBP);
         match (&frame.plan.step, caller) {
             (Step::Follow(rule, _), _) if rule.is_linked() => true,
-            _ if self.conventions.is_hotspot => false,
+            _ if self.conventions.is_hotspot || !self.keeps_frame_pointers() => false,
             (_, Some(caller)) => bp(frame).is_some_and(|own| {
                 bp(caller) != Some(own)
                     && bp(caller).is_some_and(|it| self.stack.word(own) == Some(it))
             }),
-            (Step::Unread, None) => !frame.is_interrupted && self.keeps_frame_pointers(),
+            (Step::Unread, None) => !frame.is_interrupted,
             _ => false,
         }
     }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{judge, with_jvm};
 use crate::marks;
-use crate::runtimes::{Bench, java_17, java_bench};
+use crate::runtimes::{Bench, assert_exported, java_17, java_bench};
 
 const DESCRIBES_ALL: &str = "-XX:+UnlockDiagnosticVMOptions -XX:+DebugNonSafepoints";
 const HOT_A: &str = "Hot.hot_a(int, int)";
@@ -60,15 +60,7 @@ fn methods_files_and_tiers_reach_every_view_and_export() {
     let listing = lab.jitsym(&["annotate", "Hot.main"]).success().stdout;
     assert!(listing.contains("sink = driver("), "{listing}");
 
-    for name in ["out.svg", "out.json", "out.pb.gz"] {
-        lab.jitsym(&["export", "-o", name]).success();
-        lab.shell(&format!("gzip -cdf {name} | grep -aq hot_a"));
-    }
-    lab.jitsym(&["export", "--format", "perf", "-o", "out"])
-        .success();
-    let script = lab.shell("HOME=. perf script --no-inline -i out/perf.data -F ip,sym");
-    let in_perf = script.matches("Hot.hot_a").count() as u64;
-    assert_eq!(in_perf, profile.samples_through(&["Hot.hot_a"]));
+    assert_exported(&lab, &profile, "Hot.hot_a");
 }
 
 #[test]

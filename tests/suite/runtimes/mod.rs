@@ -54,6 +54,23 @@ pub(crate) fn java_17() -> Option<PathBuf> {
     None
 }
 
+/// Each export has `hot_a`, and perf counts the same samples in it. Its frames have `spelling` in them.
+pub(crate) fn assert_exported(
+    lab: &jitsym_tests::Lab,
+    profile: &jitsym_tests::Profile,
+    spelling: &str,
+) {
+    for name in ["out.svg", "out.json", "out.pb.gz"] {
+        lab.jitsym(&["export", "-o", name]).success();
+        lab.shell(&format!("gzip -cdf {name} | grep -aq hot_a"));
+    }
+    lab.jitsym(&["export", "--format", "perf", "-o", "out"])
+        .success();
+    let script = lab.shell("HOME=. perf script --no-inline -i out/perf.data -F ip,sym");
+    let in_perf = script.matches(spelling).count() as u64;
+    assert_eq!(in_perf, profile.samples_through(&[spelling]));
+}
+
 /// A bench that holds Hot.class.
 pub(crate) fn java_bench(java: &Path) -> Bench {
     let options = "-J-XX:TieredStopAtLevel=1 -Xlint:all -Werror Hot.java";

@@ -135,11 +135,14 @@ fn defines(line: &str) -> Option<&str> {
     name.filter(|name| !name.is_empty())
 }
 
-fn judge_calls(sample: RecordedSample<'_>, source: &Source) -> Result<bool, String> {
+fn judge_calls<'a>(sample: RecordedSample<'a>, source: &Source) -> Result<bool, String> {
     let mut functions = Function::all_of(sample);
     functions.retain(|it| it.place.contains("calls.js") && !it.name.is_empty());
+    let in_folder = |(path, line): (&'a str, u32)| (path.rsplit('/').next().unwrap_or(path), line);
     source.check(&Vec::from_iter(
-        functions.iter().map(|it| (it.name, it.source)),
+        functions
+            .iter()
+            .map(|it| (it.name, it.source.map(in_folder))),
     ))?;
     let is_named = sample.frames().all(|it| !it.is_jit() || it.name().is_ok());
     let root = functions.last().map(|it| it.name);

@@ -11,7 +11,7 @@ use serde_json::json;
 use super::judge::{self, Function};
 use super::with_node;
 use crate::marks;
-use crate::runtimes::Bench;
+use crate::runtimes::{Bench, assert_exported};
 
 #[test]
 fn functions_files_and_tiers_reach_every_view_and_export() {
@@ -39,17 +39,7 @@ fn functions_files_and_tiers_reach_every_view_and_export() {
         "{listing}"
     );
 
-    for name in ["out.svg", "out.json", "out.pb.gz"] {
-        lab.jitsym(&["export", "-o", name]).success();
-        lab.shell(&format!("gzip -cdf {name} | grep -aq hot_a"));
-    }
-    lab.jitsym(&["export", "--format", "perf", "-o", "out"])
-        .success();
-    let script = lab.shell("HOME=. perf script --no-inline -i out/perf.data -F ip,sym");
-    assert_eq!(
-        script.matches("hot_a ").count() as u64,
-        profile.samples_through(&["hot_a "])
-    );
+    assert_exported(lab, &profile, "hot_a ");
 }
 
 #[test]

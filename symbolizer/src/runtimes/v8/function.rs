@@ -167,7 +167,7 @@ impl Heap<'_> {
         }
         (self.type_of(array)? == engine.types.bytecode).then_some(())?;
         let bytes = self
-            .array(array, engine.bytecode_header, 1)
+            .array(array, engine.bytecode_header)
             .filter(|it| !it.is_empty())?;
         // V8 may put off making the table until it needs it.
         let table = self.word(array, engine.bytecode_positions)?;

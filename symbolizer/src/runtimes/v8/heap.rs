@@ -80,8 +80,8 @@ impl Heap<'_> {
         (is_shared && stamp != 0).then_some(stamp)
     }
 
-    /// The items of an array, each of `width` bytes, which follow a header of this size.
-    pub(super) fn array(&mut self, array: u64, header: u64, width: u64) -> Option<Vec<u8>> {
+    /// The bytes of an array, which follow a header of this size.
+    pub(super) fn array(&mut self, array: u64, header: u64) -> Option<Vec<u8>> {
         // A length is a Smi, or in newer versions the word's other half.
         let word = self.word(array, ARRAY_LENGTH)?;
         let length = if word as u32 == 0 {
@@ -89,17 +89,17 @@ impl Heap<'_> {
         } else {
             word & 0xffff_ffff
         };
-        let bytes = Some(length * width).filter(|&bytes| bytes <= MAX_ARRAY_BYTES)?;
+        let bytes = Some(length).filter(|&bytes| bytes <= MAX_ARRAY_BYTES)?;
         self.memory.read_all(at(array, header), bytes as usize)
     }
 
     pub(super) fn bytes(&mut self, array: u64) -> Option<Vec<u8>> {
         let types = &self.engine.types;
         let is_bytes = [types.bytes, types.trusted_bytes].contains(&self.type_of(array)?);
-        is_bytes.then(|| self.array(array, ARRAY_ITEMS, 1))?
+        is_bytes.then(|| self.array(array, ARRAY_ITEMS))?
     }
 
-    /// The first words of an array of objects, which has at least so many.
+    /// One word of an array of objects. The length is not checked.
     pub(super) fn item(&mut self, array: u64, index: usize) -> Option<u64> {
         self.word(array, ARRAY_ITEMS + 8 * index as u64)
     }
