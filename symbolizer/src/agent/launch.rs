@@ -8,12 +8,15 @@ use std::process::Stdio;
 use rustix::process::{Resource, Rlimit};
 
 use crate::host::user::InvokingUser;
+use crate::runtimes::Additions;
 
 /// A command, and where its output goes.
 #[derive(Debug)]
 pub(crate) struct Launch {
     /// Not empty.
     pub words: Vec<OsString>,
+    /// To jitsym's own environment.
+    pub additions: Additions,
     /// Each stream that is `None` is jitsym's own.
     pub stdin: Option<Stdio>,
     pub stdout: Option<Stdio>,
@@ -45,6 +48,7 @@ impl Launch {
         let program = self.words.first().cloned().unwrap_or_default();
         let mut command = std::process::Command::new(&program);
         command.args(self.words.iter().skip(1));
+        command.envs(self.additions.variables());
         command.stdin(self.stdin.unwrap_or_else(Stdio::inherit));
         command.stdout(self.stdout.unwrap_or_else(Stdio::inherit));
         command.stderr(self.stderr.unwrap_or_else(Stdio::inherit));

@@ -122,7 +122,7 @@ impl Live {
             started,
             clock: Box::new(clock::now),
             read_memory: config.naming.read_memory,
-            ask_jvm: config.ask_jvm,
+            ask: config.ask,
             watch_pointers,
             sampler: Arc::new(move |pid, wanted| capturers.request(pid, wanted)),
         };

@@ -22,6 +22,7 @@ use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
 pub(crate) use self::launch::{Launch, LaunchError};
 use self::live::Live;
+use crate::jit_files::Ask;
 use crate::profile::{HookSet, Record, Run};
 use crate::symbolize;
 use crate::units::Pid;
@@ -46,7 +47,7 @@ pub(crate) struct Config {
     pub hooks: Option<HookSet>,
     pub ring_bytes: Option<u32>,
     pub stack_bytes: u32,
-    pub ask_jvm: bool,
+    pub ask: Ask,
     pub naming: symbolize::Options,
 }
 

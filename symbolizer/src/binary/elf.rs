@@ -9,6 +9,7 @@ use object::read::elf::{
 };
 use object::{Endian as _, Endianness, Pod, pod};
 
+use super::ready_to_run::{self, ReadyToRun};
 use crate::host::open::ReadAt;
 use crate::text::until_nul;
 
@@ -91,6 +92,8 @@ pub(crate) struct Layout {
     pub has_lost_sections: bool,
     pub has_too_many_sections: bool,
     pub build_id: Vec<u8>,
+    /// Only for the one kind of binary that is no ELF file.
+    pub ready_to_run: Option<ReadyToRun>,
 }
 
 /// An entry of a symbol table of either class.
@@ -114,14 +117,11 @@ pub(crate) fn span(start: u64, length: u64) -> Range<u64> {
 }
 
 impl Layout {
-    /// `None` if it does not begin as an ELF file does.
-    pub(super) fn parse(source: &dyn ReadAt, size: u64) -> Option<Self> {
-        let mut start = [0; 5];
-        source.read_exact_at(&mut start, 0).ok()?;
-        let class = start.strip_prefix(&elf::ELFMAG)?;
-        let mut layout = Self {
+    /// That of a damaged file.
+    pub(super) fn empty(size: u64) -> Self {
+        Self {
             size,
-            is_64: class == [elf::ELFCLASS64],
+            is_64: false,
             endian: Endianness::Little,
             machine: elf::EM_NONE,
             kind: elf::ET_NONE,
@@ -131,6 +131,20 @@ impl Layout {
             has_lost_sections: false,
             has_too_many_sections: false,
             build_id: Vec::new(),
+            ready_to_run: None,
+        }
+    }
+
+    /// `None` if it does not begin as an ELF file does, and is no ReadyToRun image.
+    pub(super) fn parse(source: &dyn ReadAt, size: u64) -> Option<Self> {
+        let mut start = [0; 5];
+        source.read_exact_at(&mut start, 0).ok()?;
+        let Some(class) = start.strip_prefix(&elf::ELFMAG) else {
+            return ready_to_run::layout(source, size);
+        };
+        let mut layout = Self {
+            is_64: class == [elf::ELFCLASS64],
+            ..Self::empty(size)
         };
         match layout.is_64 {
             true => layout.fill::<FileHeader64<Endianness>>(source),

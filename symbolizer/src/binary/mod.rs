@@ -23,6 +23,7 @@ mod identity;
 mod jobs;
 mod loader;
 mod lookup;
+mod ready_to_run;
 mod shared;
 mod store;
 mod symbol_table;

@@ -8,10 +8,12 @@ use std::time::Duration;
 
 use clap::value_parser;
 
-use crate::agent::{Config, Ending, Launch, Target};
+use crate::agent::{Config, Ending, Launch, Session, Target};
 use crate::index::Limits;
+use crate::jit_files::Ask;
 use crate::probe::{DEFAULT_STACK_BYTES, MAX_STACK_BYTES};
 use crate::profile::{HookSet, Run};
+use crate::runtimes::Additions;
 use crate::symbolize;
 use crate::units::Pid;
 
@@ -69,6 +71,12 @@ pub(super) struct LiveArgs {
     /// Ask JVMs to write their perf maps, which signals them and pauses them briefly. Java 8, 11, 17, 21 and 25 need none
     #[arg(long, help_heading = "Sampling")]
     ask_jvm: bool,
+    /// Ask running .NET processes to write their perf maps until the run ends, through their diagnostics sockets
+    #[arg(long, help_heading = "Sampling")]
+    ask_dotnet: bool,
+    /// Do not give COMMAND the variables that make .NET, Julia, QEMU and Erlang name their code
+    #[arg(long, help_heading = "Sampling")]
+    no_switches: bool,
     /// Give native frames their source lines and inlined calls, from debug info
     #[arg(long, visible_alias = "inline", help_heading = "Sampling")]
     lines: bool,
@@ -106,6 +114,10 @@ impl LiveArgs {
                 Target::Pids(pid.into_iter().map(Pid).collect())
             }
             TargetArgs { command: words, .. } if !words.is_empty() => Target::Command(Launch {
+                additions: match self.no_switches {
+                    true => Additions::default(),
+                    false => Additions::choose(&words, std::env::vars_os()),
+                },
                 words,
                 stdin: None,
                 stdout: None,
@@ -128,7 +140,10 @@ impl LiveArgs {
             },
             ring_bytes: self.buffer_size.map(|kib| kib << 10),
             stack_bytes: self.stack_size,
-            ask_jvm: self.ask_jvm,
+            ask: Ask {
+                jvm: self.ask_jvm,
+                dotnet: self.ask_dotnet,
+            },
             naming: symbolize::Options {
                 limits,
                 read_memory: !self.no_read_memory,
@@ -136,6 +151,19 @@ impl LiveArgs {
             },
         }
     }
+}
+
+/// Starts the run, and says what was added to its command's environment. With `verb`, a line on the
+/// run itself comes first.
+pub(super) fn start(config: Config, verb: Option<&str>) -> anyhow::Result<Session> {
+    let additions = match &config.target {
+        Target::Command(launch) => launch.additions.describe(),
+        _ => None,
+    };
+    let session = Session::start(config)?;
+    let run = verb.map(|verb| format!("{verb} {}", describe(&session.run)));
+    run.into_iter().chain(additions).for_each(super::say);
+    Ok(session)
 }
 
 pub(super) fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
@@ -149,7 +177,7 @@ pub(super) fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
 }
 
 /// `pid 42 at 99 Hz on cpu-clock, with fentry hooks`
-pub(super) fn describe(run: &Run) -> String {
+fn describe(run: &Run) -> String {
     let hooks = run.hooks.map_or("no", HookSet::name);
     format!(
         "{} at {} Hz on cpu-clock, with {hooks} hooks",

@@ -72,8 +72,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
             launch.stdout = Some(io::stderr().as_fd().try_clone_to_owned()?.into());
         }
     }
-    let session = Session::start(config)?;
-    say(format_args!("recording {}", live::describe(&session.run)));
+    let session = live::start(config, Some("recording"))?;
 
     let (name, mut tally) = (
         output.name(),

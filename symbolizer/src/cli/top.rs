@@ -9,7 +9,7 @@ use anyhow::{Context as _, bail};
 use super::live::{self, LiveArgs};
 use super::report::RankArgs;
 use super::{say, warn};
-use crate::agent::{Config, Session, Target};
+use crate::agent::{Config, Target};
 use crate::views::top::screen::{self, Output};
 use crate::views::top::{Options, Outcome, Pace, plain};
 
@@ -86,8 +86,7 @@ fn print(mut config: Config, options: &Options, format: plain::Format) -> anyhow
     if let (Target::Command(launch), true) = (&mut config.target, format.json) {
         launch.stdout = Some(io::stderr().into());
     }
-    let session = Session::start(config)?;
-    say(format_args!("profiling {}", live::describe(&session.run)));
+    let session = live::start(config, Some("profiling"))?;
     plain::run(session, options, format, say)
 }
 
@@ -98,7 +97,7 @@ fn draw(mut config: Config, options: &Options) -> anyhow::Result<Outcome> {
         }
         _ => None,
     };
-    let farewell = screen::watch(Session::start(config)?, options, output.clone());
+    let farewell = screen::watch(live::start(config, None)?, options, output.clone());
     // The terminal may have hung up, and then there is nobody to tell.
     let mut out = io::stdout();
     if let Some((mut bytes, dropped)) = output.map(Output::finish) {

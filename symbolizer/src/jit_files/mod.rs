@@ -28,7 +28,7 @@ use tokio::task::JoinSet;
 
 use self::fork_group::ForkGroup;
 pub(crate) use self::job::{Job, Progress};
-pub(crate) use self::shared::Settings;
+pub(crate) use self::shared::{Ask, Settings};
 use self::shared::{Outbox, Shared};
 use crate::symbolize::Sender;
 use crate::units::{ForkGroupId, Timestamp, Window};

@@ -16,6 +16,13 @@ const LARGE: usize = 1024;
 /// How many large batches may wait for the symbolizer. A flood then slows its own worker and no other.
 const LARGE_IN_FLIGHT: usize = 4;
 
+/// The runtimes that may be asked to write their maps, which changes their processes.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Ask {
+    pub jvm: bool,
+    pub dotnet: bool,
+}
+
 pub(crate) struct Settings {
     /// When events began.
     pub started: Timestamp,
@@ -23,8 +30,7 @@ pub(crate) struct Settings {
     pub clock: Box<dyn Fn() -> Timestamp + Send + Sync>,
     /// Whether other processes' memory may be read.
     pub read_memory: bool,
-    /// Whether JVMs may be asked to write their maps.
-    pub ask_jvm: bool,
+    pub ask: Ask,
     /// Makes a process's samples carry the words at the given addresses.
     pub watch_pointers: Box<dyn Fn(Pid, [u64; 2]) + Send + Sync>,
     pub sampler: Sampler,
@@ -38,7 +44,7 @@ impl Settings {
             started,
             clock: Box::new(crate::host::clock::now),
             read_memory: true,
-            ask_jvm: false,
+            ask: Ask::default(),
             watch_pointers: Box::new(|_, _| {}),
             sampler: Arc::new(|_, _| Ok(())),
         }

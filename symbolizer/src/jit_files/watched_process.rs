@@ -17,7 +17,7 @@ use crate::index::{Backing, Birth, Mapping, Scan};
 use crate::profile::JitFile;
 use crate::runtimes::{self, switches};
 use crate::symbolize::{LiveProcess, Update};
-use crate::units::{Address, Timestamp};
+use crate::units::{Address, Timestamp, Window};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
@@ -61,6 +61,7 @@ pub(super) struct WatchedProcess {
     finder: runtimes::Finder,
     starting: Option<Starting>,
     jvm: runtimes::JvmAsker,
+    dotnet: runtimes::DotnetAsker,
     /// Only for a user-mode QEMU.
     guest: Option<runtimes::GuestWatcher>,
     /// How often memory in the place of a file's code has turned out not to be that code.
@@ -91,6 +92,7 @@ impl WatchedProcess {
             finder: runtimes::Finder::default(),
             starting: None,
             jvm: runtimes::JvmAsker::default(),
+            dotnet: runtimes::DotnetAsker::default(),
             guest: None,
             rescans: 0,
             next_rescan: Timestamp::ORIGIN,
@@ -241,25 +243,42 @@ impl WatchedProcess {
         }
     }
 
-    /// Scans it before a search for its files, and asks a JVM to write one.
+    /// Scans it before a search for its files, and asks its runtime to write one.
     pub(super) fn begin_rescan(&mut self, out: &mut Outbox<'_>) -> Vec<MapsEntry> {
         let maps = self.scan(out);
         self.progress.note_scan();
-        let (ask_jvm, read_memory) = (out.shared.settings.ask_jvm, out.shared.settings.read_memory);
+        let (ask, read_memory) = (out.shared.settings.ask, out.shared.settings.read_memory);
         let mut switches = switches::read(self.handle(), &maps, read_memory);
-        switches.extend(ask_jvm.then(|| switches::ASK_JVM.into()));
+        // What a runtime forks has its mappings, but no thread to answer.
+        if !self.handle().task().forked {
+            self.ask(&maps, out);
+        }
+        switches.extend(ask.jvm.then(|| switches::ASK_JVM.into()));
+        switches.extend(self.dotnet.has_asked().then(|| switches::ASK_DOTNET.into()));
         switches.extend((!read_memory).then(|| switches::NO_READ_MEMORY.into()));
         if !switches.is_empty() && !maps.is_empty() {
             out.push(Update::Switches(self.birth.id, switches));
         }
-        // What a JVM forks has its mappings, but no thread to answer.
-        if ask_jvm && !self.handle().task().forked {
-            let warning = self.jvm.consider(&self.live.handle, &maps);
-            warning
-                .into_iter()
-                .for_each(|text| out.warn(self.birth.id, text));
-        }
         maps
+    }
+
+    fn ask(&mut self, maps: &[MapsEntry], out: &mut Outbox<'_>) {
+        let (id, process, ask) = (self.birth.id, &self.live.handle, out.shared.settings.ask);
+        // Code may have come and gone unlisted, so a line must not name the samples before it.
+        let note_gap = || {
+            out.push(Update::Missed(
+                id,
+                Window::between(Timestamp::ORIGIN, out.now()),
+            ))
+        };
+        let warnings = [
+            ask.jvm.then(|| self.jvm.consider(process, maps)),
+            ask.dotnet
+                .then(|| self.dotnet.consider(process, maps, note_gap)),
+        ];
+        for text in warnings.into_iter().flatten().flatten() {
+            out.warn(id, text);
+        }
     }
 
     pub(super) fn rescan_guest(&mut self, out: &mut Outbox<'_>) {

@@ -2,11 +2,26 @@
 
 use super::name::{JitName, Tier, trailing_number};
 use super::runtime::Runtime;
+use super::variables::Variables;
 use crate::unwind::Role;
 
 pub(super) static ERLANG: Runtime = Runtime {
     is_program: |name| name == "beam" || name.starts_with("beam.") && name.ends_with(".smp"),
     whole_stacks: Some("run erl with +JPperf true, which also keeps frame pointers"),
+    // An emulator with no JIT would refuse to start, so not `ERL_FLAGS`, which those before 24 read too.
+    // Each release reads its own of these, ahead of all the user's flags.
+    variables: Some(Variables {
+        names: &[
+            "ERL_OTP24_FLAGS",
+            "ERL_OTP25_FLAGS",
+            "ERL_OTP26_FLAGS",
+            "ERL_OTP27_FLAGS",
+            "ERL_OTP28_FLAGS",
+            "ERL_OTP29_FLAGS",
+        ],
+        value: "+JPperf true",
+        choices: &["+JPperf", "-emu_flavor"],
+    }),
     split_ambiguous: split,
     respells: |map_name, dump_name| map_name.strip_prefix('$') == Some(dump_name),
     ..Runtime::new("Erlang", "run erl with +JPperf true")

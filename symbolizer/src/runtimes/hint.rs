@@ -1,7 +1,7 @@
 //! Tells the user what a process's profile lacks, and how to get it.
 
 use super::runtime::Runtime;
-use super::switches::NO_READ_MEMORY;
+use super::switches::{ASK_DOTNET, NO_READ_MEMORY};
 use crate::profile::{Cut, Hint, Process, ReadRuntime, Reason, Shortfall};
 use crate::text::printable;
 
@@ -170,6 +170,9 @@ fn for_names(reason: Reason, process: &Process, runtimes: &[&Runtime]) -> String
         Reason::NotAnnounced => "have its JIT announce all code, stubs included, from the start",
         Reason::RefusedJitFile => {
             "remove any leftover of that name that is not owned by its user or root, and restart it"
+        }
+        Reason::Uncertain if process.has_switch(ASK_DOTNET) => {
+            "profile for longer: samples from before .NET had listed its code stay unnamed"
         }
         Reason::Uncertain => {
             "have the runtime write a jitdump, or flush its perf map after each line"

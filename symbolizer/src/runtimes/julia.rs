@@ -2,10 +2,16 @@
 
 use super::name::{JitName, Tier, trailing_number};
 use super::runtime::{FramePointers, Runtime, is_one_of};
+use super::variables::Variables;
 
 pub(super) static JULIA: Runtime = Runtime {
     is_program: |name| is_one_of(name, &["julia"]),
     libraries: &["libjulia"],
+    variables: Some(Variables {
+        names: &["ENABLE_JITPROFILING"],
+        value: "1",
+        choices: &[],
+    }),
     split_ambiguous: split,
     frame_pointers: FramePointers::Kept,
     ..Runtime::new("Julia", "set ENABLE_JITPROFILING=1")

@@ -7,6 +7,7 @@ mod reader;
 mod runtime;
 mod script;
 pub(crate) mod switches;
+mod variables;
 
 mod cpython;
 mod dart;
@@ -35,6 +36,7 @@ mod tests;
 #[cfg(feature = "internals")]
 pub(crate) use cpython::fuzz::exercise as exercise_cpython;
 pub(crate) use cpython::is_salted;
+pub(crate) use dotnet::DotnetAsker;
 pub(crate) use jvm::JvmAsker;
 #[cfg(feature = "internals")]
 pub(crate) use jvm::fuzz::exercise as exercise_hotspot;
@@ -43,6 +45,7 @@ pub(crate) use reader::{Finder, Memory, Reader, Sampled, UserStack, Visit};
 pub(crate) use runtime::Runtime;
 #[cfg(feature = "internals")]
 pub(crate) use v8::fuzz::exercise as exercise_v8;
+pub(crate) use variables::Additions;
 
 use crate::profile::{Hint, Interpreting, JitName, Process, Shortfall, Splitter, Symbol};
 use crate::unwind::{Conventions, FramePointers, Role};

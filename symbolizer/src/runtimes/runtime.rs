@@ -2,6 +2,7 @@
 
 use super::name::JitName;
 use super::reader::Attach;
+use super::variables::Variables;
 use crate::profile::{Process, Reason};
 pub(super) use crate::unwind::FramePointers;
 
@@ -14,6 +15,8 @@ pub(crate) struct Runtime {
     pub(super) switch: &'static str,
     /// The switches in its advice that a process is searched for, as arguments or as variables.
     pub(super) switches: &'static [&'static str],
+    /// What turns its output on in a command that jitsym starts.
+    pub(super) variables: Option<Variables>,
     /// Other advice for a process in which `switch` or `missing_code` would be of no use.
     pub(super) instead: fn(&Process, Reason) -> Option<&'static str>,
     /// What to do about stacks that are cut in its JIT code, or why nothing can be done.
@@ -47,6 +50,7 @@ impl Runtime {
             name,
             switch,
             switches: &[],
+            variables: None,
             instead: |_, _| None,
             whole_stacks: None,
             missing_code: None,

@@ -8,6 +8,7 @@ use crate::profile::Process;
 
 /// jitsym's own flags count as switches of every process.
 pub(crate) const ASK_JVM: &str = "--ask-jvm";
+pub(crate) const ASK_DOTNET: &str = "--ask-dotnet";
 pub(crate) const NO_READ_MEMORY: &str = "--no-read-memory";
 
 /// The variables whose words a runtime takes for arguments.

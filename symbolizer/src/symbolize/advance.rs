@@ -213,6 +213,7 @@ impl Symbolizer {
             conventions: state.recognise(),
             guest: state.guest.as_deref(),
             memory: &mut state.memory,
+            precompiled: &mut state.precompiled,
             root: &state.root,
             live: &self.live,
             watermark: state.watermark,

@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use super::frame_cache::{Answer, Named, Naming};
 use super::jit;
 use super::memory::Memory;
+use super::precompiled::Precompiled;
 use super::update::LiveProcess;
 use super::waits::{Blocker, Need, Waiting};
 use crate::binary::{JobKind, Lookup, Miss, NativeFrame, Pending, Root};
@@ -26,6 +27,7 @@ pub(super) struct ResolveContext<'a> {
     pub index: &'a Index,
     pub uses: &'a mut Uses,
     pub memory: &'a mut Memory,
+    pub precompiled: &'a mut Precompiled,
     pub root: &'a Root,
     /// The program that the process emulates, if it is a user-mode QEMU.
     pub guest: Option<&'a Guest>,
@@ -137,11 +139,17 @@ impl<'a> ResolveContext<'a> {
         Some(file.frame(self.root, (Address(address), file_offset), true))
     }
 
-    fn native_frame(&self, address: Address, mapping: &Mapping) -> NativeFrame {
+    fn native_frame(&mut self, address: Address, mapping: &Mapping) -> NativeFrame {
         let file_offset = mapping.file_offset(address);
         let reason = match &mapping.backing {
             Backing::Binary(file) => {
-                return file.frame(self.root, (address, file_offset), self.wants_lines);
+                let is_managed = file.layout.ready_to_run.is_some();
+                let wants_lines = self.wants_lines && !is_managed;
+                let native = file.frame(self.root, (address, file_offset), wants_lines);
+                return match is_managed.then(|| file.lookup(self.root)) {
+                    Some(Ok(binary)) => self.precompiled.frame(native, binary),
+                    _ => native,
+                };
             }
             Backing::Unopened => Reason::NotReadYet,
             Backing::Unreadable | Backing::Other => Reason::UnreadableBinary,

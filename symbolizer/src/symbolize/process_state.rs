@@ -7,6 +7,7 @@ use std::time::Instant;
 use super::capture::Capturing;
 use super::frame_cache::FrameCache;
 use super::memory::Memory;
+use super::precompiled::Precompiled;
 use super::ticks::Ticks;
 use super::update::Reading;
 use super::waits::Blocker;
@@ -49,6 +50,7 @@ pub(super) struct ProcessState {
     conventions: Option<Conventions>,
     pub guest: Option<Arc<Guest>>,
     pub capturing: Capturing,
+    pub precompiled: Precompiled,
     pub is_released: bool,
 }
 
@@ -95,6 +97,7 @@ impl ProcessState {
             conventions: None,
             guest: parent.and_then(|parent| parent.guest.clone()),
             capturing: parent.map(|it| it.capturing.fork()).unwrap_or_default(),
+            precompiled: Precompiled::new(birth.inner_pid),
             is_released: false,
         }
     }

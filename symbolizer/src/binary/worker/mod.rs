@@ -13,6 +13,7 @@ mod mapped;
 mod plt;
 mod protocol;
 mod reader;
+mod ready_to_run;
 mod split_dwarf;
 
 use std::cell::RefCell;

@@ -11,6 +11,7 @@ use super::go::Pclntab;
 use super::mapped::MappedFile;
 use super::plt;
 use super::protocol::{Failure, Reply, Request, Source, Wanted};
+use super::ready_to_run;
 use crate::binary::symbol_table::Coverage;
 use crate::host::channel::Channel;
 use crate::host::helper::Isolation;
@@ -81,6 +82,9 @@ impl Reader {
     /// Every function that any table names, as a [`SymbolTable`](crate::binary::symbol_table::SymbolTable).
     fn symbols(&self, ask: Ask<'_>) -> Result<File, Failure> {
         let binary = &self.binary;
+        if let Some(image) = &binary.layout.ready_to_run {
+            return ready_to_run::symbols(binary, image);
+        }
         let debug_file = (!binary.layout.has_symbols())
             .then(|| ask(Wanted::DebugFile))
             .flatten();

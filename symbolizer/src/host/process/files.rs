@@ -106,10 +106,10 @@ impl ProcessHandle {
     /// Runs `work` as the process's user, with the directory that `path` is inside its root.
     pub(crate) fn act_in<T: Send>(
         &self,
-        path: &str,
+        path: impl AsRef<Path>,
         work: impl FnOnce(&OwnedFd) -> io::Result<T> + Send,
     ) -> io::Result<T> {
-        let view = self.view().ok_or(io::ErrorKind::NotFound)?;
+        let (view, path) = (self.view().ok_or(io::ErrorKind::NotFound)?, path.as_ref());
         view.credentials.act(|| {
             let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
             let directory =

@@ -7,6 +7,7 @@ pub(crate) use self::guest::Guest;
 pub(crate) use self::watcher::GuestWatcher;
 use super::name::{JitName, Tier};
 use super::runtime::{FramePointers, Runtime};
+use super::variables::Variables;
 
 pub(super) static QEMU: Runtime = Runtime {
     is_program: |name| is_system_mode(name) || is_user_mode_qemu(name),
@@ -15,6 +16,12 @@ pub(super) static QEMU: Runtime = Runtime {
     whole_stacks: Some(
         "QEMU keeps the guest's calls off the host's stack, so guest callers cannot be found",
     ),
+    // Only user mode reads it.
+    variables: Some(Variables {
+        names: &["QEMU_PERFMAP"],
+        value: "1",
+        choices: &["QEMU_JITDUMP", "-perfmap", "-jitdump"],
+    }),
     split_unmistakable: split_guest_name,
     split_ambiguous: split,
     respells: |map_name, dump_name| {

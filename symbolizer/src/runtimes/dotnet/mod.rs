@@ -1,20 +1,52 @@
-//! .NET's CoreCLR.
+//! .NET's CoreCLR. A perf map names what its JIT compiles, and a running process can be asked for one.
+//! Precompiled methods are named from their assemblies, as binaries are.
 
+mod asker;
+mod diagnostics;
+
+pub(crate) use self::asker::DotnetAsker;
 use super::name::{JitName, Tier, is_decimal};
 use super::runtime::{FramePointers, Runtime};
+use super::switches::ASK_DOTNET;
+use super::variables::Variables;
+use crate::profile::{Process, Reason};
+
+const LIBRARY: &str = "libcoreclr.so";
+/// What holds its JIT code. It gives away a single-file program, which has the runtime linked in.
+const CODE_MEMORY: &str = "memfd:doublemapper";
 
 pub(super) static DOTNET: Runtime = Runtime {
     is_program: |name| name == "dotnet",
-    libraries: &["libcoreclr.so"],
+    libraries: &[LIBRARY, CODE_MEMORY],
     // Version 10 gives up on its jitdump at the first block of stubs that is not yet committed.
     missing_code: Some(
         "set DOTNET_PerfMapEnabled=1 and DOTNET_PerfMapStubGranularity=2, or .NET 10 stops its jitdump",
     ),
     switches: &["DOTNET_PerfMapEnabled=1", "DOTNET_PerfMapStubGranularity=2"],
+    variables: Some(Variables {
+        names: &["DOTNET_PerfMapEnabled"],
+        value: "3",
+        choices: &["COMPlus_PerfMapEnabled"],
+    }),
+    instead,
     split_unmistakable: |name| split_stub(name).or_else(|| split_method(name)),
     frame_pointers: FramePointers::Kept,
-    ..Runtime::new(".NET", "set DOTNET_PerfMapEnabled=1")
+    ..Runtime::new(
+        ".NET",
+        "run jitsym with --ask-dotnet, or set DOTNET_PerfMapEnabled=3",
+    )
 };
+
+fn instead(process: &Process, reason: Reason) -> Option<&'static str> {
+    process.has_switch(ASK_DOTNET).then_some(match reason {
+        Reason::NotAnnounced => {
+            ".NET does not list the stubs that it made before it was asked; start it with DOTNET_PerfMapEnabled=3"
+        }
+        _ => {
+            "jitsym has asked .NET for its map, and got none; a warning says why, unless it ended too soon"
+        }
+    })
+}
 
 const TIERS: &[Tier] = &[
     Tier::baseline("PreJIT"),

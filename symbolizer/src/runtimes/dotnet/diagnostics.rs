@@ -1,0 +1,196 @@
+//! .NET's diagnostics protocol, by which a running process is made to write a perf map.
+//!
+//! The runtime listens on `dotnet-diagnostic-PID-START-socket` in its `TMPDIR`. Each connection carries
+//! one command. Once the map is on, the runtime lists the methods that it has compiled, replies, and
+//! then adds each new one before that runs.
+
+use std::collections::BTreeSet;
+use std::io::{self, Read as _, Write as _};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rustix::fs::AtFlags;
+
+use crate::host::open::OpenError;
+use crate::host::{ProcessHandle, discover, socket};
+
+const MAGIC: &[u8; 14] = b"DOTNET_IPC_V1\0";
+/// The magic, the message's length, its command set and command, and two reserved bytes.
+const HEADER_BYTES: usize = 20;
+const PROCESS_COMMANDS: u8 = 4;
+const ENABLE_PERF_MAP: u8 = 5;
+const DISABLE_PERF_MAP: u8 = 6;
+/// The command set and the command of a reply that is no error.
+const OK: [u8; 2] = [0xff, 0];
+// What is to be written.
+const MAP_AND_DUMP: u32 = 1;
+const MAP: u32 = 3;
+const TIMEOUT: Duration = Duration::from_secs(20);
+const AT_START: &str = "start it with DOTNET_PerfMapEnabled=3";
+
+/// Why a process is not asked again.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Failure {
+    #[error("no thread could be started ({0}); raise `ulimit -u`")]
+    NoThread(io::Error),
+    #[error(
+        "it has no diagnostics socket; drop DOTNET_EnableDiagnostics=0 and give it a writable TMPDIR, or {AT_START}"
+    )]
+    NoSocket,
+    #[error(
+        "cannot use {0} as its user ({1}); run jitsym as root or with CAP_SETUID and CAP_SETGID, or {AT_START}"
+    )]
+    Socket(PathBuf, io::Error),
+    #[error("it would overwrite what is at {0} ({1}); remove that")]
+    InTheWay(PathBuf, OpenError),
+    #[error("it did not answer ({0}); {AT_START}")]
+    NoAnswer(io::Error),
+    #[error("it answered with error {0:#x}; asking needs .NET 8 or later, so {AT_START}")]
+    Refused(u32),
+    #[error("it could not create a file in {0}; let its user write there")]
+    NoFile(PathBuf),
+}
+
+/// Output that jitsym has turned on. Dropping this turns it off, and removes the files: a map that
+/// stops short would give old names to whatever the runtime compiles next.
+pub(super) struct Output<'a> {
+    process: &'a ProcessHandle,
+    socket: PathBuf,
+    directory: PathBuf,
+    files: Vec<String>,
+    /// On which the reply is to come.
+    request: UnixStream,
+}
+
+impl<'a> Output<'a> {
+    /// Sends the request. A process that is stopped acts on it later, and then on the one that ends it.
+    pub(super) fn request(process: &'a ProcessHandle, wants_dump: bool) -> Result<Self, Failure> {
+        let socket = find_socket(process).ok_or(Failure::NoSocket)?;
+        let (directory, pid) = (output_directory(process), process.task().inner_pid);
+        let dump = format!("jit-{pid}.dump");
+        // One that is there is the user's own, which the runtime has given up.
+        let is_free = || {
+            matches!(
+                process.peek_path(&directory.join(&dump)),
+                Err(OpenError::Missing)
+            )
+        };
+        let has_dump = wants_dump && is_free();
+        // Version 8 lists its assemblies in the second.
+        let mut files = vec![format!("perf-{pid}.map"), format!("perfinfo-{pid}.map")];
+        for path in files.iter().map(|name| directory.join(name)) {
+            // The runtime would follow a link there, and truncate what it finds.
+            let there = process.peek_path(&path);
+            match there.and_then(|there| process.check_owner(there.state.owner)) {
+                Ok(()) | Err(OpenError::Missing) => {}
+                Err(error) => return Err(Failure::InTheWay(path, error)),
+            }
+        }
+        files.extend(has_dump.then_some(dump));
+        let what = if has_dump { MAP_AND_DUMP } else { MAP };
+        let request = send(process, &socket, ENABLE_PERF_MAP, &what.to_le_bytes())?;
+        Ok(Self {
+            process,
+            socket,
+            directory,
+            files,
+            request,
+        })
+    }
+
+    /// Returns once the existing methods have been listed.
+    pub(super) fn confirm(&self) -> Result<(), Failure> {
+        receive(&self.request)?;
+        match discover::held_files(self.process, &[]).is_empty() {
+            true => Err(Failure::NoFile(self.directory.clone())),
+            false => Ok(()),
+        }
+    }
+}
+
+impl Drop for Output<'_> {
+    fn drop(&mut self) {
+        let remove = || {
+            self.process.act_in(&self.directory, |directory| {
+                for name in &self.files {
+                    let _ = rustix::fs::unlinkat(directory, name, AtFlags::empty());
+                }
+                Ok(())
+            })
+        };
+        let request = send(self.process, &self.socket, DISABLE_PERF_MAP, &[]);
+        // The run does not wait long for the reply.
+        let _ = remove();
+        let _ = request.and_then(|request| receive(&request));
+    }
+}
+
+/// The path to which the process has bound its socket. Containers that share a network may have bound
+/// the same one, so it goes by the process's descriptors.
+fn find_socket(process: &ProcessHandle) -> Option<PathBuf> {
+    let own: BTreeSet<_> = process.descriptors().map(|(_, target)| target).collect();
+    let sockets = process.read("net/unix").ok()?;
+    let sockets = String::from_utf8_lossy(&sockets);
+    let mut paths = sockets.lines().filter_map(|line| {
+        let (columns, path) = line.split_at(line.find('/')?);
+        let inode = columns.strip_suffix(' ')?.rsplit(' ').next()?;
+        own.contains(Path::new(&format!("socket:[{inode}]")))
+            .then_some(path)
+    });
+    paths
+        .find(|path| path.contains("/dotnet-diagnostic-"))
+        .map(PathBuf::from)
+}
+
+/// Where the runtime puts its files. It ignores `TMPDIR` for those.
+fn output_directory(process: &ProcessHandle) -> PathBuf {
+    let environment = process.read("environ").unwrap_or_default();
+    let environment = String::from_utf8_lossy(&environment);
+    let chosen = ["DOTNET_PerfMapJitDumpPath=", "COMPlus_PerfMapJitDumpPath="]
+        .iter()
+        .find_map(|name| environment.split('\0').find_map(|it| it.strip_prefix(name)));
+    let base = process.working_directory().unwrap_or_default();
+    base.join(chosen.unwrap_or("/tmp"))
+}
+
+fn send(
+    process: &ProcessHandle,
+    path: &Path,
+    command: u8,
+    payload: &[u8],
+) -> Result<UnixStream, Failure> {
+    let (directory, name) = path
+        .parent()
+        .zip(path.file_name())
+        .ok_or(Failure::NoSocket)?;
+    let connected = process.act_in(directory, |directory| {
+        socket::connect(
+            directory,
+            &name.to_string_lossy(),
+            process.task().pid,
+            TIMEOUT,
+        )
+    });
+    let mut stream = connected.map_err(|error| Failure::Socket(path.to_owned(), error))?;
+    let length = (HEADER_BYTES + payload.len()) as u8;
+    let message = [
+        MAGIC,
+        &[length, 0, PROCESS_COMMANDS, command, 0, 0][..],
+        payload,
+    ]
+    .concat();
+    stream.write_all(&message).map_err(Failure::NoAnswer)?;
+    Ok(stream)
+}
+
+/// A reply is a header and a status.
+fn receive(mut stream: &UnixStream) -> Result<(), Failure> {
+    let mut reply = [0; HEADER_BYTES + 4];
+    stream.read_exact(&mut reply).map_err(Failure::NoAnswer)?;
+    let [.., set, command, _, _, a, b, c, d] = reply;
+    match u32::from_le_bytes([a, b, c, d]) {
+        0 if [set, command] == OK => Ok(()),
+        status => Err(Failure::Refused(status)),
+    }
+}
