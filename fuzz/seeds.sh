@@ -1,5 +1,5 @@
 #!/bin/bash
-# Has gcc and perf write seeds into the corpus at $1.
+# Has gcc and perf write seeds into the corpus at $1. The tests' tools are in $2.
 set -euo pipefail
 
 corpus=$(realpath "$1")
@@ -48,6 +48,15 @@ done
 objcopy -O binary -j .eh_frame_hdr -j .eh_frame whole "$corpus/eh-frame/indexed"
 build -Wl,--no-eh-frame-hdr -o unindexed
 objcopy -O binary -j .eh_frame unindexed "$corpus/eh-frame/unindexed"
+
+# Only .NET's own build has the compiler that makes these.
+for image in "$2"/dotnet-sdk-*/lib/dotnet/shared/*/*/System.{Resources.Writer,Net.WebProxy}.dll; do
+    if [[ -f $image ]]; then
+        cp "$image" "$corpus/ready-to-run/$(basename "${image%/*}")-${image##*/}"
+    else
+        echo "ready-to-run has no seeds until 'cargo xtask test' has fetched .NET" >&2
+    fi
+done
 
 record() {
     perf record -q --no-buildid-cache -e cpu-clock:u -c 200000 "$@" true

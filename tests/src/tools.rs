@@ -75,8 +75,12 @@ pub enum Tool {
     AsyncProfiler,
     /// `dotnet`, with its SDK.
     Dotnet,
+    /// That of .NET 8.
+    Dotnet8,
     /// `erl`.
     Erlang,
+    /// That of OTP 23, which has no JIT.
+    Erlang23,
     /// `julia`.
     Julia,
     /// `ruby`, with YJIT.
@@ -166,6 +170,8 @@ impl Tool {
         Self::Java21,
         Self::Java24,
         Self::AsyncProfiler,
+        Self::Dotnet8,
+        Self::Erlang23,
         Self::LuaJit,
         Self::Mesa,
         Self::Express,
@@ -222,7 +228,9 @@ impl Tool {
             ),
             Self::Java => (CondaForge, "openjdk", "25.0.2", "lib/jvm/bin/java"),
             Self::Dotnet => (CondaForge, "dotnet-sdk", "10.0.401", "lib/dotnet/dotnet"),
+            Self::Dotnet8 => (CondaForge, "dotnet-sdk", "8.0.408", "lib/dotnet/dotnet"),
             Self::Erlang => (CondaForge, "erlang", "29.0.1", "bin/erl"),
+            Self::Erlang23 => (CondaForge, "erlang", "23.3.4.10", "bin/erl"),
             Self::Julia => (CondaForge, "julia", "1.12.5", "bin/julia"),
             Self::Ruby => (CondaForge, "ruby", "4.0.6", "bin/ruby"),
             Self::Wasmtime => (PyPi, "wasmtime", "51.0.0", "bin/python"),

@@ -1,4 +1,4 @@
-//! One ELF file on one mount. It holds the descriptor, and so lives only while something maps it.
+//! One binary's file on one mount. It holds the descriptor, and so lives only while something maps it.
 
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};

@@ -59,7 +59,7 @@ impl Store {
         }
     }
 
-    /// Reads a file's headers, which may wait for its filesystem. `None` if it is no ELF file.
+    /// Reads a file's headers, which may wait for its filesystem. `None` if it is no binary.
     pub(crate) fn open(&'static self, open: OpenFile) -> io::Result<Option<Arc<BinaryFile>>> {
         let state = open.state()?;
         let fingerprint = Fingerprint::of(&open, state.size)?;

@@ -24,7 +24,7 @@ pub(crate) enum Backing {
     /// An event has reported the mapping, and a file worker has yet to open the file.
     Unopened,
     Binary(Arc<BinaryFile>),
-    /// It is no ELF file, or there is no file.
+    /// It is no binary, or there is no file.
     Other,
     Unreadable,
 }

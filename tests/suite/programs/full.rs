@@ -12,10 +12,6 @@ const JAVA_WITH_FRAME_POINTERS: Switches = Switches {
     options: &["-J-XX:+PreserveFramePointer"],
     ..Switches::NONE
 };
-const DOTNET: Switches = Switches {
-    variables: &["DOTNET_PerfMapEnabled=1"],
-    ..Switches::NONE
-};
 
 /// An Express server answers requests for JSON and for files, on loopback.
 fn express() -> Option<Program> {
@@ -114,6 +110,6 @@ cases! {
     django_admin: check("Django, CPython 3.13", || django("admin_site.py"), Switches::NONE);
     django_is_as_py_spy_has_it: peers::py_spy(django("admin_site.py"));
     django_edges_are_in_cprofile: python::check(django("traced.py admin_site.py"));
-    csharp_compiler: check("csc, .NET 10", csc, DOTNET);
+    csharp_compiler: check("csc, .NET 10", csc, Switches::NONE);
     postgres_under_pgbench: check("PostgreSQL 18", postgres, Switches::NONE);
 }

@@ -13,8 +13,6 @@ type Client = Box<dyn Fn(&Lab, &mut Process)>;
 /// What a runtime must be told before a profiler can name or unwind its code.
 #[derive(Clone, Copy)]
 pub(super) struct Switches {
-    /// Each is `NAME=VALUE`.
-    pub variables: &'static [&'static str],
     /// These follow the name of the executable.
     pub options: &'static [&'static str],
     /// These are for `jitsym record`.
@@ -23,7 +21,6 @@ pub(super) struct Switches {
 
 impl Switches {
     pub(super) const NONE: Self = Self {
-        variables: &[],
         options: &[],
         flags: &[],
     };
@@ -96,8 +93,7 @@ impl Program {
         command
             .args(wrappers.split_whitespace())
             .arg("env")
-            .args(&self.variables)
-            .args(switches.variables);
+            .args(&self.variables);
         command
             .arg(&self.executable)
             .args(switches.options)

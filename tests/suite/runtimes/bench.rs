@@ -49,6 +49,11 @@ impl Bench {
         self
     }
 
+    /// Arguments for `env`.
+    pub(crate) fn variables(&self) -> &[OsString] {
+        &self.variables
+    }
+
     /// Runs a compiler, with `arguments` between spaces. A warning is a failure.
     pub(crate) fn build(self, program: impl AsRef<OsStr>, arguments: &str) -> Self {
         let mut command = self.lab.command("env");

@@ -90,26 +90,22 @@ fn jvm(java: Option<PathBuf>) {
         .check(Reach::Driver);
 }
 
-fn dotnet(output: &str) {
+/// With no `output`, the variable is left to jitsym. So it is with the flags of the others.
+fn dotnet(tool: Tool, output: Option<&str>) {
     require!(root, "perf");
-    let dotnet = tool!(Tool::Dotnet);
-    Bench::with(&["dotnet/Hot.cs", "dotnet/build.sh"])
-        .env("DOTNET_ROOT", dotnet.with_file_name(""))
-        .env("DOTNET_SYSTEM_GLOBALIZATION_INVARIANT", "1")
-        .build("sh", "build.sh")
-        .env("DOTNET_PerfMapEnabled", output)
-        // The map leaves out precompiled methods. Without those, it announces all managed code.
-        .env("DOTNET_ReadyToRun", if output == "3" { "0" } else { "1" })
-        .env("DOTNET_PerfMapStubGranularity", "2")
-        .command(dotnet, "hot.dll")
-        .measure()
-        .check(Reach::Driver);
+    let mut bench = crate::dotnet::bench(&tool!(tool), "Hot");
+    if let Some(output) = output {
+        bench = bench
+            .env("DOTNET_PerfMapEnabled", output)
+            .env("DOTNET_PerfMapStubGranularity", "2");
+    }
+    bench.measure().check(Reach::Driver);
 }
 
-fn erlang(output: &str) {
+fn erlang(flags: &str) {
     require!(root, "perf");
     let erl = tool!(Tool::Erlang);
-    let flags = format!("+JPperf {output} +JPperf fp +sbwt none -noshell -run hot main");
+    let flags = format!("{flags} +sbwt none -noshell -run hot main");
     Bench::with(&["erlang/hot.erl"])
         .env("ERLC_EMULATOR", &erl)
         .build(erl.with_file_name("erlc"), "-Wall -Werror hot.erl")
@@ -130,7 +126,6 @@ fn julia() {
     require!(root, "perf");
     let julia = tool!(Tool::Julia);
     Bench::with(&["julia/hot.jl"])
-        .env("ENABLE_JITPROFILING", "1")
         .env("JITDUMPDIR", "/tmp")
         .env("JULIA_DEPOT_PATH", "/tmp/depot:")
         .env("OPENBLAS_NUM_THREADS", "1")
@@ -181,10 +176,10 @@ cases! {
     python_3_15_map: python(Tool::Python315, "perf");
     python_3_15_dump: python(Tool::Python315, "perf_jit");
     java_17_map: jvm(java_17());
-    dotnet_map: dotnet("3");
-    dotnet_dump: dotnet("2");
-    erlang_map: erlang("map");
-    erlang_dump: erlang("dump");
+    dotnet_map: dotnet(Tool::Dotnet, None);
+    dotnet_dump: dotnet(Tool::Dotnet, Some("2"));
+    erlang_map: erlang("+JPperf map +JPperf fp");
+    erlang_dump: erlang("");
     wasmtime_map: wasmtime("perfmap");
     wasmtime_dump: wasmtime("jitdump");
     julia_dump: julia();
@@ -192,7 +187,7 @@ cases! {
     php_dump: php("function", "0x20");
     ruby_yjit_map: ruby("--yjit --yjit-perf");
     ruby_zjit_map: ruby("--zjit --zjit-perf");
-    qemu_map: qemu("-perfmap");
+    qemu_map: qemu("");
     qemu_dump: qemu("-jitdump");
 }
 

@@ -1,10 +1,14 @@
 #!/bin/sh
-# usage: DOTNET_ROOT=SDK sh build.sh
-# Calls the compiler directly, so that there is no NuGet restore and no build server.
+# usage: DOTNET_ROOT=SDK sh build.sh NAME [OPTION...]
+# Makes NAME.dll of NAME.cs. It calls the compiler directly, so there is no NuGet restore and no build server.
 set -eu
-set -- "$DOTNET_ROOT"/shared/Microsoft.NETCore.App/*
-"$DOTNET_ROOT/dotnet" "$DOTNET_ROOT"/sdk/*/Roslyn/bincore/csc.dll -nologo -optimize \
-    -warn:9999 -warnaserror -out:hot.dll Hot.cs \
-    -r:"$1/System.Private.CoreLib.dll" -r:"$1/System.Runtime.dll" -r:"$1/System.Console.dll"
+name=$1
+shift
+for reference in "$DOTNET_ROOT"/packs/Microsoft.NETCore.App.Ref/*/ref/*/*.dll; do
+    set -- "$@" "-r:$reference"
+done
+version=$(basename "$DOTNET_ROOT"/shared/Microsoft.NETCore.App/*)
 printf '{"runtimeOptions":{"framework":{"name":"Microsoft.NETCore.App","version":"%s"}}}\n' \
-    "${1##*/}" >hot.runtimeconfig.json
+    "$version" >"$name.runtimeconfig.json"
+exec "$DOTNET_ROOT/dotnet" "$DOTNET_ROOT"/sdk/*/Roslyn/bincore/csc.dll -nologo -optimize \
+    -warn:9999 -warnaserror "-out:$name.dll" "$name.cs" "$@"

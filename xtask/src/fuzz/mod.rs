@@ -16,7 +16,7 @@ use crate::process::{Run as _, echo};
 use crate::{debian, host};
 
 const CARGO_FUZZ_VERSION: &str = "0.13.2";
-const TARGETS: [&str; 12] = [
+const TARGETS: [&str; 13] = [
     "jitdump",
     "perf-map",
     "pending",
@@ -25,6 +25,7 @@ const TARGETS: [&str; 12] = [
     "dwarf",
     "eh-frame",
     "gopclntab",
+    "ready-to-run",
     "perf-data",
     "cpython",
     "hotspot",
@@ -88,7 +89,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
             false => format!("FAILED: see {}", log.display()),
         };
         echo(&format!(
-            "{name:<10}{runs:>10} runs{edges:>7} edges{memory:>5} MB  {verdict}"
+            "{name:<13}{runs:>10} runs{edges:>7} edges{memory:>5} MB  {verdict}"
         ));
         failures += usize::from(!status.success());
     }
@@ -100,6 +101,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
 fn max_length(target: &str) -> usize {
     match target {
         "elf" | "perf-data" => 16 << 10,
+        "ready-to-run" => 64 << 10,
         _ => 4 << 10,
     }
 }

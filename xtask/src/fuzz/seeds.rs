@@ -1,4 +1,4 @@
-//! The inputs that the fuzz targets start from, written by the test JIT, gcc and perf.
+//! The inputs that the fuzz targets start from, written by the test JIT, gcc and perf, or taken from .NET.
 
 use std::fs;
 use std::path::Path;
@@ -28,7 +28,8 @@ pub(super) fn write(corpus: &Path) -> Result<()> {
     }
     fs::write(corpus.join("gopclntab/seed"), gopclntab())?;
     let script = host::root().join("fuzz/seeds.sh");
-    Command::new(script).arg(corpus).run()
+    let tools = host::cache_home()?.join("jitsym");
+    Command::new(script).arg(corpus).arg(tools).run()
 }
 
 fn jit_files(corpus: &Path) -> Result<()> {

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
-use super::diagnostics::{Failure, Output};
+use super::diagnostics::{self, Failure, Output};
 use super::{CODE_MEMORY, LIBRARY};
+use crate::host::ProcessHandle;
 use crate::host::proc::{self, MapsEntry};
-use crate::host::{ProcessHandle, discover};
 
 /// The runtime listens before it has the structures that the request walks, and would crash. This
 /// thread starts after those.
@@ -47,7 +47,7 @@ impl DotnetAsker {
             let names = proc::binary_names(maps, None);
             let has = |wanted| names.iter().any(|name| name == wanted);
             let is_due = (has(LIBRARY) || has(CODE_MEMORY))
-                && discover::held_files(process, maps).is_empty()
+                && !diagnostics::is_writing(process)
                 && process.thread_names().any(|name| name == LATE_THREAD);
             if is_due {
                 before_asking();

@@ -10,10 +10,11 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rustix::fs::AtFlags;
+use rustix::fs::{AtFlags, Mode, OFlags};
 
-use crate::host::open::OpenError;
+use crate::host::open::{OpenError, OpenFile};
 use crate::host::{ProcessHandle, discover, socket};
+use crate::profile::JitFormat;
 
 const MAGIC: &[u8; 14] = b"DOTNET_IPC_V1\0";
 /// The magic, the message's length, its command set and command, and two reserved bytes.
@@ -58,7 +59,8 @@ pub(super) struct Output<'a> {
     process: &'a ProcessHandle,
     socket: PathBuf,
     directory: PathBuf,
-    files: Vec<String>,
+    maps: [String; 2],
+    dump: Option<String>,
     /// On which the reply is to come.
     request: UnixStream,
 }
@@ -68,18 +70,17 @@ impl<'a> Output<'a> {
     pub(super) fn request(process: &'a ProcessHandle, wants_dump: bool) -> Result<Self, Failure> {
         let socket = find_socket(process).ok_or(Failure::NoSocket)?;
         let (directory, pid) = (output_directory(process), process.task().inner_pid);
-        let dump = format!("jit-{pid}.dump");
         // One that is there is the user's own, which the runtime has given up.
-        let is_free = || {
-            matches!(
-                process.peek_path(&directory.join(&dump)),
-                Err(OpenError::Missing)
-            )
-        };
-        let has_dump = wants_dump && is_free();
+        let dump = Some(format!("jit-{pid}.dump")).filter(|name| {
+            wants_dump
+                && matches!(
+                    process.peek_path(&directory.join(name)),
+                    Err(OpenError::Missing)
+                )
+        });
         // Version 8 lists its assemblies in the second.
-        let mut files = vec![format!("perf-{pid}.map"), format!("perfinfo-{pid}.map")];
-        for path in files.iter().map(|name| directory.join(name)) {
+        let maps = [format!("perf-{pid}.map"), format!("perfinfo-{pid}.map")];
+        for path in maps.iter().map(|name| directory.join(name)) {
             // The runtime would follow a link there, and truncate what it finds.
             let there = process.peek_path(&path);
             match there.and_then(|there| process.check_owner(there.state.owner)) {
@@ -87,14 +88,14 @@ impl<'a> Output<'a> {
                 Err(error) => return Err(Failure::InTheWay(path, error)),
             }
         }
-        files.extend(has_dump.then_some(dump));
-        let what = if has_dump { MAP_AND_DUMP } else { MAP };
+        let what = if dump.is_some() { MAP_AND_DUMP } else { MAP };
         let request = send(process, &socket, ENABLE_PERF_MAP, &what.to_le_bytes())?;
         Ok(Self {
             process,
             socket,
             directory,
-            files,
+            maps,
+            dump,
             request,
         })
     }
@@ -102,28 +103,40 @@ impl<'a> Output<'a> {
     /// Returns once the existing methods have been listed.
     pub(super) fn confirm(&self) -> Result<(), Failure> {
         receive(&self.request)?;
-        match discover::held_files(self.process, &[]).is_empty() {
-            true => Err(Failure::NoFile(self.directory.clone())),
-            false => Ok(()),
-        }
+        let is_written = is_writing(self.process);
+        is_written
+            .then_some(())
+            .ok_or_else(|| Failure::NoFile(self.directory.clone()))
     }
 }
 
 impl Drop for Output<'_> {
     fn drop(&mut self) {
-        let remove = || {
-            self.process.act_in(&self.directory, |directory| {
-                for name in &self.files {
-                    let _ = rustix::fs::unlinkat(directory, name, AtFlags::empty());
-                }
-                Ok(())
-            })
-        };
         let request = send(self.process, &self.socket, DISABLE_PERF_MAP, &[]);
-        // The run does not wait long for the reply.
-        let _ = remove();
+        // The run does not wait long for the reply, so the files go first.
+        let dump = self.process.act_in(&self.directory, |directory| {
+            let flags = OFlags::WRONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+            let open = |name| rustix::fs::openat(directory, name, flags, Mode::empty()).ok();
+            let dump = self.dump.as_ref().and_then(open);
+            for name in self.maps.iter().chain(&self.dump) {
+                let _ = rustix::fs::unlinkat(directory, name, AtFlags::empty());
+            }
+            Ok(dump)
+        });
         let _ = request.and_then(|request| receive(&request));
+        // Version 8 never closes its dump, which would keep its disk space, and its old names.
+        if let Ok(Some(dump)) = dump {
+            let _ = rustix::fs::ftruncate(dump, 0);
+        }
     }
+}
+
+/// Whether it has a map open, or a dump other than one that jitsym has emptied.
+pub(super) fn is_writing(process: &ProcessHandle) -> bool {
+    discover::held_files(process, &[]).iter().any(|held| {
+        let is_empty = |file: OpenFile| file.state().is_ok_and(|state| state.size == 0);
+        held.format == JitFormat::PerfMap || !held.open(process).is_ok_and(is_empty)
+    })
 }
 
 /// The path to which the process has bound its socket. Containers that share a network may have bound
