@@ -21,10 +21,11 @@ fn record_compiler(bench: &Bench, flags: &[&str], first: &str) {
 
 /// The precompiled methods that the runtime has announced: each end and name, by its start.
 fn announced(dump: &Path) -> BTreeMap<u64, (u64, String)> {
-    let mut dump = JitDumpReader::new(std::fs::File::open(dump).unwrap()).unwrap();
+    let dump = std::fs::File::open(dump).expect("the runtime has written it");
+    let mut dump = JitDumpReader::new(dump).expect("it is a jitdump");
     let mut methods = BTreeMap::new();
-    while let Some(record) = dump.next_record().unwrap() {
-        if let JitDumpRecord::CodeLoad(load) = record.parse().unwrap() {
+    while let Some(record) = dump.next_record().expect("a record") {
+        if let JitDumpRecord::CodeLoad(load) = record.parse().expect("it is sound") {
             let name = String::from_utf8_lossy(&load.function_name.as_slice()).into_owned();
             let end = load.code_addr + load.code_bytes.len() as u64;
             methods.insert(load.code_addr, (end, name));
@@ -74,11 +75,12 @@ fn names_are_the_runtime_s_own(dotnet: Option<PathBuf>) {
     );
 
     let report = bench.report(&["--limit", "0"]);
-    let mut rows = report["functions"].as_array().unwrap().iter();
-    let hottest = rows.find(|row| row["tiers"][0] == "PreJIT").unwrap();
+    let mut rows = report["functions"].as_array().expect("a list").iter();
+    let hottest = rows.find(|row| row["tiers"][0] == "PreJIT");
+    let hottest = hottest.and_then(|row| row["name"].as_str());
     let annotated = bench
         .lab
-        .jitsym(&["annotate", hottest["name"].as_str().unwrap()]);
+        .jitsym(&["annotate", hottest.expect("one is precompiled")]);
     assert!(annotated.success().stdout.contains(" mov "));
 }
 
