@@ -32,7 +32,10 @@ impl MappingEntry {
 
     /// Whether code that was announced in `born` can be in this mapping.
     pub(super) fn can_hold(&self, born: Window) -> bool {
-        if self.mapping.is_native() && !self.mapping.is_program {
+        // A jitdump names some methods of a .NET assembly that its own tables do not.
+        let is_assembly =
+            (self.mapping.binary()).is_some_and(|it| it.layout.ready_to_run.is_some());
+        if self.mapping.is_native() && !self.mapping.is_program && !is_assembly {
             // A library may have been put where freed JIT memory was.
             return born.latest >= self.present_by;
         }

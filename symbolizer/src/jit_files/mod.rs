@@ -187,5 +187,6 @@ impl Drop for JitFiles {
     fn drop(&mut self) {
         self.shared.is_abandoned.store(true, Ordering::Relaxed);
         self.workers.detach_all();
+        self.shared.dotnet_requests.end();
     }
 }

@@ -7,6 +7,7 @@ use tokio::sync::Semaphore;
 
 use crate::index::Announcement;
 use crate::profile::Notice;
+use crate::runtimes::DotnetRequests;
 use crate::symbolize::Update;
 use crate::symbolize::{Batch, Sampler, Sender};
 use crate::units::{Pid, ProcessId, Timestamp};
@@ -60,6 +61,7 @@ pub(super) struct Shared {
     pub has_unreported_changes: AtomicBool,
     /// The user has been told that jitsym may not look at some process.
     pub has_met_closed_process: AtomicBool,
+    pub dotnet_requests: DotnetRequests,
     sender: Sender,
     room: Arc<Semaphore>,
 }
@@ -72,6 +74,7 @@ impl Shared {
             is_abandoned: AtomicBool::new(false),
             has_unreported_changes: AtomicBool::new(false),
             has_met_closed_process: AtomicBool::new(false),
+            dotnet_requests: DotnetRequests::default(),
             sender,
             room: Arc::new(Semaphore::new(LARGE_IN_FLIGHT)),
         }

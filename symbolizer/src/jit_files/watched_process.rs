@@ -264,6 +264,7 @@ impl WatchedProcess {
 
     fn ask(&mut self, maps: &[MapsEntry], out: &mut Outbox<'_>) {
         let (id, process, ask) = (self.birth.id, &self.live.handle, out.shared.settings.ask);
+        let requests = &out.shared.dotnet_requests;
         // Code may have come and gone unlisted, so a line must not name the samples before it.
         let note_gap = || {
             out.push(Update::Missed(
@@ -274,7 +275,7 @@ impl WatchedProcess {
         let warnings = [
             ask.jvm.then(|| self.jvm.consider(process, maps)),
             ask.dotnet
-                .then(|| self.dotnet.consider(process, maps, note_gap)),
+                .then(|| self.dotnet.consider((process, maps), requests, note_gap)),
         ];
         for text in warnings.into_iter().flatten().flatten() {
             out.warn(id, text);

@@ -36,7 +36,7 @@ mod tests;
 #[cfg(feature = "internals")]
 pub(crate) use cpython::fuzz::exercise as exercise_cpython;
 pub(crate) use cpython::is_salted;
-pub(crate) use dotnet::DotnetAsker;
+pub(crate) use dotnet::{DotnetAsker, DotnetRequests};
 pub(crate) use jvm::JvmAsker;
 #[cfg(feature = "internals")]
 pub(crate) use jvm::fuzz::exercise as exercise_hotspot;

@@ -1,6 +1,6 @@
 //! The variables that turn a runtime's output on in a command that jitsym starts.
 //!
-//! Every descendant inherits them, so each must do no more than make its runtime write a file.
+//! Every descendant inherits them, so none may change what a program does, or slow it much.
 
 use std::ffi::OsString;
 

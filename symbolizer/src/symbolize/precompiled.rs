@@ -7,7 +7,7 @@ use crate::profile::{CodeKind, CodeOrigin, Frame, JitDetail, Symbol, SymbolId};
 use crate::recent::Recent;
 use crate::units::{Address, Pid, Timestamp};
 
-const MAX_METHODS: usize = 1 << 15;
+const MAX_BYTES: usize = 32 << 20;
 
 /// One process's methods, by their symbols in their binaries and their addresses.
 pub(super) struct Precompiled {
@@ -18,7 +18,7 @@ pub(super) struct Precompiled {
 
 impl Precompiled {
     pub(super) fn new(pid: Pid) -> Self {
-        let methods = Recent::new(MAX_METHODS);
+        let methods = Recent::new(MAX_BYTES);
         Self {
             pid,
             count: 0,
@@ -46,7 +46,10 @@ impl Precompiled {
                 Ok(code) if !code.is_empty() => _ = symbol.code.set(code.into()),
                 _ => {}
             }
-            self.methods.insert(key, symbol)
+            let bytes = size_of::<Symbol>()
+                + symbol.name.len()
+                + symbol.code.get().map_or(0, |it| it.len());
+            self.methods.insert_weighing(key, symbol, bytes)
         });
         let frame = Frame::new(address, Ok(symbol));
         NativeFrame { frame, pending }

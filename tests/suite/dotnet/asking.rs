@@ -13,13 +13,17 @@ fn record(bench: &Bench, flags: &[&str]) -> Profile {
     Recorder::start(&bench.lab, flags).finish()
 }
 
-/// Asks `pid`, and goes on until the recording has `name`.
-fn record_until(bench: &Bench, pid: &str, name: &str) -> Profile {
-    let recorder = Recorder::start(&bench.lab, &["--ask-dotnet", "--pid", pid]);
+fn await_name(bench: &Bench, name: &str) {
     eventually(name, || {
         let report = bench.lab.jitsym(&["report", "--limit", "0"]).stdout;
         report.contains(name).then_some(())
     });
+}
+
+/// Asks `pid`, and goes on until the recording has `name`.
+fn record_until(bench: &Bench, pid: &str, name: &str) -> Profile {
+    let recorder = Recorder::start(&bench.lab, &["--ask-dotnet", "--pid", pid]);
+    await_name(bench, name);
     recorder.interrupt()
 }
 
@@ -28,7 +32,11 @@ fn refusal(bench: &Bench, pid: &str) -> String {
     let mut record = bench
         .lab
         .jitsym_command(&["record", "--ask-dotnet", "--pid", pid]);
-    bench.lab.spawn(&mut record).await_stderr("cannot ask .NET")
+    let mut record = bench.lab.spawn(&mut record);
+    let warning = record.await_stderr("cannot ask .NET");
+    record.signal(libc::SIGINT);
+    record.finish();
+    warning
 }
 
 fn in_tmp(process: &Process, name: &str) -> PathBuf {
@@ -65,7 +73,7 @@ fn running(dotnet: Option<PathBuf>) {
     let Some(dotnet) = dotnet else { return };
     let bench = bench(&dotnet, "Hot");
     let (process, pid) = bench.start();
-    let unasked = record(&bench, &["-F", "499", "--pid", &pid, "--duration", "0.5"]);
+    let unasked = record(&bench, &["-F", "499", "--pid", &pid, "--duration", "1"]);
     let advice = "run jitsym with --ask-dotnet";
     assert!(
         unasked.outcome.stderr.contains(advice),
@@ -183,6 +191,28 @@ fn output_that_the_user_has_turned_on_stays_on() {
 }
 
 #[test]
+fn a_process_that_is_stopped_is_left_as_it_was() {
+    require!(root);
+    let Some(dotnet) = newest() else { return };
+    let bench = bench(&dotnet, "Hot");
+    let (process, pid) = bench.start();
+    let flags = ["--ask-dotnet", "--pid", &pid];
+
+    process.pause();
+    let stopped = [&["record", "--duration", "0.1"][..], &flags].concat();
+    assert!(bench.lab.jitsym(&stopped).stderr.contains("no samples"));
+    process.signal(libc::SIGCONT);
+    // A map that it had made meanwhile would be in the way now.
+    let recorder = Recorder::start(&bench.lab, &flags);
+    await_name(&bench, "hot_b");
+
+    process.pause();
+    assert_eq!(recorder.interrupt().outcome.warnings(), [""; 0]);
+    process.signal(libc::SIGCONT);
+    assert_as_before(&process);
+}
+
+#[test]
 fn a_process_that_cannot_be_asked_gets_a_warning_with_the_remedy() {
     require!(root);
     let Some(dotnet) = newest() else { return };
@@ -216,8 +246,12 @@ fn what_is_planted_in_its_tmp_is_neither_followed_nor_overwritten() {
     bench.lab.write("precious", "kept");
     let map = in_tmp(&process, &format!("perf-{pid}.map"));
     std::os::unix::fs::symlink(bench.lab.path("precious"), &map).unwrap();
-    assert!(refusal(&bench, &pid).contains("symbolic link"));
-    assert_eq!(std::fs::read(bench.lab.path("precious")).unwrap(), b"kept");
+    for _link_and_then_file in 0..2 {
+        assert!(refusal(&bench, &pid).contains("it would overwrite"));
+        assert_eq!(std::fs::read(&map).unwrap(), b"kept");
+        std::fs::remove_file(&map).unwrap();
+        std::fs::write(&map, "kept").unwrap();
+    }
     std::fs::remove_file(map).unwrap();
 
     let name = bench

@@ -2,9 +2,10 @@
 //!
 //! Each process has a thread that does the asking. The map itself arrives as ordinary write events.
 
-use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, Sender};
-use std::time::Duration;
+use std::cell::Cell;
+use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use super::diagnostics::{self, Failure, Output};
 use super::{CODE_MEMORY, LIBRARY};
@@ -16,16 +17,43 @@ use crate::host::proc::{self, MapsEntry};
 const LATE_THREAD: &str = ".NET Finalizer";
 /// How long the first sample waits for the outcome, which the end of a short run must not miss.
 const FIRST_WAIT: Duration = Duration::from_secs(2);
-/// How long the thread gets to turn the map off again.
-const LAST_WAIT: Duration = Duration::from_secs(1);
+/// How long the threads get, together, to turn their maps off.
+const LAST_WAIT: Duration = Duration::from_secs(2);
+
+/// A run's threads. The end of the run reaches them here, even if a file worker is stuck.
+#[derive(Default)]
+pub(crate) struct DotnetRequests(Mutex<Vec<Request>>);
+
+struct Request {
+    /// Tells the thread to turn the map off.
+    release: Sender<()>,
+    /// It closes when the thread ends.
+    running: Receiver<()>,
+}
+
+impl DotnetRequests {
+    fn add(&self, request: Request) {
+        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        all.retain(|it| it.running.try_recv() == Err(TryRecvError::Empty));
+        all.push(request);
+    }
+
+    /// Turns every map off.
+    pub(crate) fn end(&self) {
+        let all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        all.iter().for_each(|it| _ = it.release.send(()));
+        let deadline = Instant::now() + LAST_WAIT;
+        for Request { running, .. } in all.iter() {
+            let _ = running.recv_timeout(deadline.saturating_duration_since(Instant::now()));
+        }
+    }
+}
 
 #[derive(Default)]
 pub(crate) struct DotnetAsker(Option<Asking>);
 
 struct Asking {
-    /// Dropping it tells the thread to turn the map off.
-    hold: Option<Sender<()>>,
-    /// It closes when the thread ends.
+    release: Sender<()>,
     outcome: Receiver<Result<(), Failure>>,
 }
 
@@ -38,8 +66,8 @@ impl DotnetAsker {
     /// `before_asking` if it asks now, and returns a warning if that has failed.
     pub(crate) fn consider(
         &mut self,
-        process: &Arc<ProcessHandle>,
-        maps: &[MapsEntry],
+        (process, maps): (&Arc<ProcessHandle>, &[MapsEntry]),
+        requests: &DotnetRequests,
         before_asking: impl FnOnce(),
     ) -> Option<String> {
         let mut wait = Duration::ZERO;
@@ -53,10 +81,8 @@ impl DotnetAsker {
                 before_asking();
                 // Only a jitdump names the precompiled code in a single-file program or a composite image.
                 let wants_dump = !has(LIBRARY) || names.iter().any(|it| it.ends_with(".r2r.dll"));
-                (self.0, wait) = (
-                    Some(Asking::start(Arc::clone(process), wants_dump)),
-                    FIRST_WAIT,
-                );
+                self.0 = Some(Asking::start(Arc::clone(process), wants_dump, requests));
+                wait = FIRST_WAIT;
             }
         }
         let failure = self.0.as_ref()?.outcome.recv_timeout(wait).ok()?.err()?;
@@ -70,29 +96,40 @@ impl DotnetAsker {
 }
 
 impl Asking {
-    fn start(process: Arc<ProcessHandle>, wants_dump: bool) -> Self {
-        let (hold, held) = mpsc::channel();
+    fn start(process: Arc<ProcessHandle>, wants_dump: bool, requests: &DotnetRequests) -> Self {
+        let (release, released) = mpsc::channel();
         let (report, outcome) = mpsc::channel();
+        let (is_running, running) = mpsc::channel();
+        requests.add(Request {
+            release: release.clone(),
+            running,
+        });
         let no_thread = report.clone();
-        let serve = move || match Output::request(&process, wants_dump) {
-            Ok(output) => {
-                let _ = report.send(output.confirm());
-                let _ = held.recv();
+        let serve = move || {
+            let _is_running: Sender<()> = is_running;
+            let is_over = Cell::new(false);
+            let is_wanted = || {
+                is_over.set(is_over.get() || released.try_recv().is_ok());
+                !is_over.get()
+            };
+            match Output::request(&process, wants_dump, &is_wanted) {
+                Ok(output) => {
+                    let _ = report.send(output.confirm(&is_wanted));
+                    let _ = is_wanted().then(|| released.recv());
+                }
+                Err(failure) => _ = report.send(Err(failure)),
             }
-            Err(failure) => _ = report.send(Err(failure)),
         };
         let thread = std::thread::Builder::new().name("jitsym-dotnet".into());
         if let Err(error) = thread.spawn(serve) {
             let _ = no_thread.send(Err(Failure::NoThread(error)));
         }
-        let hold = Some(hold);
-        Self { hold, outcome }
+        Self { release, outcome }
     }
 }
 
 impl Drop for Asking {
     fn drop(&mut self) {
-        self.hold = None;
-        while self.outcome.recv_timeout(LAST_WAIT).is_ok() {}
+        let _ = self.release.send(());
     }
 }

@@ -5,10 +5,10 @@
 //! then adds each new one before that runs.
 
 use std::collections::BTreeSet;
-use std::io::{self, Read as _, Write as _};
+use std::io::{self, ErrorKind, Read as _, Write as _};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::fs::{AtFlags, Mode, OFlags};
 
@@ -20,14 +20,14 @@ const MAGIC: &[u8; 14] = b"DOTNET_IPC_V1\0";
 /// The magic, the message's length, its command set and command, and two reserved bytes.
 const HEADER_BYTES: usize = 20;
 const PROCESS_COMMANDS: u8 = 4;
+const DESCRIBE_PROCESS: u8 = 0;
 const ENABLE_PERF_MAP: u8 = 5;
 const DISABLE_PERF_MAP: u8 = 6;
-/// The command set and the command of a reply that is no error.
-const OK: [u8; 2] = [0xff, 0];
 // What is to be written.
 const MAP_AND_DUMP: u32 = 1;
 const MAP: u32 = 3;
 const TIMEOUT: Duration = Duration::from_secs(20);
+const POLL: Duration = Duration::from_millis(50);
 const AT_START: &str = "start it with DOTNET_PerfMapEnabled=3";
 
 /// Why a process is not asked again.
@@ -43,9 +43,9 @@ pub(super) enum Failure {
         "cannot use {0} as its user ({1}); run jitsym as root or with CAP_SETUID and CAP_SETGID, or {AT_START}"
     )]
     Socket(PathBuf, io::Error),
-    #[error("it would overwrite what is at {0} ({1}); remove that")]
-    InTheWay(PathBuf, OpenError),
-    #[error("it did not answer ({0}); {AT_START}")]
+    #[error("it would overwrite what is at {0}; remove that, if no other process uses it")]
+    InTheWay(PathBuf),
+    #[error("it did not answer ({0}); let it run if it is stopped, or {AT_START}")]
     NoAnswer(io::Error),
     #[error("it answered with error {0:#x}; asking needs .NET 8 or later, so {AT_START}")]
     Refused(u32),
@@ -66,27 +66,28 @@ pub(super) struct Output<'a> {
 }
 
 impl<'a> Output<'a> {
-    /// Sends the request. A process that is stopped acts on it later, and then on the one that ends it.
-    pub(super) fn request(process: &'a ProcessHandle, wants_dump: bool) -> Result<Self, Failure> {
+    /// Sends the request. `is_wanted` may call a wait off, here and below.
+    pub(super) fn request(
+        process: &'a ProcessHandle,
+        wants_dump: bool,
+        is_wanted: &dyn Fn() -> bool,
+    ) -> Result<Self, Failure> {
         let socket = find_socket(process).ok_or(Failure::NoSocket)?;
+        // A process that is stopped would act on the request when jitsym is no longer there to clean up.
+        receive(&send(process, &socket, DESCRIBE_PROCESS, &[])?, is_wanted)?;
         let (directory, pid) = (output_directory(process), process.task().inner_pid);
-        // One that is there is the user's own, which the runtime has given up.
-        let dump = Some(format!("jit-{pid}.dump")).filter(|name| {
-            wants_dump
-                && matches!(
-                    process.peek_path(&directory.join(name)),
-                    Err(OpenError::Missing)
-                )
-        });
+        // The runtime would follow a link, and truncate what it finds. That may be another container's map.
+        let is_free = |name: &&String| {
+            matches!(
+                process.peek_path(&directory.join(name)),
+                Err(OpenError::Missing)
+            )
+        };
+        let dump = Some(format!("jit-{pid}.dump")).filter(|name| wants_dump && is_free(&name));
         // Version 8 lists its assemblies in the second.
         let maps = [format!("perf-{pid}.map"), format!("perfinfo-{pid}.map")];
-        for path in maps.iter().map(|name| directory.join(name)) {
-            // The runtime would follow a link there, and truncate what it finds.
-            let there = process.peek_path(&path);
-            match there.and_then(|there| process.check_owner(there.state.owner)) {
-                Ok(()) | Err(OpenError::Missing) => {}
-                Err(error) => return Err(Failure::InTheWay(path, error)),
-            }
+        if let Some(name) = maps.iter().find(|name| !is_free(name)) {
+            return Err(Failure::InTheWay(directory.join(name)));
         }
         let what = if dump.is_some() { MAP_AND_DUMP } else { MAP };
         let request = send(process, &socket, ENABLE_PERF_MAP, &what.to_le_bytes())?;
@@ -101,8 +102,10 @@ impl<'a> Output<'a> {
     }
 
     /// Returns once the existing methods have been listed.
-    pub(super) fn confirm(&self) -> Result<(), Failure> {
-        receive(&self.request)?;
+    pub(super) fn confirm(&self, is_wanted: &dyn Fn() -> bool) -> Result<(), Failure> {
+        if let status @ 1.. = receive(&self.request, is_wanted)? {
+            return Err(Failure::Refused(status));
+        }
         let is_written = is_writing(self.process);
         is_written
             .then_some(())
@@ -123,7 +126,7 @@ impl Drop for Output<'_> {
             }
             Ok(dump)
         });
-        let _ = request.and_then(|request| receive(&request));
+        let _ = request.and_then(|request| receive(&request, &|| true));
         // Version 8 never closes its dump, which would keep its disk space, and its old names.
         if let Ok(Some(dump)) = dump {
             let _ = rustix::fs::ftruncate(dump, 0);
@@ -197,13 +200,19 @@ fn send(
     Ok(stream)
 }
 
-/// A reply is a header and a status.
-fn receive(mut stream: &UnixStream) -> Result<(), Failure> {
-    let mut reply = [0; HEADER_BYTES + 4];
-    stream.read_exact(&mut reply).map_err(Failure::NoAnswer)?;
-    let [.., set, command, _, _, a, b, c, d] = reply;
-    match u32::from_le_bytes([a, b, c, d]) {
-        0 if [set, command] == OK => Ok(()),
-        status => Err(Failure::Refused(status)),
+/// The first word after a reply's header. For the perf map's commands, and for an error, it is a status.
+fn receive(stream: &UnixStream, is_wanted: &dyn Fn() -> bool) -> Result<u32, Failure> {
+    let (mut reply, deadline) = (Vec::new(), Instant::now() + TIMEOUT);
+    stream
+        .set_read_timeout(Some(POLL))
+        .map_err(Failure::NoAnswer)?;
+    let mut stream = stream.take(HEADER_BYTES as u64 + 4);
+    while let Err(error) = stream.read_to_end(&mut reply) {
+        if error.kind() != ErrorKind::WouldBlock || !is_wanted() || Instant::now() > deadline {
+            return Err(Failure::NoAnswer(error));
+        }
     }
+    let word = reply.get(HEADER_BYTES..).and_then(<[u8]>::first_chunk);
+    let word = word.ok_or(Failure::NoAnswer(ErrorKind::UnexpectedEof.into()))?;
+    Ok(u32::from_le_bytes(*word))
 }

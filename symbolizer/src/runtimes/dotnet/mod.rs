@@ -4,7 +4,7 @@
 mod asker;
 mod diagnostics;
 
-pub(crate) use self::asker::DotnetAsker;
+pub(crate) use self::asker::{DotnetAsker, DotnetRequests};
 use super::name::{JitName, Tier, is_decimal};
 use super::runtime::{FramePointers, Runtime};
 use super::switches::ASK_DOTNET;

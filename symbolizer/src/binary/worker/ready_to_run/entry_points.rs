@@ -2,7 +2,7 @@
 
 use super::cursor::Cursor;
 use super::metadata::Metadata;
-use super::names::Speller;
+use super::names::{Speller, skip_type};
 
 /// The array of methods is cut into blocks of so many.
 const BLOCK: u32 = 16;
@@ -93,23 +93,18 @@ fn instance(mut entry: Cursor<'_>, metadata: &Metadata<'_>) -> Option<EntryPoint
     if flags & IS_IN_OTHER_MODULE != 0 {
         entry.compressed()?;
     }
-    let mut owner = Speller::new(metadata);
-    if flags & HAS_OWNER != 0 {
-        owner.reflected_type(&mut entry)?;
+    let owner = (flags & HAS_OWNER != 0).then_some(entry);
+    if owner.is_some() {
+        skip_type(&mut entry)?;
     }
     let row = entry.compressed()?;
     if flags & HAS_TYPE_ARGUMENTS != 0 {
         // The runtime's names leave a method's own type arguments out.
-        for _ in 0..entry.compressed()? {
-            Speller::new(metadata).reflected_type(&mut entry)?;
-        }
+        (0..entry.compressed()?).try_for_each(|_| skip_type(&mut entry))?;
     }
-    let is_known = flags & IS_FOREIGN == 0 && !owner.has_gap;
-    let owner = (flags & HAS_OWNER != 0).then(|| owner.into_text());
+    let name = || Speller::method(metadata, row, owner);
     Some(EntryPoint {
         function: function(entry)?,
-        name: is_known
-            .then(|| Speller::method(metadata, row, owner.as_deref()))
-            .flatten(),
+        name: (flags & IS_FOREIGN == 0).then(name).flatten(),
     })
 }

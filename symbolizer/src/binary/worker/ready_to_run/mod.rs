@@ -55,6 +55,11 @@ fn add_methods(
     // Each is its first address, its end, and the address of its unwind data.
     let ranges = table(RUNTIME_FUNCTIONS)?.chunks_exact(12);
     let ranges: Vec<[u32; 3]> = ranges.map(bytemuck::pod_read_unaligned).collect();
+    ranges
+        .iter()
+        .flat_map(|range| &range[..2])
+        .is_sorted()
+        .then_some(())?;
     let mut entries = Vec::new();
     entry_points::plain(table(METHOD_ENTRY_POINTS)?, &metadata, &mut |it| {
         entries.push(it)
@@ -74,11 +79,7 @@ fn add_methods(
         let parts = ranges.get(*function..next)?;
         let ([start, ..], [_, end, _]) = (*parts.first()?, *parts.last()?);
         if let Some(name) = name {
-            functions.add(
-                name.as_bytes(),
-                start.into(),
-                end.checked_sub(start)?.into(),
-            );
+            functions.add(name.as_bytes(), start.into(), (end - start).into());
         }
     }
     if let Some(&[_, address, size]) = place(CALL_THUNKS) {

@@ -56,38 +56,49 @@ fn primitive(element: u8) -> Option<(&'static str, &'static str)> {
     })
 }
 
+/// Passes over a type in a ReadyToRun signature, whichever assembly it is of.
+pub(super) fn skip_type(at: &mut Cursor<'_>) -> Option<()> {
+    fn skip(at: &mut Cursor<'_>, room: u32) -> Option<()> {
+        let room = room.checked_sub(1)?;
+        match at.byte()? {
+            OTHER_MODULE => at.compressed().and_then(|_| skip(at, room)),
+            CLASS | VALUE_TYPE => at.compressed().map(drop),
+            GENERIC_INSTANCE => {
+                skip(at, room)?;
+                (0..at.compressed()?).try_for_each(|_| skip(at, room))
+            }
+            VECTOR => skip(at, room),
+            element => primitive(element).map(drop),
+        }
+    }
+    skip(at, MAX_DEPTH)
+}
+
 pub(super) struct Speller<'a> {
     metadata: &'a Metadata<'a>,
     text: String,
     depth: u32,
-    /// A type of another assembly was met, whose name this file does not have.
-    pub has_gap: bool,
 }
 
 impl<'a> Speller<'a> {
-    pub(super) fn new(metadata: &'a Metadata<'a>) -> Self {
+    fn new(metadata: &'a Metadata<'a>) -> Self {
         Self {
             metadata,
             text: String::new(),
             depth: 0,
-            has_gap: false,
         }
     }
 
-    pub(super) fn into_text(self) -> String {
-        self.text
-    }
-
-    /// The method in `row`. `instance` is the spelling of its owner, if that is generic.
+    /// The method in `row`. `instance` is the signature of its owner, if that is generic.
     pub(super) fn method(
         metadata: &'a Metadata<'a>,
         row: u32,
-        instance: Option<&str>,
+        instance: Option<Cursor<'_>>,
     ) -> Option<String> {
         let (mut method, mut name) = (metadata.method(row)?, Self::new(metadata));
         name.push(&["[", metadata.assembly()?, "] "])?;
         match instance {
-            Some(owner) => name.push(&[owner])?,
+            Some(mut owner) => name.reflected_type(&mut owner)?,
             None => name.reflected_name(method.owner)?,
         }
         name.push(&["::", method.name])?;
@@ -123,33 +134,17 @@ impl<'a> Speller<'a> {
         self.push(&[close])
     }
 
-    /// A type in a ReadyToRun signature: ``System.Nullable`1[System.Int32]``.
-    pub(super) fn reflected_type(&mut self, at: &mut Cursor<'_>) -> Option<()> {
-        self.reflected_in(at, true)
-    }
-
-    fn reflected_in(&mut self, at: &mut Cursor<'_>, is_own: bool) -> Option<()> {
+    /// A type in a ReadyToRun signature: ``System.Nullable`1[System.Int32]``. This file does not have
+    /// the name of one in another module.
+    fn reflected_type(&mut self, at: &mut Cursor<'_>) -> Option<()> {
         self.deeper(|this| match at.byte()? {
-            OTHER_MODULE => {
-                let is_own = at.compressed()? == 0;
-                this.reflected_in(at, is_own)
-            }
-            CLASS | VALUE_TYPE => {
-                let token = Token::of_type(at.compressed()?)?;
-                this.has_gap |= !is_own;
-                if is_own {
-                    this.reflected_name(token)
-                } else {
-                    this.push(&["?"])
-                }
-            }
+            OTHER_MODULE => (at.compressed()? == 0).then(|| this.reflected_type(at))?,
+            CLASS | VALUE_TYPE => this.reflected_name(Token::of_type(at.compressed()?)?),
             GENERIC_INSTANCE => {
-                this.reflected_in(at, is_own)?;
+                this.reflected_type(at)?;
                 this.list(["[", "]"], at.compressed()?, |this| this.reflected_type(at))
             }
-            VECTOR => this
-                .reflected_in(at, is_own)
-                .and_then(|()| this.push(&["[]"])),
+            VECTOR => this.reflected_type(at).and_then(|()| this.push(&["[]"])),
             element => this.push(&["System.", primitive(element)?.1]),
         })
     }
