@@ -95,7 +95,8 @@ pub(crate) fn check_churn(jvm: Jvm<'_>, flags: &[&str]) {
             false => Err(format!("it is not of {truth}")),
         }
     });
-    marks.assert_right(50);
+    // On a busy machine, one generation in 120 has been seen to go unnamed.
+    marks.assert_none_wrong(50, 5);
     assert!(generations.len() >= 10, "{generations:?}");
 }
 
