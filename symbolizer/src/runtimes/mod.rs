@@ -45,6 +45,7 @@ pub(crate) use reader::{Finder, Memory, Reader, Sampled, UserStack, Visit};
 pub(crate) use runtime::Runtime;
 #[cfg(feature = "internals")]
 pub(crate) use v8::fuzz::exercise as exercise_v8;
+pub(crate) use v8::is_freed;
 pub(crate) use variables::Additions;
 
 use crate::profile::{Hint, Interpreting, JitName, Process, Shortfall, Splitter, Symbol};

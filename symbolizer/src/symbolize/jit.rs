@@ -37,6 +37,7 @@ pub(super) fn symbol(
     let from_memory = || {
         (code.size <= MAX_CODE_COPY && is_current())
             .then(|| memory.read(code.start, code.size as usize))?
+            .filter(|bytes| !runtimes::is_freed(&code.name, bytes))
             .filter(|bytes| glimpse.is_none_or(|glimpse| glimpse.fits(code.start, bytes)))
     };
     let bytes = from_dump

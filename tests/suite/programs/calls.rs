@@ -78,6 +78,12 @@ fn is_resumed_by_v8(site: &Place) -> bool {
     site.name().starts_with("Builtins_") && site.at(site.address - 1).name() != site.name()
 }
 
+/// V8's prologue enters a function's code anew by pushing its address, and returning.
+fn is_entered_by_v8(site: &Place, callee: &Place) -> bool {
+    callee.name() == "Builtins_BaselineOutOfLinePrologue"
+        && site.at(site.address - 1).name() != site.name()
+}
+
 /// HotSpot deoptimizes a frame by making it return to a stub, which pushes its own address and jumps.
 fn is_deopt_handler(site: &Place) -> bool {
     use Mnemonic::{Call, Jmp, Lea, Mov, Push, Sub};
@@ -109,6 +115,7 @@ fn judge(reach: &mut Reach<'_>, caller: &Frame, callee: &Frame) -> Verdict {
         || is_signal_frame(site)
         || PUSHED_CALLERS.contains(&site.name())
         || is_resumed_by_v8(site)
+        || callee.place().is_some_and(|it| is_entered_by_v8(site, it))
         || (matches!(caller, Frame::Jit(_)) && is_deopt_handler(site))
         || callee.place().is_some_and(is_injected)
     {

@@ -103,7 +103,10 @@ impl CodeSpace {
             Heap::living(&engine, memory).code_at(ip, &owners)
         });
         let found = found.ok_or(Miss::Absent)?;
-        let mut function = |identity| functions.get(identity, sample, &engine, memory).ok();
+        let mut function = |identity, host| {
+            let function = functions.get_within(identity, host, sample, &engine, memory);
+            function.ok()
+        };
         let owner = match found.owner {
             Some(owner) if site.owners.iter().all(|it| it.stamp != owner.stamp) => {
                 return Err(Miss::Foreign);
@@ -111,14 +114,16 @@ impl CodeSpace {
             Some(owner) => Some(Owner {
                 tid: sample.tid,
                 stamp: owner.stamp,
-                function: function(owner).ok_or(Miss::Absent)?,
+                function: function(owner, None).ok_or(Miss::Absent)?,
             }),
             None => None,
         };
+        let outline = owner.as_ref().map(|it| it.function.outline.clone());
+        let host = found.owner.zip(outline);
         let inlined = found
             .inlinings
             .iter()
-            .map(|it| function(it.function))
+            .map(|it| function(it.function, host.clone()))
             .collect();
         let code = self.add(
             Code::new(found, owner, inlined, engine.has_unsigned_steps),

@@ -91,6 +91,19 @@ impl Functions {
         &mut self,
         identity: Identity,
         sample: Sampled<'_>,
+        engine: &Engine,
+        memory: &mut dyn Memory,
+    ) -> Result<Arc<Function>, Reason> {
+        self.get_within(identity, None, sample, engine, memory)
+    }
+
+    /// The same for a function that is inlined in `host`. The sampler has copied nothing of it, and it may
+    /// have died with its host. So it is believed only if the host still reads as it did.
+    pub(super) fn get_within(
+        &mut self,
+        identity: Identity,
+        host: Option<(Identity, Outline)>,
+        sample: Sampled<'_>,
         &engine: &Engine,
         memory: &mut dyn Memory,
     ) -> Result<Arc<Function>, Reason> {
@@ -115,7 +128,9 @@ impl Functions {
         let late = self.budget.visit(sample.time, memory, move |memory| {
             let heap = &mut Heap::living(&engine, memory);
             // A collection may get in the way of one try.
-            (0..2).find_map(|_| read_late(heap, identity, known.as_ref()))
+            let late = (0..2).find_map(|_| read_late(heap, identity, known.as_ref()))?;
+            host.is_none_or(|(it, outline)| heap.outline(it.object, it.stamp) == Some(outline))
+                .then_some(late)
         });
         // What a dead function points to may have been reused, while it still has its stamp.
         let late = late.filter(|(it, ..)| copied.as_ref().is_none_or(|copied| copied == it));

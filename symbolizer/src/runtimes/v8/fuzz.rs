@@ -48,6 +48,7 @@ pub(super) struct Image {
     bytes: Vec<u8>,
     pub script: u64,
     pub source: u64,
+    pub file: u64,
     pub outer: u64,
     /// A return address within the inlined call.
     pub call: u64,
@@ -82,7 +83,7 @@ impl Image {
         let mut image = Self::default();
         let [source, file] =
             [SOURCE, "/a.js"].map(|it| image.array(ONE_BYTE_STRING, it.as_bytes()));
-        image.source = source;
+        (image.source, image.file) = (source, file);
         image.script = image.add(TYPES.script, &[source, file, 0, 0, 0, 0, 0, smi(9)], &[]);
         // Of three bytecodes, the second and the third are at character 7.
         let table = image.array(TYPES.bytes, &[4, 32]);

@@ -157,6 +157,12 @@ fn is_compiled(name: &str) -> bool {
     text.is_some_and(|text| strip_tier(text, MARKS).is_some())
 }
 
+/// Whether `code`, which was read from where a file has put the function `name`, has been freed. V8 gives
+/// back the whole pages of it, and no instructions that it makes have so many zeros in a row.
+pub(crate) fn is_freed(name: &str, code: &[u8]) -> bool {
+    is_compiled(name) && memchr::memmem::find(code, &[0; 24]).is_some()
+}
+
 /// `NAME-INDEX-TIER`. The index stays, since a module's names need not be unique.
 fn split_wasm(text: &str) -> Option<JitName<'_>> {
     let (head, tier) = match text.rsplit_once('-')? {

@@ -1,4 +1,4 @@
-use super::abi::{SCRIPT_ID, STRING_LENGTH, at};
+use super::abi::{SCRIPT_ID, STRING_BODY, STRING_LENGTH, at};
 use super::frames::Running;
 use super::fuzz::{Image, engine, exercise};
 use super::layout::Engine;
@@ -72,6 +72,12 @@ fn a_string_that_has_replaced_the_source_gives_no_lines() {
 }
 
 #[test]
+fn a_string_that_has_replaced_the_file_is_not_lent_to_an_inlined_function() {
+    let frames = named_after(true, |image| image.put(at(image.file, STRING_BODY), b"/b"));
+    assert_eq!(frames[0], "JS:*outer /a.js at 0");
+}
+
+#[test]
 fn another_isolate_on_the_thread_does_not_get_the_names_of_the_first() {
     let (mut image, mut reader) = (Image::new(), Running::new(engine()));
     let stamps = [image.outer, image.function("call", 1, 0)].map(|function| {
@@ -93,6 +99,14 @@ fn another_isolate_on_the_thread_does_not_get_the_names_of_the_first() {
 fn a_function_whose_code_is_gone_has_no_tier() {
     let frames = named_after(false, |image| image.put(image.call - 72, &[0xcc; 96]));
     assert_eq!(frames[0], "JS:outer /a.js:1:1 at 0");
+}
+
+#[test]
+fn code_with_a_page_given_back_is_not_the_functions() {
+    let code = |zeros| [vec![0x90; 8], vec![0; zeros]].concat();
+    assert!(super::is_freed("JS:^hot /a.js:1:1", &code(64)));
+    assert!(!super::is_freed("JS:^hot /a.js:1:1", &code(8)));
+    assert!(!super::is_freed("Interpreter", &code(64)));
 }
 
 #[test]
