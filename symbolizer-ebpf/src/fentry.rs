@@ -5,8 +5,9 @@ use aya_ebpf::helpers::bpf_get_func_arg;
 use aya_ebpf::macros::{fentry, fexit};
 use aya_ebpf::programs::{FEntryContext, FExitContext};
 
+use crate::abi::Register;
 use crate::files::{Access, Format, PROT_EXEC, format_of, report};
-use crate::kernel::{Register, Registers, read};
+use crate::kernel::{Registers, read};
 
 /// An argument as a plain number. Read from the context, it would be a typed pointer, on which the
 /// verifier allows little arithmetic.

@@ -6,9 +6,10 @@ use aya_ebpf::maps::LruHashMap;
 use aya_log_ebpf::debug;
 
 use crate::abi::{FileEvent, MAX_FILE_NAME, kind};
-use crate::kernel::{at_most, copy_user, field, read, read_user};
+use crate::kernel::{copy_user, field, read, read_user};
 use crate::rings::{EVENTS, is_fuller_than, send};
 use crate::target::{profiled_pid, stamp};
+use crate::verifier::at_most;
 
 pub(crate) const PROT_EXEC: u64 = 4;
 const FILE_TYPE: u16 = 0o170_000;

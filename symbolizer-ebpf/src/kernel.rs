@@ -4,9 +4,7 @@ use core::mem::MaybeUninit;
 
 use aya_ebpf::helpers::{self, generated};
 
-use crate::abi::{REGISTERS, Settings};
-
-pub(crate) const PAGE: usize = 4096;
+use crate::abi::{REGISTERS, Register, Settings};
 
 /// The loader fills this in. Being read-only, its fields are constants to the verifier.
 #[unsafe(no_mangle)]
@@ -39,22 +37,6 @@ macro_rules! typed_field {
 
 pub(crate) use {field, setting, typed_field};
 
-/// Positions in x86-64's `pt_regs`, which is part of the kernel's ABI.
-#[derive(Clone, Copy)]
-pub(crate) enum Register {
-    Bp = 4,
-    Bx = 5,
-    R10 = 7,
-    R9 = 8,
-    R8 = 9,
-    Dx = 12,
-    Si = 13,
-    Di = 14,
-    Syscall = 15,
-    Ip = 16,
-    Sp = 19,
-}
-
 /// A typed pointer to a `pt_regs`.
 #[derive(Clone, Copy)]
 pub(crate) struct Registers(u64);
@@ -63,8 +45,14 @@ impl Registers {
     /// What the current task's registers were when it last entered the kernel.
     #[inline(always)]
     pub(crate) fn of_user() -> Self {
+        Self::of(typed_task())
+    }
+
+    /// The same for a task whose type the verifier knows.
+    #[inline(always)]
+    pub(crate) fn of(task: u64) -> Self {
         // SAFETY: the helper wants such a pointer.
-        Self(unsafe { helpers::bpf_task_pt_regs(typed_task() as _) } as u64)
+        Self(unsafe { helpers::bpf_task_pt_regs(task as _) } as u64)
     }
 
     #[inline(always)]
@@ -127,32 +115,6 @@ pub(crate) fn read_user(address: u64) -> Option<u64> {
 pub(crate) unsafe fn copy_user(to: *mut u8, length: u64, from: u64) -> bool {
     // SAFETY: the caller vouches for `to`, and the helper checks `from`.
     unsafe { generated::bpf_probe_read_user(to.cast(), length as u32, from as _) == 0 }
-}
-
-#[inline(always)]
-pub(crate) fn to_page_end(address: u64) -> u64 {
-    PAGE as u64 - address % PAGE as u64
-}
-
-/// `value`, or `limit` if that is less, in a form that lets the verifier see the bound.
-#[inline(always)]
-pub(crate) fn at_most(value: u64, limit: usize) -> u64 {
-    // SAFETY: it reads a local. Being volatile, it stops the compiler from proving the comparison
-    // needless, or from making it on a copy that the verifier does not track.
-    let value = unsafe { (&raw const value).read_volatile() };
-    if value > limit as u64 {
-        limit as u64
-    } else {
-        value
-    }
-}
-
-/// A value from a map, read again. The verifier does not follow values there, so it checks what comes
-/// after once, and not once for each way that leads to it.
-#[inline(always)]
-pub(crate) fn fresh(value: &u64) -> u64 {
-    // SAFETY: the pointer comes from a reference.
-    unsafe { core::ptr::read_volatile(value) }
 }
 
 #[inline(always)]

@@ -1,4 +1,4 @@
-//! Takes CPU samples. Each carries its own stacks, so none can get another's.
+//! Takes samples. Each carries its own stacks, so none can get another's.
 
 use aya_ebpf::EbpfContext;
 use aya_ebpf::bindings::BPF_F_NO_PREALLOC;
@@ -7,30 +7,18 @@ use aya_ebpf::macros::{map, perf_event};
 use aya_ebpf::maps::{HashMap, PerCpuArray};
 use aya_ebpf::programs::PerfEventContext;
 
-use crate::abi::{CODE_BYTES, MAX_CHAIN_LINKS, MAX_KERNEL_FRAMES, Sample, WATCHED_BUFFERS, kind};
-use crate::capture::Capturer;
-use crate::kernel::{
-    PAGE, Register, Registers, at_most, copy_user, current_task, field, read_user, to_page_end,
-};
+use crate::abi::{Register, Sample, Thread, WATCHED_BUFFERS, kind, lane};
+use crate::capture;
+use crate::kernel::{Registers, current_task, field, read_user};
 use crate::rings::{SAMPLES, count_lost, wakeup};
-use crate::stack::Copier;
+use crate::scratch::{KERNEL_BYTES, Scratch};
 use crate::target::{profiled_pid, stamp};
 
-const KERNEL_BYTES: usize = 8 * MAX_KERNEL_FRAMES;
-const MAX_DATA: usize = KERNEL_BYTES + 16 * MAX_CHAIN_LINKS;
 const EXECVE: u64 = 59;
 const EXECVEAT: u64 = 322;
 
-#[repr(C)]
-pub(crate) struct Scratch {
-    pub sample: Sample,
-    data: [u8; MAX_DATA],
-    copier: Copier,
-    pub capturer: Capturer,
-}
-
 #[map]
-static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(1, 0);
+static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(lane::COUNT, 0);
 
 /// For each pid, the addresses of the write pointers of its JIT files' stdio buffers. Their values
 /// in a sample tell exactly which buffered lines came before it.
@@ -38,43 +26,38 @@ static SCRATCH: PerCpuArray<Scratch> = PerCpuArray::with_max_entries(1, 0);
 pub(crate) static WATCHED: HashMap<u32, [u64; WATCHED_BUFFERS]> =
     HashMap::with_max_entries(1 << 15, BPF_F_NO_PREALLOC);
 
-impl Scratch {
-    #[inline(always)]
-    pub(crate) fn of_this_cpu() -> Option<&'static mut Self> {
-        // SAFETY: the entry belongs to this CPU, and the kernel never nests perf event programs.
-        SCRATCH.get_ptr_mut(0).map(|it| unsafe { &mut *it })
-    }
+#[inline(always)]
+pub(crate) fn scratch(lane: u32) -> Option<&'static mut Scratch> {
+    // SAFETY: the entry belongs to this CPU and this lane, in which programs never nest.
+    SCRATCH.get_ptr_mut(lane).map(|it| unsafe { &mut *it })
+}
 
-    #[inline(always)]
-    pub(crate) fn send(&self) {
-        let flags = wakeup(&SAMPLES, false);
-        let size = size_of::<Sample>() + self.used() as usize;
-        let start = core::ptr::from_ref(self).cast::<u8>();
-        // SAFETY: `used` keeps `size` within the struct.
-        let bytes = unsafe { core::slice::from_raw_parts(start, size) };
-        if SAMPLES.output::<[u8]>(bytes, flags).is_err() {
-            count_lost(|lost| &mut lost.samples);
-        }
-    }
-
-    /// How much of `data` is filled. Reading the counts back from memory makes the verifier forget
-    /// which way it came, so that it checks what follows once, not once for each stack depth.
-    #[inline(always)]
-    fn used(&self) -> u64 {
-        // SAFETY: each pointer comes from a reference.
-        let count = |field: &u32| u64::from(unsafe { core::ptr::read_volatile(field) });
-        let sample = &self.sample;
-        let frames = 8 * count(&sample.kernel_frames) + 16 * count(&sample.chain_links);
-        at_most(frames, MAX_DATA)
+#[inline(always)]
+pub(crate) fn send<const LANE: u32>(scratch: &Scratch) {
+    let flags = wakeup(&SAMPLES, false);
+    if SAMPLES.output::<[u8]>(scratch.bytes(), flags).is_err() {
+        count_lost(|lost| match LANE {
+            lane::CPU => &mut lost.samples,
+            _ => &mut lost.waits,
+        });
     }
 }
 
 #[perf_event]
 fn on_sample(context: PerfEventContext) -> u32 {
+    if let Some(scratch) = scratch(lane::CPU) {
+        take::<{ lane::CPU }>(&context, scratch);
+    }
+    0
+}
+
+/// Samples the current thread, if it is profiled.
+#[inline(always)]
+pub(crate) fn take<const LANE: u32>(context: &impl EbpfContext, scratch: &mut Scratch) {
     let pid = profiled_pid();
-    let (Some(scratch), true) = (Scratch::of_this_cpu(), pid != 0) else {
-        return 0;
-    };
+    if pid == 0 {
+        return;
+    }
     let sample = &mut scratch.sample;
     stamp(&mut sample.header, kind::SAMPLE, pid);
     // SAFETY: each buffer has the stated size.
@@ -95,34 +78,39 @@ fn on_sample(context: PerfEventContext) -> u32 {
     (sample.chain_links, sample.request) = (0, 0);
     sample.registers[Register::Ip as usize] = 0;
     // SAFETY: the helper has no preconditions.
-    sample.cpu = unsafe { generated::bpf_get_smp_processor_id() };
+    sample.stream = unsafe { generated::bpf_get_smp_processor_id() } * lane::COUNT + LANE;
 
     let registers = Registers::of_user();
     let address_space: u64 = field!(current_task(), task_mm);
-    let syscall = registers.get(Register::Syscall);
-    // Inside exec, the registers belong to one program and the memory to another.
-    let in_exec = kernel_bytes > 0 && (syscall == EXECVE || syscall == EXECVEAT);
-    if address_space != 0 && !in_exec {
+    if address_space != 0 && !(kernel_bytes > 0 && is_in_exec(registers)) {
         registers.copy_to(&mut sample.registers);
-        (sample.stack_top, sample.copy) = (0, 0);
-        (sample.goroutine.sp, sample.goroutine.bp) = (0, 0);
-        read_code_and_write_pointers(sample);
-        scratch.copier.send_stacks(sample);
-        walk_chain(scratch);
-        scratch.capturer.start(&context, &mut scratch.sample);
+        describe_thread(&mut scratch.thread, current_task());
+        read_write_pointers(sample);
+        scratch.read_user_state();
+        capture::start::<LANE>(context, scratch);
     }
-    scratch.send();
-    0
+    send::<LANE>(scratch);
+}
+
+/// Inside exec, the registers belong to one program and the memory to another.
+#[inline(always)]
+pub(crate) fn is_in_exec(registers: Registers) -> bool {
+    matches!(registers.get(Register::Syscall), EXECVE | EXECVEAT)
 }
 
 #[inline(never)]
-fn read_code_and_write_pointers(sample: &mut Sample) {
-    let ip = sample.registers[Register::Ip as usize];
-    let length = at_most(to_page_end(ip), CODE_BYTES);
-    // SAFETY: `length` is at most the array's.
-    let copied = unsafe { copy_user(sample.code.as_mut_ptr(), length, ip) };
-    sample.code_bytes = if copied { length as u32 } else { 0 };
+pub(crate) fn describe_thread(thread: &mut Thread, task: u64) {
+    let (address_space, leader): (u64, u64) =
+        (field!(task, task_mm), field!(task, task_group_leader));
+    thread.pointer = field!(task, task_thread_pointer);
+    thread.signal_stack = field!(task, task_signal_stack);
+    thread.signal_stack_size = field!(task, task_signal_stack_size);
+    thread.first_stack_top = field!(address_space, mm_start_stack);
+    thread.is_first = (leader == task).into();
+}
 
+#[inline(never)]
+fn read_write_pointers(sample: &mut Sample) {
     sample.write_pointers = [0; WATCHED_BUFFERS];
     // SAFETY: the values are copied at once, and the kernel frees entries only after programs end.
     if let Some(addresses) = unsafe { WATCHED.get(sample.header.task.pid) } {
@@ -131,33 +119,5 @@ fn read_code_and_write_pointers(sample: &mut Sample) {
                 *value = read_user(address).unwrap_or(0);
             }
         }
-    }
-}
-
-/// Copies each saved frame pointer and return address. `bpf_get_stack` would stop at 127.
-#[inline(never)]
-fn walk_chain(scratch: &mut Scratch) {
-    let start = at_most(8 * u64::from(scratch.sample.kernel_frames), KERNEL_BYTES) as usize;
-    let mut link = scratch.data.as_mut_ptr().wrapping_add(start);
-    // Go's system stack has been copied, and does not always link to the goroutine's.
-    let mut frame = match scratch.sample.goroutine.bp {
-        0 => scratch.sample.registers[Register::Bp as usize],
-        saved => saved,
-    };
-    scratch.sample.chain_start = frame;
-    for count in 1..=MAX_CHAIN_LINKS as u32 {
-        // SAFETY: `data` has room for every link after the kernel frames.
-        if !unsafe { copy_user(link, 16, frame) } {
-            return;
-        }
-        scratch.sample.chain_links = count;
-        // SAFETY: the link was just written, and is aligned.
-        let next = unsafe { link.cast::<u64>().read_volatile() };
-        // A caller's frame may lie lower, on a signal or coroutine stack: the agent judges that.
-        if next == frame || next < PAGE as u64 {
-            return;
-        }
-        frame = next;
-        link = link.wrapping_add(16);
     }
 }

@@ -113,7 +113,11 @@ pub(crate) fn describe(out: &mut Task, task: u64, pid: u32) {
 /// Fills in an event's header for the current task.
 #[inline(always)]
 pub(crate) fn stamp(header: &mut Header, kind: u32, pid: u32) {
-    let task = current_task();
+    stamp_task(header, kind, current_task(), pid);
+}
+
+#[inline(always)]
+pub(crate) fn stamp_task(header: &mut Header, kind: u32, task: u64, pid: u32) {
     header.kind = kind;
     header.time = now();
     header.tid = tid_of(task);

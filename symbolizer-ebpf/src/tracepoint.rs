@@ -4,8 +4,9 @@
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 
+use crate::abi::Register;
 use crate::files::{Access, Format, PROT_EXEC, format_of, report};
-use crate::kernel::{Register, Registers, field, read, typed_field, typed_task};
+use crate::kernel::{Registers, field, read, typed_field, typed_task};
 
 const WRITE: u64 = 1;
 const MMAP: u64 = 9;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::path::PathBuf;
 
-use crate::profile::{JitFormat, Losses};
+use crate::profile::{self, JitFormat, Losses};
 use crate::units::{Address, Pid, Timestamp};
 
 /// The next events, in time order.
@@ -25,6 +25,8 @@ pub(crate) struct Event {
 #[derive(Debug)]
 pub(crate) enum EventKind {
     Sample(Task, Box<RawSample>),
+    /// A process has a thread that was waiting before the run.
+    Found(Task),
     Fork {
         parent: Task,
         child: Task,
@@ -94,11 +96,30 @@ pub(crate) struct RawSample {
     /// Where the watched stdio buffers were filled to, or zero.
     pub write_pointers: [u64; 2],
     pub capture: Option<Capture>,
+    pub event: profile::Event,
+    pub weight: u64,
+    /// For a wait that weighs what it has lasted.
+    pub long_wait: Option<LongWait>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct LongWait {
+    pub began: Timestamp,
+    pub stage: Stage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stage {
+    /// It goes on, and the agent has read the thread.
+    Read,
+    /// It still goes on. The sample has none of the thread's memory, which is as it was.
+    Unchanged,
+    Ended,
 }
 
 impl RawSample {
     /// How many samples of the usual size would take as much memory.
-    pub(crate) fn weight(&self) -> usize {
+    pub(crate) fn bulk(&self) -> usize {
         const USUAL_BYTES: usize = 16 << 10;
         let pieces = self.user.iter().flat_map(|user| &user.stack);
         let pieces = pieces.chain(self.capture.iter().flat_map(|it| &it.excerpts));

@@ -10,6 +10,7 @@ use tokio::process::Child;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::descendants::{self, LeftOut};
 use super::pipeline::Pipeline;
 use super::stops::Stops;
 use super::ticker::Ticker;
@@ -46,12 +47,45 @@ pub(super) struct Live {
     ends_with_targets: bool,
     /// The given processes, until their mappings have been read.
     unscanned: Vec<Arc<Progress>>,
+    /// Until they have been warned of.
+    left_out: Option<LeftOut>,
     duration: Option<Duration>,
 }
 
 fn find_process(pid: Pid) -> anyhow::Result<Task> {
     let found = ProcessHandle::identify(pid).map(|(task, _)| task);
     found.ok_or_else(|| anyhow!("no such process: pid {pid} is not running in this pid namespace; `jitsym ps` or `ps` lists those that are"))
+}
+
+/// The processes that are given, what the kernel is to report on, and that in words.
+fn choose(config: &Config) -> anyhow::Result<(Vec<Task>, Scope, String)> {
+    let (scope, words) = match &config.target {
+        Target::All => (Scope::All, Run::ALL_PROCESSES.into()),
+        Target::Cgroup(path) => (
+            Scope::Cgroup(path.clone()),
+            format!("cgroup {}", path.display()),
+        ),
+        Target::Command(launch) => {
+            let line = launch.words.join(" ".as_ref());
+            (Scope::Launched, line.to_string_lossy().into_owned())
+        }
+        Target::Pids(pids) => {
+            preflight::pid_namespace()?;
+            let given = pids.iter().map(|&pid| find_process(pid));
+            let given: Vec<_> = given.collect::<Result<_, _>>()?;
+            let mut pids: Vec<_> = given.iter().map(|task| task.pid).collect();
+            let mut words = format!(
+                "pid {}",
+                Vec::from_iter(pids.iter().map(Pid::to_string)).join(", ")
+            );
+            if config.children {
+                pids.extend(descendants::of(&given).iter().map(|task| task.pid));
+                words += " and children";
+            }
+            return Ok((given, Scope::Pids(pids), words));
+        }
+    };
+    Ok((Vec::new(), scope, words))
 }
 
 impl Live {
@@ -64,34 +98,7 @@ impl Live {
         let open_files = open::raise_open_files_limit();
         let stops = Stops::new(stops).context("cannot handle signals")?;
         let ticker = Ticker::every(TICK).context("cannot make a timer")?;
-        let mut running = Vec::new();
-        let (scope, target) = match &config.target {
-            Target::All => (Scope::All, "all processes".to_owned()),
-            Target::Cgroup(path) => (
-                Scope::Cgroup(path.clone()),
-                format!("cgroup {}", path.display()),
-            ),
-            Target::Command(launch) => (
-                Scope::Launched,
-                launch
-                    .words
-                    .join(" ".as_ref())
-                    .to_string_lossy()
-                    .into_owned(),
-            ),
-            Target::Pids(pids) => {
-                preflight::pid_namespace()?;
-                running = pids
-                    .iter()
-                    .map(|&pid| find_process(pid))
-                    .collect::<Result<_, _>>()?;
-                let words: Vec<_> = running.iter().map(|task| task.pid.to_string()).collect();
-                (
-                    Scope::Pids(running.iter().map(|task| task.pid).collect()),
-                    format!("pid {}", words.join(", ")),
-                )
-            }
-        };
+        let (running, scope, target) = choose(&config)?;
         let Config {
             frequency,
             hooks,
@@ -99,13 +106,14 @@ impl Live {
             stack_bytes,
             ..
         } = config;
-        let probe = Probe::start(probe::Config {
+        let mut probe = Probe::start(probe::Config {
             scope,
             frequency,
             hooks,
             ring_bytes,
             stack_bytes,
             captures: config.naming.read_memory,
+            off_cpu: config.off_cpu,
         })?;
         let started = probe.started();
         let run = Run {
@@ -115,6 +123,9 @@ impl Live {
             target,
             kernel_release: preflight::kernel_release(),
             hooks: Some(probe.hooks()),
+            machine: preflight::machine(),
+            has_waits: config.off_cpu,
+            counters: Vec::new(),
         };
         let watch_pointers = Box::new(probe.pointer_watcher());
         let capturers = probe.capturers();
@@ -132,6 +143,16 @@ impl Live {
         for task in &running {
             // One that exited before the probe was up would never be heard of.
             unscanned.push(pipeline.table.adopt(find_process(task.pid)?));
+        }
+        let mut left_out = None;
+        if config.children {
+            // Some may have been forked while the probe was starting.
+            for task in descendants::of(&running) {
+                probe.add_target(task.pid)?;
+                unscanned.push(pipeline.table.adopt(task));
+            }
+        } else if !running.is_empty() {
+            left_out = LeftOut::of(&running, started);
         }
         let command = match config.target {
             Target::Command(launch) => Some(launch.spawn(open_files)?),
@@ -158,6 +179,7 @@ impl Live {
             command,
             ends_with_targets: !running.is_empty(),
             unscanned,
+            left_out,
             duration: config.duration,
         })
     }
@@ -177,6 +199,8 @@ impl Live {
     pub(super) async fn run(mut self) -> anyhow::Result<Ending> {
         let (mut ending, signal) = self.sample().await;
         self.probe.stop_sampling();
+        self.check_children();
+        self.end_waits().await;
         if ending == Ending::Stopped {
             ending = self
                 .end_command(signal)
@@ -222,7 +246,11 @@ impl Live {
                 linking.as_mut().reset(Instant::now() + LINKING);
                 is_linking = true;
             }
+            let dropped = self.pipeline.dropped_samples;
             self.pipeline.apply(batch, is_tick);
+            if self.pipeline.dropped_samples > dropped {
+                self.probe.forget_blocked();
+            }
             let is_quiet = self.pipeline.quiet_for() >= QUIET_AFTER;
             self.ticker
                 .set_period(if is_quiet { QUIET_TICK } else { TICK });
@@ -241,8 +269,26 @@ impl Live {
                 self.pipeline
                     .table
                     .reap(clock::now(), ProcessHandle::is_gone);
+                self.check_children();
             }
         }
+    }
+
+    fn check_children(&mut self) {
+        if let Some(notice) = self.left_out.as_mut().and_then(LeftOut::check) {
+            self.pipeline.warn(notice);
+            self.left_out = None;
+        }
+    }
+
+    /// Counts the waits that are still open up to now, and no further ones.
+    async fn end_waits(&mut self) {
+        let deadline = Instant::now() + STALL_LIMIT;
+        while !self.probe.finish_waits() && Instant::now() < deadline {
+            sleep(Duration::from_millis(1)).await;
+            self.pipeline.apply(self.probe.drain(), false);
+        }
+        self.probe.stop_waits();
     }
 
     /// Ends the launched command, and goes on watching its writes until it has gone: some runtimes

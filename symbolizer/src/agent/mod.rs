@@ -1,7 +1,9 @@
 //! A live run: starts the probe, drives the pipeline from it, and decides when the run is over.
 
+mod descendants;
 mod launch;
 mod live;
+mod long_waits;
 pub(crate) mod pipeline;
 #[cfg(test)]
 mod replay_tests;
@@ -41,6 +43,9 @@ pub(crate) enum Target {
 #[derive(Debug)]
 pub(crate) struct Config {
     pub target: Target,
+    /// Whether [`Target::Pids`] takes in the descendants that are running.
+    pub children: bool,
+    pub off_cpu: bool,
     pub frequency: u32,
     pub duration: Option<Duration>,
     /// `None` picks the best set that works.

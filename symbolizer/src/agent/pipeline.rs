@@ -8,10 +8,11 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::Semaphore;
 
+use super::long_waits::LongWaits;
 use super::table::Table;
 use crate::event::{Batch, EventKind};
 use crate::jit_files::{self, JitFiles, Job};
-use crate::profile::{Record, Status};
+use crate::profile::{Notice, Record, Status};
 use crate::symbolize::{self, KernelNames, Sender, Symbolizer, Update};
 use crate::units::Timestamp;
 
@@ -62,7 +63,8 @@ pub(crate) struct Pipeline {
     sender: Sender,
     symbolizer: JoinHandle<()>,
     room: Arc<Semaphore>,
-    dropped_samples: u64,
+    pub(super) dropped_samples: u64,
+    long_waits: LongWaits,
     status: Status,
     last_change: Timestamp,
 }
@@ -93,6 +95,7 @@ impl Pipeline {
             symbolizer,
             room: Arc::new(Semaphore::new(MAX_WAITING_SAMPLES)),
             dropped_samples: 0,
+            long_waits: LongWaits::default(),
             status: Status::default(),
         })
     }
@@ -113,14 +116,13 @@ impl Pipeline {
     /// Passes events on. On a tick, it also has the waiting samples named.
     pub(crate) fn apply(&mut self, mut batch: Batch, is_tick: bool) {
         let is_sample = |kind: &EventKind| matches!(kind, EventKind::Sample(..));
-        let weights = batch.events.iter().filter_map(|event| match &event.kind {
-            EventKind::Sample(_, sample) => Some(sample.weight()),
+        let bulks = batch.events.iter().filter_map(|event| match &event.kind {
+            EventKind::Sample(_, sample) => Some(sample.bulk()),
             _ => None,
         });
-        let (samples, weight) =
-            weights.fold((0, 0), |(count, sum), weight| (count + 1, sum + weight));
+        let (samples, bulk) = bulks.fold((0, 0), |(count, sum), bulk| (count + 1, sum + bulk));
         let permit = Arc::clone(&self.room)
-            .try_acquire_many_owned(weight.min(MAX_WAITING_SAMPLES) as u32)
+            .try_acquire_many_owned(bulk.min(MAX_WAITING_SAMPLES) as u32)
             .ok();
         if permit.is_none() {
             batch.events.retain(|event| !is_sample(&event.kind));
@@ -129,6 +131,7 @@ impl Pipeline {
         (self.status.time, self.status.lost) =
             (batch.until.max(self.jit_files.started()), batch.lost);
         self.status.lost.samples += self.dropped_samples;
+        self.long_waits.weigh(&mut batch);
         self.table.apply(batch);
         if self.table.orders.has_changes() || samples > MAX_WAITING_SAMPLES / 8 {
             self.last_change = self.status.time;
@@ -138,6 +141,10 @@ impl Pipeline {
             self.push_status();
         }
         self.send(permit);
+    }
+
+    pub(super) fn warn(&mut self, notice: Notice) {
+        self.table.orders.updates.push(Update::Notice(notice));
     }
 
     fn push_status(&mut self) {

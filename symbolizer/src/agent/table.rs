@@ -123,7 +123,12 @@ impl Table {
         match kind {
             EventKind::Sample(task, sample) => {
                 let entry = self.resolve(task, time);
-                (entry.last_sample, entry.ended) = (Some(time), entry.ended.map(|_| time));
+                // The report of a wait that goes on may come after later events.
+                if task.exec_count < entry.task.exec_count && sample.long_wait.is_some() {
+                    return;
+                }
+                entry.last_sample = entry.last_sample.max(Some(time));
+                entry.ended = entry.ended.map(|ended| ended.max(time));
                 entry.progress.note_sample();
                 let (id, fork_group) = (entry.birth.id, entry.birth.fork_group);
                 if sample.write_pointers != [0; 2] {
@@ -136,6 +141,7 @@ impl Table {
                 }
                 self.orders.updates.push(Update::Sample(id, time, sample));
             }
+            EventKind::Found(task) => drop(self.adopt(task)),
             EventKind::Fork { parent, child } => {
                 let comm = self.resolve(parent, time).birth.comm.clone();
                 self.begin(child, time, true, Some(parent.pid), comm);

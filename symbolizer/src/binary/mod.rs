@@ -31,6 +31,7 @@ mod symbol_table;
 mod testing;
 #[cfg(test)]
 mod tests;
+mod vdso;
 mod worker;
 
 pub(crate) use self::data::Import;
@@ -42,4 +43,5 @@ pub(crate) use self::frame_entries::{Section as EhFrameSection, entries as frame
 pub(crate) use self::jobs::{JobKind, Miss, Pending, wait_for};
 pub(crate) use self::lookup::{Lookup, NativeFrame};
 pub(crate) use self::store::store;
+pub(crate) use self::vdso::vdso;
 pub(crate) use self::worker::{DEMANGLER, WORKER, demangle};

@@ -7,10 +7,13 @@ use std::process::ExitCode;
 
 use anyhow::{Context as _, bail, ensure};
 
+use super::view::EventArg;
 use super::{filter, input, say, warn};
 use crate::profile::{FunctionId, Functions, Tiers};
 use crate::runtimes;
 use crate::views::annotate;
+use crate::views::cells::terminal_width;
+use crate::views::lens::Lens;
 use crate::views::report::{self, label};
 
 /// Disassemble a function, with each instruction's share of its samples
@@ -24,9 +27,12 @@ Examples:
 pub(super) struct Args {
     /// A whole name, or else part of one
     function: String,
-    /// The recording or perf.data, or - for standard input
-    #[arg(short, long, value_name = "FILE", default_value = input::DEFAULT_FILE)]
-    input: PathBuf,
+    /// A recording or perf.data, a directory of them, or - for standard input. It can be repeated [default: profile.jitsym]
+    #[arg(short, long, value_name = "FILE|DIR")]
+    input: Vec<PathBuf>,
+    /// More of them
+    #[arg(value_name = "FILE|DIR")]
+    more: Vec<PathBuf>,
     /// How to spell instructions
     #[arg(long, default_value = "intel")]
     syntax: Syntax,
@@ -41,6 +47,8 @@ pub(super) struct Args {
     all_versions: bool,
     #[command(flatten)]
     filter: filter::FilterArgs,
+    #[command(flatten)]
+    event: EventArg,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -50,8 +58,12 @@ enum Syntax {
 }
 
 pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let profile = input::open(&args.input, false)?;
-    let selection = args.filter.select(&profile)?;
+    let mut paths = [&args.input[..], &args.more].concat();
+    paths.extend(paths.is_empty().then(|| input::DEFAULT_FILE.into()));
+    let (mut profile, mut filter) = args.filter.open(&paths, false)?;
+    filter.events = args.event.events(profile.run())?;
+    Lens::default().apply(&mut profile);
+    let selection = filter::select(&profile, &filter)?;
     let functions = Functions::new(&selection, Tiers::Merged, runtimes::splitter);
     let name = &args.function;
     let candidates = report::find(&functions, name);
@@ -74,7 +86,12 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
                 "error: {} functions match `{name}`; choose one with --candidate N, more of its name, or --pid",
                 candidates.len()
             ));
-            annotate::write_candidates(&mut io::stderr(), &functions, &candidates)?;
+            annotate::write_candidates(
+                &mut io::stderr(),
+                &functions,
+                &candidates,
+                terminal_width(),
+            )?;
             return Ok(ExitCode::FAILURE);
         }
     };

@@ -9,24 +9,26 @@ use std::process::ExitCode;
 
 use anyhow::{Context as _, ensure};
 
+use super::view::ViewArgs;
 use super::{filter, input};
 use crate::export::{firefox, folded, pprof, svg};
-use crate::profile::Selection;
+use crate::profile::{Selection, Tiers};
 
 /// Convert a recording for other tools
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   jitsym export -o flame.svg                            A flame graph of profile.jitsym
+  jitsym export --only jit --merge-tiers -o flame.svg   The same, with a box for each of the program's functions
   jitsym export -o profile.json.gz                      A timeline for the Firefox Profiler
   jitsym export app.jitsym --format folded -o - | less  Folded stacks, to a pipe
   jitsym export --pid 4242 --time 5..10 -o part.pprof   Five seconds of one process, for pprof
   jitsym export --format perf -o out                    For `perf report -i out/perf.data`
   jitsym export perf.data --format perf -o out          In place of `perf inject --jit`")]
 pub(super) struct Args {
-    /// The recording or perf.data, or - for standard input. For --format perf, also a jitdump
-    #[arg(default_value = input::DEFAULT_FILE)]
-    file: PathBuf,
+    /// Recordings or perf.data files, directories of them, or - for standard input. For --format perf, also a jitdump
+    #[arg(value_name = "FILE|DIR", default_value = input::DEFAULT_FILE)]
+    files: Vec<PathBuf>,
     /// What to write [default: by the extension of PATH]
     #[arg(short, long)]
     format: Option<Format>,
@@ -38,6 +40,8 @@ pub(super) struct Args {
     all_code: bool,
     #[command(flatten)]
     filter: filter::FilterArgs,
+    #[command(flatten)]
+    view: ViewArgs,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -85,26 +89,31 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
             path.display()
         )
     })?;
-    ensure!(
-        !output::is_same_file(&args.file, path),
-        "{} is the recording itself; choose another path with -o",
-        path.display()
-    );
+    output::check_apart(Some(path), &args.files)?;
     ensure!(
         !args.all_code || matches!(format, Format::Perf),
         "only --format perf holds code; leave out --all-code"
     );
-    let write: fn(&mut BufWriter<&mut dyn Write>, &Selection) -> io::Result<()> = match format {
-        Format::Perf => return perf::run(&args),
-        Format::Folded => |out, selection| folded::write(out, selection),
-        Format::Svg => |out, selection| svg::write(out, selection),
-        Format::Pprof => |out, selection| pprof::write(out, selection),
-        Format::Firefox if is_gzip(path) => |out, selection| firefox::write_gzip(out, selection),
-        Format::Firefox => |out, selection| firefox::write(out, selection),
+    let write: fn(&mut BufWriter<&mut dyn Write>, &Selection, Tiers) -> io::Result<()> =
+        match format {
+            Format::Perf => return perf::run(&args),
+            Format::Folded => |out, selection, tiers| folded::write(out, selection, tiers),
+            Format::Svg => |out, selection, tiers| svg::write(out, selection, tiers),
+            Format::Pprof => |out, selection, tiers| pprof::write(out, selection, tiers),
+            Format::Firefox if is_gzip(path) => {
+                |out, selection, tiers| firefox::write_gzip(out, selection, tiers)
+            }
+            Format::Firefox => |out, selection, tiers| firefox::write(out, selection, tiers),
+        };
+    let (mut profile, filter) = args.filter.open(&args.files, false)?;
+    let filter = args.view.filter(profile.run(), filter)?;
+    args.view.lens().apply(&mut profile);
+    let selection = filter::select(&profile, &filter)?;
+    let tiers = match args.view.merge_tiers {
+        true => Tiers::Merged,
+        false => Tiers::Split,
     };
-    let profile = input::open(&args.file, false)?;
-    let selection = args.filter.select(&profile)?;
-    output::write(path, |out| write(out, &selection))?;
+    output::write(path, |out| write(out, &selection, tiers))?;
     filter::advise(&selection);
     Ok(ExitCode::SUCCESS)
 }

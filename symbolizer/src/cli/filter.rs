@@ -1,10 +1,12 @@
 //! Choosing which of a profile's samples a command works on.
 
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::bail;
 
-use super::{hint, warn};
+use super::time::{self, Moment, Period};
+use super::{hint, input, say, warn};
 use crate::profile::{Filter, Profile, Selection};
 use crate::runtimes;
 use crate::units::{Pid, Timestamp};
@@ -22,6 +24,12 @@ pub(super) struct FilterArgs {
     /// Only this part of the run, in seconds from its start; either end may be left out
     #[arg(long, value_name = "FROM..TO", value_parser = parse_span)]
     time: Option<Span>,
+    /// Only from this time on: 03:10, "2026-12-27 03:10:05", RFC 3339, or -15m
+    #[arg(long, value_name = "TIME", value_parser = time::parse, allow_hyphen_values = true, conflicts_with = "time")]
+    from: Option<Moment>,
+    /// Only up to this time
+    #[arg(long, value_name = "TIME", value_parser = time::parse, allow_hyphen_values = true, conflicts_with = "time")]
+    to: Option<Moment>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -41,34 +49,63 @@ fn parse_span(text: &str) -> Result<Span, &'static str> {
 }
 
 impl FilterArgs {
-    pub(super) fn is_set(&self) -> bool {
-        !self.pid.is_empty() || !self.tid.is_empty() || self.time.is_some()
+    fn period(&self) -> Period {
+        let (from, to) = (self.from, self.to);
+        Period { from, to }
     }
 
-    pub(super) fn filter(&self, profile: &Profile) -> Filter {
+    pub(super) fn is_set(&self) -> bool {
+        !self.pid.is_empty()
+            || !self.tid.is_empty()
+            || self.time.is_some()
+            || self.period().is_set()
+    }
+
+    /// Reads the files that have samples in the time that is asked for. The filter passes every event.
+    pub(super) fn open(
+        &self,
+        paths: &[PathBuf],
+        wants_lines: bool,
+    ) -> anyhow::Result<(Profile, Filter)> {
+        let profile = input::open(paths, self.period(), wants_lines)?;
+        Ok(self.narrow(profile))
+    }
+
+    /// The same for a profile that has been read already.
+    pub(super) fn apply_to(
+        &self,
+        profile: Profile,
+        path: &Path,
+    ) -> anyhow::Result<(Profile, Filter)> {
+        Ok(self.narrow(input::of_one(profile, path, self.period())?))
+    }
+
+    fn narrow(&self, (profile, by_the_clock): (Profile, Filter)) -> (Profile, Filter) {
         let started = profile.run().started;
-        Filter {
+        let from_the_start = self.time.map(|Span(from, to)| {
+            let first = from.map_or(Timestamp::ORIGIN, |from| started + from);
+            first..=to.map_or(Timestamp::NEVER, |to| {
+                started + to - Duration::from_nanos(1)
+            })
+        });
+        let filter = Filter {
             pids: self.pid.iter().copied().map(Pid).collect(),
             tids: self.tid.iter().copied().map(Pid).collect(),
-            process: None,
-            time: self.time.map(|Span(from, to)| {
-                let first = from.map_or(Timestamp::ORIGIN, |from| started + from);
-                first..=to.map_or(Timestamp::NEVER, |to| {
-                    started + to - Duration::from_nanos(1)
-                })
-            }),
-        }
+            time: from_the_start.or(by_the_clock.time),
+            ..by_the_clock
+        };
+        (profile, filter)
     }
+}
 
-    /// The samples that pass. Having none is an error that says why.
-    pub(super) fn select<'a>(&self, profile: &'a Profile) -> anyhow::Result<Selection<'a>> {
-        let selection = profile.select(&self.filter(profile));
-        if let Some(reason) = report::why_empty(&selection) {
-            advise(&selection);
-            bail!(reason);
-        }
-        Ok(selection)
+/// The samples that pass. Having none is an error that says why.
+pub(super) fn select<'a>(profile: &'a Profile, filter: &Filter) -> anyhow::Result<Selection<'a>> {
+    let selection = profile.select(filter);
+    if let Some(reason) = report::why_empty(&selection) {
+        advise(&selection);
+        bail!(reason);
     }
+    Ok(selection)
 }
 
 /// Prints the profile's warnings, and the hints for its busiest processes.
@@ -76,12 +113,19 @@ pub(super) fn advise(selection: &Selection) {
     for notice in selection.profile.notices_for(&selection.filter) {
         warn(&notice.text);
     }
+    hint_for(selection);
+}
+
+pub(super) fn hint_for(selection: &Selection) {
     let processes = selection.processes();
     hint(
         processes
             .iter()
             .flat_map(|row| runtimes::hints(row.process, &row.shortfall)),
     );
+    if let Some(text) = report::other_view(selection) {
+        say(format_args!("hint: {text}"));
+    }
 }
 
 #[cfg(test)]

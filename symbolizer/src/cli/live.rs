@@ -47,7 +47,13 @@ enum Hooks {
 pub(super) struct LiveArgs {
     #[command(flatten)]
     target: TargetArgs,
-    /// Samples per second of CPU time
+    /// With --pid, also profile the descendants that are already running
+    #[arg(long, requires = "pid", help_heading = "Target")]
+    children: bool,
+    /// Also record where threads wait
+    #[arg(long, help_heading = "Sampling")]
+    off_cpu: bool,
+    /// Samples per second of CPU time, and of waiting
     #[arg(
         short = 'F',
         long = "freq",
@@ -131,6 +137,8 @@ impl LiveArgs {
         };
         Config {
             target,
+            children: self.children,
+            off_cpu: self.off_cpu,
             frequency: self.frequency,
             duration,
             hooks: match self.hooks {
@@ -179,8 +187,9 @@ pub(super) fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
 /// `pid 42 at 99 Hz on cpu-clock, with fentry hooks`
 fn describe(run: &Run) -> String {
     let hooks = run.hooks.map_or("no", HookSet::name);
+    let waits = if run.has_waits { " and off it" } else { "" };
     format!(
-        "{} at {} Hz on cpu-clock, with {hooks} hooks",
+        "{} at {} Hz on cpu-clock{waits}, with {hooks} hooks",
         run.target, run.frequency
     )
 }

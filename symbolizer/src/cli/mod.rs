@@ -1,6 +1,7 @@
 //! The command line.
 
 mod annotate;
+mod diff;
 mod doctor;
 mod export;
 mod filter;
@@ -10,7 +11,9 @@ mod manual;
 mod ps;
 mod record;
 mod report;
+mod time;
 mod top;
+mod view;
 
 use std::io::{self, Write as _};
 use std::process::ExitCode;
@@ -33,7 +36,8 @@ Examples:
   sudo jitsym top                    What is using the CPUs, live
   sudo jitsym record -- node app.js  Record a command
   jitsym report                      Its hottest functions
-  jitsym export -o flame.svg         Its flame graph"
+  jitsym export -o flame.svg         Its flame graph
+  jitsym diff old.jitsym new.jitsym  What has changed"
 )]
 struct Cli {
     #[command(subcommand)]
@@ -48,6 +52,7 @@ enum Command {
     Top(top::Args),
     Record(record::Args),
     Report(report::Args),
+    Diff(diff::Args),
     Annotate(annotate::Args),
     Export(export::Args),
     Ps(ps::Args),
@@ -68,6 +73,7 @@ pub fn main() -> ExitCode {
         Command::Top(args) => top::run(args),
         Command::Record(args) => record::run(args),
         Command::Report(args) => report::run(args),
+        Command::Diff(args) => diff::run(args),
         Command::Annotate(args) => annotate::run(args),
         Command::Export(args) => export::run(args),
         Command::Ps(args) => ps::run(args),

@@ -36,6 +36,7 @@ const MANY_BATCHES: usize = 64;
 Examples:
   sudo jitsym record -- node app.js                     A command, from start to end
   sudo jitsym record --pid 4242 --duration 30           A running process, for 30 s
+  sudo jitsym record --pid 4242 --children --off-cpu    With its workers, and where they wait
   sudo jitsym record --cgroup /sys/fs/cgroup/app.slice  A service or container, until Ctrl-C
   sudo jitsym record -a -F 499 -o host.jitsym           Everything, at a higher rate
   sudo jitsym record -a --switch-output 10m --max-total-size 1G   Left on, in a ring of files")]
@@ -139,6 +140,13 @@ fn conclude(run: Run, tally: &Tally, name: &str, ending: Ending) -> anyhow::Resu
             status.lost.events, status.lost.side_band
         ));
     }
+    let cpu = Duration::from_nanos(run.period().saturating_mul(counts.total - tally.waits()));
+    if let Some(text) = report::mostly_waited(&run, cpu, status.time.since(run.started)) {
+        say(format_args!("hint: {text}"));
+    }
+    let waits = run
+        .has_waits
+        .then(|| format!(" ({} of waits)", tally.waits()));
     let mut empty = Profile::default();
     [Record::Run(run), Record::Status(status)]
         .into_iter()
@@ -153,8 +161,12 @@ fn conclude(run: Run, tally: &Tally, name: &str, ending: Ending) -> anyhow::Resu
         say(report::label::headline(tally.completeness(), counts.total));
     }
     say(format_args!(
-        "{} samples: {} named, {} unnamed, {} lost; wrote {name}",
-        counts.total, counts.named, counts.unnamed, status.lost.samples
+        "{} samples{}: {} named, {} unnamed, {} lost; wrote {name}",
+        counts.total,
+        waits.unwrap_or_default(),
+        counts.named,
+        counts.unnamed,
+        status.lost.samples
     ));
     match (command_status, emptiness) {
         (Some(status), _) => Ok(status),

@@ -6,9 +6,11 @@ use std::process::ExitCode;
 
 use anyhow::{Context as _, bail};
 
+use super::view::{RankArgs, ViewArgs};
 use super::{filter, input};
-use crate::profile::{FunctionId, Functions, Order, Tiers};
+use crate::profile::{FunctionId, Functions};
 use crate::runtimes;
+use crate::views::cells::terminal_width;
 use crate::views::report::{self, Options};
 use crate::views::top::screen;
 
@@ -23,11 +25,13 @@ Examples:
   jitsym report --sort total           Count what each function calls, too
   jitsym report --lines --pid 4242     The hottest source lines of one process
   jitsym report --callers parse        Who calls parse
-  jitsym report --time 10..20 --json   Ten seconds of the run, for a script")]
+  jitsym report --time 10..20 --json   Ten seconds of the run, for a script
+  jitsym report --event off-cpu        Where it waited
+  jitsym report logs/ --from 03:10 --to 03:15   Five minutes out of rotated files")]
 pub(super) struct Args {
-    /// The recording or perf.data, or - for standard input
-    #[arg(default_value = input::DEFAULT_FILE)]
-    file: PathBuf,
+    /// Recordings or perf.data files, directories of them, or - for standard input
+    #[arg(value_name = "FILE|DIR", default_value = input::DEFAULT_FILE)]
+    files: Vec<PathBuf>,
     /// Rank source lines
     #[arg(long)]
     lines: bool,
@@ -50,53 +54,21 @@ pub(super) struct Args {
     limit: Option<usize>,
     #[command(flatten)]
     filter: filter::FilterArgs,
-}
-
-/// How functions are grouped and ranked, here and in `top`.
-#[derive(clap::Args)]
-#[group(skip)]
-pub(super) struct RankArgs {
-    /// What to rank by
-    #[arg(short, long, value_name = "KEY", default_value = "self")]
-    sort: Sort,
-    /// Give each compilation tier of a function its own row
-    #[arg(long)]
-    split_tiers: bool,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Sort {
-    #[value(name = "self")]
-    Own,
-    Total,
-}
-
-impl RankArgs {
-    pub(super) fn order(&self) -> Order {
-        match self.sort {
-            Sort::Own => Order::Own,
-            Sort::Total => Order::Total,
-        }
-    }
-
-    pub(super) fn tiers(&self) -> Tiers {
-        if self.split_tiers {
-            Tiers::Split
-        } else {
-            Tiers::Merged
-        }
-    }
+    #[command(flatten)]
+    view: ViewArgs,
 }
 
 pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     if args.tui && !screen::is_available() {
         bail!("--tui needs a terminal; leave it out for plain text");
     }
-    let profile = input::open(&args.file, args.lines)?;
-    let selection = args.filter.select(&profile)?;
+    let (mut profile, filter) = args.filter.open(&args.files, args.lines)?;
+    let filter = args.view.filter(profile.run(), filter)?;
+    args.view.lens().apply(&mut profile);
+    let selection = filter::select(&profile, &filter)?;
     let (order, tiers) = (args.rank.order(), args.rank.tiers());
     if args.tui {
-        let filter = selection.filter;
+        drop(selection);
         let said = screen::browse(profile, filter, order, tiers)?;
         said.into_iter().for_each(super::say);
         return Ok(ExitCode::SUCCESS);
@@ -109,6 +81,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let options = Options {
         order,
         limit,
+        room: limit.and(terminal_width()),
         lines: args.lines,
         callers: find(&functions, args.callers.as_deref())?,
         callees: find(&functions, args.callees.as_deref())?,

@@ -7,9 +7,10 @@ use std::time::Duration;
 use anyhow::{Context as _, bail};
 
 use super::live::{self, LiveArgs};
-use super::report::RankArgs;
+use super::view::{RankArgs, ViewArgs};
 use super::{say, warn};
 use crate::agent::{Config, Target};
+use crate::profile::{Filter, Run};
 use crate::views::top::screen::{self, Output};
 use crate::views::top::{Options, Outcome, Pace, plain};
 
@@ -23,6 +24,7 @@ Examples:
   sudo jitsym top                            Every process; ? lists the keys
   sudo jitsym top --pid 4242                 One process and its children
   sudo jitsym top -- node app.js             A command, from its start
+  sudo jitsym top --off-cpu --pid 4242       Its waits too; e switches to them
   sudo jitsym top --batch -d 10 -n 1         Ten seconds as text to paste
   sudo jitsym top --json -d 60 >> top.jsonl  A line of JSON each minute")]
 pub(super) struct Args {
@@ -48,11 +50,20 @@ pub(super) struct Args {
     rank: RankArgs,
     #[command(flatten)]
     live: LiveArgs,
+    #[command(flatten)]
+    view: ViewArgs,
 }
 
 pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let delay = args.delay.unwrap_or(DEFAULT_DELAY);
+    let config = args.live.into_config(None);
+    let run = Run {
+        has_waits: config.off_cpu,
+        ..Run::default()
+    };
     let options = Options {
+        filter: args.view.filter(&run, Filter::default())?,
+        lens: args.view.lens(),
         pace: Pace {
             delay,
             eager: args.delay.is_none() && args.iterations != Some(1),
@@ -63,7 +74,6 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
         tiers: args.rank.tiers(),
     };
     let (json, limit) = (args.json, args.limit);
-    let config = args.live.into_config(None);
     // Log lines would be drawn over.
     let is_logging = log::log_enabled!(log::Level::Debug) && io::stderr().is_terminal();
     let outcome = if args.batch || json || is_logging || !screen::is_available() {

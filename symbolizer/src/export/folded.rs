@@ -1,23 +1,24 @@
-//! Folded stacks: one `COMM;root;...;leaf COUNT` line for each distinct stack, sorted bytewise.
+//! Folded stacks: one `GROUP;root;...;leaf COUNT` line for each distinct stack, sorted bytewise.
 
 use std::io::{self, Write};
 
-use super::category::Category;
-use super::flame::{Flame, Node};
-use crate::profile::Selection;
+use super::flame::{Flame, Node, Subject};
+use super::labels::Category;
+use crate::profile::{Selection, Tiers};
 use crate::text::printable;
 
-fn label(name: &str, category: Option<Category>) -> String {
-    let suffix = match category {
-        Some(Category::Kernel) => "_[k]",
-        _ => "",
+fn label(subject: Subject) -> String {
+    let (name, suffix) = match subject {
+        Subject::Group(name) => (name, ""),
+        Subject::Function(it) if it.category == Category::Kernel => (&*it.name, "_[k]"),
+        Subject::Function(it) => (&*it.name, ""),
     };
     printable(name).replace(';', ":") + suffix
 }
 
 /// Holds one line at a time: the text can be far larger than the profile.
-pub(crate) fn write(out: &mut impl Write, selection: &Selection) -> io::Result<()> {
-    let tree = Flame::of(selection, label);
+pub(crate) fn write(out: &mut impl Write, selection: &Selection, tiers: Tiers) -> io::Result<()> {
+    let (tree, weights) = Flame::of(selection, tiers, label);
     let mut line = String::new();
     // Each step keeps so much of `line`, adds a piece, and then either descends or prints.
     let mut steps = vec![(0, String::new(), Some(0))];
@@ -30,14 +31,10 @@ pub(crate) fn write(out: &mut impl Write, selection: &Selection) -> io::Result<(
         };
         let first = steps.len();
         for &child in &tree.nodes[parent].children {
-            let Node {
-                label,
-                samples,
-                children,
-            } = &tree.nodes[child];
+            let Node { label, children } = &tree.nodes[child];
             let label = &tree.labels[*label];
-            if *samples > 0 {
-                steps.push((line.len(), format!("{label} {samples}"), None));
+            if let count @ 1.. = selection.measure.exact(weights[child]) {
+                steps.push((line.len(), format!("{label} {count}"), None));
             }
             if !children.is_empty() {
                 steps.push((line.len(), format!("{label};"), Some(child)));
@@ -59,7 +56,7 @@ mod tests {
 
     fn folded(profile: &Profile) -> String {
         let mut out = Vec::new();
-        write(&mut out, &profile.select(&Filter::default())).unwrap();
+        write(&mut out, &profile.select(&Filter::default()), Tiers::Split).unwrap();
         String::from_utf8(out).unwrap()
     }
 

@@ -1,9 +1,9 @@
 //! Profiles in other tools' formats.
 
-mod category;
 pub(crate) mod firefox;
 mod flame;
 pub(crate) mod folded;
+mod labels;
 pub(crate) mod perf;
 pub(crate) mod pprof;
 pub(crate) mod svg;

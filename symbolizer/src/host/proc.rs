@@ -3,6 +3,7 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt as _;
 use std::path::Path;
+use std::time::Duration;
 
 use crate::event::{FileId, Region};
 use crate::units::{Address, Pid};
@@ -14,6 +15,8 @@ pub(crate) struct Stat {
     pub is_zombie: bool,
     pub parent: Pid,
     pub flags: u32,
+    /// Of all its threads.
+    pub cpu_time: Duration,
     pub start_ticks: u64,
     /// A fork keeps it, and an exec changes it.
     pub stack_start: u64,
@@ -24,7 +27,12 @@ impl Stat {
         let text = String::from_utf8_lossy(bytes);
         let (comm, rest) = text.split_once('(')?.1.rsplit_once(')')?;
         let fields: Vec<_> = rest.split_whitespace().collect();
+        let ticks = |at: usize| fields.get(at)?.parse::<u64>().ok();
         Some(Self {
+            // The kernel counts in hundredths of a second here, whatever its own tick.
+            cpu_time: Duration::from_millis(
+                ticks(11)?.saturating_add(ticks(12)?).saturating_mul(10),
+            ),
             comm: comm.to_owned(),
             is_zombie: *fields.first()? == "Z",
             parent: Pid(fields.get(1)?.parse().ok()?),

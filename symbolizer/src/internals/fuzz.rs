@@ -12,10 +12,11 @@ use crate::formats::pairing::{Pairer, Pairing};
 use crate::formats::{lines, perf_map, unwind};
 use crate::index::Change;
 use crate::jit_files::offline::{self, Reader};
-use crate::perf_data::{self, Events, PerfData};
-use crate::profile::{Filter, JitFormat, Profile};
+use crate::perf_data::{self, PerfData};
+use crate::profile::{Events, Filter, JitFormat, Merger, Profile, Tiers};
 use crate::recording::{self, repack};
 use crate::units::Timestamp;
+use crate::views::lens::Lens;
 use crate::views::report;
 
 /// A size of piece that the input's length picks.
@@ -159,17 +160,27 @@ pub fn recording(file: &[u8]) {
 /// Names the samples of a perf.data, and reports on them.
 pub fn perf_data(file: &[u8]) {
     if let Ok(data) = PerfData::open(binary::in_memory(file), None)
-        && let Ok((profile, _)) = perf_data::read(&data, Events::All, &ProgressBar::hidden())
+        && let Ok((profile, _)) = perf_data::read(&data, &ProgressBar::hidden())
     {
         show(&profile);
     }
 }
 
 fn show(profile: &Profile) {
-    let selection = profile.select(&Filter::default());
     report::write_table(&mut io::sink(), profile, 20).expect("the sink takes all");
+    let mut merger = Merger::default();
+    (0..2).for_each(|_| drop(merger.add("it", profile)));
+    let mut merged = merger.finish();
+    let (only_jit, ignored) = (true, Vec::new());
+    Lens { only_jit, ignored }.apply(&mut merged);
     let mut text = Vec::new();
-    folded::write(&mut text, &selection).expect("memory takes all");
+    for (profile, events) in [(profile, Events::Main), (&merged, Events::Wall)] {
+        let selection = profile.select(&Filter {
+            events,
+            ..Filter::default()
+        });
+        folded::write(&mut text, &selection, Tiers::Split).expect("memory takes all");
+    }
     let is_printable = |byte: &u8| *byte == b'\n' || !byte.is_ascii_control();
     assert!(text.iter().all(is_printable));
 }

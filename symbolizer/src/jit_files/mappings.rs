@@ -1,44 +1,16 @@
 //! Opens the programs and libraries that a process maps, while they can still be had.
 
-use std::fs::File;
-use std::io::Write as _;
-use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use rustix::fs::MemfdFlags;
-
-use crate::binary::{BinaryFile, store};
+use crate::binary::{self, BinaryFile, store};
 use crate::event::Region;
-use crate::host::open::{FileState, OpenFile};
+use crate::host::open::FileState;
 use crate::host::{Likeness, ProcessHandle};
 use crate::index::{Backing, Mapping};
 use crate::units::Timestamp;
 
-/// The vDSO of a 32-bit process lies below this, and is another than jitsym's own.
-const FOUR_GIB: u64 = 1 << 32;
 /// Allows for the error in converting a file's time.
 const CONVERSION_ERROR: Duration = Duration::from_millis(1);
-
-/// Every 64-bit process has the same vDSO.
-static VDSO: LazyLock<Option<Arc<BinaryFile>>> = LazyLock::new(|| {
-    let mut regions = ProcessHandle::own()?
-        .maps()
-        .into_iter()
-        .map(|entry| entry.region);
-    let range = regions
-        .find(|region| region.path.as_os_str() == "[vdso]")?
-        .range;
-    // SAFETY: the kernel maps all of the vDSO readable, for as long as the process lives.
-    let image = unsafe {
-        std::slice::from_raw_parts(
-            range.start.0 as *const u8,
-            range.end.offset_from(range.start) as usize,
-        )
-    };
-    let mut file = File::from(rustix::fs::memfd_create("jitsym", MemfdFlags::CLOEXEC).ok()?);
-    file.write_all(image).ok()?;
-    store().open(OpenFile::own(file, "[vdso]")).ok()?
-});
 
 /// How a mapping came to be known.
 #[derive(Clone, Copy)]
@@ -78,7 +50,7 @@ pub(super) fn open(process: &ProcessHandle, mapping: &Mapping, sighting: Sightin
         return Backing::Other;
     }
     if mapping.is_vdso() {
-        let vdso = VDSO.clone().filter(|_| region.range.start.0 >= FOUR_GIB);
+        let vdso = binary::vdso(region.range.start);
         return vdso.map_or(Backing::Unreadable, Backing::Binary);
     }
     let is_current = !matches!(

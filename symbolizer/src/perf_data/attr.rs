@@ -8,11 +8,20 @@ const HARDWARE: u32 = 0;
 const CYCLES: u32 = 0;
 const REFERENCE_CYCLES: u32 = 9;
 const SOFTWARE: u32 = 1;
-const DUMMY: u64 = 9;
+const HARDWARE_CACHE: u32 = 3;
+/// Whether user, kernel or hypervisor time is left out.
+const EXCLUSIONS: u64 = 0b111 << 4;
 const USES_FREQUENCY: u64 = 1 << 10;
 const SAMPLE_ID_ALL: u64 = 1 << 18;
 const USES_CLOCK: u64 = 1 << 25;
 const SECOND: u64 = 1_000_000_000;
+
+/// perf's names for its generic events, by number.
+const HARDWARE_NAMES: &str = "cycles instructions cache-references cache-misses branches branch-misses bus-cycles stalled-cycles-frontend stalled-cycles-backend ref-cycles";
+const SOFTWARE_NAMES: &str = "cpu-clock task-clock page-faults context-switches cpu-migrations minor-faults major-faults alignment-faults emulation-faults dummy";
+
+/// The same for attrs that count the same thing.
+pub(super) type Identity = [u64; 4];
 
 /// One event that was recorded: a `perf_event_attr`, and the ids that its records carry.
 #[derive(Clone, Debug)]
@@ -49,13 +58,38 @@ impl Attr {
         u64_at(&self.bytes, position * 8).unwrap_or(0)
     }
 
-    /// What is counted. On a CPU with two kinds of core, two events count each thing.
-    pub(super) fn event_type(&self) -> (u32, u32) {
+    fn event_type(&self) -> (u32, u32) {
         (self.word(0) as u32, self.word(1) as u32)
     }
 
-    pub(super) fn is_dummy(&self) -> bool {
-        self.event_type() == (SOFTWARE, DUMMY as u32)
+    pub(super) fn identity(&self) -> Identity {
+        let (kind, number) = self.event_type();
+        // On a CPU with two kinds of core, two attrs count each thing, and differ in the upper half.
+        let config = match kind {
+            HARDWARE | HARDWARE_CACHE => number.into(),
+            _ => self.word(1),
+        };
+        [kind.into(), config, self.word(7), self.word(5) & EXCLUSIONS]
+    }
+
+    /// For a file that gives none.
+    pub(super) fn name(&self) -> String {
+        let (kind, number) = self.event_type();
+        let names = match kind {
+            HARDWARE => HARDWARE_NAMES,
+            SOFTWARE => SOFTWARE_NAMES,
+            _ => "",
+        };
+        let name = names.split_whitespace().nth(number as usize);
+        name.map_or_else(|| format!("event-{kind}-{:#x}", self.word(1)), Into::into)
+    }
+
+    /// That of a sample which gives none.
+    pub(super) fn period(&self) -> u64 {
+        match self.word(5) & USES_FREQUENCY {
+            0 => self.word(2),
+            _ => 1,
+        }
     }
 
     pub(crate) fn has(&self, fields: u64) -> bool {

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use super::files::Files;
 use super::history::{Change, History, Mapped};
 use super::records::PerfData;
-use crate::binary::{own_root, store};
+use crate::binary::{self, own_root, store};
 use crate::event::FileId;
 use crate::host::open::raise_open_files_limit;
 use crate::host::proc;
@@ -23,6 +23,7 @@ pub(super) struct Binaries<'a> {
     build_ids: HashMap<&'a [u8], &'a [u8]>,
     /// When the perf.data was last written, in seconds since 1970.
     recorded: i64,
+    is_same_kernel: bool,
     opened: HashMap<(PathBuf, FileId, Vec<u8>), Backing>,
 }
 
@@ -44,6 +45,7 @@ impl<'a> Binaries<'a> {
             files,
             build_ids,
             recorded: data.file.metadata().map_or(0, |metadata| metadata.mtime()),
+            is_same_kernel: history.kernel.is_same_build,
             opened: HashMap::default(),
         }
     }
@@ -90,6 +92,13 @@ impl<'a> Binaries<'a> {
             .build_ids
             .get(mapped.region.path.as_os_str().as_bytes());
         let own = Some(&mapped.build_id[..]).filter(|id| !id.is_empty());
+        if path == "[vdso]"
+            && let Some(vdso) = binary::vdso(mapped.region.range.start)
+            && (own.or(listed.copied()))
+                .map_or(self.is_same_kernel, |id| id == vdso.layout.build_id)
+        {
+            return Some(Backing::Binary(vdso));
+        }
         if let Some(build_id) = own.or(listed.copied()) {
             let fetched = || {
                 self.files

@@ -30,7 +30,12 @@ pub(crate) enum Event<'a> {
         pid: Pid,
         tid: Pid,
     },
+    /// Records that a buffer had no room for.
     Lost(u64),
+    /// Samples that were lost for that reason or another.
+    LostSamples(u64),
+    /// The user part of the call chains that have this cookie.
+    UserChain(u64, &'a [[u8; 8]]),
     /// Code that the kernel has generated, such as an eBPF program.
     KernelCode(Range<Address>, &'a [u8]),
     Tsc(TscScale),
@@ -100,6 +105,13 @@ impl RawRecord<'_> {
                 }
             }
             record::LOST => Event::Lost(body.u64().and(body.u64())?),
+            record::LOST_SAMPLES if self.misc & misc::FILTERED == 0 => {
+                Event::LostSamples(body.u64()?)
+            }
+            record::CALLCHAIN_DEFERRED => {
+                let (cookie, length) = (body.u64()?, body.u64()?);
+                Event::UserChain(cookie, body.words(length)?)
+            }
             record::KSYMBOL => {
                 let (start, size, _type_and_flags) = (body.u64()?, body.u32()?, body.u32()?);
                 Event::KernelCode(Address(start).span(size.into()), until_nul(body.0))

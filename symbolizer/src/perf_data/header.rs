@@ -80,9 +80,6 @@ impl Header {
             _ => header.read_sections(&mut sections),
         };
         let extent = extent.filter(|_| !header.attrs.is_empty()).context(BAD)?;
-        if header.features.contains_key(&feature::DIR_FORMAT) {
-            bail!("this is one part of a perf.data directory; record without --threads");
-        }
         if let Some(arch) = header.text(feature::ARCH).filter(|arch| arch != "x86_64") {
             bail!("this perf.data is from {arch}; jitsym reads those of x86-64");
         }

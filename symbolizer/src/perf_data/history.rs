@@ -5,16 +5,19 @@ use std::hash::BuildHasher as _;
 use std::io;
 use std::os::unix::ffi::OsStrExt as _;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use foldhash::{HashMap, HashSet};
 use indicatif::ProgressBar;
 
+use super::attr::{Attr, Identity};
 use super::event::{Event, Mmap, TscScale};
 use super::kernel::Kernel;
 use super::records::PerfData;
 use crate::event::Region;
 use crate::formats::names;
 use crate::host::proc;
+use crate::profile::Losses;
 use crate::units::{ForkGroupId, Pid, ProcessId, Timestamp};
 
 /// One program in one process.
@@ -70,7 +73,13 @@ pub(super) struct History {
     pub tsc: Option<TscScale>,
     pub first_sample: Option<Timestamp>,
     pub end: Timestamp,
-    pub lost: u64,
+    /// Since 6.1, perf reports at the end how many of the lost records were samples.
+    lost: [u64; 2],
+    /// The events that have samples.
+    pub events: HashSet<Identity>,
+    /// By cookie.
+    pub user_chains: HashMap<u64, Rc<[u64]>>,
+    distinct_chains: HashSet<Rc<[u64]>>,
     /// Records were missing or could not be parsed.
     pub is_damaged: bool,
     samples: u64,
@@ -83,7 +92,16 @@ impl History {
         let mut history = Self::default();
         let is_whole = data.for_each(progress, |record| {
             match record.parse() {
-                Some(event) => history.apply(event, record.time),
+                Some(event) => {
+                    if let Event::Sample(sample) = &event {
+                        let members = sample.totals.iter().filter(|(_, total)| *total > 0);
+                        let members = members.filter_map(|&(id, _)| data.attr_with(id));
+                        history
+                            .events
+                            .extend(members.chain([record.attr]).map(Attr::identity));
+                    }
+                    history.apply(event, record.time);
+                }
                 None => history.is_damaged = true,
             }
             Ok(())
@@ -91,6 +109,16 @@ impl History {
         history.is_damaged |= !is_whole;
         history.kernel.compare_with_running(&data.header);
         Ok(history)
+    }
+
+    pub(super) fn losses(&self) -> Losses {
+        let [records, samples] = self.lost;
+        let samples = if samples > 0 { samples } else { records };
+        Losses {
+            samples,
+            side_band: records.saturating_sub(samples),
+            ..Losses::default()
+        }
     }
 
     pub(super) fn life(&self, id: ProcessId) -> &Life {
@@ -147,7 +175,14 @@ impl History {
                     life.ended = Some(time);
                 }
             }
-            Event::Lost(count) => self.lost = self.lost.saturating_add(count),
+            Event::Lost(count) => self.lost[0] = self.lost[0].saturating_add(count),
+            Event::LostSamples(count) => self.lost[1] = self.lost[1].saturating_add(count),
+            Event::UserChain(cookie, words) => {
+                let chain: Rc<[u64]> = words.iter().copied().map(u64::from_le_bytes).collect();
+                let chain = self.distinct_chains.get(&chain).cloned().unwrap_or(chain);
+                self.distinct_chains.insert(Rc::clone(&chain));
+                self.user_chains.insert(cookie, chain);
+            }
             Event::KernelCode(range, name) => self.kernel.note_code(range, name),
             Event::Tsc(scale) => self.tsc = Some(scale),
             Event::Other => {}

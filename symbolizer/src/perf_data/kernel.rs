@@ -18,6 +18,8 @@ use crate::units::{Address, Timestamp};
 pub(crate) struct Kernel {
     /// Empty if it was not recorded.
     pub build_id: Vec<u8>,
+    /// The same kernel runs now.
+    pub(super) is_same_build: bool,
     /// The same kernel runs now, at the same address.
     is_running: bool,
     text: Range<Address>,
@@ -58,7 +60,7 @@ impl Kernel {
         if let Some(entry) = listed.find(|entry| entry.path == KERNEL_NAME.as_bytes()) {
             self.build_id = entry.id.to_vec();
         }
-        let is_same_build = match running_build_id().filter(|_| !self.build_id.is_empty()) {
+        self.is_same_build = match running_build_id().filter(|_| !self.build_id.is_empty()) {
             Some(running) => as_perf_has_it(&running) == as_perf_has_it(&self.build_id),
             None => {
                 let running = rustix::system::uname();
@@ -67,7 +69,7 @@ impl Kernel {
         };
         let (symbol, address) = &self.landmark;
         self.is_running =
-            is_same_build && *address != 0 && running_address(symbol) == Some(*address);
+            self.is_same_build && *address != 0 && running_address(symbol) == Some(*address);
         let loaded = fs::read_to_string("/proc/modules").unwrap_or_default();
         self.modules.retain(|(range, name)| {
             let address = range.start.to_string();

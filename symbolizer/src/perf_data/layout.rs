@@ -10,7 +10,9 @@ pub(crate) mod record {
     pub(crate) const FORK: u32 = 7;
     pub(crate) const SAMPLE: u32 = 9;
     pub(crate) const MMAP2: u32 = 10;
+    pub(crate) const LOST_SAMPLES: u32 = 13;
     pub(crate) const KSYMBOL: u32 = 17;
+    pub(crate) const CALLCHAIN_DEFERRED: u32 = 22;
     /// This and all later types come from perf itself, and carry no time.
     pub(crate) const ATTR: u32 = 64;
     pub(crate) const TRACING_DATA: u32 = 66;
@@ -31,6 +33,8 @@ pub(crate) mod misc {
     pub(crate) const VARIANT: u16 = 1 << 13;
     pub(crate) const MMAP_BUILD_ID: u16 = 1 << 14;
     pub(crate) const BUILD_ID_SIZE: u16 = 1 << 15;
+    /// In LOST_SAMPLES: a filter has dropped them, as it was meant to.
+    pub(crate) const FILTERED: u16 = 1 << 15;
 }
 
 /// Bits of `sample_type`.
@@ -59,6 +63,7 @@ pub(crate) mod feature {
     pub(crate) const OSRELEASE: u8 = 4;
     pub(crate) const ARCH: u8 = 6;
     pub(crate) const CMDLINE: u8 = 11;
+    pub(crate) const EVENT_DESC: u8 = 12;
     pub(crate) const AUXTRACE: u8 = 18;
     pub(crate) const DIR_FORMAT: u8 = 24;
     pub(crate) const COMPRESSED: u8 = 27;
@@ -69,6 +74,8 @@ pub(crate) mod feature {
 pub(crate) mod context {
     pub(crate) const KERNEL: u64 = -128_i64 as u64;
     pub(crate) const USER: u64 = -512_i64 as u64;
+    /// A cookie follows, and a later record with that cookie has the user part.
+    pub(crate) const USER_DEFERRED: u64 = -640_i64 as u64;
     /// Every value from here up is a marker.
     pub(crate) const FIRST: u64 = -4095_i64 as u64;
 }

@@ -5,6 +5,7 @@
 
 mod attr;
 mod binaries;
+mod counters;
 pub(crate) mod dump;
 mod event;
 mod files;
@@ -27,7 +28,7 @@ pub(crate) use files::Files;
 pub(crate) use header::{BuildId, Header, MAGICS};
 pub(crate) use kernel::Kernel;
 pub(crate) use records::PerfData;
-pub(crate) use replay::{Events, read};
+pub(crate) use replay::read;
 pub(crate) use sample::Sample;
 pub(crate) use stamp::Stamp;
 pub(crate) use writer::Writer;

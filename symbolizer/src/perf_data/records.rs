@@ -13,7 +13,7 @@ use zstd::stream::raw::{Decoder, Operation as _};
 
 use super::attr::Attr;
 use super::header::{Extent, Header};
-use super::layout::{Fields, RECORD_HEADER_SIZE, field, record, u64_at};
+use super::layout::{Fields, RECORD_HEADER_SIZE, feature, field, record, u64_at};
 use crate::units::Timestamp;
 
 const BUFFER_SIZE: usize = 256 << 10;
@@ -48,6 +48,13 @@ impl RawRecord<'_> {
 impl PerfData {
     pub(crate) fn open(file: File, directory: Option<&Path>) -> anyhow::Result<Self> {
         let (header, extent) = Header::read(&file)?;
+        // `--kcore` makes a directory too, and keeps all the records in one file.
+        let has_parts =
+            directory.is_none_or(|it| !it.join("kcore_dir").exists() || it.join("data.0").exists());
+        anyhow::ensure!(
+            !(has_parts && header.features.contains_key(&feature::DIR_FORMAT)),
+            "this is one part of a perf.data directory; name the directory, or record without --threads"
+        );
         let attrs = header.attrs.iter().enumerate();
         let ids = attrs.flat_map(|(position, attr)| attr.ids.iter().map(move |&id| (id, position)));
         Ok(Self {
@@ -66,10 +73,10 @@ impl PerfData {
 
     /// Visits every whole record, and tells whether that was all there should be. Each pass gives
     /// the same sequence.
-    pub(crate) fn for_each(
-        &self,
+    pub(crate) fn for_each<'a>(
+        &'a self,
         progress: &ProgressBar,
-        visit: impl FnMut(&RawRecord<'_>) -> io::Result<()>,
+        visit: impl FnMut(&RawRecord<'a>) -> io::Result<()>,
     ) -> io::Result<bool> {
         let mut file = &self.file;
         file.seek(SeekFrom::Start(self.extent.records.start))?;
@@ -131,8 +138,11 @@ impl PerfData {
             }
             (false, false) => word_from_end(body, 1 + first.count(field::STREAM_ID | field::CPU)),
         };
-        let position = id().and_then(|id| self.attr_of_id.get(&id));
-        position.map_or(first, |&position| &self.header.attrs[position])
+        id().and_then(|id| self.attr_with(id)).unwrap_or(first)
+    }
+
+    pub(super) fn attr_with(&self, id: u64) -> Option<&Attr> {
+        Some(&self.header.attrs[*self.attr_of_id.get(&id)?])
     }
 }
 
@@ -180,7 +190,7 @@ struct Sorter<'a, V> {
     newest: [Timestamp; 2],
 }
 
-impl<V: FnMut(&RawRecord<'_>) -> io::Result<()>> Sorter<'_, V> {
+impl<'a, V: FnMut(&RawRecord<'a>) -> io::Result<()>> Sorter<'a, V> {
     fn push(&mut self, bytes: Vec<u8>) -> io::Result<()> {
         let mut body = Fields(&bytes);
         let Some((kind, misc, size)) = body.record_header() else {

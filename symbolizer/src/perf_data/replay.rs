@@ -8,6 +8,7 @@ use indicatif::ProgressBar;
 
 use super::attr::Attr;
 use super::binaries::Binaries;
+use super::counters::Counters;
 use super::event::Event;
 use super::files::Files;
 use super::history::{Change, History, Life, Step};
@@ -18,7 +19,7 @@ use super::records::PerfData;
 use super::sample::Sample;
 use crate::event::RawSample;
 use crate::index::{Announcement, Birth, Writer};
-use crate::profile::{Losses, Profile, Record, Run, Status};
+use crate::profile::{Counter, Machine, Profile, Record, Run, Status};
 use crate::symbolize::{Options, Symbolizer, Update};
 use crate::units::{Pid, ProcessId, Timestamp};
 
@@ -27,31 +28,19 @@ const BATCH: u64 = 256;
 /// How many samples pass before the symbolizer is told the time, which makes it go over all its history.
 const TIDY_EVERY: u64 = 64 * BATCH;
 
-/// Which samples of a file with several events to take.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Events {
-    First,
-    All,
-}
-
 /// Names the samples of a perf.data from the files that it points to.
-pub(crate) fn read(
-    data: &PerfData,
-    events: Events,
-    progress: &ProgressBar,
-) -> io::Result<(Profile, Kernel)> {
+pub(crate) fn read(data: &PerfData, progress: &ProgressBar) -> io::Result<(Profile, Kernel)> {
     progress.inc_length(2 * data.size());
     let history = History::read(data, progress)?;
     let files = Files::new(data.directory.as_deref());
-    let attrs = &data.header.attrs;
-    let main = attrs
-        .iter()
-        .find(|attr| !attr.is_dummy())
-        .unwrap_or(&attrs[0]);
+    let counters = Counters::new(&data.header, |it| history.events.contains(&it));
     let mut leaving: Vec<_> = history.lives.iter().collect();
     leaving.sort_by_key(|life| life.last_seen);
     let mut replay = Replay {
+        data,
         history: &history,
+        counters: &counters,
+        totals: HashMap::default(),
         steps: &history.steps,
         leaving: leaving.into(),
         binaries: Binaries::new(data, &history, &files),
@@ -67,55 +56,54 @@ pub(crate) fn read(
         early_code: HashMap::default(),
         samples: 0,
         status: Status {
-            lost: Losses {
-                samples: history.lost,
-                ..Losses::default()
-            },
+            lost: history.losses(),
             ..Status::default()
         },
     };
     replay.binaries.read_ahead(&history);
-    let mut left_out = 0_u64;
     data.for_each(progress, |record| {
         if let Some(Event::Sample(sample)) = record.parse() {
-            let is_wanted = events == Events::All || record.attr.event_type() == main.event_type();
-            left_out += u64::from(!is_wanted);
-            replay.sample(&sample, is_wanted);
+            replay.sample(&sample, record.attr);
         }
         Ok(())
     })?;
     let mut profile = replay.finish();
-    profile.apply(Record::Run(run(data, &history, main)));
+    profile.apply(Record::Run(run(data, &history, counters.list)));
     if history.is_damaged {
         profile.warn(
             "the perf.data is cut short or damaged, as when perf is killed; what is whole was used"
                 .into(),
         );
     }
-    if left_out > 0 {
-        profile.warn(format!(
-            "the perf.data has several events, and {left_out} samples of all but the first were left out; record one at a time"
-        ));
-    }
     Ok((profile, history.kernel))
 }
 
-fn run(data: &PerfData, history: &History, attr: &Attr) -> Run {
+fn run(data: &PerfData, history: &History, counters: Vec<Counter>) -> Run {
     let (header, started) = (&data.header, history.first_sample.unwrap_or(history.end));
     Run {
         started,
         started_unix_ns: header
             .clock_origin()
             .map_or(0, |origin| origin.saturating_add(started.0)),
-        frequency: attr.frequency(),
+        frequency: counters.first().map_or(0, |it| it.frequency),
         target: header.command().unwrap_or_else(|| "perf.data".into()),
         kernel_release: header.text(feature::OSRELEASE).unwrap_or_default(),
         hooks: None,
+        machine: Machine {
+            name: header.text(feature::HOSTNAME).unwrap_or_default(),
+            ..Machine::default()
+        },
+        has_waits: false,
+        counters,
     }
 }
 
 struct Replay<'a> {
+    data: &'a PerfData,
     history: &'a History,
+    counters: &'a Counters,
+    /// By id: the running total that an event had at its group's last sample.
+    totals: HashMap<u64, u64>,
     /// Those that are still to come.
     steps: &'a [Step],
     /// In the order in which they are last heard of.
@@ -133,7 +121,7 @@ struct Replay<'a> {
 }
 
 impl<'a> Replay<'a> {
-    fn sample(&mut self, sample: &Sample<'_>, is_wanted: bool) {
+    fn sample(&mut self, sample: &Sample<'_>, attr: &'a Attr) {
         while let Some((step, rest)) = self.steps.split_first()
             && step.samples_before <= self.samples
         {
@@ -145,19 +133,42 @@ impl<'a> Replay<'a> {
             self.tick(stamp.time);
         }
         self.samples += 1;
-        let Some(&id) = self.current.get(&stamp.pid).filter(|_| is_wanted) else {
+        let Some(&id) = self.current.get(&stamp.pid) else {
             return;
         };
         let name = self.thread_names.get(&stamp.tid).copied();
-        let raw = RawSample {
-            tid: stamp.tid,
-            thread_name: name.unwrap_or(&self.history.life(id).comm).into(),
-            kernel_stack: sample.kernel_stack(),
-            user: sample.user_state(),
-            ..RawSample::default()
-        };
-        self.symbolizer
-            .apply(Update::Sample(id, stamp.time, Box::new(raw)));
+        let deferred = sample
+            .cookie()
+            .and_then(|it| self.history.user_chains.get(&it));
+        for (attr, weight) in self.periods(sample, attr) {
+            let Some(event) = self.counters.event(attr) else {
+                continue;
+            };
+            let raw = RawSample {
+                tid: stamp.tid,
+                thread_name: name.unwrap_or(&self.history.life(id).comm).into(),
+                kernel_stack: sample.kernel_stack(),
+                user: sample.user_state(deferred.map_or(&[], |it| it)),
+                event,
+                weight,
+                ..RawSample::default()
+            };
+            self.symbolizer
+                .apply(Update::Sample(id, stamp.time, Box::new(raw)));
+        }
+    }
+
+    /// A sample that has read its group stands for each event there that has moved on.
+    fn periods(&mut self, sample: &Sample<'_>, attr: &'a Attr) -> Vec<(&'a Attr, u64)> {
+        if sample.totals.is_empty() {
+            return vec![(attr, sample.period)];
+        }
+        let periods = sample.totals.iter().filter_map(|&(id, total)| {
+            let attr = self.data.attr_with(id)?;
+            let period = total.saturating_sub(self.totals.insert(id, total).unwrap_or(0));
+            (period > 0).then_some((attr, period))
+        });
+        periods.collect()
     }
 
     fn step(&mut self, step: &'a Step) {

@@ -67,7 +67,7 @@ fn read_bytes(directory: &Path, bytes: &[u8]) -> anyhow::Result<Profile> {
     let path = directory.join("input.data");
     fs::write(&path, bytes)?;
     let data = PerfData::open(File::open(path)?, Some(directory))?;
-    Ok(read(&data, Events::First, &ProgressBar::hidden())?.0)
+    Ok(read(&data, &ProgressBar::hidden())?.0)
 }
 
 fn stacks(profile: &Profile) -> Vec<Vec<Result<&str, Reason>>> {
@@ -202,7 +202,7 @@ fn counters_before_the_call_chain_are_skipped() {
         attr: &attr,
         bytes: words.map(u64::to_le_bytes).concat(),
     };
-    let user = Sample::parse(&record).unwrap().user_state().unwrap();
+    let user = Sample::parse(&record).unwrap().user_state(&[]).unwrap();
     assert_eq!(
         (user.ip, user.walked),
         (Address(CODE), Some(vec![Address(0x42)]))

@@ -46,6 +46,39 @@ pub(crate) mod role {
     pub(crate) const LAUNCHED: u32 = 3;
 }
 
+/// The sampler can interrupt the program that samples a wait, so each has room of its own on a CPU.
+pub(crate) mod lane {
+    pub(crate) const CPU: u32 = 0;
+    pub(crate) const WAIT: u32 = 1;
+    pub(crate) const COUNT: u32 = 2;
+}
+
+/// Values of [`Sample::wait`], which is zero for CPU time.
+pub(crate) mod wait {
+    pub(crate) const SLEEPING: u32 = 1;
+    pub(crate) const UNINTERRUPTIBLE: u32 = 2;
+    pub(crate) const PREEMPTED: u32 = 3;
+}
+
+/// A wait of so many nanoseconds is reported while it still goes on.
+pub(crate) const LONG_WAIT: u64 = 500_000_000;
+
+/// Positions in x86-64's `pt_regs`, which is part of the kernel's ABI.
+#[derive(Clone, Copy)]
+pub(crate) enum Register {
+    Bp = 4,
+    Bx = 5,
+    R10 = 7,
+    R9 = 8,
+    R8 = 9,
+    Dx = 12,
+    Si = 13,
+    Di = 14,
+    Syscall = 15,
+    Ip = 16,
+    Sp = 19,
+}
+
 /// `PF_FORKNOEXEC` in a task's flags: it has forked and has not exec'd.
 pub(crate) const FORKED_WITHOUT_EXEC: u32 = 0x40;
 
@@ -73,6 +106,10 @@ pub(crate) struct Settings {
     pub ring_bytes: u32,
     /// At most [`MAX_STACK_BYTES`].
     pub stack_bytes: u32,
+    /// In nanoseconds. A shorter wait is not always sampled.
+    pub wait_period: u32,
+    /// Once a CPU has sampled so many waits in a tenth of a second, its period doubles.
+    pub waits_per_window: u32,
     pub offsets: Offsets,
 }
 
@@ -80,6 +117,9 @@ pub(crate) struct Settings {
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct Offsets {
+    pub task_state: u32,
+    pub task_on_cpu: u32,
+    pub task_comm: u32,
     pub task_flags: u32,
     pub task_mm: u32,
     pub task_files: u32,
@@ -118,6 +158,7 @@ pub(crate) struct Offsets {
 #[repr(C)]
 pub(crate) struct Lost {
     pub samples: u64,
+    pub waits: u64,
     pub events: u64,
 }
 
@@ -160,7 +201,7 @@ pub(crate) struct Fork {
 pub(crate) struct Piece {
     pub kind: u32,
     /// With `time`, it tells which sample this belongs to.
-    pub cpu: u32,
+    pub stream: u32,
     pub time: u64,
     pub address: u64,
 }
@@ -215,12 +256,54 @@ pub(crate) struct Sample {
     pub code_bytes: u32,
     pub kernel_frames: u32,
     pub chain_links: u32,
-    pub cpu: u32,
+    /// Stands for its CPU and its lane.
+    pub stream: u32,
     pub copy: u32,
     /// The serial of the request by which frames were captured, or zero.
     pub request: u32,
     pub capture_end: u32,
-    pub unused: u32,
+    pub wait: u32,
+    /// When the wait began.
+    pub began: u64,
+    /// What a short wait stands for. Zero for one that weighs its own length.
+    pub weight: u64,
+}
+
+/// What the kernel knows of where a thread's stacks lie.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct Thread {
+    /// Only in a [`BlockedThread`]: its key in the `WAITS` map.
+    pub key: u64,
+    pub pointer: u64,
+    pub signal_stack: u64,
+    pub signal_stack_size: u64,
+    /// That of its process's first thread, and whether it is that thread.
+    pub first_stack_top: u64,
+    pub is_first: u64,
+}
+
+/// Followed by the kernel frames. The sample has only what the kernel's own memory gives, and `began` is
+/// zero for a thread that has only now been found.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct BlockedThread {
+    pub thread: Thread,
+    pub sample: Sample,
+}
+
+/// One thread's waiting.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct Wait {
+    /// Zero while it runs.
+    pub began: u64,
+    pub kind: u32,
+    /// The agent has been told of this wait, so it must be told of its end.
+    pub is_reported: u32,
+    /// How far into a period its short waits have come, and where that period is sampled.
+    pub step: u32,
+    pub sampled_step: u32,
 }
 
 /// A marker mmap or a write. A write is followed by `payload_bytes` bytes: all that it wrote, or

@@ -159,6 +159,10 @@ pub(super) fn offsets(bytes: &[u8]) -> Result<Offsets, &'static str> {
     let find = |path| btf.measure(&structs, path).ok_or(path);
     Ok(Offsets {
         task_flags: find("task_struct.flags")?,
+        task_state: find("task_struct.__state")?,
+        // A kernel for one CPU has none.
+        task_on_cpu: find("task_struct.on_cpu").unwrap_or(0),
+        task_comm: find("task_struct.comm")?,
         task_mm: find("task_struct.mm")?,
         task_files: find("task_struct.files")?,
         task_signal: find("task_struct.signal")?,

@@ -6,7 +6,7 @@ use aya::maps::{HashMap, MapData, ProgramArray};
 
 use super::abi;
 use super::error::{ProbeError, root_cause};
-use super::programs::Programs;
+use super::programs::{Hook, Programs};
 use crate::event::CaptureRequest;
 use crate::units::Pid;
 
@@ -16,10 +16,10 @@ const LOG_LINES: usize = 30;
 unsafe impl aya::Pod for abi::CaptureRequest {}
 
 pub(crate) struct Capturers {
-    /// In the order of `_array`, each with the reason if the kernel has refused it.
+    /// In the order of `_arrays`, each with the reason if the kernel has refused it.
     programs: Vec<(String, Result<(), String>)>,
-    /// The kernel empties it when its last descriptor is closed.
-    _array: ProgramArray<MapData>,
+    /// The kernel empties one when its last descriptor is closed.
+    _arrays: Vec<ProgramArray<MapData>>,
     requests: Mutex<HashMap<MapData, u32, abi::CaptureRequest>>,
 }
 
@@ -34,19 +34,40 @@ fn refusal(error: &anyhow::Error) -> String {
 
 impl Capturers {
     /// A program that the kernel refuses costs only its own runtime's names.
-    pub(super) fn load(programs: &mut Programs, is_wanted: bool) -> Result<Self, ProbeError> {
-        let mut array: ProgramArray<_> = programs.take_map("CAPTURERS")?;
+    pub(super) fn load(
+        programs: &mut Programs,
+        is_wanted: bool,
+        waits: Option<Hook>,
+    ) -> Result<Self, ProbeError> {
         let names = programs.capturer_names().into_iter().filter(|_| is_wanted);
-        let loaded = (0..).zip(names).map(|(index, name)| {
-            let outcome = programs.load_capturer(&name);
-            let outcome = outcome.and_then(|program| Ok(array.set(index, program, 0)?));
-            (name, outcome.map_err(|error| refusal(&error)))
-        });
+        let mut outcomes: Vec<_> = names.map(|name| (name, Ok(()))).collect();
+        let mut arrays = Vec::new();
+        let hooks = waits.map(|hook| ("WAIT_CAPTURERS", hook));
+        for (map, hook) in [("CAPTURERS", Hook::Timer)].into_iter().chain(hooks) {
+            let mut array: ProgramArray<_> = programs.take_map(map)?;
+            for (index, (name, outcome)) in (0..).zip(&mut outcomes) {
+                let loaded = programs.load_capturer(name, hook);
+                if let Err(error) = loaded.and_then(|program| Ok(array.set(index, program, 0)?)) {
+                    *outcome = Err(refusal(&error));
+                }
+            }
+            arrays.push(array);
+        }
         Ok(Self {
-            programs: loaded.collect(),
-            _array: array,
+            programs: outcomes,
+            _arrays: arrays,
             requests: Mutex::new(programs.take_map("REQUESTS")?),
         })
+    }
+
+    /// What the samples of `pid` carry now, with the name of the program for that.
+    pub(super) fn request_of(&self, pid: Pid) -> Option<(String, abi::CaptureRequest)> {
+        let requests = self.requests.lock().unwrap_or_else(PoisonError::into_inner);
+        let request = requests.get(&pid.0, 0).ok()?;
+        Some((
+            self.programs.get(request.program as usize)?.0.clone(),
+            request,
+        ))
     }
 
     /// From now on, the samples of `pid` and of the children that it forks carry what is `wanted`.

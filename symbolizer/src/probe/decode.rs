@@ -9,9 +9,9 @@ use foldhash::HashMap;
 use super::abi::{self, kind};
 use crate::event::{
     Capture, CaptureEnd, CapturedFrame, ChainLink, CopyEnd, Event, EventKind, Excerpt, FileId,
-    FileWrite, JitFileRef, RawSample, Registers, Task, UserState,
+    FileWrite, JitFileRef, LongWait, RawSample, Registers, Stage, Task, UserState,
 };
-use crate::profile::JitFormat;
+use crate::profile::{self, JitFormat, Wait};
 use crate::text::from_c_string;
 use crate::units::{Address, Pid, Timestamp};
 
@@ -27,7 +27,15 @@ macro_rules! plain_data {
         unsafe impl AnyBitPattern for abi::$name {}
     )*};
 }
-plain_data!(Header, Fork, Sample, Piece, CapturedFrame, FileEvent);
+plain_data!(
+    Header,
+    Fork,
+    Sample,
+    Piece,
+    CapturedFrame,
+    FileEvent,
+    BlockedThread
+);
 
 fn take<T: AnyBitPattern>(bytes: &mut &[u8]) -> Option<T> {
     Some(bytemuck::pod_read_unaligned(
@@ -35,7 +43,7 @@ fn take<T: AnyBitPattern>(bytes: &mut &[u8]) -> Option<T> {
     ))
 }
 
-fn task(raw: abi::Task) -> Task {
+pub(super) fn task(raw: abi::Task) -> Task {
     Task {
         pid: Pid(raw.pid),
         inner_pid: Pid(raw.inner_pid),
@@ -54,14 +62,14 @@ struct Ahead {
     excerpts: Vec<Excerpt>,
 }
 
-/// The pieces of each CPU's next sample.
+/// The pieces of each stream's next sample.
 #[derive(Default)]
 pub(super) struct Pieces(HashMap<u32, Ahead>);
 
 impl Pieces {
     /// Those of a sample that was lost are dropped here.
-    fn of(&mut self, cpu: u32, time: u64) -> &mut Ahead {
-        let ahead = self.0.entry(cpu).or_default();
+    fn of(&mut self, stream: u32, time: u64) -> &mut Ahead {
+        let ahead = self.0.entry(stream).or_default();
         if ahead.time != time {
             *ahead = Ahead {
                 time,
@@ -72,7 +80,7 @@ impl Pieces {
     }
 
     fn add(&mut self, raw: abi::Piece, mut bytes: &[u8]) {
-        let ahead = self.of(raw.cpu, raw.time);
+        let ahead = self.of(raw.stream, raw.time);
         let excerpt = || Excerpt {
             start: raw.address,
             bytes: bytes.into(),
@@ -93,8 +101,15 @@ impl Pieces {
     }
 }
 
-/// `None` for a piece of a sample, which goes to `pieces`.
-pub(super) fn event(mut bytes: &[u8], pieces: &mut Pieces) -> Option<Event> {
+/// Takes one thread off a listing, and returns it with all its bytes.
+pub(super) fn blocked<'a>(listing: &mut &'a [u8]) -> Option<(abi::BlockedThread, &'a [u8])> {
+    let blocked: abi::BlockedThread = take(&mut { *listing })?;
+    let size = size_of_val(&blocked) + 8 * blocked.sample.kernel_frames as usize;
+    Some((blocked, listing.split_off(..size)?))
+}
+
+/// `None` for a piece of a sample, which goes to `pieces`. A sample of CPU time weighs one `period`.
+pub(super) fn event(mut bytes: &[u8], pieces: &mut Pieces, period: u64) -> Option<Event> {
     if let Some(kind::STACK | kind::FRAMES | kind::EXCERPT) = take(&mut { bytes }) {
         let raw = take(&mut bytes)?;
         pieces.add(raw, bytes);
@@ -103,7 +118,7 @@ pub(super) fn event(mut bytes: &[u8], pieces: &mut Pieces) -> Option<Event> {
     let header: abi::Header = take(&mut { bytes })?;
     let who = task(header.task);
     let kind = match header.kind {
-        kind::SAMPLE => EventKind::Sample(who, Box::new(sample(bytes, pieces)?)),
+        kind::SAMPLE => EventKind::Sample(who, Box::new(sample(bytes, pieces, period)?)),
         kind::FORK => EventKind::Fork {
             parent: who,
             child: task(take::<abi::Fork>(&mut bytes)?.child),
@@ -153,7 +168,7 @@ fn file(raw: &abi::FileEvent) -> Option<JitFileRef> {
     })
 }
 
-fn sample(mut bytes: &[u8], pieces: &mut Pieces) -> Option<RawSample> {
+fn sample(mut bytes: &[u8], pieces: &mut Pieces, period: u64) -> Option<RawSample> {
     let raw: abi::Sample = take(&mut bytes)?;
     let kernel_stack = (0..raw.kernel_frames)
         .map_while(|_| take(&mut bytes).map(Address))
@@ -166,7 +181,7 @@ fn sample(mut bytes: &[u8], pieces: &mut Pieces) -> Option<RawSample> {
         .map_while(|_| take(&mut bytes).map(link))
         .collect();
     let (ip, abi::Goroutine { ip: resume, sp, bp }) = (raw.registers[IP_IN_PT_REGS], raw.goroutine);
-    let ahead = std::mem::take(pieces.of(raw.cpu, raw.header.time));
+    let ahead = std::mem::take(pieces.of(raw.stream, raw.header.time));
     let user = (ip != 0).then(|| UserState {
         ip: Address(ip),
         registers: Registers::of_all(IN_PT_REGS.map(|place| Some(raw.registers[place]))),
@@ -190,7 +205,19 @@ fn sample(mut bytes: &[u8], pieces: &mut Pieces) -> Option<RawSample> {
         }),
         walked: None,
     });
+    let (event, weight) = match raw.wait {
+        0 => (profile::Event::Cpu, period),
+        abi::wait::PREEMPTED => (profile::Event::Wait(Wait::Preempted), raw.weight),
+        abi::wait::UNINTERRUPTIBLE => (profile::Event::Wait(Wait::Uninterruptible), raw.weight),
+        _ => (profile::Event::Wait(Wait::Sleeping), raw.weight),
+    };
     Some(RawSample {
+        event,
+        weight,
+        long_wait: (weight == 0).then_some(LongWait {
+            began: Timestamp(raw.began),
+            stage: Stage::Ended,
+        }),
         tid: Pid(raw.header.tid),
         thread_name: from_c_string(&raw.comm),
         kernel_stack,

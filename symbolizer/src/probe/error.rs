@@ -38,6 +38,10 @@ pub(crate) enum ProbeError {
     )]
     FentryRefused(String),
     #[error(
+        "the kernel refuses the hooks for waits ({0}): they need Linux 6.16, or a kernel with kprobes; leave out --off-cpu"
+    )]
+    WaitsRefused(String),
+    #[error(
         "not permitted to {action} ({cause}): run jitsym with sudo, and if in a container, in a \
          privileged one"
     )]

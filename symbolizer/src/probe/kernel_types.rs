@@ -17,13 +17,13 @@ pub(super) struct KernelTypes {
 }
 
 impl KernelTypes {
-    /// Only the fentry hooks need all of it parsed.
-    pub(super) fn read(for_fentry: bool) -> Result<Self, ProbeError> {
+    /// Only the fentry hooks and the iterator need all of it parsed.
+    pub(super) fn read(is_parsed: bool) -> Result<Self, ProbeError> {
         let ((give_offsets, offsets), (give_parsed, parsed)) = (mpsc::channel(), mpsc::channel());
         let read = move || match fs::read(BTF_PATH) {
             Ok(bytes) => {
                 let _ = give_offsets.send(btf::offsets(&bytes).map_err(ProbeError::UnusableBtf));
-                if for_fentry {
+                if is_parsed {
                     let _ = give_parsed.send(Btf::parse(&bytes, Endianness::default()));
                 }
             }

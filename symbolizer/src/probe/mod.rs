@@ -3,6 +3,7 @@
 
 #[expect(dead_code, reason = "the kernel programs use the rest")]
 mod abi;
+mod blocked;
 mod btf;
 mod capturers;
 mod decode;
@@ -10,12 +11,14 @@ mod error;
 mod kernel_types;
 pub(crate) mod preflight;
 mod programs;
+mod sampling;
 mod side_band;
 mod wakeup;
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use aya::maps::{HashMap, MapData, PerCpuArray, RingBuf};
@@ -23,6 +26,7 @@ use aya::programs::perf_event::PerfEventLink;
 use aya_log::EbpfLogger;
 use tokio::task::JoinSet;
 
+use self::blocked::Blocked;
 pub(crate) use self::btf::BTF_PATH;
 pub(crate) use self::capturers::Capturers;
 use self::error::Attempt as _;
@@ -40,6 +44,9 @@ pub(crate) const MAX_STACK_BYTES: u32 = abi::MAX_STACK_BYTES as u32;
 pub(crate) const DEFAULT_STACK_BYTES: u32 = 128 << 10;
 /// How often to look for CPUs that have come online, and for skipped watchers.
 const HOUSEKEEPING: Duration = Duration::from_secs(1);
+
+/// Short waits are sampled so many times as often as CPU time, since they mostly add up to less.
+const WAITS_PER_PERIOD: u32 = 4;
 
 // SAFETY: it is `repr(C)` and holds only `u64`s.
 unsafe impl aya::Pod for abi::Lost {}
@@ -67,12 +74,25 @@ pub(crate) struct Config {
     pub stack_bytes: u32,
     /// Whether runtimes' frames may be asked for.
     pub captures: bool,
+    pub off_cpu: bool,
 }
 
 impl Config {
+    fn period(&self) -> u32 {
+        1_000_000_000 / self.frequency.max(1)
+    }
+
+    /// Roughly the most waits that one CPU samples in a second.
+    fn waits_per_second(&self) -> u32 {
+        u32::from(self.off_cpu) * (5 * self.frequency).clamp(500, 5000)
+    }
+
     fn ring_bytes(&self, cpus: usize) -> u32 {
         let sample_bytes = self.stack_bytes.min(abi::USUAL_STACK_BYTES as u32) + 1024;
-        let half_a_second = cpus as u64 * u64::from(self.frequency) * u64::from(sample_bytes) / 2;
+        let half_a_second = cpus as u64
+            * u64::from(self.frequency + self.waits_per_second() / 2)
+            * u64::from(sample_bytes)
+            / 2;
         let automatic = half_a_second.clamp(8 << 20, 256 << 20) as u32;
         // The largest sample must fit.
         self.ring_bytes
@@ -100,7 +120,9 @@ pub(crate) struct Probe {
     config: Config,
     hooks: HookSet,
     started: Timestamp,
-    programs: Programs,
+    programs: Arc<Mutex<Programs>>,
+    targets: HashMap<MapData, u32, u32>,
+    blocked: Option<Blocked>,
     log: EbpfLogger<KernelLog>,
     rings: [RingBuf<MapData>; 2],
     pieces: decode::Pieces,
@@ -141,7 +163,8 @@ impl Probe {
         };
         preflight::check_privileges()?;
         preflight::check_frequency(config.frequency)?;
-        let kernel_types = KernelTypes::read(config.hooks != Some(HookSet::Tracepoint))?;
+        let kernel_types =
+            KernelTypes::read(config.off_cpu || config.hooks != Some(HookSet::Tracepoint))?;
         let cpus = online_cpus()?;
         let (mut programs, log) = Programs::load(|| {
             Ok(abi::Settings {
@@ -149,6 +172,8 @@ impl Probe {
                 pid_namespace: preflight::pid_namespace()?,
                 ring_bytes: config.ring_bytes(cpus.len()),
                 stack_bytes: config.stack_bytes.min(MAX_STACK_BYTES),
+                wait_period: u32::from(config.off_cpu) * config.period() / WAITS_PER_PERIOD,
+                waits_per_window: config.waits_per_second() / 10,
                 offsets: kernel_types.offsets()?,
             })
         })?;
@@ -156,8 +181,13 @@ impl Probe {
             programs.set_cgroup(&cgroup)?;
         }
         programs.load_sampler()?;
-        let capturers = Arc::new(Capturers::load(&mut programs, config.captures)?);
-        let hooks = programs.attach_watchers(config.hooks, kernel_types)?;
+        let btf = LazyCell::new(|| kernel_types.parsed());
+        let waits = config
+            .off_cpu
+            .then(|| programs.attach_resumes(&btf))
+            .transpose()?;
+        let capturers = Arc::new(Capturers::load(&mut programs, config.captures, waits)?);
+        let hooks = programs.attach_watchers(config.hooks, &btf)?;
         let mut targets: HashMap<_, u32, u32> = programs.take_map("TARGETS")?;
         for pid in listed {
             targets.insert(pid.0, role, 0).to("select the processes")?;
@@ -178,7 +208,9 @@ impl Probe {
             config,
             hooks,
             started: clock::now(),
-            programs,
+            programs: Arc::new(Mutex::new(programs)),
+            targets,
+            blocked: None,
             log,
             rings,
             pieces: decode::Pieces::default(),
@@ -193,7 +225,38 @@ impl Probe {
         for cpu in cpus {
             probe.add_cpu(cpu)?;
         }
+        if probe.config.off_cpu {
+            probe.watch_waits()?;
+        }
         Ok(probe)
+    }
+
+    fn programs(&self) -> MutexGuard<'_, Programs> {
+        self.programs.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn watch_waits(&mut self) -> Result<(), ProbeError> {
+        self.programs().attach_switches()?;
+        // The kernel can tell only of the current task whether it is in the cgroup.
+        let members = match &self.config.scope {
+            Scope::Cgroup(path) => preflight::cgroup_members(path),
+            _ => Vec::new(),
+        };
+        members.iter().try_for_each(|&pid| self.add_target(pid))?;
+        let (capturers, wakeup) = (self.capturers(), self.wakeup.clone());
+        let (blocked, found) = Blocked::start(&self.config, &self.programs, capturers, wakeup)?;
+        for pid in members {
+            let _ = self.targets.remove(&pid.0);
+        }
+        self.held_back.extend(found);
+        self.blocked = Some(blocked);
+        Ok(())
+    }
+
+    /// Adds one to [`Scope::Pids`].
+    pub(crate) fn add_target(&mut self, pid: Pid) -> Result<(), ProbeError> {
+        let added = self.targets.insert(pid.0, abi::role::PROFILED, 0);
+        added.to("select the processes")
     }
 
     fn add_cpu(&mut self, cpu: u32) -> Result<(), ProbeError> {
@@ -201,7 +264,7 @@ impl Probe {
             SideBand::open(cpu, self.config.side_band_bytes()).to("open perf's side-band event")?;
         let mut waiter = JoinSet::new();
         self.wakeup.connect(&side_band, &mut waiter)?;
-        let sampler = Some(self.programs.sample(cpu, self.config.frequency)?);
+        let sampler = Some(self.programs().sample(cpu, self.config.frequency)?);
         self.cpus.insert(
             cpu,
             Cpu {
@@ -244,8 +307,27 @@ impl Probe {
 
     pub(crate) fn stop_sampling(&mut self) {
         self.next_housekeeping = Timestamp::NEVER;
-        self.skipped_runs = self.programs.skipped_runs();
+        self.count_skipped_runs();
         self.cpus.values_mut().for_each(|cpu| cpu.sampler = None);
+    }
+
+    fn count_skipped_runs(&mut self) {
+        let runs = self.programs().skipped_runs();
+        self.skipped_runs = runs;
+    }
+
+    /// Asks for the waits that are still open, and says whether they have all been reported.
+    pub(crate) fn finish_waits(&mut self) -> bool {
+        self.blocked.as_mut().is_none_or(Blocked::finish)
+    }
+
+    pub(crate) fn stop_waits(&mut self) {
+        self.programs().detach_waits();
+    }
+
+    /// Samples have been dropped, so no blocked thread may be taken for known.
+    pub(crate) fn forget_blocked(&self) {
+        self.blocked.iter().for_each(Blocked::forget);
     }
 
     /// Everything that has happened up to now.
@@ -256,7 +338,7 @@ impl Probe {
             // A ring may fill as fast as it is read.
             while let Some(event) = ring
                 .next()
-                .map(|bytes| decode::event(&bytes, &mut self.pieces))
+                .map(|bytes| decode::event(&bytes, &mut self.pieces, self.config.period().into()))
             {
                 let is_new = event
                     .as_ref()
@@ -270,6 +352,7 @@ impl Probe {
         for cpu in self.cpus.values_mut() {
             self.lost.side_band += cpu.side_band.drain(&mut events);
         }
+        events.extend(self.blocked.iter().flat_map(|it| it.events.try_iter()));
         self.log.flush();
         events.sort_by_key(|event| event.time);
         self.held_back = events.split_off(events.partition_point(|event| event.time <= until));
@@ -281,11 +364,11 @@ impl Probe {
 
         if until >= self.next_housekeeping {
             self.next_housekeeping = until + HOUSEKEEPING;
-            self.skipped_runs = self.programs.skipped_runs();
+            self.count_skipped_runs();
             self.follow_hotplug();
         }
         if let Ok(per_cpu) = self.ring_losses.get(&0, 0) {
-            self.lost.samples = per_cpu.iter().map(|lost| lost.samples).sum();
+            self.lost.samples = per_cpu.iter().map(|lost| lost.samples + lost.waits).sum();
             self.lost.events =
                 per_cpu.iter().map(|lost| lost.events).sum::<u64>() + self.skipped_runs;
         }

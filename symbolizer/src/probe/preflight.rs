@@ -7,6 +7,8 @@ use std::path::Path;
 use rustix::thread::CapabilitySet;
 
 use super::error::ProbeError;
+use crate::profile::Machine;
+use crate::units::Pid;
 
 const OLDEST_KERNEL: (u32, u32) = (6, 1);
 
@@ -58,6 +60,29 @@ pub(crate) fn pid_namespace() -> Result<u32, ProbeError> {
     }
     let namespace = fs::metadata("/proc/self/ns/pid").map_err(|_| ProbeError::ForeignProc)?;
     Ok(namespace.ino() as u32)
+}
+
+/// The processes in a cgroup and below it.
+pub(super) fn cgroup_members(cgroup: &Path) -> Vec<Pid> {
+    let own = fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
+    let entries = fs::read_dir(cgroup).into_iter().flatten().flatten();
+    let below = entries.filter(|it| it.file_type().is_ok_and(|kind| kind.is_dir()));
+    let own = own.lines().filter_map(|line| line.parse().ok().map(Pid));
+    own.chain(below.flat_map(|it| cgroup_members(&it.path())))
+        .collect()
+}
+
+pub(crate) fn machine() -> Machine {
+    let (system, boot) = (
+        rustix::system::uname(),
+        fs::read_to_string("/proc/sys/kernel/random/boot_id"),
+    );
+    let space = boot.ok().zip(pid_namespace().ok());
+    Machine {
+        architecture: system.machine().to_string_lossy().into(),
+        name: system.nodename().to_string_lossy().into(),
+        pid_space: space.map_or_else(String::new, |(boot, it)| format!("{} {it}", boot.trim())),
+    }
 }
 
 pub(super) fn check_frequency(frequency: u32) -> Result<(), ProbeError> {

@@ -10,15 +10,14 @@ use aya::programs::perf_event::{
     PerfEventConfig, PerfEventLink, PerfEventScope, SamplePolicy, SoftwareEvent,
 };
 use aya::programs::{
-    FEntry, FExit, PerfEvent, Program, ProgramFd, RawTracePoint, RawTracePointRunOptions,
-    TestRun as _,
+    FEntry, FExit, Iter, KProbe, PerfEvent, Program, ProgramFd, RawTracePoint,
+    RawTracePointRunOptions, TestRun as _,
 };
-use aya::{Ebpf, EbpfLoader};
+use aya::{Btf, Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 
 use super::abi::Settings;
 use super::error::{Attempt as _, ProbeError, root_cause};
-use super::kernel_types::KernelTypes;
 use crate::profile::HookSet;
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("jitsym.bpf.o");
@@ -30,6 +29,9 @@ const LIFETIME_PROGRAMS: [(&str, &str); 3] = [
 ];
 /// How the names of the programs begin that the sampler calls.
 const CAPTURER: &str = "capture_";
+/// The compiler may have given the function a suffix.
+const RESUME_FUNCTIONS: [&str; 2] = ["finish_task_switch.isra.0", "finish_task_switch"];
+const MAX_THREADS: u32 = 1 << 18;
 const MMAP_PROGRAM: (&str, &str) = ("on_mmap_file", "security_mmap_file");
 const WRITE_PROGRAMS: [(&str, &str); 2] = [("on_write", "vfs_write"), ("on_writev", "vfs_writev")];
 
@@ -51,8 +53,20 @@ impl log::Log for KernelLog {
     fn flush(&self) {}
 }
 
+/// The kind of program that takes a sample. It can call only programs of its own kind.
+#[derive(Clone, Copy)]
+pub(super) enum Hook {
+    Timer,
+    Tracepoint,
+    Kprobe,
+}
+
 pub(super) struct Programs {
     ebpf: Ebpf,
+}
+
+fn parsed(btf: &anyhow::Result<Btf>) -> anyhow::Result<&Btf> {
+    btf.as_ref().map_err(|error| anyhow::anyhow!("{error:#}"))
 }
 
 impl Programs {
@@ -73,6 +87,14 @@ impl Programs {
             .override_global(aya_log::LEVEL, &log_level, true)
             .map_max_entries("SAMPLES", settings.ring_bytes)
             .map_max_entries("EVENTS", settings.ring_bytes)
+            .map_max_entries(
+                "WAITS",
+                if settings.wait_period > 0 {
+                    MAX_THREADS
+                } else {
+                    1
+                },
+            )
             .load(OBJECT)
             .to("create the eBPF maps")?;
         let logger = EbpfLogger::init_with_logger(&mut ebpf, KernelLog).to("open the eBPF log")?;
@@ -124,14 +146,14 @@ impl Programs {
         Ok(())
     }
 
-    fn attach_fentry(&mut self, btf: KernelTypes) -> anyhow::Result<()> {
-        let btf = btf.parsed()?;
+    fn attach_fentry(&mut self, btf: &anyhow::Result<Btf>) -> anyhow::Result<()> {
+        let btf = parsed(btf)?;
         let program = self.program::<FEntry>(MMAP_PROGRAM.0)?;
-        program.load(MMAP_PROGRAM.1, &btf)?;
+        program.load(MMAP_PROGRAM.1, btf)?;
         program.attach()?;
         for (name, function) in WRITE_PROGRAMS {
             let program = self.program::<FExit>(name)?;
-            program.load(function, &btf)?;
+            program.load(function, btf)?;
             program.attach()?;
         }
         Ok(())
@@ -149,7 +171,7 @@ impl Programs {
     pub(super) fn attach_watchers(
         &mut self,
         wanted: Option<HookSet>,
-        btf: KernelTypes,
+        btf: &anyhow::Result<Btf>,
     ) -> Result<HookSet, ProbeError> {
         for program in LIFETIME_PROGRAMS {
             self.attach_tracepoint(program)
@@ -177,13 +199,66 @@ impl Programs {
     /// The programs that capture a runtime's frames.
     pub(super) fn capturer_names(&self) -> Vec<String> {
         let names = self.ebpf.programs().map(|(name, _)| name.to_owned());
-        names.filter(|name| name.starts_with(CAPTURER)).collect()
+        let mut names: Vec<_> = names.filter(|name| name.starts_with(CAPTURER)).collect();
+        names.sort();
+        names
     }
 
-    pub(super) fn load_capturer(&mut self, name: &str) -> anyhow::Result<&ProgramFd> {
-        let program = self.program::<PerfEvent>(name)?;
-        program.load()?;
-        Ok(program.fd()?)
+    pub(super) fn load_capturer(&mut self, name: &str, hook: Hook) -> anyhow::Result<&ProgramFd> {
+        macro_rules! load {
+            ($kind:ty, $prefix:literal) => {{
+                let program = self.program::<$kind>(&format!("{}{name}", $prefix))?;
+                program.load()?;
+                Ok(program.fd()?)
+            }};
+        }
+        match hook {
+            Hook::Timer => load!(PerfEvent, ""),
+            Hook::Tracepoint => load!(RawTracePoint, "tp_"),
+            Hook::Kprobe => load!(KProbe, "kp_"),
+        }
+    }
+
+    /// Attaches the program that runs when a thread has the CPU again. It has nothing to do yet.
+    pub(super) fn attach_resumes(&mut self, btf: &anyhow::Result<Btf>) -> Result<Hook, ProbeError> {
+        let mut attach = || -> anyhow::Result<_> {
+            self.program::<Iter>("list_blocked")?
+                .load("task", parsed(btf)?)?;
+            match self.attach_tracepoint(("tp_resume", "sched_exit_tp")) {
+                Ok(()) => return Ok(Hook::Tracepoint),
+                Err(error) => {
+                    log::debug!("using a kprobe for waits, for want of sched_exit_tp: {error:#}")
+                }
+            }
+            let program = self.program::<KProbe>("kp_resume")?;
+            program.load()?;
+            let attached = program.attach(RESUME_FUNCTIONS[0], 0);
+            attached.or_else(|_| program.attach(RESUME_FUNCTIONS[1], 0))?;
+            Ok(Hook::Kprobe)
+        };
+        attach().map_err(|error| ProbeError::WaitsRefused(root_cause(&error)))
+    }
+
+    /// From now on, waits are timed.
+    pub(super) fn attach_switches(&mut self) -> Result<(), ProbeError> {
+        let attached = self.attach_tracepoint(("on_switch", "sched_switch"));
+        attached.map_err(|error| ProbeError::WaitsRefused(root_cause(&error)))
+    }
+
+    pub(super) fn detach_waits(&mut self) {
+        for name in ["on_switch", "tp_resume"] {
+            let _ = self
+                .program::<RawTracePoint>(name)
+                .map(RawTracePoint::unload);
+        }
+        let _ = self.program::<KProbe>("kp_resume").map(KProbe::unload);
+    }
+
+    /// Reading the file runs the iterator.
+    pub(super) fn list_blocked(&mut self) -> anyhow::Result<File> {
+        let program = self.program::<Iter>("list_blocked")?;
+        let link = program.attach()?;
+        Ok(program.take_link(link)?.into_file()?)
     }
 
     /// Samples one CPU until the link is dropped. The software clock works without hardware counters.
@@ -204,10 +279,9 @@ impl Programs {
     /// How often the kernel skipped a watcher because it was already running on that CPU. Each time
     /// may have been a write to a JIT file.
     pub(super) fn skipped_runs(&self) -> u64 {
-        let watchers = self
-            .ebpf
-            .programs()
-            .filter(|(name, _)| *name != "on_sample" && !name.starts_with(CAPTURER));
+        let watchers = self.ebpf.programs().filter(|(name, _)| {
+            name.starts_with("on_") && !["on_sample", "on_switch"].contains(name)
+        });
         let skips = watchers.filter_map(|(_, program)| {
             let descriptor = program.fd().ok()?.as_fd().as_raw_fd();
             let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{descriptor}")).ok()?;

@@ -101,9 +101,11 @@ impl Selection<'_> {
     /// For each process that has samples.
     pub(crate) fn completeness(&self, classify: Classifier) -> BTreeMap<ProcessId, Completeness> {
         let mut counts = BTreeMap::<_, Completeness>::new();
-        let mut verdicts: Vec<Verdict> = Vec::with_capacity(self.visits().len());
-        for visit in self.visits() {
-            let caller = visit.caller.map(|at| verdicts[at as usize]);
+        // The visits from a root to the one at hand.
+        let mut path: Vec<(usize, Verdict)> = Vec::new();
+        for (position, visit) in self.counted().iter().enumerate() {
+            while path.pop_if(|(at, _)| Some(*at) != visit.caller()).is_some() {}
+            let caller = path.last().map(|&(_, verdict)| verdict);
             let verdict = caller.unwrap_or_default().with(self.frame(visit), classify);
             if let own @ 1.. = visit.weight.own {
                 counts
@@ -111,7 +113,7 @@ impl Selection<'_> {
                     .or_default()
                     .add(verdict, own);
             }
-            verdicts.push(verdict);
+            path.push((position, verdict));
         }
         let stacks = self.profile.stacks();
         for (&(_, stack), &samples) in &self.unfinished {

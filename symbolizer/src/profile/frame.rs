@@ -99,6 +99,7 @@ pub(crate) enum Reason {
     UnreadableFrame,
     Changed,
     MissingFrames,
+    NoJitFrame,
 }
 
 impl Reason {
@@ -140,6 +141,10 @@ impl Reason {
             Self::MissingFrames => (
                 "missing-frames",
                 "the native frames between these two could not be walked",
+            ),
+            Self::NoJitFrame => (
+                "no-jit-frame",
+                "--only jit has left nothing of a stack that is all native or kernel code",
             ),
             Self::NoMapping => (
                 "no-mapping",
@@ -212,6 +217,15 @@ impl Symbol {
             size,
             code,
             jit: None,
+        }
+    }
+
+    /// Another symbol for the same code.
+    pub(crate) fn renamed(&self, name: &str) -> Self {
+        Self {
+            code: self.code.clone(),
+            jit: self.jit.clone(),
+            ..Self::new(self.kind, name, self.start, self.size)
         }
     }
 

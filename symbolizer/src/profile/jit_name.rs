@@ -18,6 +18,18 @@ pub(crate) struct JitName<'a> {
     pub tier: Option<Tier>,
     /// Other functions may carry this very name, and only the address tells them apart.
     pub shared_name: bool,
+    pub usage: Usage,
+}
+
+/// What a function means for a thread that waits in it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Usage {
+    #[default]
+    Program,
+    /// It is in the runtime's standard library, so its caller says more.
+    Library,
+    /// It waits for work.
+    Idle,
 }
 
 impl<'a> JitName<'a> {
@@ -28,6 +40,7 @@ impl<'a> JitName<'a> {
             line: None,
             tier: None,
             shared_name: false,
+            usage: Usage::default(),
         }
     }
 

@@ -3,7 +3,7 @@
 use foldhash::HashMap;
 
 use super::functions::{FunctionId, Functions, Order};
-use super::selection::{Sum, Weight};
+use super::visits::{Sum, Weight};
 use crate::profile::SourceLine;
 
 pub(crate) struct LineRow<'a> {
@@ -21,12 +21,10 @@ impl<'a> Functions<'a> {
             let sources = [&frame.line]
                 .into_iter()
                 .chain(frame.inlined.iter().map(|call| &call.line));
-            for (depth, (&function, source)) in
-                self.of_frame(visit.frame).iter().zip(sources).enumerate()
-            {
+            for (depth, (&function, source)) in self.of(visit).iter().zip(sources).enumerate() {
                 if let Some(source) = source {
                     let sum = sums.entry((function, source)).or_default();
-                    sum.add(visit, position, depth == frame.inlined.len());
+                    sum.add(visit, position, self.own(position, depth));
                 }
             }
         }

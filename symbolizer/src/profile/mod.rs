@@ -3,17 +3,23 @@
 //! A [`Profile`] takes records. [`Profile::select`] counts the samples that pass a [`Filter`], and
 //! [`Functions`] groups the result by function.
 
+mod charge;
 mod completeness;
 mod corrections;
+mod event;
+mod filter;
 mod frame;
 mod functions;
+mod groups;
 mod hint;
 mod jit_name;
 mod lines;
+mod merge;
 mod names;
 mod process;
 mod processes;
 mod record;
+mod reshape;
 mod run;
 mod selection;
 mod stack_end;
@@ -24,34 +30,43 @@ mod tally;
 pub(crate) mod testing;
 #[cfg(test)]
 mod tests;
+mod timeline;
 mod tree;
+mod visits;
 
 use std::collections::BTreeMap;
 use std::mem;
+use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 pub(crate) use completeness::{Completeness, Interpreting};
+pub(crate) use event::{Counter, Event, Events, Measure, Unit, Wait};
+pub(crate) use filter::Filter;
 pub(crate) use frame::{
     CodeKind, CodeOrigin, Frame, InlinedCall, JitDetail, LineRow, Module, Placement, Reason,
     SourceLine, Symbol, SymbolId, UnwindData,
 };
 pub(crate) use functions::{FunctionId, Functions, Order, ProfiledFunction, Tiers};
+pub(crate) use groups::{Group, GroupBy, GroupId, GroupRow};
 pub(crate) use hint::Hint;
-pub(crate) use jit_name::{JitName, Splitter, Tier, TierClass};
+pub(crate) use jit_name::{JitName, Splitter, Tier, TierClass, Usage};
+pub(crate) use merge::Merger;
 pub(crate) use names::{file_name, is_c_library, unknown};
 pub(crate) use process::{JitFile, JitFormat, Process, ReadRuntime};
 pub(crate) use processes::{Counts, CutRow, ProcessRow, Shortfall};
 pub(crate) use record::{Correction, Record, Sample};
-pub(crate) use run::{HookSet, Losses, Notice, Run, Status};
-pub(crate) use selection::{Filter, Selection, Visit, Weight};
+pub(crate) use run::{HookSet, Losses, Machine, Notice, Run, Status};
+pub(crate) use selection::Selection;
 pub(crate) use stack_end::{Cut, StackEnd};
 pub(crate) use stacks::{FrameId, StackId, Stacks};
 pub(crate) use store::{StoredSample, Thread, ThreadId};
 pub(crate) use tally::Tally;
+pub(crate) use timeline::Step;
+pub(crate) use visits::{Visit, Weight};
 
 use crate::units::{ProcessId, Timestamp};
-use store::Store;
+use store::{Bundle, Store};
 
 /// A run of days keeps only its latest warnings.
 const MAX_NOTICES: usize = 1000;
@@ -63,6 +78,10 @@ pub(crate) struct Profile {
     status: Status,
     processes: BTreeMap<ProcessId, Arc<Process>>,
     notices: Vec<Notice>,
+    /// So many of the last notices are about the input, and were not in it.
+    reader_warnings: usize,
+    /// In order. Empty unless it was made from several profiles, which may leave gaps.
+    recorded: Vec<Range<Timestamp>>,
     // The samples are in `open` while records arrive. The first read applies the waiting
     // corrections in one batch and moves them to `settled`, so no reader can see a stale name.
     open: Mutex<Store>,
@@ -76,6 +95,8 @@ impl Clone for Profile {
             status: self.status,
             processes: self.processes.clone(),
             notices: self.notices.clone(),
+            reader_warnings: self.reader_warnings,
+            recorded: self.recorded.clone(),
             open: Mutex::default(),
             settled: self.store().clone().into(),
         }
@@ -92,13 +113,14 @@ impl Profile {
                 let Some(stack) = store.stacks.intern(sample.process, &sample.frames) else {
                     return;
                 };
-                let (time, end) = (sample.time, sample.end);
                 let thread = self.intern_thread(Thread::of(&sample));
                 self.push(StoredSample {
-                    time,
+                    time: sample.time,
                     thread,
                     stack,
-                    end,
+                    end: sample.end,
+                    event: sample.event,
+                    weight: sample.weight,
                 });
             }
             Record::Correction(correction) => self.store_mut().correct(correction),
@@ -128,6 +150,7 @@ impl Profile {
 
     /// Adds a reader's warning about its input, however many notices there are already.
     pub(crate) fn warn(&mut self, text: String) {
+        self.reader_warnings += 1;
         self.notices.push(Notice {
             process: None,
             text,
@@ -156,7 +179,7 @@ impl Profile {
 
     /// The sample's thread and stack must be of one process.
     pub(crate) fn push(&mut self, stored: StoredSample) {
-        self.store_mut().samples.push(stored);
+        self.store_mut().push(stored);
     }
 
     pub(crate) fn run(&self) -> &Run {
@@ -191,19 +214,47 @@ impl Profile {
 
     /// The last moment that the profile knows of.
     pub(crate) fn end(&self) -> Timestamp {
-        let times = self.store().samples.iter().map(|stored| stored.time);
-        times.fold(self.status.time, Timestamp::max)
+        self.status.time.max(self.store().latest)
     }
 
     pub(crate) fn duration(&self) -> Duration {
         self.end().since(self.run.started)
     }
 
+    /// How much of `times` was recorded.
+    pub(crate) fn recorded_within(&self, times: &Range<Timestamp>) -> Duration {
+        let overlap =
+            |it: &Range<Timestamp>| it.end.min(times.end).since(it.start.max(times.start));
+        match &self.recorded[..] {
+            [] => overlap(times),
+            recorded => recorded.iter().map(overlap).sum(),
+        }
+    }
+
     /// The samples that pass `filter` and still have their own times, in the order they came.
     pub(crate) fn samples(&self, filter: &Filter) -> impl Iterator<Item = StoredSample> + use<'_> {
-        let (threads, times) = (self.threads_passing(filter), filter.times());
+        let passes = self.test_for(filter);
         let samples = self.store().samples.iter().copied();
-        samples.filter(move |stored| threads[stored.thread.index()] && times.contains(&stored.time))
+        samples.filter(move |&stored| passes(&stored.into()))
+    }
+
+    /// The same, and those that were folded.
+    fn bundles(&self, filter: &Filter) -> impl Iterator<Item = Bundle> + Clone + use<'_> {
+        let store = self.store();
+        let samples = store.samples.iter().copied().map(Bundle::from);
+        let bundles = samples.chain(store.bundles.iter().copied());
+        bundles.filter(self.test_for(filter))
+    }
+
+    fn test_for(&self, filter: &Filter) -> impl Fn(&Bundle) -> bool + Clone + use<'_> {
+        let (threads, times, filter) =
+            (self.threads_passing(filter), filter.times(), filter.clone());
+        move |Bundle { first, last, .. }| {
+            threads[first.thread.index()]
+                && filter.admits_event(first.event, &self.run)
+                && times.contains(&first.time)
+                && times.contains(last)
+        }
     }
 
     /// A stream that rebuilds the part that passes `filter`, already corrected. It leaves out
@@ -219,6 +270,8 @@ impl Profile {
                 thread_name: thread.name.clone(),
                 frames: self.stacks().frames_of(stored.stack).cloned().collect(),
                 end: stored.end,
+                event: stored.event,
+                weight: stored.weight,
             })
         });
         std::iter::once(Record::Run(self.run.clone()))
@@ -241,9 +294,14 @@ impl Profile {
 
     /// Puts what `rename` gives in place of each frame for which it gives anything.
     pub(crate) fn rename_frames(&mut self, rename: impl FnMut(&Frame) -> Option<Frame>) {
-        let store = self.store_mut();
-        store.settle();
-        store.stacks.rename(rename);
+        self.settled_mut().stacks.rename(rename);
+    }
+
+    /// Frees what only adding to the profile needs. It comes back if it has to.
+    pub(crate) fn compact(&mut self) {
+        let store = self.settled_mut();
+        store.stacks.compact();
+        store.samples.shrink_to_fit();
     }
 
     /// Drops earlier samples, and the processes that had ended by then. Ids do not outlive this.
@@ -274,8 +332,7 @@ impl Profile {
     /// By thread id.
     fn threads_passing(&self, filter: &Filter) -> Vec<bool> {
         let passes = |thread: &Thread| {
-            filter.admits(self.process(thread.process))
-                && (filter.tids.is_empty() || filter.tids.contains(&thread.tid))
+            filter.admits(self.process(thread.process)) && filter.admits_thread(thread)
         };
         self.store().threads.iter().map(passes).collect()
     }
@@ -286,6 +343,12 @@ impl Profile {
             open.settle();
             mem::take(&mut open)
         })
+    }
+
+    fn settled_mut(&mut self) -> &mut Store {
+        let store = self.store_mut();
+        store.settle();
+        store
     }
 
     fn store_mut(&mut self) -> &mut Store {

@@ -35,6 +35,14 @@ pub(crate) struct ReadRuntime {
 }
 
 impl Process {
+    /// Gives it its executable's name, if its runtime has named the main thread for being that.
+    pub(crate) fn named_for_program(mut self) -> Self {
+        if let (true, Some(program)) = (self.comm.ends_with("MainThread"), self.binaries.first()) {
+            self.comm = program.trim_end_matches(" (deleted)").into();
+        }
+        self
+    }
+
     pub(crate) fn has_switch(&self, switch: &str) -> bool {
         self.switches.iter().any(|known| known == switch)
     }

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::selection::Selection;
+use super::visits::weigh;
 use crate::profile::{Cut, Frame, Process, Reason, StackEnd, StackId};
 
 /// Samples, by whether their leaf has a name.
@@ -54,6 +55,7 @@ pub(crate) struct CutRow {
 pub(crate) struct ProcessRow<'a> {
     pub process: &'a Process,
     pub counts: Counts,
+    pub weight: u64,
     pub shortfall: Shortfall,
 }
 
@@ -61,7 +63,7 @@ impl<'a> Selection<'a> {
     pub(crate) fn counts(&self) -> Counts {
         let unnamed = self.unnamed().iter().map(|(_, samples)| samples).sum();
         let cut = self.cut_stacks().map(|(_, _, samples)| samples).sum();
-        Counts::new(self.total(), unnamed, cut)
+        Counts::new(self.sample_count(), unnamed, cut)
     }
 
     fn cut_stacks(&self) -> impl Iterator<Item = (Cut, StackId, u64)> {
@@ -112,7 +114,9 @@ impl<'a> Selection<'a> {
 
     /// Samples whose leaf has no name, commonest reason first.
     pub(crate) fn unnamed(&self) -> Vec<(Reason, u64)> {
-        let reasons = self.weigh(|visit| self.frame(visit).symbol.as_ref().err().copied());
+        let reasons = weigh(self.counted(), |visit| {
+            self.frame(visit).symbol.as_ref().err().copied()
+        });
         let mut rows: Vec<_> = reasons
             .map(|(reason, weight)| (reason, weight.own))
             .collect();
@@ -129,7 +133,9 @@ impl<'a> Selection<'a> {
                 found.entry(process.id).or_default();
             }
         }
+        let mut weights = BTreeMap::<_, u64>::new();
         for row in self.threads() {
+            *weights.entry(row.thread.process).or_default() += row.weight;
             let (shortfall, _) = found.entry(row.thread.process).or_default();
             shortfall.samples += row.samples;
         }
@@ -138,7 +144,7 @@ impl<'a> Selection<'a> {
             let (shortfall, _) = found.entry(stacks.process(stacks.leaf(stack))).or_default();
             *shortfall.cuts.entry(cause).or_default() += samples;
         }
-        let reasons = self.weigh(|visit| {
+        let reasons = weigh(self.counted(), |visit| {
             Some((
                 self.process(visit),
                 *self.frame(visit).symbol.as_ref().err()?,
@@ -160,11 +166,12 @@ impl<'a> Selection<'a> {
             ProcessRow {
                 process,
                 counts,
+                weight: weights.get(&id).copied().unwrap_or(0),
                 shortfall,
             }
         });
         let mut rows: Vec<_> = rows.collect();
-        rows.sort_by_key(|row| Reverse(row.counts.total));
+        rows.sort_by_key(|row| Reverse(row.weight));
         rows
     }
 }

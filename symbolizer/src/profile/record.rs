@@ -4,7 +4,7 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use super::{Frame, Notice, Process, Run, StackEnd, Status, Symbol};
+use super::{Event, Frame, Notice, Process, Run, StackEnd, Status, Symbol};
 use crate::units::{Pid, ProcessId, Timestamp};
 
 /// One step of a profile.
@@ -34,6 +34,9 @@ pub(crate) struct Sample {
     /// Leaf first: kernel frames, then user frames. Never empty.
     pub frames: Arc<[Arc<Frame>]>,
     pub end: StackEnd,
+    /// A wait has the time at which it ended, or was last seen to go on.
+    pub event: Event,
+    pub weight: u64,
 }
 
 /// A better name for frames that were already delivered.

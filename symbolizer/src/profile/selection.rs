@@ -1,218 +1,183 @@
-//! The samples that pass a filter, counted per distinct stack.
+//! The samples that pass a filter, weighed per distinct stack.
 
+use std::cell::OnceCell;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
+use std::time::Duration;
 
 use foldhash::HashMap;
 
-use super::Profile;
-use super::stacks::FrameId;
-use super::store::{Bundle, Thread};
-use super::{StackEnd, StackId};
-use crate::profile::{Frame, Process};
-use crate::units::{Pid, ProcessId, Timestamp};
-
-/// Which samples to count. The default passes all, and an empty list sets no condition.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Filter {
-    pub pids: Vec<Pid>,
-    pub tids: Vec<Pid>,
-    /// One process exactly, even if its pid was reused.
-    pub process: Option<ProcessId>,
-    /// Folded samples pass only if all those of their stack do.
-    pub time: Option<RangeInclusive<Timestamp>>,
-}
-
-impl Filter {
-    pub(super) fn admits(&self, process: &Process) -> bool {
-        (self.pids.is_empty() || self.pids.contains(&process.pid))
-            && self.process.is_none_or(|id| id == process.id)
-    }
-
-    pub(super) fn times(&self) -> RangeInclusive<Timestamp> {
-        self.time
-            .clone()
-            .unwrap_or(Timestamp::ORIGIN..=Timestamp::NEVER)
-    }
-}
-
-/// Samples in a thing itself, and in it or anything it called. Each counts once, even in recursion.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Weight {
-    pub own: u64,
-    pub total: u64,
-}
-
-/// A stack that selected samples end in or pass through.
-#[derive(Clone, Copy)]
-pub(crate) struct Visit {
-    pub frame: FrameId,
-    /// The position of its caller's visit.
-    pub caller: Option<u32>,
-    pub weight: Weight,
-    /// The times of the samples in `weight.total`.
-    pub first: Timestamp,
-    pub last: Timestamp,
-    /// The position that follows all its callees.
-    end: u32,
-}
-
-/// A weight being summed over visits in order.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Sum {
-    pub weight: Weight,
-    /// Visits before this position are already in the total.
-    counted_to: u32,
-}
-
-impl Sum {
-    /// `innermost` says that the visit's own samples are this thing's.
-    pub(super) fn add(&mut self, visit: &Visit, position: usize, innermost: bool) {
-        if position >= self.counted_to as usize {
-            self.weight.total += visit.weight.total;
-            self.counted_to = visit.end;
-        }
-        if innermost {
-            self.weight.own += visit.weight.own;
-        }
-    }
-}
+use super::groups::Groups;
+use super::store::Bundle;
+use super::visits::{Layout, weigh};
+use super::{
+    Event, Events, Filter, Frame, FrameId, GroupBy, GroupId, GroupRow, Measure, Profile, StackEnd,
+    StackId, StoredSample, Thread, ThreadId, Unit, Visit, Weight,
+};
+use crate::units::{ProcessId, Timestamp};
 
 #[derive(Clone, Copy)]
 pub(crate) struct ThreadRow<'a> {
+    id: ThreadId,
     pub thread: &'a Thread,
     pub samples: u64,
+    pub weight: u64,
 }
 
 /// A part of a profile. Sums over it cost time per distinct stack, not per sample.
 pub(crate) struct Selection<'a> {
     pub profile: &'a Profile,
     pub filter: Filter,
-    /// Depth first: each is followed by all its callees.
+    pub measure: Measure,
     visits: Vec<Visit>,
     threads: Vec<ThreadRow<'a>>,
-    /// The samples of each stack that is not known to be whole.
+    groups: Groups<'a>,
+    events: BTreeMap<Event, u64>,
+    /// The number of samples of each stack that is not known to be whole.
     pub(super) unfinished: HashMap<(StackEnd, StackId), u64>,
+    counted: OnceCell<Vec<Visit>>,
+    /// By frame.
+    seen: OnceCell<Vec<[Timestamp; 2]>>,
 }
 
-/// What [`Profile::select`] gathers for each stack.
-#[derive(Clone, Copy)]
-struct Cell {
-    weight: Weight,
-    first: Timestamp,
-    last: Timestamp,
-    /// The stack and its sampled descendants.
-    size: u32,
-    position: u32,
-    /// Where its next callee goes.
-    next: u32,
-}
-
-impl Cell {
-    const EMPTY: Self = Self {
-        weight: Weight { own: 0, total: 0 },
-        first: Timestamp::NEVER,
-        last: Timestamp::ORIGIN,
-        size: 1,
-        position: 0,
-        next: 0,
-    };
-
-    fn include(&mut self, count: u64, first: Timestamp, last: Timestamp) {
-        self.weight.total += count;
-        self.first = self.first.min(first);
-        self.last = self.last.max(last);
+fn weight_in(unit: Unit, bundle: &Bundle) -> u64 {
+    match unit {
+        Unit::Samples => bundle.count,
+        Unit::Nanoseconds | Unit::Periods => bundle.weight,
     }
 }
 
 impl Profile {
-    pub(crate) fn select(&self, filter: &Filter) -> Selection<'_> {
-        let (store, passing, times) = (self.store(), self.threads_passing(filter), filter.times());
-        let mut cells = vec![Cell::EMPTY; store.stacks.ids().len()];
-        let row = |thread| ThreadRow { thread, samples: 0 };
-        let mut threads: Vec<_> = store.threads.iter().map(row).collect();
-        let mut unfinished = HashMap::default();
-        let samples = store.samples.iter().copied().map(Bundle::from);
-        for Bundle { first, last, count } in samples.chain(store.bundles.iter().copied()) {
-            let thread = first.thread.index();
-            if passing[thread] && times.contains(&first.time) && times.contains(&last) {
-                let cell = &mut cells[first.stack.index()];
-                cell.weight.own += count;
-                cell.include(count, first.time, last);
-                threads[thread].samples += count;
-                if first.end != StackEnd::Root {
-                    *unfinished.entry((first.end, first.stack)).or_default() += count;
-                }
-            }
-        }
-        threads.retain(|row| row.samples > 0);
-        threads.sort_by_key(|row| (std::cmp::Reverse(row.samples), row.thread.tid));
-        let visits = self.depth_first(cells);
-        Selection {
-            profile: self,
-            filter: filter.clone(),
-            visits,
-            threads,
-            unfinished,
+    fn unit(&self, filter: &Filter) -> Unit {
+        let mut bundles = self.bundles(filter);
+        let is_even = |first: Bundle| {
+            bundles.all(|it| Some(it.weight) == it.count.checked_mul(first.first.weight))
+        };
+        match filter.events {
+            Events::All => Unit::Samples,
+            events if events.has_waits() => Unit::Nanoseconds,
+            _ if self.bundles(filter).next().is_none_or(is_even) => Unit::Samples,
+            _ => Unit::Periods,
         }
     }
 
-    fn depth_first(&self, mut cells: Vec<Cell>) -> Vec<Visit> {
-        let stacks = self.stacks();
-        for id in stacks.ids().rev() {
-            let cell = cells[id.index()];
-            if let Some(caller) = stacks.caller(id).filter(|_| cell.weight.total > 0) {
-                cells[caller.index()].include(cell.weight.total, cell.first, cell.last);
-                cells[caller.index()].size += cell.size;
+    pub(crate) fn select(&self, filter: &Filter) -> Selection<'_> {
+        let unit = self.unit(filter);
+        let row = |id| ThreadRow {
+            id,
+            thread: self.thread(id),
+            samples: 0,
+            weight: 0,
+        };
+        let mut threads: Vec<_> = self.store().threads.ids().map(row).collect();
+        let (mut unfinished, mut events) = (HashMap::default(), BTreeMap::new());
+        let mut true_weight = 0;
+        for bundle in self.bundles(filter) {
+            let (first, weight) = (bundle.first, weight_in(unit, &bundle));
+            threads[first.thread.index()].samples += bundle.count;
+            threads[first.thread.index()].weight += weight;
+            *events.entry(first.event).or_default() += weight;
+            true_weight += bundle.weight;
+            if first.end != StackEnd::Root {
+                *unfinished.entry((first.end, first.stack)).or_default() += bundle.count;
             }
         }
-        let mut visits = Vec::new();
-        let mut next_root = 0;
-        for stack in stacks.ids() {
-            let Cell {
-                weight,
-                first,
-                last,
-                size,
-                ..
-            } = cells[stack.index()];
-            if weight.total == 0 {
-                continue;
+        threads.retain(|row| row.samples > 0);
+        threads.sort_by_key(|row| (Reverse(row.weight), row.thread.tid));
+        let by = filter.group_by.unwrap_or_default();
+        let groups = Groups::new(self, by, threads.iter().map(|row| (row.id, row.weight)));
+        let samples = threads.iter().map(|row| row.samples).sum::<u64>() as f64;
+        let total = events.values().sum::<u64>().max(1) as f64;
+        let seconds = match filter.events.single(self.run()) {
+            Some(Event::Counter(at)) => {
+                let frequency = self.run().counter(at).map_or(0, |it| it.frequency);
+                (frequency > 0).then(|| samples / f64::from(frequency))
             }
-            let (caller, next) = match stacks.caller(stack).map(|id| &mut cells[id.index()]) {
-                Some(caller) => (Some(caller.position), &mut caller.next),
-                None => (None, &mut next_root),
-            };
-            let (position, end) = (*next, *next + size);
-            *next = end;
-            cells[stack.index()].position = position;
-            cells[stack.index()].next = position + 1;
-            let frame = stacks.leaf(stack);
-            let visit = Visit {
-                frame,
-                caller,
-                weight,
-                first,
-                last,
-                end,
-            };
-            visits.resize(visits.len().max(end as usize), visit);
-            visits[position as usize] = visit;
+            _ => Some(true_weight as f64 / 1e9),
+        };
+        Selection {
+            profile: self,
+            filter: filter.clone(),
+            measure: Measure {
+                unit,
+                samples: samples / total,
+                seconds: seconds.map(|seconds| seconds / total),
+            },
+            visits: self.visits(unit, filter, &groups),
+            threads,
+            groups,
+            events,
+            unfinished,
+            counted: OnceCell::new(),
+            seen: OnceCell::new(),
         }
-        visits
+    }
+
+    fn visits(&self, unit: Unit, filter: &Filter, groups: &Groups) -> Vec<Visit> {
+        let samples = self.bundles(filter).map(|it| {
+            let group = groups.of_thread[it.first.thread.index()];
+            (it.first.stack, group, weight_in(unit, &it))
+        });
+        let mut layout = Layout::new(self.stacks());
+        // No two processes share a stack, but their threads do.
+        if filter.group_by == Some(GroupBy::Thread) {
+            let mut samples: Vec<_> = samples.collect();
+            samples.sort_unstable_by_key(|&(_, group, _)| group);
+            for of_thread in samples.chunk_by(|one, next| one.1 == next.1) {
+                layout.add(of_thread.iter().copied());
+            }
+        } else {
+            layout.add(samples);
+        }
+        layout.visits
     }
 }
 
 impl<'a> Selection<'a> {
+    /// The visits, if each sample weighs one. What a profile lacks is told in those.
+    pub(super) fn counted(&self) -> &[Visit] {
+        let count = || {
+            self.profile
+                .visits(Unit::Samples, &self.filter, &self.groups)
+        };
+        match self.measure.unit {
+            Unit::Samples => &self.visits,
+            Unit::Nanoseconds | Unit::Periods => self.counted.get_or_init(count),
+        }
+    }
+
     /// The part of the run that the filter lets through.
     pub(crate) fn span(&self) -> Range<Timestamp> {
         let (from, to) = self.filter.times().into_inner();
         from.max(self.profile.run().started)..to.min(self.profile.end())
     }
 
+    /// How much of [`Self::span`] was recorded.
+    pub(crate) fn length(&self) -> Duration {
+        self.profile.recorded_within(&self.span())
+    }
+
+    /// The weight of all its samples.
     pub(crate) fn total(&self) -> u64 {
+        self.threads.iter().map(|row| row.weight).sum()
+    }
+
+    pub(crate) fn sample_count(&self) -> u64 {
         self.threads.iter().map(|row| row.samples).sum()
+    }
+
+    /// The weight of one event's samples.
+    pub(crate) fn weight_of(&self, event: Event) -> u64 {
+        self.events.get(&event).copied().unwrap_or(0)
+    }
+
+    /// The samples that still have their own times, each with its weight in this selection's unit.
+    pub(crate) fn samples(&self) -> impl Iterator<Item = (StoredSample, u64)> + use<'a> {
+        let (samples, unit) = (self.profile.samples(&self.filter), self.measure.unit);
+        samples.map(move |stored| (stored, weight_in(unit, &stored.into())))
     }
 
     /// Busiest first.
@@ -220,7 +185,17 @@ impl<'a> Selection<'a> {
         &self.threads
     }
 
-    /// Callers come before their callees.
+    /// By id.
+    pub(crate) fn groups(&self) -> &[GroupRow<'a>] {
+        &self.groups.rows
+    }
+
+    /// `thread` must have samples here.
+    pub(crate) fn group_of(&self, thread: ThreadId) -> GroupId {
+        self.groups.of_thread[thread.index()]
+    }
+
+    /// Depth first: each is followed by all its callees.
     pub(crate) fn visits(&self) -> &[Visit] {
         &self.visits
     }
@@ -233,17 +208,38 @@ impl<'a> Selection<'a> {
         self.profile.stacks().process(visit.frame)
     }
 
+    /// When a visit's frame was first and last on a selected stack.
+    pub(crate) fn seen(&self, frame: FrameId) -> RangeInclusive<Timestamp> {
+        let [first, last] = self.seen.get_or_init(|| self.times_of_frames())[frame.index()];
+        first..=last
+    }
+
+    fn times_of_frames(&self) -> Vec<[Timestamp; 2]> {
+        const UNSEEN: [Timestamp; 2] = [Timestamp::NEVER, Timestamp::ORIGIN];
+        let widen = |span: &mut [Timestamp; 2], [first, last]: [Timestamp; 2]| {
+            *span = [span[0].min(first), span[1].max(last)];
+        };
+        let stacks = self.profile.stacks();
+        let mut of_stacks = vec![UNSEEN; stacks.ids().len()];
+        let mut of_frames = vec![UNSEEN; stacks.frame_ids().len()];
+        for Bundle { first, last, .. } in self.profile.bundles(&self.filter) {
+            widen(&mut of_stacks[first.stack.index()], [first.time, last]);
+        }
+        for id in stacks.ids().rev() {
+            let span = of_stacks[id.index()];
+            widen(&mut of_frames[stacks.leaf(id).index()], span);
+            if let Some(caller) = stacks.caller(id) {
+                widen(&mut of_stacks[caller.index()], span);
+            }
+        }
+        of_frames
+    }
+
     /// The weight of each key that `key` gives to some frame.
     pub(crate) fn weigh<K: Eq + Hash>(
         &self,
-        mut key: impl FnMut(&Visit) -> Option<K>,
+        key: impl FnMut(&Visit) -> Option<K>,
     ) -> impl Iterator<Item = (K, Weight)> {
-        let mut sums: HashMap<K, Sum> = HashMap::default();
-        for (position, visit) in self.visits.iter().enumerate() {
-            if let Some(key) = key(visit) {
-                sums.entry(key).or_default().add(visit, position, true);
-            }
-        }
-        sums.into_iter().map(|(key, sum)| (key, sum.weight))
+        weigh(&self.visits, key)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::hash::{Hash, Hasher};
 use std::iter;
+use std::num::NonZeroU32;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -22,12 +23,16 @@ impl FrameId {
 
 /// A frame with all its callers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct StackId(u32);
+pub(crate) struct StackId(NonZeroU32);
 
 impl StackId {
+    fn new(index: u32) -> Self {
+        Self(NonZeroU32::MIN.saturating_add(index))
+    }
+
     /// Ids count from 0, and a caller's is lower than its callees'.
     pub(crate) fn index(self) -> usize {
-        self.0 as usize
+        self.0.get() as usize - 1
     }
 }
 
@@ -72,10 +77,18 @@ impl Stacks {
 
     /// The stack in which `caller` called `frame`.
     pub(crate) fn extend(&mut self, caller: Option<StackId>, frame: FrameId) -> StackId {
+        if self.node_ids.is_empty() {
+            self.node_ids = self.nodes.iter().copied().zip(self.ids()).collect();
+        }
         *self.node_ids.entry((caller, frame)).or_insert_with(|| {
             self.nodes.push((caller, frame));
-            StackId(self.nodes.len() as u32 - 1)
+            StackId::new(self.nodes.len() as u32 - 1)
         })
+    }
+
+    pub(super) fn compact(&mut self) {
+        self.node_ids = HashMap::default();
+        self.nodes.shrink_to_fit();
     }
 
     /// The stack of `frames`, which come leaf first. `None` if there are none.
@@ -129,7 +142,7 @@ impl Stacks {
     pub(crate) fn ids(
         &self,
     ) -> impl DoubleEndedIterator<Item = StackId> + ExactSizeIterator + use<> {
-        (0..self.nodes.len() as u32).map(StackId)
+        (0..self.nodes.len() as u32).map(StackId::new)
     }
 
     /// The frames that came after the first `count`.
@@ -139,7 +152,7 @@ impl Stacks {
 
     /// The stacks that came after the first `count`.
     pub(crate) fn ids_from(&self, count: usize) -> impl Iterator<Item = StackId> + use<> {
-        (count as u32..self.nodes.len() as u32).map(StackId)
+        (count as u32..self.nodes.len() as u32).map(StackId::new)
     }
 
     pub(super) fn rename(&mut self, mut rename: impl FnMut(&Frame) -> Option<Frame>) {

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use super::StackEnd;
 use super::corrections::Corrections;
 use super::stacks::{StackId, Stacks};
+use super::{Event, StackEnd};
 use crate::profile::{Correction, Sample};
 use crate::units::{Pid, ProcessId, Timestamp};
 
@@ -64,6 +64,10 @@ impl Threads {
         self.list.iter()
     }
 
+    pub(super) fn ids(&self) -> impl ExactSizeIterator<Item = ThreadId> + use<> {
+        (0..self.list.len() as u32).map(ThreadId)
+    }
+
     pub(super) fn processes(&self) -> HashSet<ProcessId> {
         self.iter().map(|thread| thread.process).collect()
     }
@@ -76,15 +80,18 @@ pub(crate) struct StoredSample {
     pub thread: ThreadId,
     pub stack: StackId,
     pub end: StackEnd,
+    pub event: Event,
+    pub weight: u64,
 }
 
-/// Samples that differ only in time.
+/// Samples that differ only in time and weight.
 #[derive(Clone, Copy)]
 pub(super) struct Bundle {
     /// The earliest.
     pub first: StoredSample,
     pub last: Timestamp,
     pub count: u64,
+    pub weight: u64,
 }
 
 impl From<StoredSample> for Bundle {
@@ -93,6 +100,7 @@ impl From<StoredSample> for Bundle {
             first,
             last: first.time,
             count: 1,
+            weight: first.weight,
         }
     }
 }
@@ -104,12 +112,24 @@ pub(super) struct Store {
     pub samples: Vec<StoredSample>,
     pub bundles: Vec<Bundle>,
     pub shed: u64,
+    /// The time of the latest sample that it has had.
+    pub latest: Timestamp,
+    /// Of all that it has had.
+    weight: u64,
     waiting: Corrections,
     /// How many stacks and threads the last sweep left.
     swept_size: usize,
 }
 
 impl Store {
+    pub(super) fn push(&mut self, mut stored: StoredSample) {
+        // No real run comes near this, and so no sum of weights can overflow.
+        stored.weight = stored.weight.min(u64::MAX / 2 - self.weight);
+        self.weight += stored.weight;
+        self.latest = self.latest.max(stored.time);
+        self.samples.push(stored);
+    }
+
     pub(super) fn correct(&mut self, correction: Correction) {
         self.waiting.add(correction, self.samples.len());
     }
@@ -139,7 +159,10 @@ impl Store {
         self.settle();
         let old = self.samples.extract_if(.., |stored| stored.time < time);
         self.bundles.extend(old.map(Bundle::from));
-        let key = |bundle: &Bundle| (bundle.first.stack, bundle.first.thread, bundle.first.end);
+        let key = |bundle: &Bundle| {
+            let it = bundle.first;
+            (it.stack, it.thread, it.end, it.event)
+        };
         // The stable sort is linear in the part that the last call sorted.
         self.bundles.sort_by_key(key);
         self.bundles.dedup_by(|next, kept| {
@@ -148,12 +171,13 @@ impl Store {
                 kept.first.time = kept.first.time.min(next.first.time);
                 kept.last = kept.last.max(next.last);
                 kept.count += next.count;
+                kept.weight += next.weight;
             }
             same
         });
         if self.bundles.len() > MAX_BUNDLES {
             self.bundles
-                .sort_unstable_by_key(|bundle| Reverse((bundle.count, bundle.last)));
+                .sort_unstable_by_key(|bundle| Reverse((bundle.weight, bundle.count, bundle.last)));
             let rare = self.bundles.drain(MAX_BUNDLES / 4 * 3..);
             self.shed += rare.map(|bundle| bundle.count).sum::<u64>();
         }

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::completeness::{Classifier, CompleteCount, Completeness};
 use super::processes::{Counts, Shortfall, matters_in_callers};
-use crate::profile::{Correction, Hint, Process, Reason, Record, Sample, Status};
+use crate::profile::{Correction, Event, Hint, Process, Reason, Record, Sample, Status};
 use crate::units::{Address, ProcessId, Timestamp};
 
 /// How far back a frame that has a name can still be corrected.
@@ -55,6 +55,7 @@ impl Account {
 pub(crate) struct Tally {
     advisor: Advisor,
     total: u64,
+    waits: u64,
     unnamed: u64,
     cut: u64,
     complete: CompleteCount,
@@ -72,6 +73,7 @@ impl Tally {
         Self {
             advisor,
             total: 0,
+            waits: 0,
             unnamed: 0,
             cut: 0,
             complete: CompleteCount::new(classify),
@@ -105,6 +107,11 @@ impl Tally {
         Counts::new(self.total, self.unnamed, self.cut)
     }
 
+    /// How many of the samples are waits.
+    pub(crate) fn waits(&self) -> u64 {
+        self.waits
+    }
+
     pub(crate) fn completeness(&self) -> Completeness {
         self.complete.counts
     }
@@ -127,6 +134,7 @@ impl Tally {
         let shortfall = &mut self.accounts.entry(sample.process).or_default().shortfall;
         self.complete.add(sample);
         self.total += 1;
+        self.waits += u64::from(matches!(sample.event, Event::Wait(_)));
         shortfall.samples += 1;
         if let Some(cause) = sample.end.cut() {
             self.cut += 1;

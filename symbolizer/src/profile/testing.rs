@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Profile;
 use crate::profile::{
-    CodeKind, CodeOrigin, Correction, Cut, Frame, HookSet, InlinedCall, JitDetail, JitFile,
+    CodeKind, CodeOrigin, Correction, Cut, Event, Frame, HookSet, InlinedCall, JitDetail, JitFile,
     JitFormat, LineRow, Losses, Module, Notice, Placement, Process, Reason, Record, Run, Sample,
     SourceLine, StackEnd, Status, Symbol, UnwindData,
 };
@@ -44,7 +44,21 @@ pub(crate) fn sample(id: u32, time: u64, frames: &[Arc<Frame>]) -> Record {
         thread_name: "main".into(),
         frames: frames.into(),
         end: StackEnd::Root,
+        event: Event::Cpu,
+        weight: SECOND / 99,
     })
+}
+
+/// The same, of another event or weight.
+pub(crate) fn weighed(record: Record, event: Event, weight: u64) -> Record {
+    match record {
+        Record::Sample(sample) => Record::Sample(Sample {
+            event,
+            weight,
+            ..sample
+        }),
+        other => other,
+    }
 }
 
 pub(crate) fn correction(id: u32, during: RangeInclusive<u64>, frame: &Arc<Frame>) -> Record {
@@ -178,6 +192,7 @@ pub(crate) fn every_kind() -> Vec<Record> {
             target: "all processes".into(),
             kernel_release: "6.1.0".into(),
             hooks: Some(HookSet::Tracepoint),
+            ..Run::default()
         }),
         Record::Process(Arc::new(node())),
         Record::Process(Arc::new(odd)),
@@ -193,6 +208,8 @@ pub(crate) fn every_kind() -> Vec<Record> {
             thread_name: "worker".into(),
             frames: [unnamed(Reason::NoJitFile, 0x3000)].into(),
             end: Cut::Unrecorded.into(),
+            event: Event::Cpu,
+            weight: SECOND / 99,
         }),
         correction(42, 0..=u64::MAX, &jit("late;\u{1b}[2J漢", 0x3000)),
         Record::Code(main_symbol),

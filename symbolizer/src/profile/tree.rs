@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use foldhash::HashMap;
 
 use super::functions::{FunctionId, Functions};
-use super::selection::Sum;
+use super::visits::Sum;
 
 impl Functions<'_> {
     /// The functions that call `id` directly, with the samples under those calls, most first.
@@ -50,10 +50,10 @@ impl Functions<'_> {
         let mut sums: HashMap<FunctionId, Sum> = HashMap::default();
         let mut innermost: Vec<Option<FunctionId>> = Vec::new();
         for (position, visit) in self.selection.visits().iter().enumerate() {
-            let mut caller = visit.caller.and_then(|caller| innermost[caller as usize]);
-            for &callee in self.of_frame(visit.frame).iter().filter(|&&id| keep(id)) {
+            let mut caller = visit.caller().and_then(|caller| innermost[caller]);
+            for &callee in self.of(visit).iter().filter(|&&id| keep(id)) {
                 if let Some(other) = caller.and_then(|caller| pick(caller, callee)) {
-                    sums.entry(other).or_default().add(visit, position, false);
+                    sums.entry(other).or_default().add(visit, position, 0);
                 }
                 caller = Some(callee);
             }

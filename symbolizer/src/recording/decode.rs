@@ -6,8 +6,8 @@ use foldhash::HashSet;
 
 use super::wire;
 use crate::profile::{
-    Frame, InlinedCall, JitDetail, JitFile, LineRow, Losses, Module, Placement, Process,
-    ReadRuntime, Run, SourceLine, Status, Symbol, UnwindData,
+    Counter, Frame, InlinedCall, JitDetail, JitFile, LineRow, Losses, Machine, Module, Placement,
+    Process, ReadRuntime, Run, SourceLine, Status, Symbol, UnwindData,
 };
 use crate::units::{Address, Pid, ProcessId, Timestamp};
 
@@ -132,6 +132,24 @@ pub(super) fn run(run: wire::Run) -> Run {
         target: run.target.into(),
         kernel_release: run.kernel_release.into(),
         hooks: run.hooks.map(Into::into),
+        ..Run::default()
+    }
+}
+
+pub(super) fn detailed(run: &Run, details: wire::RunDetails) -> Run {
+    let counter = |(name, frequency): (&str, _)| Counter {
+        name: name.into(),
+        frequency,
+    };
+    Run {
+        machine: Machine {
+            architecture: details.architecture.into(),
+            name: details.host.into(),
+            pid_space: details.pid_space.into(),
+        },
+        has_waits: details.has_waits,
+        counters: details.counters.0.into_iter().map(counter).collect(),
+        ..run.clone()
     }
 }
 

@@ -134,6 +134,17 @@ pub(super) fn run(run: &Run) -> wire::Run<'_> {
     }
 }
 
+pub(super) fn run_details(run: &Run) -> wire::RunDetails<'_> {
+    let counters = run.counters.iter();
+    wire::RunDetails {
+        architecture: item(&run.machine.architecture),
+        host: item(&run.machine.name),
+        pid_space: item(&run.machine.pid_space),
+        has_waits: run.has_waits,
+        counters: counters.map(|it| (item(&it.name), it.frequency)).collect(),
+    }
+}
+
 pub(super) fn process(process: &Process) -> wire::ChunkEntry<'_> {
     let jit_files = process.jit_files.iter().map(|file| wire::JitFile {
         path: item(&file.path),

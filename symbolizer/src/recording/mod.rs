@@ -15,7 +15,7 @@ mod writer;
 use std::io;
 
 pub use public::{RecordedFrame, RecordedSample, Recording};
-pub(crate) use reader::read;
+pub(crate) use reader::{read, read_run};
 pub(crate) use writer::Writer;
 
 /// Why a recording could not be opened at all. A cut or damaged one opens, with a warning.

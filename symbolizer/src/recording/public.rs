@@ -41,7 +41,7 @@ impl Recording {
         super::read(input).map(Self)
     }
 
-    /// The samples: in time order within a process, and roughly so across processes.
+    /// The samples of CPU time, and no waits: in time order within a process, and roughly so across processes.
     pub fn samples(&self) -> impl Iterator<Item = RecordedSample<'_>> {
         let profile = &self.0;
         profile

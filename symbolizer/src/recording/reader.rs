@@ -10,7 +10,8 @@ use super::chunk::{Chunk, ChunkReader};
 use super::decode::{self, Decoder};
 use super::wire::{self, ChunkEntry, MAX_DEPTH};
 use crate::profile::{
-    Correction, FrameId, Notice, Profile, Record, StackId, StoredSample, Symbol, Thread, ThreadId,
+    Correction, Event, FrameId, Notice, Profile, Record, Run, StackId, StoredSample, Symbol,
+    Thread, ThreadId,
 };
 use crate::units::{Pid, ProcessId, Timestamp};
 
@@ -18,9 +19,11 @@ use crate::units::{Pid, ProcessId, Timestamp};
 const ALLOWANCE: u64 = 256 << 20;
 const ALLOWANCE_PER_BYTE: u64 = 1024;
 
+const SAMPLE_COST: usize = 24;
 const STACK_COST: usize = 64;
 
 const BAD_REFERENCE: &str = "an entry refers to something that is not there";
+const UNDECODABLE: &str = "an entry does not decode";
 const TOO_LARGE: &str = "it unpacks to far more than a real recording does";
 
 /// Reads as much as is whole. If that is not all, the profile has a notice that says so.
@@ -56,7 +59,24 @@ pub(crate) fn read(input: impl Read) -> Result<Profile, ReadError> {
     if let Some(text) = warning {
         loader.profile.warn(text);
     }
+    if let skipped @ 1.. = loader.skipped {
+        loader.profile.warn(format!(
+            "a later jitsym has written {skipped} entries that this one does not know, and they were left out; upgrade jitsym to see them"
+        ));
+    }
+    loader.profile.compact();
     Ok(loader.profile)
+}
+
+/// Reads only how a recording starts. `None` if it is cut or damaged before that.
+pub(crate) fn read_run(input: impl Read) -> Result<Option<Run>, ReadError> {
+    let Chunk::Whole(bytes) = ChunkReader::new(BufReader::new(input))?.next()? else {
+        return Ok(None);
+    };
+    Ok(match postcard::from_bytes(&bytes) {
+        Ok(ChunkEntry::Run(run)) => Some(decode::run(run)),
+        _ => None,
+    })
 }
 
 #[derive(Clone, Copy)]
@@ -78,13 +98,14 @@ struct Loader {
     spent: u64,
     /// What each process's latest entry cost.
     process_costs: HashMap<u64, u64>,
+    skipped: u64,
     ended: bool,
 }
 
 /// Roughly the memory that an entry takes once loaded, besides its texts and bytes.
 fn cost(entry: &ChunkEntry) -> usize {
     let items = match entry {
-        ChunkEntry::Sample { .. } => return 24,
+        ChunkEntry::Sample(_) => return SAMPLE_COST,
         ChunkEntry::Stack { .. } => return STACK_COST,
         ChunkEntry::Frame(frame) | ChunkEntry::LinkedFrame(frame, _) => frame.inlined.0.len(),
         ChunkEntry::Symbol(symbol) => symbol
@@ -108,8 +129,16 @@ impl Loader {
         // Late names may follow an end mark, and have one of their own.
         self.ended = false;
         while !bytes.is_empty() && !self.ended {
-            let (entry, rest) =
-                postcard::take_from_bytes(bytes).or(Err("an entry does not decode"))?;
+            if self.spent > allowed {
+                return Err(TOO_LARGE);
+            }
+            if let Ok(wire::FIRST_SIZED..) = postcard::from_bytes(bytes) {
+                let ((tag, body), rest) = postcard::take_from_bytes(bytes).or(Err(UNDECODABLE))?;
+                self.apply_sized(tag, body)?;
+                bytes = rest;
+                continue;
+            }
+            let (entry, rest) = postcard::take_from_bytes(bytes).or(Err(UNDECODABLE))?;
             let cost = (cost(&entry) + bytes.len() - rest.len()) as u64;
             self.spent += cost;
             if let ChunkEntry::Process(process)
@@ -129,6 +158,50 @@ impl Loader {
         Ok(())
     }
 
+    fn apply_sized(&mut self, tag: u32, body: &[u8]) -> Result<(), &'static str> {
+        self.spent += (SAMPLE_COST + body.len()) as u64;
+        match tag {
+            wire::WEIGHED_SAMPLE => {
+                let it: wire::WeighedSample = postcard::from_bytes(body).or(Err(UNDECODABLE))?;
+                let added = self.add_sample(it.sample, it.event.known(), it.weight);
+                added.ok_or(BAD_REFERENCE)?;
+            }
+            wire::RUN_DETAILS => {
+                let details = postcard::from_bytes(body).or(Err(UNDECODABLE))?;
+                // The run is copied, however short this entry is.
+                self.spent += self.profile.run().target.len() as u64;
+                let run = decode::detailed(self.profile.run(), details);
+                self.profile.apply(Record::Run(run));
+            }
+            _ => self.skipped += 1,
+        }
+        Ok(())
+    }
+
+    fn add_sample(
+        &mut self,
+        sample: wire::Sample,
+        event: Option<Event>,
+        weight: u64,
+    ) -> Option<()> {
+        let &(thread, process) = sample.thread.get(&self.threads)?;
+        let stack = sample.stack.get(&self.stacks);
+        let stack = stack.filter(|row| row.process == process)?.id;
+        self.time = Timestamp(self.time.0.wrapping_add_signed(sample.delay));
+        match event {
+            Some(event) => self.profile.push(StoredSample {
+                time: self.time,
+                thread,
+                stack,
+                end: sample.end.into(),
+                event,
+                weight,
+            }),
+            None => self.skipped += 1,
+        }
+        Some(())
+    }
+
     fn add_frame(&mut self, frame: wire::Frame, link: Option<wire::Link>) -> Option<()> {
         let process = ProcessId(frame.process);
         let frame = Arc::new(self.decoder.frame(frame, link, &self.symbols)?);
@@ -145,31 +218,16 @@ impl Loader {
         switches: &[&str],
         runtime: Option<wire::ReadRuntime>,
     ) {
-        let process = decode::process(process, switches, runtime);
+        let process = decode::process(process, switches, runtime).named_for_program();
         self.profile.apply(Record::Process(Arc::new(process)));
     }
 
     fn apply(&mut self, entry: ChunkEntry) -> Option<()> {
         let profile = &mut self.profile;
         match entry {
-            ChunkEntry::Sample {
-                delay,
-                thread,
-                stack,
-                end,
-            } => {
-                let &(thread, process) = thread.get(&self.threads)?;
-                let stack = stack
-                    .get(&self.stacks)
-                    .filter(|row| row.process == process)?
-                    .id;
-                self.time = Timestamp(self.time.0.wrapping_add_signed(delay));
-                profile.push(StoredSample {
-                    time: self.time,
-                    thread,
-                    stack,
-                    end: end.into(),
-                });
+            ChunkEntry::Sample(sample) => {
+                let period = profile.run().period();
+                self.add_sample(sample, Some(Event::Cpu), period)?;
             }
             ChunkEntry::Stack { caller, frame } => {
                 let &(frame, process) = frame.get(&self.frames)?;

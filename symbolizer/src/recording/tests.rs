@@ -349,7 +349,7 @@ proptest! {
         let selection = profile.select(&Filter::default());
         let mut text = Vec::new();
         crate::views::report::write_table(&mut text, &profile, 10).unwrap();
-        crate::export::folded::write(&mut text, &selection).unwrap();
+        crate::export::folded::write(&mut text, &selection, crate::profile::Tiers::Split).unwrap();
         prop_assert!(!text.contains(&0x1b));
         prop_assert_eq!(selection.total(), profile.samples(&Filter::default()).count() as u64);
     }

@@ -1,7 +1,7 @@
 //! The entries of format version 4, as postcard encodes them.
 //!
 //! The order of fields and variants is the format. Released versions must open for ever, so
-//! nothing here borrows a layout from the model, and any change needs a new version.
+//! nothing here borrows a layout from the model, and what is new goes in an entry that can be skipped.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -20,13 +20,8 @@ pub(super) const MAX_BYTES: usize = 8 << 20;
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum ChunkEntry<'a> {
-    Sample {
-        /// Nanoseconds since the previous sample, or since 0. It wraps.
-        delay: i64,
-        thread: Ref,
-        stack: Ref,
-        end: StackEnd,
-    },
+    /// Of CPU time, at the run's rate.
+    Sample(Sample),
     Stack {
         caller: Option<Ref>,
         frame: Ref,
@@ -70,6 +65,74 @@ pub(super) enum ChunkEntry<'a> {
         #[serde(borrow)] List<&'a str, MAX_FILES>,
         #[serde(borrow)] ReadRuntime<'a>,
     ),
+}
+
+/// From this tag on, an entry is its tag, the length of its body, and that body. A reader skips an entry
+/// that it does not know, and whatever follows the fields that it knows.
+pub(super) const FIRST_SIZED: u32 = WEIGHED_SAMPLE;
+pub(super) const WEIGHED_SAMPLE: u32 = 16;
+pub(super) const RUN_DETAILS: u32 = 17;
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Sample {
+    /// Nanoseconds since the previous sample, or since 0. It wraps.
+    pub delay: i64,
+    pub thread: Ref,
+    pub stack: Ref,
+    pub end: StackEnd,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct WeighedSample {
+    pub sample: Sample,
+    pub event: Event,
+    pub weight: u64,
+}
+
+/// It is a number, so that a sample of an unknown event can be read and left out.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Event(u32);
+
+impl Event {
+    const FIRST_COUNTER: u32 = 256;
+
+    pub(super) fn known(self) -> Option<profile::Event> {
+        use profile::Event::{Counter, Cpu, Wait};
+        use profile::Wait::{Preempted, Sleeping, Uninterruptible};
+        Some(match self.0 {
+            0 => Cpu,
+            1 => Wait(Sleeping),
+            2 => Wait(Uninterruptible),
+            3 => Wait(Preempted),
+            other => Counter(other.checked_sub(Self::FIRST_COUNTER)?.try_into().ok()?),
+        })
+    }
+}
+
+impl From<profile::Event> for Event {
+    fn from(event: profile::Event) -> Self {
+        use profile::Event::{Counter, Cpu, Wait};
+        use profile::Wait::{Idle, Preempted, Sleeping, Uninterruptible};
+        Self(match event {
+            Cpu => 0,
+            Wait(Sleeping | Idle) => 1,
+            Wait(Uninterruptible) => 2,
+            Wait(Preempted) => 3,
+            Counter(position) => Self::FIRST_COUNTER + u32::from(position),
+        })
+    }
+}
+
+/// It follows the run.
+#[derive(Serialize, Deserialize)]
+pub(super) struct RunDetails<'a> {
+    pub architecture: &'a str,
+    pub host: &'a str,
+    pub pid_space: &'a str,
+    pub has_waits: bool,
+    /// The name and the frequency of each.
+    #[serde(borrow)]
+    pub counters: List<(&'a str, u32), 256>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -335,4 +398,4 @@ numbered!(HookSet: Fentry, Tracepoint);
 numbered!(Reason: NoJitFile, EmptyJitFile, RefusedJitFile, NotAnnounced, Uncertain, NotReadYet,
     OverLimit, NoMapping, NoSymbol, UnreadableBinary, KernelSymbolsHidden, NoKernelSymbol,
     OtherKernel, BinaryOverLimit, UnsupportedRuntime, NotCaptured, UnreadableFrame, Changed,
-    MissingFrames);
+    MissingFrames, NoJitFrame);

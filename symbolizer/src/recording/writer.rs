@@ -4,11 +4,12 @@ use std::io::{self, Write};
 use std::sync::{Arc, Weak};
 
 use foldhash::{HashMap, HashSet};
+use serde::Serialize;
 
 use super::chunk::ChunkWriter;
 use super::encode;
-use super::wire::{ChunkEntry, MAX_BYTES, MAX_DEPTH, Ref};
-use crate::profile::{Cut, Record, Sample, StackEnd, Stacks, Symbol, SymbolId, Thread};
+use super::wire::{self, ChunkEntry, MAX_BYTES, MAX_DEPTH, Ref};
+use crate::profile::{Cut, Event, Record, Run, Sample, StackEnd, Stacks, Symbol, SymbolId, Thread};
 use crate::units::{ProcessId, Timestamp};
 
 /// A chunk goes out unasked at this size.
@@ -49,6 +50,8 @@ pub(crate) struct Writer<W: Write> {
     symbols_written: usize,
     running: HashSet<ProcessId>,
     last_time: Timestamp,
+    /// The weight that a plain sample has.
+    period: u64,
 }
 
 impl<W: Write> Writer<W> {
@@ -76,6 +79,7 @@ impl<W: Write> Writer<W> {
             symbols_written: 0,
             running: HashSet::default(),
             last_time: Timestamp::ORIGIN,
+            period: Run::default().period(),
         }
     }
 
@@ -88,7 +92,13 @@ impl<W: Write> Writer<W> {
             self.push(&ChunkEntry::Reset)?;
         }
         match record {
-            Record::Run(run) => self.push(&ChunkEntry::Run(encode::run(run))),
+            Record::Run(run) => {
+                self.period = run.period();
+                self.push(&ChunkEntry::Run(encode::run(run)))?;
+                self.push_sized(wire::RUN_DETAILS, &encode::run_details(run))?;
+                // Whoever looks for a time among many files reads only this chunk of most.
+                self.flush()
+            }
             Record::Process(process) => {
                 match process.ended {
                     None => self.running.insert(process.id),
@@ -165,10 +175,20 @@ impl<W: Write> Writer<W> {
             ChunkEntry::Symbol(_) => ROW_COST + 4 * size,
             _ => 0,
         };
-        if self.buffer.len() >= CHUNK_SIZE {
-            self.flush()?;
+        self.flush_if_full()
+    }
+
+    fn push_sized(&mut self, tag: u32, body: &impl Serialize) -> io::Result<()> {
+        let body = postcard::to_stdvec(body).map_err(io::Error::other)?;
+        postcard::to_io(&(tag, body), &mut self.buffer).map_err(io::Error::other)?;
+        self.flush_if_full()
+    }
+
+    fn flush_if_full(&mut self) -> io::Result<()> {
+        match self.buffer.len() {
+            CHUNK_SIZE.. => self.flush(),
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     fn sample(&mut self, sample: &Sample) -> io::Result<()> {
@@ -193,7 +213,7 @@ impl<W: Write> Writer<W> {
             })?;
         }
         let previous = std::mem::replace(&mut self.last_time, sample.time);
-        self.push(&ChunkEntry::Sample {
+        let plain = wire::Sample {
             delay: sample.time.0.wrapping_sub(previous.0).cast_signed(),
             thread: Ref::new(thread, self.tables.threads.len()),
             stack: Ref::new(stack.index(), self.tables.stacks_written),
@@ -202,7 +222,16 @@ impl<W: Write> Writer<W> {
                 false => sample.end,
             }
             .into(),
-        })
+        };
+        if (sample.event, sample.weight) == (Event::Cpu, self.period) {
+            return self.push(&ChunkEntry::Sample(plain));
+        }
+        let weighed = wire::WeighedSample {
+            sample: plain,
+            event: sample.event.into(),
+            weight: sample.weight,
+        };
+        self.push_sized(wire::WEIGHED_SAMPLE, &weighed)
     }
 
     fn define_frames(&mut self) -> io::Result<()> {

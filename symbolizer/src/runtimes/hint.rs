@@ -26,6 +26,7 @@ impl Shortfall {
         self.unnamed
             .iter()
             .filter(|(reason, _)| is_about_jit(**reason) == about_jit)
+            .filter(|(reason, _)| **reason != Reason::NoJitFrame)
             .filter_map(|(&reason, &count)| {
                 let threshold = match reason {
                     Reason::NoSymbol => NOTABLE_STRIPPED,
@@ -200,6 +201,7 @@ fn for_names(reason: Reason, process: &Process, runtimes: &[&Runtime]) -> String
         }
         Reason::Changed => "raise --buffer-size, so that each name comes with its first sample",
         Reason::MissingFrames => "`jitsym report` shows why their stacks are cut",
+        Reason::NoJitFrame => "leave out --only jit to see where that time goes",
         Reason::NoMapping => LOWER_RATE,
         Reason::NoSymbol => {
             "install its debug symbols, set DEBUGINFOD_URLS, or use a build that is not stripped"

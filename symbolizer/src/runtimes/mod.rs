@@ -2,6 +2,7 @@
 //! on, and how its memory is read. To add one, give it a module and a line in [`RUNTIMES`].
 
 mod hint;
+mod library;
 mod name;
 mod reader;
 mod runtime;
@@ -35,17 +36,18 @@ mod tests;
 
 #[cfg(feature = "internals")]
 pub(crate) use cpython::fuzz::exercise as exercise_cpython;
-pub(crate) use cpython::is_salted;
+pub(crate) use cpython::{abi as cpython_abi, is_salted};
 pub(crate) use dotnet::{DotnetAsker, DotnetRequests};
-pub(crate) use jvm::JvmAsker;
 #[cfg(feature = "internals")]
 pub(crate) use jvm::fuzz::exercise as exercise_hotspot;
+pub(crate) use jvm::{JvmAsker, abi as hotspot_abi};
+pub(crate) use library::waits_for_work;
 pub(crate) use qemu::{Guest, GuestWatcher, guest_address, guest_name, is_user_mode_qemu};
 pub(crate) use reader::{Finder, Memory, Reader, Sampled, UserStack, Visit};
 pub(crate) use runtime::Runtime;
 #[cfg(feature = "internals")]
 pub(crate) use v8::fuzz::exercise as exercise_v8;
-pub(crate) use v8::is_freed;
+pub(crate) use v8::{abi as v8_abi, is_freed};
 pub(crate) use variables::Additions;
 
 use crate::profile::{Hint, Interpreting, JitName, Process, Shortfall, Splitter, Symbol};
@@ -89,12 +91,23 @@ pub(crate) fn recognise(process: &Process) -> Option<&'static Runtime> {
 
 /// Takes a JIT symbol's name apart. A name in no known syntax stays whole.
 pub(crate) fn split<'a>(name: &'a str, runtime: Option<&Runtime>) -> JitName<'a> {
-    RUNTIMES
+    let mut parts = RUNTIMES
         .iter()
         .find_map(|any| (any.split_unmistakable)(name))
         .or_else(|| (runtime?.split_ambiguous)(name))
         .filter(|parts| !parts.function.is_empty())
-        .unwrap_or_else(|| JitName::new(name))
+        .unwrap_or_else(|| JitName::new(name));
+    if let Some(library) = runtime.and_then(|it| it.library.as_ref()) {
+        parts.usage = library.usage(&parts);
+    }
+    parts
+}
+
+/// Whether a stack of `process` that shows none of the program's functions is sure to be in none.
+pub(crate) fn is_managed(process: &Process) -> bool {
+    let is_read = process.read_runtime.iter().any(|it| it.is_supported);
+    recognise(process).is_some_and(|it| it.library.is_some())
+        && (is_read || !process.jit_files.is_empty())
 }
 
 /// The same for a symbol, whose tier may be known apart from its name.

@@ -1,5 +1,6 @@
 //! The description that each runtime's module fills in.
 
+use super::library::Library;
 use super::name::JitName;
 use super::reader::Attach;
 use super::variables::Variables;
@@ -28,6 +29,8 @@ pub(crate) struct Runtime {
     pub(super) only_interprets: bool,
     /// The names of the code in which it interprets functions.
     pub(super) interpreter_loops: &'static [&'static str],
+    /// Only for a runtime in which each of a program's functions has a frame of its own.
+    pub(super) library: Option<Library>,
     pub(super) frame_pointers: FramePointers,
     /// Tests the file name of an executable.
     pub(super) is_program: fn(&str) -> bool,
@@ -56,6 +59,7 @@ impl Runtime {
             missing_code: None,
             only_interprets: false,
             interpreter_loops: &[],
+            library: None,
             frame_pointers: FramePointers::Optional,
             is_program: |_| false,
             libraries: &[],

@@ -8,12 +8,13 @@ use super::capture::Capturing;
 use super::context::ResolveContext;
 use super::frame_cache::FrameCache;
 use super::kernel::KernelSymbols;
+use super::parked::{Parked, Recalled};
 use super::target::Moment;
 use super::waits::{Blocker, Need, Waiting};
 use crate::binary::Pending;
 use crate::event::RawSample;
 use crate::index::Resolution;
-use crate::profile::{Correction, Cut, Frame, JitFormat, Reason, Record, Sample, StackEnd};
+use crate::profile::{Correction, Cut, Event, Frame, JitFormat, Reason, Record, Sample, StackEnd};
 use crate::runtimes::UserStack;
 use crate::units::{Address, Pid, ProcessId, Timestamp};
 use crate::unwind::{Unwinder, Walk};
@@ -26,6 +27,7 @@ struct Step<'a> {
     context: ResolveContext<'a>,
     frame_cache: &'a mut FrameCache,
     capturing: &'a mut Capturing,
+    parked: &'a mut Parked,
     /// In the process's own namespace.
     pid: Pid,
     has_files: bool,
@@ -114,7 +116,7 @@ impl Symbolizer {
             (false, _) => Waiting::UntilDone,
             _ if self.is_ending => Waiting::Never,
             (true, since) => Waiting::of_backlog(since, || {
-                state.waiting.iter().map(|(_, it)| it.weight()).sum()
+                state.waiting.iter().map(|(_, it)| it.bulk()).sum()
             }),
         };
         if state
@@ -226,6 +228,7 @@ impl Symbolizer {
             context,
             frame_cache: &mut state.frame_cache,
             capturing: &mut state.capturing,
+            parked: &mut state.parked,
             pid,
             has_files,
             kernel: &mut *self.kernel,
@@ -258,7 +261,21 @@ impl<'a> Step<'a> {
         raw: Box<RawSample>,
         awaits_files: bool,
     ) -> Result<(), (Box<RawSample>, Option<Blocker>)> {
+        let raw = match self.parked.recall(raw) {
+            Recalled::Walk(raw) => raw,
+            Recalled::Known(raw, frames, end) => {
+                let sample = self.sample(time, &raw, frames, end);
+                self.records.push(Record::Sample(sample));
+                return Ok(());
+            }
+        };
         let mut frames = self.kernel.frames(&raw.kernel_stack, time);
+        if matches!(raw.event, Event::Wait(_)) {
+            // What the scheduler has called is the hook that took the sample.
+            let is_scheduler =
+                |it: &Arc<Frame>| it.symbol.as_ref().is_ok_and(|it| &*it.name == "__schedule");
+            frames.drain(..frames.iter().position(is_scheduler).unwrap_or(0));
+        }
         let end = self.add_user_frames(&raw, time, &mut frames);
         if awaits_files && time > self.context.watermark && end == Cut::NotReadYet.into() {
             return Err((raw, self.context.blocker));
@@ -277,16 +294,30 @@ impl<'a> Step<'a> {
         if let Some(blocker) = self.context.blocker {
             return Err((raw, Some(blocker)));
         }
-        self.records.push(Record::Sample(Sample {
+        let sample = self.sample(time, &raw, frames.into(), end);
+        self.parked.note(raw, &sample);
+        self.records.push(Record::Sample(sample));
+        self.records.extend(hot.flatten().map(Record::Code));
+        Ok(())
+    }
+
+    fn sample(
+        &self,
+        time: Timestamp,
+        raw: &RawSample,
+        frames: Arc<[Arc<Frame>]>,
+        end: StackEnd,
+    ) -> Sample {
+        Sample {
             time,
             process: self.context.process,
             tid: raw.tid,
-            thread_name: raw.thread_name.into(),
-            frames: frames.into(),
+            thread_name: raw.thread_name.as_str().into(),
+            frames,
             end,
-        }));
-        self.records.extend(hot.flatten().map(Record::Code));
-        Ok(())
+            event: raw.event,
+            weight: raw.weight,
+        }
     }
 
     fn walk(&mut self, raw: &RawSample, time: Timestamp) -> Option<Walk<Resolution<'a>>> {

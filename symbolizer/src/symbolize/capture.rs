@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::event::{CaptureRequest, RawSample};
+use crate::event::{CaptureRequest, RawSample, Stage};
 use crate::runtimes::{Reader, Sampled};
 use crate::units::{Pid, Timestamp};
 
@@ -56,6 +56,9 @@ impl Capturing {
     pub(super) fn is_due(&mut self, time: Timestamp, sample: &RawSample) -> bool {
         let serial = sample.capture.as_ref().map_or(0, |capture| capture.request);
         let is_due = sample.user.is_some()
+            && sample
+                .long_wait
+                .is_none_or(|it| it.stage != Stage::Unchanged)
             && serial != self.serial
             && self.asked.is_none_or(|asked| time > asked + REPEAT_AFTER);
         if is_due {

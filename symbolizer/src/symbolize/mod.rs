@@ -8,6 +8,7 @@ mod jit;
 mod kernel;
 mod late;
 mod memory;
+mod parked;
 mod precompiled;
 mod process_state;
 mod sender;

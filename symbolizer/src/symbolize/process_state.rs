@@ -7,6 +7,7 @@ use std::time::Instant;
 use super::capture::Capturing;
 use super::frame_cache::FrameCache;
 use super::memory::Memory;
+use super::parked::Parked;
 use super::precompiled::Precompiled;
 use super::ticks::Ticks;
 use super::update::Reading;
@@ -51,6 +52,7 @@ pub(super) struct ProcessState {
     pub guest: Option<Arc<Guest>>,
     pub capturing: Capturing,
     pub precompiled: Precompiled,
+    pub parked: Parked,
     pub is_released: bool,
 }
 
@@ -98,6 +100,7 @@ impl ProcessState {
             guest: parent.and_then(|parent| parent.guest.clone()),
             capturing: parent.map(|it| it.capturing.fork()).unwrap_or_default(),
             precompiled: Precompiled::new(birth.inner_pid),
+            parked: Parked::default(),
             is_released: false,
         }
     }
@@ -254,6 +257,7 @@ impl ProcessState {
     /// Sends what is known of the process, if that has changed.
     pub(super) fn send(&mut self, records: &mut Vec<Record>) {
         self.info.container = self.handle.as_ref().and_then(|handle| handle.container());
+        self.info = std::mem::take(&mut self.info).named_for_program();
         if self.sent.as_deref() != Some(&self.info) {
             records.push(Record::Process(Arc::clone(
                 self.sent.insert(Arc::new(self.info.clone())),

@@ -92,6 +92,7 @@ fn load(hooks: HookSet) -> Result<(), ProbeError> {
         ring_bytes: None,
         stack_bytes: probe::DEFAULT_STACK_BYTES,
         captures: false,
+        off_cpu: false,
     };
     Probe::start(config).map(drop)
 }

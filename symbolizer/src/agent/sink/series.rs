@@ -1,7 +1,7 @@
 //! Splits a run by time into recordings that each open alone.
 
 use std::collections::VecDeque;
-use std::ffi::{CStr, OsString};
+use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::ops::RangeInclusive;
@@ -50,12 +50,7 @@ struct Part {
 
 impl Part {
     fn begin(template: &Path, run: &Run, base: Status, context: &Context) -> io::Result<Self> {
-        let elapsed = base.time.since(run.started).as_nanos() as u64;
-        let run = Run {
-            started: base.time,
-            started_unix_ns: run.started_unix_ns.saturating_add(elapsed),
-            ..run.clone()
-        };
+        let run = run.starting_at(base.time);
         let (path, file) = create_dated(template, run.started_unix_ns)?;
         let mut writer = Writer::new(file)?;
         for record in [Record::Run(run)].into_iter().chain(context.notices(None)) {
@@ -239,10 +234,11 @@ impl Series {
 
 /// For `app.jitsym`, creates `app-20250131T235959Z.jitsym`, or the like with `_2` if that is taken.
 fn create_dated(template: &Path, unix_ns: u64) -> io::Result<(PathBuf, File)> {
+    let time = jiff::Timestamp::from_nanosecond(unix_ns.into()).unwrap_or_default();
     let mut copy = 1;
     loop {
         let mut name = OsString::from(template.file_stem().unwrap_or_default());
-        name.push(format!("-{}", utc(unix_ns)));
+        name.push(format!("-{}", time.strftime("%Y%m%dT%H%M%SZ")));
         if copy > 1 {
             name.push(format!("_{copy}"));
         }
@@ -255,17 +251,4 @@ fn create_dated(template: &Path, unix_ns: u64) -> io::Result<(PathBuf, File)> {
             file => return Ok((path, file?)),
         }
     }
-}
-
-fn utc(unix_ns: u64) -> String {
-    let (seconds, mut text) = ((unix_ns / 1_000_000_000).cast_signed(), [0_u8; 32]);
-    // SAFETY: zeros are a valid `tm`, the format ends in NUL, and `text` has the stated size.
-    unsafe {
-        let mut fields = std::mem::zeroed();
-        libc::gmtime_r(&seconds, &mut fields);
-        let format = c"%Y%m%dT%H%M%SZ".as_ptr();
-        libc::strftime(text.as_mut_ptr().cast(), text.len(), format, &fields);
-    }
-    let text = CStr::from_bytes_until_nul(&text).unwrap_or_default();
-    text.to_string_lossy().into_owned()
 }

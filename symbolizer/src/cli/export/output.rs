@@ -3,23 +3,45 @@
 use std::fs::{self, File, Permissions};
 use std::io::{self, BufWriter, IsTerminal as _, Write};
 use std::os::unix::fs::{MetadataExt as _, PermissionsExt as _};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 
 use crate::host::open::own_link;
 use crate::host::output::{Destination, directory};
+use crate::recording;
 
 const BUFFER_SIZE: usize = 256 << 10;
 
 /// Whether both paths lead to one regular file.
-pub(in crate::cli) fn is_same_file(a: &Path, b: &Path) -> bool {
+fn is_same_file(a: &Path, b: &Path) -> bool {
     let identity = |path| {
         let metadata = fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
         Some((metadata.dev(), metadata.ino()))
     };
     identity(a).is_some_and(|a| Some(a) == identity(b))
+}
+
+/// Refuses an `output` that is one of the `inputs`, or a recording in one of them.
+pub(in crate::cli) fn check_apart<'a>(
+    output: Option<&Path>,
+    inputs: impl IntoIterator<Item = &'a PathBuf>,
+) -> anyhow::Result<()> {
+    let Some(path) = output.filter(|path| path.is_file()) else {
+        return Ok(());
+    };
+    let is_recording = File::open(path).is_ok_and(|file| recording::read_run(file).is_ok());
+    let name = path.file_name().filter(|_| is_recording);
+    let is_it = |input: &PathBuf| {
+        is_same_file(input, path) || name.is_some_and(|name| is_same_file(&input.join(name), path))
+    };
+    anyhow::ensure!(
+        !inputs.into_iter().any(is_it),
+        "{} is the recording itself; choose another path with -o",
+        path.display()
+    );
+    Ok(())
 }
 
 /// Sends what `fill` writes to `path`, or to standard output for `-`. A regular file is replaced

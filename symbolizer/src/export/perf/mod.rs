@@ -19,16 +19,19 @@ mod unwind;
 use std::fs::File;
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 
+use foldhash::HashMap;
 use indicatif::ProgressBar;
 
 pub(crate) use self::directory::Directory;
 use self::jitted::Jitted;
 use self::sampled::Sampled;
 use self::targets::Targets;
+use super::labels::Labeller;
 use crate::perf_data::layout::feature;
 use crate::perf_data::{Attr, Files, Header, Kernel, PerfData, Writer};
-use crate::profile::Selection;
+use crate::profile::{CodeKind, Frame, Profile, Selection, Tiers};
 
 pub(crate) const DATA_FILE: &str = "perf.data";
 
@@ -102,6 +105,28 @@ pub(crate) fn write(
         functions,
         warnings,
     })
+}
+
+/// Gives all versions of a JIT function one name, by which `perf report --sort sym` adds them up.
+pub(crate) fn merge_tiers(profile: &mut Profile) {
+    let (mut labeller, mut symbols) = (Labeller::new(profile, Tiers::Merged), HashMap::default());
+    for id in profile.stacks().frame_ids() {
+        if let Ok(old) = &profile.stacks().frame(id).symbol
+            && old.kind == CodeKind::Jit
+        {
+            symbols.entry(old.id).or_insert_with(|| {
+                let name = labeller.of(id).swap_remove(0).name;
+                Arc::new(old.renamed(&name))
+            });
+        }
+    }
+    profile.rename_frames(|frame| {
+        let symbol = symbols.get(&frame.symbol.as_ref().ok()?.id)?;
+        Some(Frame {
+            symbol: Ok(Arc::clone(symbol)),
+            ..frame.clone()
+        })
+    });
 }
 
 /// Writes a file for every function of a jitdump. If it has none, nothing is made.

@@ -14,7 +14,6 @@ use crate::profile::CodeKind;
 use crate::text::printable;
 use crate::units::{Address, Pid, ProcessId};
 
-const SECOND: u64 = 1_000_000_000;
 /// The pid of the kernel's mappings.
 const HOST: Pid = Pid(u32::MAX);
 /// No code is here.
@@ -33,7 +32,6 @@ pub(super) fn write(
     write_kernel(out, attr, places)?;
     let (mut mappings, mut threads) = (Mappings::new(places), Threads::default());
     let (mut kernel, mut user) = (Vec::new(), Vec::new());
-    let period = SECOND / u64::from(profile.run().frequency.max(1));
     progress.inc_length(sampled.samples.len() as u64);
     for stored in progress.wrap_iter(sampled.samples.iter()) {
         interrupt::check()?;
@@ -69,7 +67,7 @@ pub(super) fn write(
             }
         }
         mappings.write(out, attr, &stamp)?;
-        out.sample(&stamp, period, &kernel, &user)?;
+        out.sample(&stamp, stored.weight, &kernel, &user)?;
     }
     Ok(())
 }

@@ -6,7 +6,6 @@ use object::{Object as _, ObjectSymbol as _};
 
 use super::unwind::Tables;
 use super::*;
-use crate::perf_data::Events;
 use crate::profile::testing::{every_kind, profile_of, sample};
 use crate::profile::{
     CodeKind, CodeOrigin, Filter, Frame, JitDetail, JitFormat, Module, Placement, Profile, Reason,
@@ -151,7 +150,7 @@ fn every_sample_is_read_back() {
     let (profile, directory) = (profile_of(every_kind()), tempfile::tempdir().unwrap());
     export(directory.path(), &profile).unwrap();
     let data = PerfData::open(File::open(directory.path().join(DATA_FILE)).unwrap(), None).unwrap();
-    let (again, _) = crate::perf_data::read(&data, Events::First, &ProgressBar::hidden()).unwrap();
+    let (again, _) = crate::perf_data::read(&data, &ProgressBar::hidden()).unwrap();
     let samples = |profile: &Profile| {
         let samples = profile.samples(&Filter::default()).map(|stored| {
             let depth = profile.stacks().ancestry(stored.stack).count();

@@ -3,8 +3,8 @@
 use foldhash::HashMap;
 
 use super::proto;
-use crate::export::category::{Classifier, names};
-use crate::profile::{CodeKind, FrameId, Module, Profile, file_name};
+use crate::export::labels::Labeller;
+use crate::profile::{CodeKind, FrameId, Module, Profile, Tiers, file_name};
 use crate::text::printable;
 use crate::units::ProcessId;
 
@@ -20,7 +20,7 @@ enum Region<'a> {
 
 pub(super) struct Tables<'a> {
     profile: &'a Profile,
-    classifier: Classifier<'a>,
+    labeller: Labeller<'a>,
     out: proto::Profile,
     strings: HashMap<String, i64>,
     functions: HashMap<(i64, i64, i64), u64>,
@@ -30,10 +30,10 @@ pub(super) struct Tables<'a> {
 }
 
 impl<'a> Tables<'a> {
-    pub(super) fn new(profile: &'a Profile) -> Self {
+    pub(super) fn new(profile: &'a Profile, tiers: Tiers) -> Self {
         let mut tables = Self {
             profile,
-            classifier: Classifier::new(profile),
+            labeller: Labeller::new(profile, tiers),
             out: proto::Profile::default(),
             strings: HashMap::default(),
             functions: HashMap::default(),
@@ -89,25 +89,34 @@ impl<'a> Tables<'a> {
         id
     }
 
+    /// A location that is no code, and only has a name.
+    pub(super) fn root(&mut self, name: &str) -> u64 {
+        let (id, function_id) = (
+            self.out.location.len() as u64 + 1,
+            self.function(name, "", 0),
+        );
+        let line = vec![proto::Line {
+            function_id,
+            line: 0,
+        }];
+        self.out.location.push(proto::Location {
+            id,
+            line,
+            ..proto::Location::default()
+        });
+        id
+    }
+
     fn lines(&mut self, id: FrameId) -> Vec<proto::Line> {
-        let frame = self.profile.stacks().frame(id);
-        let inlined = frame.inlined.iter().map(|call| &call.line);
-        let sources = [&frame.line].into_iter().chain(inlined);
-        let mut declared = self.classifier.jit_name(id);
-        let mut lines = Vec::new();
-        for (name, source) in names(frame).zip(sources) {
-            let (home, start) = declared
-                .take()
-                .map_or((None, None), |name| (name.file, name.line));
-            let file = source.as_ref().map(|source| &*source.file).or(home);
-            let start = start.filter(|_| file == home).unwrap_or(0);
-            lines.push(proto::Line {
-                function_id: self.function(&name, file.unwrap_or(""), start.into()),
-                line: source.as_ref().map_or(0, |source| source.line.into()),
-            });
-        }
-        lines.reverse();
-        lines
+        let labels = self.labeller.of(id).into_iter().rev();
+        let lines = labels.map(|it| {
+            let (file, start) = (it.file.unwrap_or(""), it.start_line.unwrap_or(0));
+            proto::Line {
+                function_id: self.function(&it.name, file, start.into()),
+                line: it.line.unwrap_or(0).into(),
+            }
+        });
+        lines.collect()
     }
 
     fn function(&mut self, name: &str, file: &str, start_line: i64) -> u64 {

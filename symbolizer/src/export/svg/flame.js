@@ -78,7 +78,8 @@
       }
     }
     const share = ((100 * matched) / bars[0].end).toFixed(1);
-    element("matched").textContent = pattern ? `Matched ${matched} of ${bars[0].end}, ${share}%` : "";
+    const samples = svg.dataset.counted === "true" ? `${matched} of ${bars[0].end}, ` : "";
+    element("matched").textContent = pattern ? `Matched ${samples}${share}%` : "";
   }
 
   function zoom(bar) {

@@ -2,50 +2,40 @@
 
 use crate::export::flame::Flame;
 
-/// One box. Distances across are in samples.
+/// One box. Distances across are weights.
 pub(super) struct Bar {
-    pub label: usize,
+    pub node: usize,
     pub depth: usize,
     pub start: u64,
-    pub samples: u64,
+    pub weight: u64,
 }
 
 pub(super) struct Layout {
     /// Depth first, with siblings in the order of their labels. The root is always there.
     pub bars: Vec<Bar>,
-    /// Boxes with no more samples than this were left out.
+    /// Boxes that weigh no more than this were left out.
     pub cutoff: u64,
 }
 
-/// The root and the widest boxes, `limit` at most.
-pub(super) fn arrange<L: Ord>(flame: &Flame<L>, limit: usize) -> Layout {
+/// The root and the widest boxes, `limit` at most. `totals` are by node.
+pub(super) fn arrange<L: Ord>(flame: &Flame<L>, totals: &[u64], limit: usize) -> Layout {
     let nodes = &flame.nodes;
-    let mut totals = vec![0; nodes.len()];
-    for (at, node) in nodes.iter().enumerate().rev() {
-        totals[at] = node.samples
-            + node
-                .children
-                .iter()
-                .map(|&child| totals[child])
-                .sum::<u64>();
-    }
     let cutoff = match nodes.len().checked_sub(limit + 1) {
-        Some(rank) => *totals.clone().select_nth_unstable(rank).1,
+        Some(rank) => *totals.to_vec().select_nth_unstable(rank).1,
         None => 0,
     };
     let mut bars = Vec::new();
     let mut waiting = vec![(0, 0, 0)];
     while let Some((at, depth, start)) = waiting.pop() {
-        let (label, samples) = (nodes[at].label, totals[at]);
         bars.push(Bar {
-            label,
+            node: at,
             depth,
             start,
-            samples,
+            weight: totals[at],
         });
         let mut children = nodes[at].children.clone();
         children.sort_unstable_by_key(|&child| &flame.labels[nodes[child].label]);
-        let mut next = start + samples - nodes[at].samples;
+        let mut next = start + children.iter().map(|&child| totals[child]).sum::<u64>();
         for child in children.into_iter().rev() {
             next -= totals[child];
             if totals[child] > cutoff {
@@ -59,8 +49,9 @@ pub(super) fn arrange<L: Ord>(flame: &Flame<L>, limit: usize) -> Layout {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::profile::Filter;
+    use crate::export::flame::Subject;
     use crate::profile::testing::{jit, profile_of, sample};
+    use crate::profile::{Filter, Tiers};
 
     #[test]
     fn the_narrowest_boxes_go_first_and_the_rest_keep_their_places() {
@@ -79,15 +70,17 @@ mod tests {
                 &names.iter().map(|name| jit(name, 1)).collect::<Vec<_>>(),
             )
         }));
-        let flame = Flame::of(&profile.select(&Filter::default()), |name, _| {
-            name.to_owned()
+        let selection = profile.select(&Filter::default());
+        let (flame, own) = Flame::of(&selection, Tiers::Split, |subject| match subject {
+            Subject::Group(name) => name.to_owned(),
+            Subject::Function(label) => label.name.to_string(),
         });
         let boxes = |limit| {
-            let bars = arrange(&flame, limit).bars.into_iter();
+            let bars = arrange(&flame, &flame.totals(&own), limit).bars.into_iter();
             let boxes = bars.map(|bar| {
                 format!(
                     "{} {} {}+{}",
-                    bar.depth, flame.labels[bar.label], bar.start, bar.samples
+                    bar.depth, flame.labels[flame.nodes[bar.node].label], bar.start, bar.weight
                 )
             });
             boxes.collect::<Vec<_>>().join(", ")

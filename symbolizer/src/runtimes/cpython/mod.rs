@@ -1,7 +1,7 @@
 //! CPython. [`reader`] names its functions. From 3.12 it can also call each through a trampoline, which
 //! it names in a perf map or a jitdump.
 
-mod abi;
+pub(crate) mod abi;
 mod code;
 #[cfg(any(test, feature = "internals"))]
 pub(crate) mod fuzz;
@@ -11,6 +11,7 @@ mod reader;
 #[cfg(test)]
 mod tests;
 
+use super::library::Library;
 use super::name::{JitName, Tier};
 use super::runtime::{Runtime, is_one_of};
 use super::switches::NO_READ_MEMORY;
@@ -20,6 +21,19 @@ use crate::profile::Process;
 const EVALUATOR: &str = "_PyEval_EvalFrameDefault";
 
 pub(super) static CPYTHON: Runtime = Runtime {
+    library: Some(Library {
+        has: |name| {
+            let file = name.file.unwrap_or_default();
+            file.starts_with("<frozen") || file.contains("/python3") && !file.contains("-packages/")
+        },
+        idlers: &[
+            "serve_forever",
+            "_run_once",
+            "socket.accept",
+            "SyncWorker.wait",
+            "Arbiter.sleep",
+        ],
+    }),
     is_program: |name| is_one_of(name, &["python"]),
     libraries: &["libpython3"],
     only_interprets: true,

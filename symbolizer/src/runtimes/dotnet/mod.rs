@@ -5,6 +5,7 @@ mod asker;
 mod diagnostics;
 
 pub(crate) use self::asker::{DotnetAsker, DotnetRequests};
+use super::library::Library;
 use super::name::{JitName, Tier, is_decimal};
 use super::runtime::{FramePointers, Runtime};
 use super::switches::ASK_DOTNET;
@@ -16,6 +17,13 @@ const LIBRARY: &str = "libcoreclr.so";
 const CODE_MEMORY: &str = "memfd:doublemapper";
 
 pub(super) static DOTNET: Runtime = Runtime {
+    library: Some(Library {
+        has: |name| {
+            let assembly = name.file.unwrap_or_default();
+            assembly.starts_with("System.") || assembly.starts_with("Microsoft.")
+        },
+        idlers: &["HostingAbstractionsHostExtensions::Run"],
+    }),
     is_program: |name| name == "dotnet",
     libraries: &[LIBRARY, CODE_MEMORY],
     // Version 10 gives up on its jitdump at the first block of stubs that is not yet committed.

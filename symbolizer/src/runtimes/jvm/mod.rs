@@ -1,8 +1,7 @@
 //! HotSpot. [`reader`] names its methods. It can also be asked for a perf map, and perf's JVMTI agent
 //! makes it write a jitdump.
 
-#[expect(dead_code, reason = "the sampler uses the rest")]
-mod abi;
+pub(crate) mod abi;
 mod asker;
 mod attach;
 mod blob;
@@ -23,6 +22,7 @@ mod tests;
 
 pub(crate) use self::asker::JvmAsker;
 use self::names::{INTERPRETER, from_descriptors, method, split};
+use super::library::Library;
 use super::name::JitName;
 use super::runtime::{Runtime, loads};
 use super::switches::{ASK_JVM, NO_READ_MEMORY};
@@ -34,6 +34,24 @@ use crate::unwind::Role;
 pub(super) const KEEPS_FRAME_POINTERS: &str = "-XX:+PreserveFramePointer";
 
 pub(super) static JVM: Runtime = Runtime {
+    library: Some(Library {
+        has: |name| {
+            let packages = ["java.", "javax.", "jdk.", "sun.", "com.sun."];
+            name.function == INTERPRETER || packages.iter().any(|it| name.function.starts_with(it))
+        },
+        // After the JDK's come Tomcat's, Jetty's and Netty's.
+        idlers: &[
+            "ThreadPoolExecutor.getTask",
+            "ForkJoinPool.awaitWork",
+            "ServerSocket.accept",
+            "ServerSocketChannelImpl.accept",
+            "SelectorImpl.select",
+            "TaskQueue.take",
+            "TaskQueue.poll",
+            "Runner.idleJobPoll",
+            "Native.epollWait",
+        ],
+    }),
     interpreter_loops: &[INTERPRETER],
     is_program: |name| name == "java",
     libraries: &["libjvm.so"],

@@ -49,6 +49,7 @@ pub(super) struct Image {
     pub script: u64,
     pub source: u64,
     pub file: u64,
+    pub inner: u64,
     pub outer: u64,
     /// A return address within the inlined call.
     pub call: u64,
@@ -88,10 +89,10 @@ impl Image {
         // Of three bytecodes, the second and the third are at character 7.
         let table = image.array(TYPES.bytes, &[4, 32]);
         let bytecode = image.add(TYPES.bytecode, &[smi(3), 0, table, 0, 0, 0, 0], &[14; 3]);
-        let inner = image.function("inner", 2, 0);
+        image.inner = image.function("inner", 2, 0);
         image.outer = image.function("outer", 1, bytecode);
 
-        let literals = image.add(ARRAY, &[smi(1), inner], &[]);
+        let literals = image.add(ARRAY, &[smi(1), image.inner], &[]);
         let inlinings = image.array(TYPES.bytes, bytemuck::cast_slice(&[16_u64, 0]));
         let data = image.add(
             ARRAY,

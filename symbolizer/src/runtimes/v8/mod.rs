@@ -1,7 +1,6 @@
 //! V8: Node.js, Deno, Chromium and other programs that embed it.
 
-#[expect(dead_code, reason = "the sampler uses the rest")]
-mod abi;
+pub(crate) mod abi;
 mod bytecodes;
 mod code;
 mod code_space;
@@ -19,6 +18,7 @@ mod site;
 #[cfg(test)]
 mod tests;
 
+use super::library::Library;
 use super::name::{JitName, Tier, strip_tier, trailing_number};
 use super::runtime::{FramePointers, Runtime, is_one_of};
 use super::script;
@@ -26,6 +26,10 @@ use crate::profile::Reason;
 use crate::unwind::Role;
 
 pub(super) static NODE: Runtime = Runtime {
+    library: Some(Library {
+        has: |name| name.file.is_some_and(|file| file.starts_with("node:")),
+        idlers: &[],
+    }),
     interpreter_loops: &[
         "Builtins_InterpreterEntryTrampoline",
         "Builtin:InterpreterEntryTrampoline",

@@ -73,8 +73,12 @@ fn a_string_that_has_replaced_the_source_gives_no_lines() {
 
 #[test]
 fn a_string_that_has_replaced_the_file_is_not_lent_to_an_inlined_function() {
-    let frames = named_after(true, |image| image.put(at(image.file, STRING_BODY), b"/b"));
-    assert_eq!(frames[0], "JS:*outer /a.js at 0");
+    let (mut image, mut copied) = (Image::new(), Image::new());
+    // The sampler copies nothing of an inlined function.
+    copied.put(at(copied.inner, 0), &[0; 48]);
+    image.put(at(image.file, STRING_BODY), b"/b");
+    let frames = image.frames(&mut Running::new(engine()), &copied.capture(true));
+    assert_eq!(show(&frames[0]), "JS:*outer /a.js at 0");
 }
 
 #[test]

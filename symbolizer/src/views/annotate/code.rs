@@ -61,13 +61,11 @@ impl<'a> Code<'a> {
                 sites.entry(at).or_default().line = innermost.as_ref();
             }
             let caller = visit
-                .caller
-                .and_then(|at| offset(selection.visits()[at as usize].frame));
+                .caller()
+                .and_then(|at| offset(selection.visits()[at].frame));
             if let Some(at) = caller.filter(|_| frame.kind() != CodeKind::Kernel) {
                 let callees = &mut sites.entry(at).or_default().callees;
-                *callees
-                    .entry(functions.of_frame(visit.frame)[0])
-                    .or_default() += visit.weight.total;
+                *callees.entry(functions.of(visit)[0]).or_default() += visit.weight.total;
             }
         }
         let module = module.filter(|_| symbol.kind == CodeKind::Native);

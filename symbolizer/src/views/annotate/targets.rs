@@ -41,7 +41,8 @@ impl<'a> Targets<'a> {
         {
             let frame = selection.frame(visit);
             let Ok(symbol) = &frame.symbol else { continue };
-            let theirs = lifetime(symbol, visit.first, visit.last);
+            let (first, last) = selection.seen(visit.frame).into_inner();
+            let theirs = lifetime(symbol, first, last);
             let start = match (symbol.kind, &frame.placement) {
                 (CodeKind::Native, Some(place)) => frame
                     .address

@@ -3,8 +3,9 @@
 use std::io::{self, Write};
 
 use super::{Instruction, Listing, Row, Source};
-use crate::profile::{FunctionId, Functions, Order, Weight};
+use crate::profile::{FunctionId, Functions, Measure, Order, Weight};
 use crate::text::printable;
+use crate::views::grid::{Column, Fit};
 use crate::views::report::label::{self, count, percent};
 use crate::views::report::table;
 
@@ -21,18 +22,20 @@ pub(crate) fn write_text(
     others: bool,
 ) -> io::Result<()> {
     write_header(out, functions, listing, others)?;
+    let measure = functions.selection.measure;
+    let title = label::cell_title(measure);
     match listing.symbol.is_bytecode() {
-        true => writeln!(out, "\n TOTAL    SELF  SAMPLES    LINE  SOURCE")?,
-        false => writeln!(out, "\n  SELF  SAMPLES  CALLED  OFFSET  INSTRUCTION")?,
+        true => writeln!(out, "\n TOTAL    SELF  {title:>7}    LINE  SOURCE")?,
+        false => writeln!(out, "\n  SELF  {title:>7}  CALLED  OFFSET  INSTRUCTION")?,
     }
     for row in &listing.rows {
         match row {
             Row::Source(source) => match source.weight {
-                Some(weight) => write_line(out, source, weight, listing.weight.total)?,
+                Some(weight) => write_line(out, source, weight, (measure, listing.weight.total))?,
                 None => write_source(out, source)?,
             },
             Row::Instruction(instruction) => {
-                write_instruction(out, instruction, listing.weight.own)?
+                write_instruction(out, instruction, (measure, listing.weight.own))?
             }
         }
     }
@@ -63,6 +66,7 @@ fn write_header(
     } else {
         ""
     };
+    let measure = functions.selection.measure;
     let size = count(listing.size as u64, "byte");
     match listing.symbol.is_bytecode() {
         true => writeln!(out, "{version}: {name}, {size} of bytecode")?,
@@ -75,9 +79,9 @@ fn write_header(
     writeln!(
         out,
         "{} in this code ({} of the profile), and {} in what it calls",
-        count(listing.weight.own, "sample"),
+        label::amount(measure, listing.weight.own),
         percent(listing.weight.own, functions.selection.total()),
-        listing.weight.total - listing.weight.own,
+        label::cell(measure, listing.weight.total - listing.weight.own),
     )?;
     if !others || versions.len() < 2 {
         return Ok(());
@@ -96,7 +100,7 @@ fn write_header(
                 [version.first, version.last].map(|time| time.since(started).as_secs_f64());
             [
                 number.to_string(),
-                version.weight.own.to_string(),
+                label::cell(measure, version.weight.own),
                 format!("{first:.2}..{last:.2}"),
                 printable(&version.symbol.name).into(),
             ]
@@ -105,7 +109,13 @@ fn write_header(
         out,
         "\nOther versions, which --version N or --all-versions shows:"
     )?;
-    table::write(out, ["N", "SAMPLES", "SECONDS", "NAME"], 2, rows)?;
+    let columns = [
+        Column("N", Fit::Number, 0),
+        Column(label::cell_title(measure), Fit::Number, 0),
+        Column("SECONDS", Fit::Word, 1),
+        Column("NAME", Fit::Head(20), 0),
+    ];
+    table::write(out, columns, rows, None)?;
     table::write_rest(out, rest.len().saturating_sub(MAX_OTHER_VERSIONS))
 }
 
@@ -125,10 +135,15 @@ fn write_source(out: &mut impl Write, source: &Source) -> io::Result<()> {
 
 /// A line of an interpreted function. Much of its time is in the interpreter's own functions, so both
 /// shares are of the function's total.
-fn write_line(out: &mut impl Write, source: &Source, weight: Weight, whole: u64) -> io::Result<()> {
+fn write_line(
+    out: &mut impl Write,
+    source: &Source,
+    weight: Weight,
+    (measure, whole): (Measure, u64),
+) -> io::Result<()> {
     let cell = |samples: u64, text: String| if samples > 0 { text } else { String::new() };
     let [total, own] = [weight.total, weight.own].map(|it| cell(it, percent(it, whole)));
-    let samples = cell(weight.total, weight.total.to_string());
+    let samples = cell(weight.total, label::cell(measure, weight.total));
     let (number, text) = match &source.place {
         Some(place) => (place.line.to_string(), source.text.as_deref().unwrap_or("")),
         None => (String::new(), "(no source)"),
@@ -140,7 +155,7 @@ fn write_line(out: &mut impl Write, source: &Source, weight: Weight, whole: u64)
 fn write_instruction(
     out: &mut impl Write,
     instruction: &Instruction,
-    whole: u64,
+    (measure, whole): (Measure, u64),
 ) -> io::Result<()> {
     let Instruction {
         offset,
@@ -153,7 +168,7 @@ fn write_instruction(
         if samples == 0 {
             String::new()
         } else {
-            samples.to_string()
+            label::cell(measure, samples)
         }
     };
     let share = if weight.own == 0 {
@@ -175,6 +190,7 @@ pub(crate) fn write_candidates(
     out: &mut impl Write,
     functions: &Functions,
     candidates: &[FunctionId],
+    room: Option<usize>,
 ) -> io::Result<()> {
     let rows = (1..)
         .zip(candidates)
@@ -183,18 +199,21 @@ pub(crate) fn write_candidates(
             let function = &functions[id];
             [
                 number.to_string(),
-                function.weight.own.to_string(),
-                function.weight.total.to_string(),
+                label::cell(functions.selection.measure, function.weight.own),
+                label::cell(functions.selection.measure, function.weight.total),
                 label::process(functions.selection.profile.process(function.process)),
                 label::short_name(function),
                 label::source(function),
             ]
         });
-    table::write(
-        out,
-        ["N", "SELF", "TOTAL", "PROCESS", "FUNCTION", "SOURCE"],
-        3,
-        rows,
-    )?;
+    let columns = [
+        Column("N", Fit::Number, 0),
+        Column("SELF", Fit::Number, 2),
+        Column("TOTAL", Fit::Number, 1),
+        Column("PROCESS", Fit::Tail(12), 0),
+        Column("FUNCTION", Fit::Name(24), 0),
+        Column("SOURCE", Fit::Tail(12), 0),
+    ];
+    table::write(out, columns, rows, room)?;
     table::write_rest(out, candidates.len().saturating_sub(MAX_CANDIDATES))
 }

@@ -173,7 +173,8 @@ fn examine(task: Task, comm: String) -> Examined {
         binaries: proc::binary_names(&maps, handle.link("exe").as_deref()),
         read_runtime: read_runtime(&handle, &maps),
         ..Process::default()
-    };
+    }
+    .named_for_program();
     let found = Found {
         runtimes: runtimes::recognise_all(&process).collect(),
         files: files::of(&handle, &maps, Instant::now() + COUNTING_TIME),

@@ -7,13 +7,14 @@ use std::io::{self, Write};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Options, label};
+use super::{Options, header, label};
 use crate::profile::{
-    Completeness, CutRow, FunctionId, Functions, Hint, HookSet, ProcessRow, Profile, ReadRuntime,
+    Completeness, CutRow, Event, Events, FunctionId, Functions, Hint, HookSet, ProcessRow,
+    ReadRuntime, Selection, Unit, Wait,
 };
 use crate::runtimes;
 use crate::text::printable;
-use crate::units::Pid;
+use crate::units::{Pid, Timestamp};
 
 const VERSION: u32 = 1;
 
@@ -21,6 +22,8 @@ const VERSION: u32 = 1;
 struct Report<'a> {
     version: u32,
     run: Value,
+    event: Value,
+    timeline: Vec<Value>,
     samples: Value,
     lost: Value,
     watchers: Value,
@@ -44,10 +47,14 @@ struct JsonFunction<'a> {
     file: Option<Cow<'a, str>>,
     line: Option<u32>,
     kind: &'static str,
-    pid: Pid,
+    /// `None` in a group that may have several processes.
+    pid: Option<Pid>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    group: Option<String>,
     #[serde(rename = "self")]
     own: u64,
     total: u64,
+    charged: u64,
     tiers: Vec<&'static str>,
     module: Option<Cow<'a, str>>,
     inlined: bool,
@@ -61,7 +68,7 @@ struct Line<'a> {
     line: u32,
     function: String,
     kind: &'static str,
-    pid: Pid,
+    pid: Option<Pid>,
     #[serde(rename = "self")]
     own: u64,
     total: u64,
@@ -76,14 +83,15 @@ pub(crate) fn write_json(
     let selection = functions.selection;
     let profile = selection.profile;
     let (run, status, counts) = (profile.run(), profile.status(), selection.counts());
+    let measure = selection.measure;
     let neighbours = |id, rows| {
-        let row = |(other, samples)| json!({ "function": function(functions, other), "samples": samples });
+        let row = |(other, weight)| json!({ "function": function(functions, other), "samples": measure.count(weight) });
         let rows: Vec<_> = options.limited(rows).into_iter().map(row).collect();
         json!({ "of": function(functions, id), "calls": rows })
     };
     let threads = selection.threads().iter().map(|row| {
         let pid = profile.process(row.thread.process).pid;
-        json!({ "pid": pid, "tid": row.thread.tid, "name": printable(&row.thread.name), "samples": row.samples })
+        json!({ "pid": pid, "tid": row.thread.tid, "name": printable(&row.thread.name), "samples": row.samples, "weight": measure.count(row.weight) })
     });
     let unnamed = selection.unnamed().into_iter().map(|(reason, samples)| {
         json!({ "reason": reason.key(), "samples": samples, "explanation": reason.explanation() })
@@ -100,7 +108,12 @@ pub(crate) fn write_json(
             "kernel": printable(&run.kernel_release),
             "started": (run.started_unix_ns > 0).then(|| run.started_unix_ns as f64 / 1e9),
             "duration": profile.duration().as_secs_f64(),
+            "architecture": printable(&run.machine.architecture),
+            "host": Some(&run.machine.name).filter(|it| !it.is_empty()).map(|it| printable(it)),
+            "events": Vec::from_iter(Events::of(run).iter().map(|it| printable(it.name(run)))),
         }),
+        event: event(selection),
+        timeline: timeline(selection),
         samples: json!({
             "total": counts.total,
             "complete": all.complete,
@@ -123,7 +136,7 @@ pub(crate) fn write_json(
             .map(|row| {
                 process(
                     row,
-                    profile,
+                    selection,
                     complete.get(&row.process.id).copied().unwrap_or_default(),
                 )
             })
@@ -159,6 +172,39 @@ pub(crate) fn write_json(
     writeln!(out)
 }
 
+/// Seconds since the run began.
+fn offset(selection: &Selection, time: Timestamp) -> f64 {
+    time.since(selection.profile.run().started).as_secs_f64()
+}
+
+fn event(selection: &Selection) -> Value {
+    let (measure, span, events) = (selection.measure, selection.span(), selection.filter.events);
+    let waits = Wait::ALL.map(|it| {
+        (
+            it.name(),
+            measure.count(selection.weight_of(Event::Wait(it))),
+        )
+    });
+    json!({
+        "name": printable(events.name(selection.profile.run())),
+        "unit": if measure.unit == Unit::Nanoseconds { "microseconds" } else { "samples" },
+        "total": measure.count(selection.total()),
+        "seconds": measure.time(selection.total()).map(|it| it.as_secs_f64()),
+        "from": offset(selection, span.start),
+        "to": offset(selection, span.end),
+        "recorded": selection.length().as_secs_f64(),
+        "waits": events.has_waits().then(|| BTreeMap::from(waits)),
+    })
+}
+
+fn timeline(selection: &Selection) -> Vec<Value> {
+    let steps = header::steps(selection).into_iter().map(|step| {
+        let [from, to] = [step.times.start, step.times.end].map(|it| offset(selection, it));
+        json!({ "from": from, "to": to, "weight": selection.measure.count(step.weight) })
+    });
+    steps.collect()
+}
+
 fn cut(row: CutRow, options: &Options) -> Value {
     let function = |(name, samples)| json!({ "name": name, "samples": samples });
     let ends_in: Vec<_> = options
@@ -178,13 +224,14 @@ fn process(
     ProcessRow {
         process,
         counts,
+        weight,
         shortfall,
     }: &ProcessRow,
-    profile: &Profile,
+    selection: &Selection,
     completeness: Completeness,
 ) -> Value {
     let files = process.jit_files.iter().map(|file| {
-        let started = profile.run().started;
+        let started = selection.profile.run().started;
         json!({
             "path": printable(&file.path),
             "format": label::format(file.format),
@@ -202,6 +249,7 @@ fn process(
         "runtime": runtimes::recognise(process).map(|runtime| runtime.name),
         "reader": process.read_runtime.as_ref().map(reader),
         "samples": counts.total,
+        "weight": selection.measure.count(*weight),
         "complete": completeness.complete,
         "complete_but_for_symbols": completeness.but_for_symbols,
         "named": counts.named,
@@ -222,15 +270,19 @@ pub(crate) fn reader(runtime: &ReadRuntime) -> Value {
 }
 
 fn function<'a>(functions: &Functions<'a>, id: FunctionId) -> JsonFunction<'a> {
-    let function = &functions[id];
+    let (function, selection) = (&functions[id], functions.selection);
+    let (profile, measure) = (selection.profile, selection.measure);
+    let group = |_| label::group(profile, &selection.groups()[function.group_id.index()]);
     JsonFunction {
         name: label::name(function),
         file: function.file.map(printable),
         line: function.line,
         kind: label::kind(function.kind),
-        pid: functions.selection.profile.process(function.process).pid,
-        own: function.weight.own,
-        total: function.weight.total,
+        pid: function.group.process().map(|id| profile.process(id).pid),
+        group: selection.filter.group_by.map(group),
+        own: measure.count(function.weight.own),
+        total: measure.count(function.weight.total),
+        charged: measure.count(function.charged),
         tiers: function.tiers.iter().map(|tier| tier.name()).collect(),
         module: function.module.map(|module| printable(&module.path)),
         inlined: function.inlined,
@@ -252,8 +304,8 @@ fn lines<'a>(functions: &Functions<'a>, options: &Options) -> Vec<Line<'a>> {
             function: name,
             kind,
             pid,
-            own: row.weight.own,
-            total: row.weight.total,
+            own: functions.selection.measure.count(row.weight.own),
+            total: functions.selection.measure.count(row.weight.total),
         }
     })
     .collect()

@@ -1,14 +1,20 @@
 //! The words for things in a profile. All of them are safe to print.
 
-use super::shorten::shorten;
+use std::time::Duration;
+
 use super::table::MAX_WIDTH;
 use crate::profile::{
-    CodeKind, Completeness, Frame, JitFormat, Process, ProfiledFunction, file_name, unknown,
+    CodeKind, Completeness, Frame, Group, GroupBy, GroupRow, JitFormat, Measure, Process, Profile,
+    ProfiledFunction, Unit, Weight, file_name, unknown,
 };
 use crate::runtimes;
 use crate::text::printable;
+use crate::views::shorten::shorten;
 
-pub(super) fn kind(kind: CodeKind) -> &'static str {
+pub(crate) const DELEGATED: &str =
+    "(N%) is time in the native code that the function calls directly.";
+
+pub(crate) fn kind(kind: CodeKind) -> &'static str {
     match kind {
         CodeKind::Jit => "jit",
         CodeKind::Native => "native",
@@ -46,6 +52,37 @@ pub(crate) fn process(process: &Process) -> String {
     printable(&format!("{} {}{place}", process.comm, process.pid)).into_owned()
 }
 
+pub(crate) fn group(profile: &Profile, row: &GroupRow) -> String {
+    match row.group {
+        Group::Process(id) => process(profile.process(id)),
+        Group::Thread(_, tid) => format!("{} {tid}", lasting_group(profile, row)),
+        Group::All => "all".into(),
+        Group::Program(_) | Group::Container(_) => lasting_group(profile, row),
+    }
+}
+
+/// The same without ids, so that it holds for another run.
+pub(crate) fn lasting_group(profile: &Profile, row: &GroupRow) -> String {
+    let name = match row.group {
+        Group::Process(id) => &*profile.process(id).comm,
+        Group::Program(name) => name,
+        Group::Container(id) => id.unwrap_or("host"),
+        Group::Thread(..) => &profile.thread(row.thread).name,
+        Group::All => "",
+    };
+    printable(name).into_owned()
+}
+
+/// The title of a column of groups.
+pub(crate) fn groups_title(by: Option<GroupBy>) -> &'static str {
+    match by.unwrap_or_default() {
+        GroupBy::Process | GroupBy::None => "PROCESS",
+        GroupBy::Program => "PROGRAM",
+        GroupBy::Container => "CONTAINER",
+        GroupBy::Thread => "THREAD",
+    }
+}
+
 pub(crate) fn name(function: &ProfiledFunction) -> String {
     match &function.name {
         Ok(name) => printable(name).into_owned(),
@@ -73,16 +110,12 @@ fn mark(function: &ProfiledFunction) -> String {
     }
 }
 
-/// The name, shortened if it is a native one that would not fit a column.
+/// The name, shortened if it would not fit a column.
 pub(super) fn fitted(function: &ProfiledFunction) -> String {
-    let name = name(function);
-    match function.kind {
-        CodeKind::Jit => name,
-        _ => shorten(&name, MAX_WIDTH - mark(function).len()).into_owned(),
-    }
+    shorten(&name(function), MAX_WIDTH - mark(function).len()).into_owned()
 }
 
-pub(super) fn full_name(function: &ProfiledFunction) -> String {
+pub(crate) fn full_name(function: &ProfiledFunction) -> String {
     name(function) + &mark(function)
 }
 
@@ -122,6 +155,14 @@ pub(crate) fn percent(part: u64, whole: u64) -> String {
     format!("{:.1}%", part as f64 * 100.0 / whole.max(1) as f64)
 }
 
+/// A function's own share, or in brackets what it has delegated.
+pub(crate) fn own_share(weight: Weight, delegated: Option<u64>, whole: u64) -> String {
+    match delegated {
+        Some(delegated) => format!("({})", percent(delegated, whole)),
+        None => percent(weight.own, whole),
+    }
+}
+
 /// ` at 99 Hz`, or nothing for samples that were not taken by time.
 pub(crate) fn rate(frequency: u32) -> String {
     match frequency {
@@ -133,4 +174,51 @@ pub(crate) fn rate(frequency: u32) -> String {
 /// `1 sample`, `2 samples`.
 pub(crate) fn count(number: u64, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// `1.25 s`, `31 ms`.
+pub(crate) fn duration(time: Duration) -> String {
+    match time.as_secs_f64() {
+        seconds @ ..0.01 => format!("{:.2} ms", seconds * 1e3),
+        seconds @ ..0.9995 => format!("{:.0} ms", seconds * 1e3),
+        seconds @ ..100.0 => format!("{seconds:.2} s"),
+        seconds => format!("{seconds:.0} s"),
+    }
+}
+
+/// A weight in words: `12 samples`, `1.25 s`.
+pub(crate) fn amount(measure: Measure, weight: u64) -> String {
+    match measure.unit {
+        Unit::Nanoseconds => cell(measure, weight),
+        Unit::Samples => count(weight, "sample"),
+        Unit::Periods => count(measure.count(weight), "weighted sample"),
+    }
+}
+
+/// A weight in a column under [`cell_title`].
+pub(crate) fn cell(measure: Measure, weight: u64) -> String {
+    match measure.unit {
+        Unit::Nanoseconds => duration(Duration::from_nanos(weight)),
+        Unit::Samples | Unit::Periods => measure.count(weight).to_string(),
+    }
+}
+
+pub(crate) fn cell_title(measure: Measure) -> &'static str {
+    match measure.unit {
+        Unit::Nanoseconds => "TIME",
+        Unit::Samples | Unit::Periods => "SAMPLES",
+    }
+}
+
+/// What a weight comes to over a `length` of time: `97% of a CPU`, `3.2 threads`.
+pub(crate) fn load(measure: Measure, weight: u64, length: Duration) -> String {
+    let seconds = length.as_secs_f64().max(1e-3);
+    match (
+        measure.unit,
+        measure.time(weight).map(|it| it.as_secs_f64() / seconds),
+    ) {
+        (Unit::Nanoseconds, Some(threads)) => format!("{threads:.1} threads"),
+        (_, Some(cpus)) => format!("{:.0}% of a CPU", cpus * 100.0),
+        (_, None) => format!("{:.0} samples/s", measure.count(weight) as f64 / seconds),
+    }
 }

@@ -1,18 +1,19 @@
 //! A profile as a table for people, or as JSON for programs.
 
+mod advice;
+mod header;
 mod json;
 pub(crate) mod label;
-mod shorten;
 pub(crate) mod table;
 #[cfg(test)]
 mod tests;
 mod text;
 
+pub(crate) use advice::{mostly_waited, other_view, why_empty};
 pub(crate) use json::{reader as reader_json, write_json};
-pub(crate) use shorten::shorten;
 pub(crate) use text::write_text;
 
-use crate::profile::{Filter, FunctionId, Functions, Order, Selection};
+use crate::profile::{FunctionId, Functions, Order};
 
 /// What a report lists.
 #[derive(Default)]
@@ -20,6 +21,8 @@ pub(crate) struct Options {
     pub order: Order,
     /// The most rows in a list.
     pub limit: Option<usize>,
+    /// The width that tables must fit in.
+    pub room: Option<usize>,
     pub lines: bool,
     /// The functions whose callers to list.
     pub callers: Vec<FunctionId>,
@@ -57,7 +60,7 @@ pub(crate) fn write_table(
     profile: &crate::profile::Profile,
     limit: usize,
 ) -> std::io::Result<()> {
-    let selection = profile.select(&Filter::default());
+    let selection = profile.select(&Default::default());
     let options = Options {
         limit: Some(limit),
         ..Options::default()
@@ -71,33 +74,4 @@ pub(crate) fn write_table(
         ),
         &options,
     )
-}
-
-/// Why `selection` has no samples, and what to do about it. `None` if it has some.
-pub(crate) fn why_empty(selection: &Selection) -> Option<String> {
-    if selection.total() > 0 {
-        return None;
-    }
-    let profile = selection.profile;
-    let (all, seconds) = (
-        profile.select(&Filter::default()),
-        profile.duration().as_secs_f64(),
-    );
-    let (lost, frequency) = (profile.status().lost.samples, profile.run().frequency);
-    Some(if let Some(busiest) = all.threads().first() {
-        format!(
-            "none of the {} samples passes the filter; they span 0..{seconds:.1} s, and the busiest thread is --pid {} --tid {}",
-            all.total(),
-            profile.process(busiest.thread.process).pid,
-            busiest.thread.tid,
-        )
-    } else if lost > 0 {
-        format!("the profile has no samples: all {lost} were lost; lower the rate with -F")
-    } else if seconds * f64::from(frequency) < 1.0 {
-        "the profile has no samples: it ended before the first was due; record for longer, or raise the rate with -F".into()
-    } else {
-        format!(
-            "the profile has no samples: the target used next to no CPU in {seconds:.1} s at {frequency} Hz; record while it is busy, or raise the rate with -F"
-        )
-    })
 }

@@ -4,7 +4,9 @@ use std::io::{self, Write};
 
 use unicode_width::UnicodeWidthStr as _;
 
-/// A longer cell is never cut. It pushes the rest of its own row to the right.
+use crate::views::grid::{Cells, Column, Fit, Grid};
+
+/// Off a terminal, a longer cell is never cut. It pushes the rest of its own row to the right.
 pub(super) const MAX_WIDTH: usize = 60;
 
 /// Says how many rows were left out, if any were.
@@ -15,14 +17,30 @@ pub(crate) fn write_rest(out: &mut impl Write, rest: usize) -> io::Result<()> {
     }
 }
 
-/// Writes `rows` under `titles`. The first `numeric` columns are aligned to the right.
+/// Writes `rows` under their titles. With `room`, no line is wider than that.
 pub(crate) fn write<const N: usize>(
     out: &mut impl Write,
-    titles: [&str; N],
-    numeric: usize,
+    columns: [Column; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+    room: Option<usize>,
+) -> io::Result<()> {
+    let Some(room) = room else {
+        return write_whole(out, columns, rows);
+    };
+    let cells = |row: [String; N]| row.into_iter().map(Into::into).collect();
+    let rows: Vec<Cells> = rows.into_iter().map(cells).collect();
+    let grid = Grid::new(&columns, rows.iter(), room);
+    let mut lines = std::iter::once(grid.titles()).chain(rows.iter().map(|row| grid.line(row)));
+    lines.try_for_each(|line| writeln!(out, "{}", line.to_string().trim_end()))
+}
+
+fn write_whole<const N: usize>(
+    out: &mut impl Write,
+    columns: [Column; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> io::Result<()> {
-    let rows: Vec<_> = [titles.map(String::from)].into_iter().chain(rows).collect();
+    let titles = columns.map(|column| column.0.to_owned());
+    let rows: Vec<_> = [titles].into_iter().chain(rows).collect();
     let widths: [usize; N] = std::array::from_fn(|column| {
         let widths = rows.iter().map(|row| row[column].width());
         widths
@@ -32,12 +50,11 @@ pub(crate) fn write<const N: usize>(
     });
     for row in &rows {
         let mut line = String::new();
-        for (column, (cell, width)) in row.iter().zip(widths).enumerate() {
+        for ((cell, width), column) in row.iter().zip(widths).zip(columns) {
             let padding = " ".repeat(width.saturating_sub(cell.width()));
-            line.extend(if column < numeric {
-                [&padding, &**cell, "  "]
-            } else {
-                [cell, &*padding, "  "]
+            line.extend(match column.1 {
+                Fit::Number => [&padding, &**cell, "  "],
+                _ => [cell, &*padding, "  "],
             });
         }
         writeln!(out, "{}", line.trim_end_matches(' '))?;

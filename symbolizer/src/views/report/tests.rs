@@ -1,6 +1,7 @@
 use serde_json::{Value, json};
 
 use super::*;
+use crate::profile::Filter;
 use crate::profile::testing::{every_kind, named, profile_of, sample};
 use crate::profile::{CodeKind, Tiers};
 use crate::runtimes;

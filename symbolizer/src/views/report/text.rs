@@ -2,23 +2,46 @@
 
 use std::io::{self, Write};
 
-use super::label::{self, count, percent};
-use super::shorten::shorten;
-use super::{Options, table};
-use crate::profile::TierClass;
+use super::label::{self, percent};
+use super::{Options, header, table};
 use crate::profile::{
-    CodeKind, Completeness, FunctionId, Functions, JitFile, JitFormat, Order, Profile,
-    ProfiledFunction, Selection, Weight,
+    FunctionId, Functions, JitFile, JitFormat, Order, Profile, ProfiledFunction, Selection, Weight,
 };
-use crate::runtimes;
 use crate::text::printable;
+use crate::views::grid::{Column, Fit};
+use crate::views::shorten::shorten;
 
-/// How many JIT functions are shown for their total time alone, and from what percentage.
+/// How many JIT functions are shown for their total time alone, and from which part of it.
 const JIT_CALLERS: usize = 20;
-const JIT_CALLER_PERCENT: u64 = 5;
+const JIT_CALLER_PART: u64 = 20;
 /// A table that is cut anyway drops its rows of a single sample, beyond this many rows.
 const MIN_ROWS: usize = 10;
 const MAX_JIT_FILES: usize = 20;
+
+const SHARE: Column = Column("SHARE", Fit::Number, 0);
+const SAMPLES: Column = Column("SAMPLES", Fit::Number, 3);
+const KIND: Column = Column("KIND", Fit::Word, 5);
+const FUNCTION: Column = Column("FUNCTION", Fit::Name(30), 0);
+const SOURCE: Column = Column("SOURCE", Fit::Tail(16), 2);
+const MEANING: Column = Column("MEANING", Fit::Head(30), 2);
+
+/// A function, or one of its lines.
+struct Row {
+    function: FunctionId,
+    weight: Weight,
+    delegated: Option<u64>,
+    source: String,
+}
+
+impl Row {
+    /// What it ranks by.
+    fn standing(&self) -> Weight {
+        Weight {
+            own: self.delegated.unwrap_or(self.weight.own),
+            ..self.weight
+        }
+    }
+}
 
 pub(crate) fn write_text(
     out: &mut impl Write,
@@ -32,7 +55,7 @@ pub(crate) fn write_text(
         total: functions.selection.total(),
         options,
     };
-    page.header()?;
+    header::write(page.out, page.selection)?;
     if options.lines {
         page.lines()?;
     } else if options.callers.is_empty() && options.callees.is_empty() {
@@ -58,66 +81,21 @@ struct Page<'a, W> {
 }
 
 impl<W: Write> Page<'_, W> {
-    fn header(&mut self) -> io::Result<()> {
-        let profile = self.selection.profile;
-        let (run, lost, counts) = (
-            profile.run(),
-            profile.status().lost,
-            self.selection.counts(),
-        );
-        let seconds = profile.duration().as_secs_f64();
-        write!(
-            self.out,
-            "Profile of {}: {seconds:.1} s{}",
-            printable(&run.target),
-            label::rate(run.frequency)
-        )?;
-        if !run.kernel_release.is_empty() {
-            write!(self.out, ", Linux {}", printable(&run.kernel_release))?;
-        }
-        if let Some(hooks) = run.hooks {
-            write!(self.out, ", {} hooks", hooks.name())?;
-        }
-        if counts.total > 0 {
-            let complete = self.selection.completeness(runtimes::interpreting);
-            let headline = label::headline(Completeness::sum(complete.values()), counts.total);
-            write!(self.out, "\n{headline}")?;
-        }
-        let filtered = if self.selection.filter == Default::default() {
-            ""
-        } else {
-            " after filtering"
-        };
-        let unjudged = match self.selection.unjudged() {
-            0 => String::new(),
-            samples => format!(" and {samples} that may have one"),
-        };
-        write!(
-            self.out,
-            "\n{}{filtered}: {} named ({}), {} unnamed, {} with a cut stack{unjudged}; {} lost",
-            count(counts.total, "sample"),
-            counts.named,
-            percent(counts.named, counts.total),
-            counts.unnamed,
-            counts.cut,
-            lost.samples,
-        )?;
-        let events = lost.events.saturating_add(lost.side_band);
-        if events > 0 {
-            write!(self.out, ", and {}", count(events, "other event"))?;
-        }
-        if profile.shed() > 0 {
-            write!(
-                self.out,
-                "; {} in old, rare stacks left out",
-                profile.shed()
-            )?;
-        }
-        writeln!(self.out)
+    fn group(&self, function: &ProfiledFunction) -> String {
+        let row = &self.selection.groups()[function.group_id.index()];
+        label::group(self.selection.profile, row)
     }
 
-    fn process(&self, function: &ProfiledFunction) -> String {
-        label::process(self.selection.profile.process(function.process))
+    fn table<const N: usize>(
+        &mut self,
+        columns: [Column; N],
+        rows: impl IntoIterator<Item = [String; N]>,
+    ) -> io::Result<()> {
+        table::write(self.out, columns, rows, self.options.room)
+    }
+
+    fn weights(&self) -> Column {
+        Column(label::cell_title(self.selection.measure), Fit::Number, 3)
     }
 
     fn name(&self, function: &ProfiledFunction) -> String {
@@ -127,24 +105,34 @@ impl<W: Write> Page<'_, W> {
         }
     }
 
-    fn rows(&mut self, rows: impl Iterator<Item = (FunctionId, Weight, String)>) -> io::Result<()> {
-        let rows = rows.map(|(id, weight, source)| {
-            let function = &self.functions[id];
+    fn rows(&mut self, rows: impl Iterator<Item = Row>) -> io::Result<()> {
+        let rows = rows.map(|row| {
+            let function = &self.functions[row.function];
             [
-                percent(weight.own, self.total),
-                percent(weight.total, self.total),
-                weight.own.to_string(),
-                self.process(function),
+                label::own_share(row.weight, row.delegated, self.total),
+                percent(row.weight.total, self.total),
+                label::cell(self.selection.measure, row.standing().own),
+                self.group(function),
                 label::tier(function).into(),
                 self.name(function),
-                source,
+                row.source,
             ]
         });
         let rows: Vec<_> = rows.collect();
-        let titles = [
-            "SELF", "TOTAL", "SAMPLES", "PROCESS", "KIND", "FUNCTION", "SOURCE",
+        let columns = [
+            Column("SELF", Fit::Number, 0),
+            Column("TOTAL", Fit::Number, 1),
+            self.weights(),
+            Column(
+                label::groups_title(self.selection.filter.group_by),
+                Fit::Tail(12),
+                4,
+            ),
+            KIND,
+            FUNCTION,
+            SOURCE,
         ];
-        table::write(self.out, titles, 3, rows)
+        self.table(columns, rows)
     }
 
     /// How many of `rows` rows to show.
@@ -158,50 +146,46 @@ impl<W: Write> Page<'_, W> {
     }
 
     /// Writes the head of `ranked`, and returns how many rows that is.
-    fn ranking<T>(
-        &mut self,
-        ranked: &[T],
-        row: impl Fn(&T) -> (FunctionId, Weight, String),
-    ) -> io::Result<usize> {
+    fn ranking<T>(&mut self, ranked: &[T], row: impl Fn(&T) -> Row) -> io::Result<usize> {
         let mut shown = self.shown(ranked.len());
         if shown < ranked.len() {
-            let order = self.options.order;
-            let repeated = ranked.partition_point(|item| order.key(row(item).1).0.0 > 1);
-            shown = shown.min(repeated.max(MIN_ROWS));
+            let (order, measure) = (self.options.order, self.selection.measure);
+            let is_repeated = |item: &T| measure.count(order.key(row(item).standing()).0.0) > 1;
+            shown = shown.min(ranked.partition_point(is_repeated).max(MIN_ROWS));
         }
         writeln!(self.out)?;
         self.rows(ranked[..shown].iter().map(&row))?;
         if let rest @ [_, ..] = &ranked[shown..] {
-            let share = percent(rest.iter().map(|item| row(item).1.own).sum(), self.total);
+            let share = percent(rest.iter().map(|it| row(it).weight.own).sum(), self.total);
             writeln!(
                 self.out,
                 "... and {} more, with {share} of the samples",
                 rest.len()
             )?;
         }
+        if ranked[..shown].iter().any(|it| row(it).delegated.is_some()) {
+            writeln!(self.out, "{}", label::DELEGATED)?;
+        }
         Ok(shown)
     }
 
     fn functions(&mut self) -> io::Result<()> {
-        let (functions, ranked) = (self.functions, self.functions.ranked(self.options.order));
-        let row = |&id: &FunctionId| (id, functions[id].weight, label::source(&functions[id]));
+        let functions = self.functions;
+        let ranked = functions.ranked_for_tables(self.options.order);
+        let row = |&id: &FunctionId| Row {
+            function: id,
+            weight: functions[id].weight,
+            delegated: functions[id].delegated(),
+            source: label::source(&functions[id]),
+        };
         let hidden = &ranked[self.ranking(&ranked, row)?..];
 
-        // Some runtimes' frames are never the leaf, so by self time they would not show at all.
+        // A function that only calls others would not show at all by its own time.
         let is_heavy = |id: &FunctionId| {
-            let ProfiledFunction {
-                kind,
-                name,
-                weight,
-                tiers,
-                ..
-            } = &functions[*id];
-            *kind == CodeKind::Jit
-                && name.is_ok()
-                && tiers
-                    .first()
-                    .is_none_or(|tier| tier.class() != TierClass::Stub)
-                && weight.total * 100 >= self.total * JIT_CALLER_PERCENT
+            let function = &functions[*id];
+            function.is_runtimes()
+                && function.name.is_ok()
+                && function.weight.total >= self.total.div_ceil(JIT_CALLER_PART)
         };
         let mut callers: Vec<_> = hidden.iter().copied().filter(is_heavy).collect();
         if callers.is_empty() || self.options.order == Order::Total {
@@ -215,16 +199,18 @@ impl<W: Write> Page<'_, W> {
 
     fn lines(&mut self) -> io::Result<()> {
         let lines = self.functions.lines(self.options.order);
-        self.ranking(&lines, |row| {
-            let source = format!("{}:{}", printable(&row.source.file), row.source.line);
-            (row.function, row.weight, source)
+        self.ranking(&lines, |row| Row {
+            function: row.function,
+            weight: row.weight,
+            delegated: None,
+            source: format!("{}:{}", printable(&row.source.file), row.source.line),
         })?;
         match self.total - lines.iter().map(|row| row.weight.own).sum::<u64>() {
             0 => Ok(()),
             rest => writeln!(
                 self.out,
                 "No line is known for {} ({}). Lines come from a jitdump's debug records and from debug info; a perf map has none.",
-                count(rest, "sample"),
+                label::amount(self.selection.measure, rest),
                 percent(rest, self.total),
             ),
         }
@@ -238,11 +224,13 @@ impl<W: Write> Page<'_, W> {
     ) -> io::Result<()> {
         let function = &self.functions[id];
         let Weight { own, total } = function.weight;
-        let (names, process) = (label::title(function), self.process(function));
+        let (names, process) = (label::title(function), self.group(function));
+        let measure = self.selection.measure;
         writeln!(
             self.out,
-            "\n{title} of {names} in {process} ({}, {own} in itself):",
-            count(total, "sample")
+            "\n{title} of {names} in {process} ({}, {} in itself):",
+            label::amount(measure, total),
+            label::cell(measure, own),
         )?;
         if rows.is_empty() {
             return writeln!(self.out, "none was sampled");
@@ -253,19 +241,14 @@ impl<W: Write> Page<'_, W> {
                 let other = &self.functions[other];
                 [
                     percent(samples, total),
-                    samples.to_string(),
+                    label::cell(measure, samples),
                     label::tier(other).into(),
                     self.name(other),
                     label::source(other),
                 ]
             });
         let shown: Vec<_> = shown.collect();
-        table::write(
-            self.out,
-            ["SHARE", "SAMPLES", "KIND", "FUNCTION", "SOURCE"],
-            2,
-            shown,
-        )?;
+        self.table([SHARE, self.weights(), KIND, FUNCTION, SOURCE], shown)?;
         self.rest(rows.len())
     }
 
@@ -274,16 +257,20 @@ impl<W: Write> Page<'_, W> {
         if reasons.is_empty() {
             return Ok(());
         }
+        let all = self.selection.sample_count();
         let rows = reasons.into_iter().map(|(reason, samples)| {
             [
-                percent(samples, self.total),
+                percent(samples, all),
                 samples.to_string(),
                 reason.key().into(),
                 reason.explanation().into(),
             ]
         });
         writeln!(self.out, "\nSamples with no name:")?;
-        table::write(self.out, ["SHARE", "SAMPLES", "REASON", "MEANING"], 2, rows)
+        self.table(
+            [SHARE, SAMPLES, Column("REASON", Fit::Word, 0), MEANING],
+            rows,
+        )
     }
 
     fn cuts(&mut self) -> io::Result<()> {
@@ -291,10 +278,11 @@ impl<W: Write> Page<'_, W> {
         if cuts.is_empty() {
             return Ok(());
         }
+        let all = self.selection.sample_count();
         let rows = cuts.into_iter().map(|row| {
             let commonest = row.ends_in.into_iter().next();
             [
-                percent(row.samples, self.total),
+                percent(row.samples, all),
                 row.samples.to_string(),
                 row.cause.key().into(),
                 row.cause.explanation().into(),
@@ -304,12 +292,11 @@ impl<W: Write> Page<'_, W> {
             ]
         });
         writeln!(self.out, "\nSamples with a cut stack:")?;
-        table::write(
-            self.out,
-            ["SHARE", "SAMPLES", "CAUSE", "MEANING", "MOST END IN"],
-            2,
-            rows,
-        )
+        let [cause, end] = [
+            Column("CAUSE", Fit::Word, 0),
+            Column("MOST END IN", Fit::Name(20), 1),
+        ];
+        self.table([SHARE, SAMPLES, cause, MEANING, end], rows)
     }
 
     fn jit_files(&mut self) -> io::Result<()> {
@@ -326,17 +313,24 @@ impl<W: Write> Page<'_, W> {
             .options
             .limit
             .map_or(files.len(), |_| files.len().min(MAX_JIT_FILES));
+        let profile = self.selection.profile;
         let rows = files[..shown].iter().map(|(process, file)| {
             let (loads, damaged) = (file.loads.to_string(), file.damaged.to_string());
             [
                 loads,
                 damaged,
                 label::process(process),
-                describe(file, self.selection.profile),
+                describe(file, profile),
             ]
         });
         writeln!(self.out, "\nJIT files:")?;
-        table::write(self.out, ["LOADS", "DAMAGED", "PROCESS", "FILE"], 2, rows)?;
+        let columns = [
+            Column("LOADS", Fit::Number, 0),
+            Column("DAMAGED", Fit::Number, 0),
+            Column("PROCESS", Fit::Tail(12), 1),
+            Column("FILE", Fit::Tail(30), 0),
+        ];
+        self.table(columns, rows)?;
         table::write_rest(self.out, files.len() - shown)
     }
 }

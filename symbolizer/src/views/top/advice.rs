@@ -27,11 +27,16 @@ impl Advised {
         if self.others.len() > MAX_REMEMBERED_HINTS {
             self.others.clear();
         }
+        let gist = |text: &str| text.replace(|c: char| c.is_ascii_digit(), "");
         for text in &overview.gaps {
-            let gist = text.replace(|c: char| c.is_ascii_digit(), "");
-            if self.others.insert(gist) {
+            if self.others.insert(gist(text)) {
                 lines.push(format!("warning: {text}"));
             }
+        }
+        if let Some(text) = &overview.other_view
+            && self.others.insert(gist(text))
+        {
+            lines.push(format!("hint: {text}"));
         }
         let hints = overview.processes.iter().flat_map(|process| &process.hints);
         let new: Vec<_> = hints

@@ -7,7 +7,7 @@ use ratatui::crossterm::event::{Event, KeyCode};
 
 use super::data::SampleWindow;
 use super::screen::harness::Harness;
-use crate::profile::StackEnd;
+use crate::profile::{self, StackEnd};
 use crate::profile::{CodeKind, Frame, Process, Record, Run, Sample, Symbol};
 use crate::units::{Address, Pid, ProcessId, Timestamp};
 
@@ -105,6 +105,8 @@ fn sample_window(functions: u64) -> SampleWindow {
                 thread_name: "node".into(),
                 frames: path.map(|at| Arc::clone(&frames[at as usize])).collect(),
                 end: StackEnd::Root,
+                event: profile::Event::Cpu,
+                weight: run.period(),
             }));
         }
     }

@@ -7,7 +7,6 @@ mod advice;
 #[cfg(feature = "internals")]
 pub(crate) mod bench;
 mod data;
-mod grid;
 mod pages;
 pub(crate) mod plain;
 pub(crate) mod screen;
@@ -21,10 +20,11 @@ use std::time::Duration;
 pub(crate) use data::Pace;
 
 use crate::agent::Ending;
-use crate::profile::{Order, Tiers};
+use crate::profile::{Filter, Order, Tiers};
+use crate::views::lens::Lens;
 
 /// How a live run is shown.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(crate) struct Options {
     pub pace: Pace,
     pub refreshes: Option<u64>,
@@ -32,6 +32,8 @@ pub(crate) struct Options {
     pub window: Duration,
     pub order: Order,
     pub tiers: Tiers,
+    pub filter: Filter,
+    pub lens: Lens,
 }
 
 /// How a live run went.

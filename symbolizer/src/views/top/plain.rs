@@ -11,12 +11,12 @@ use serde_json::json;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::advice::Advised;
-use super::data::{Cost, Feed, Meter, Overview, SampleWindow, Scope, Table, Wake};
+use super::data::{Cost, Feed, Meter, Overview, SampleWindow, Scope, Span, Table, Wake};
 use super::{Options, Outcome, summary};
 use crate::agent::{Ending, Session};
 use crate::profile::Functions;
 use crate::runtimes;
-use crate::views::report;
+use crate::views::{cells, report};
 
 const DEFAULT_ROWS: usize = 20;
 /// Off a terminal.
@@ -36,9 +36,7 @@ pub(crate) struct Format {
 
 /// The width that text on standard output should fit in.
 pub(crate) fn width() -> usize {
-    let size = rustix::termios::tcgetwinsize(io::stdout()).ok();
-    let columns = size.map(|size| size.ws_col).filter(|&columns| columns > 0);
-    columns.map_or(WIDTH, usize::from)
+    cells::terminal_width().unwrap_or(WIDTH)
 }
 
 /// Prints refreshes until the run ends. `say` writes a line to standard error.
@@ -62,7 +60,8 @@ pub(crate) fn run(
     let printer = thread::Builder::new().name("jitsym-print".into());
     let printer = printer.spawn(print).context("cannot start a thread")?;
 
-    let mut sample_window = SampleWindow::live(&session.run, options.window, false);
+    let mut sample_window = SampleWindow::live(&session.run, options.window, false)
+        .seen_through(options.filter.clone(), options.lens.clone());
     let (mut feed, mut meter) = (Feed::new(options.pace), Meter::start());
     let (mut advised, mut shown) = (Advised::default(), 0);
     while options.refreshes != Some(shown) && !sample_window.is_over && !printer.is_finished() {
@@ -110,11 +109,9 @@ pub(super) fn refresh(
     format: Format,
     cost: Option<Cost>,
 ) -> io::Result<(Vec<u8>, Overview)> {
-    let scope = Scope {
-        tiers: options.tiers,
-        ..Scope::default()
-    };
-    let selection = sample_window.select(&scope);
+    let scope = Scope::new(Span::Recent, &options.filter, options.tiers);
+    let sight = sample_window.look(&scope);
+    let selection = sight.select();
     let functions = Functions::new(&selection, scope.tiers, runtimes::splitter);
     let limit = format.limit.or((!format.json).then_some(DEFAULT_ROWS));
     let limit = limit.filter(|&limit| limit > 0);
@@ -147,7 +144,7 @@ fn refresh_json(overview: &Overview) -> serde_json::Value {
     let processes = overview.processes.iter().map(|process| {
         json!({
             "pid": process.pid,
-            "cpu": overview.cpu(process.counts.total),
+            "cpu": overview.load(process.weight),
             "compilations_per_second": process.compile_rate,
         })
     });

@@ -1,9 +1,10 @@
 //! A refresh as text to paste.
 
 use super::data::{Scope, Table};
-use super::grid::{Cells, Column, Grid};
 use super::pages::{functions, header, processes};
 use crate::profile::Order;
+use crate::views::grid::{Cells, Column, Grid};
+use crate::views::report::label;
 
 const MAX_PROCESSES: usize = 8;
 
@@ -16,7 +17,7 @@ pub(super) fn text(
     width: usize,
 ) -> String {
     let overview = &table.overview;
-    let (run, counts) = (header::run(overview), header::counts(overview, scope.span));
+    let (run, counts) = (header::run(overview), header::counts(overview, scope));
     let updates = header::clock(overview).into_iter().chain(run);
     let updates: Vec<_> = updates.chain(header::cost(overview)).collect();
     let mut text = format!(
@@ -30,7 +31,7 @@ pub(super) fn text(
     let busy = overview.processes.iter().filter(|it| it.counts.total > 0);
     let rows = busy.clone().map(|it| processes::cells(overview, it));
     text += &block(
-        processes::COLUMNS,
+        &processes::columns(overview),
         rows.take(MAX_PROCESSES),
         busy.count(),
         width,
@@ -39,9 +40,9 @@ pub(super) fn text(
     let ranked = table.ranked(order, |_| true);
     let listed = ranked.iter().take(limit).map(|&at| &table.rows[at]);
     let rows = listed.clone().map(|row| functions::plain_cells(table, row));
-    text += &block(functions::COLUMNS, rows, ranked.len(), width);
+    text += &block(&functions::columns(table), rows, ranked.len(), width);
     if listed.clone().any(|row| row.delegated.is_some()) {
-        text.extend([functions::DELEGATED, "\n"]);
+        text.extend([label::DELEGATED, "\n"]);
     }
     text
 }

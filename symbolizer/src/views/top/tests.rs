@@ -172,7 +172,8 @@ fn table(sample_window: &SampleWindow, span: Span) -> Table {
         span,
         ..Scope::default()
     };
-    let selection = sample_window.select(&scope);
+    let sight = sample_window.look(&scope);
+    let selection = sight.select();
     Table::new(
         sample_window,
         &scope,
@@ -202,6 +203,8 @@ fn each_view_at_80_by_24() {
 
 fn printed(json: bool) -> String {
     let options = Options {
+        filter: Filter::default(),
+        lens: Default::default(),
         pace: Pace {
             delay: WINDOW,
             eager: false,

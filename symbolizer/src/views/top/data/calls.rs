@@ -11,8 +11,8 @@ use crate::profile::{CodeKind, Functions};
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(in crate::views::top) enum Node {
     All,
-    /// A position in the overview's processes.
-    Process(usize),
+    /// A position in the table's groups.
+    Group(usize),
     /// A position in the table's rows.
     Function(usize),
 }
@@ -26,10 +26,10 @@ pub(in crate::views::top) struct Call {
     /// In order of name, so that they keep their places as their widths change.
     pub children: Vec<usize>,
     pub depth: usize,
-    pub samples: u64,
+    pub weight: u64,
 }
 
-/// The root comes first, then the processes, and every call after its parent.
+/// The root comes first, then the groups, and every call after its parent.
 pub(in crate::views::top) struct Calls(pub Vec<Call>);
 
 impl Calls {
@@ -41,26 +41,24 @@ impl Calls {
             parent: 0,
             children: Vec::new(),
             depth: 0,
-            samples: table.overview.counts.total,
+            weight: table.overview.total,
         }]);
-        let mut roots = HashMap::default();
-        for (position, process) in table.overview.processes.iter().enumerate() {
-            let root = calls.push(0, Node::Process(position), process.id.0);
-            calls.0[root].samples = process.counts.total;
-            roots.insert(process.id, root);
+        for (position, group) in table.groups.iter().enumerate() {
+            let root = calls.push(0, Node::Group(position), group.key);
+            calls.0[root].weight = group.weight;
         }
         let (mut known, mut innermost) = (HashMap::default(), Vec::new());
         for visit in functions.selection.visits() {
-            let mut parent = match visit.caller {
-                Some(caller) => innermost[caller as usize],
-                None => roots[&functions.selection.process(visit)],
+            let mut parent = match visit.caller() {
+                Some(caller) => innermost[caller],
+                None => 1 + visit.group.index(),
             };
-            for id in functions.of_frame(visit.frame) {
+            for id in functions.of(visit) {
                 let (node, row) = (Node::Function(id.index()), &table.rows[id.index()]);
                 if only.is_none_or(|kind| kind == row.kind) {
                     let entry = known.entry((parent, node));
                     parent = *entry.or_insert_with(|| calls.push(parent, node, row.key));
-                    calls.0[parent].samples += visit.weight.total;
+                    calls.0[parent].weight += visit.weight.total;
                 }
             }
             innermost.push(parent);
@@ -70,7 +68,7 @@ impl Calls {
             children.sort_by_cached_key(|&child| {
                 let name = match calls.0[child].node {
                     Node::All => "",
-                    Node::Process(process) => &table.overview.processes[process].name,
+                    Node::Group(group) => &table.groups[group].name,
                     Node::Function(row) => &table.rows[row].name,
                 };
                 (name, calls.0[child].key)
@@ -89,7 +87,7 @@ impl Calls {
             parent,
             children: Vec::new(),
             depth: self.0[parent].depth + 1,
-            samples: 0,
+            weight: 0,
         });
         position
     }

@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 
 use super::calls::Calls;
 use super::table::{Key, Table};
+use super::timeline::Timeline;
 use crate::profile::Tier;
 use crate::profile::{CodeKind, FunctionId, Functions, SymbolId, Weight};
 use crate::runtimes;
@@ -21,6 +22,7 @@ pub(in crate::views::top) enum Focus {
     Detail(Key, Option<CodeKind>),
     /// Of one version, or else of the busiest.
     Code(Key, Option<SymbolId>),
+    Timeline,
 }
 
 #[derive(Default)]
@@ -31,6 +33,7 @@ pub(in crate::views::top) enum Extra {
     Calls(Calls),
     Detail(Detail),
     Code(Code),
+    Timeline(Timeline),
 }
 
 /// Functions are positions in the table's rows.
@@ -62,6 +65,7 @@ impl Extra {
         };
         let found = match focus {
             Focus::Nothing => None,
+            Focus::Timeline => Some(Self::Timeline(Timeline::new(functions))),
             Focus::Calls(only) => Some(Self::Calls(Calls::new(functions, table, only))),
             Focus::Detail(key, only) => {
                 find(key).map(|id| Self::Detail(Detail::new(functions, id, only)))

@@ -7,6 +7,7 @@ mod overview;
 mod sample_window;
 mod save;
 mod table;
+mod timeline;
 
 use std::sync::Arc;
 
@@ -18,6 +19,7 @@ pub(super) use overview::{Cost, Meter, Overview, ProcessLine};
 pub(super) use sample_window::{SampleWindow, Scope, Span};
 pub(super) use save::save;
 pub(super) use table::{Key, Row, Table};
+pub(super) use timeline::Timeline;
 
 /// What the screen needs summed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

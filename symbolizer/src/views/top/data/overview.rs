@@ -7,10 +7,13 @@ use foldhash::HashMap;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::sample_window::{SampleWindow, Scope};
-use crate::profile::{Completeness, Counts, Hint, ProcessRow, Run, Selection};
+use crate::profile::{
+    Completeness, Counts, Events, GroupBy, Hint, Measure, ProcessRow, Run, Selection,
+};
 use crate::runtimes;
 use crate::text::printable;
 use crate::units::{Pid, ProcessId, Timestamp};
+use crate::views::report;
 
 /// What jitsym itself uses.
 #[derive(Clone, Copy)]
@@ -52,6 +55,7 @@ pub(in crate::views::top) struct ProcessLine {
     pub runtime: &'static str,
     pub has_ended: bool,
     pub counts: Counts,
+    pub weight: u64,
     pub compile_rate: Option<f64>,
     pub files: Vec<String>,
     pub hints: Vec<Hint>,
@@ -83,6 +87,7 @@ impl ProcessLine {
             runtime,
             has_ended: process.ended.is_some(),
             counts: row.counts,
+            weight: row.weight,
             compile_rate,
             files: files.map(|file| printable(&file.path).into()).collect(),
             hint: Hint::in_one_line(&hints),
@@ -98,14 +103,21 @@ impl ProcessLine {
 pub(in crate::views::top) struct ThreadLine {
     pub tid: Pid,
     pub name: String,
-    pub samples: u64,
+    pub weight: u64,
 }
 
 #[derive(Default)]
 pub(in crate::views::top) struct Overview {
     pub run: Run,
     pub times: Range<Timestamp>,
+    /// How much of that was recorded.
+    recorded: Duration,
     pub is_over: bool,
+    pub events: Events,
+    pub group_by: GroupBy,
+    pub measure: Measure,
+    /// The weight of all the samples.
+    pub total: u64,
     pub counts: Counts,
     pub completeness: Completeness,
     /// Of all processes, however narrow the scope.
@@ -121,6 +133,8 @@ pub(in crate::views::top) struct Overview {
     pub notices: Vec<String>,
     /// What is missing from the run as a whole.
     pub gaps: Vec<String>,
+    /// What another event would show.
+    pub other_view: Option<String>,
 }
 
 impl Overview {
@@ -130,17 +144,22 @@ impl Overview {
         selection: &Selection,
         cost: Option<Cost>,
     ) -> Self {
-        let (profile, times) = (selection.profile, sample_window.times(scope.span));
-        let (kept, lost) = sample_window.kept_and_lost(scope.span);
+        let (profile, times) = (selection.profile, sample_window.times(scope));
+        let (kept, lost) = sample_window.kept_and_lost(scope);
         let process = |row: ProcessRow| {
-            let rate = sample_window.compile_rate(row.process.id, scope.span);
+            let rate = sample_window.compile_rate(row.process.id, scope);
             ProcessLine::new(row, rate)
         };
         let notices = profile.notices_for(&selection.filter);
         Self {
             run: profile.run().clone(),
             times: *times.start()..*times.end(),
+            recorded: profile.recorded_within(&(*times.start()..*times.end())),
             is_over: sample_window.is_over,
+            events: scope.events,
+            group_by: selection.filter.group_by.unwrap_or_default(),
+            measure: selection.measure,
+            total: selection.total(),
             counts: selection.counts(),
             completeness: Completeness::sum(
                 selection.completeness(runtimes::interpreting).values(),
@@ -153,22 +172,25 @@ impl Overview {
             threads: scope.process.map_or_else(Vec::new, |_| threads(selection)),
             notices: notices.map(|it| printable(&it.text).into()).collect(),
             gaps: gaps(selection),
+            other_view: report::other_view(selection),
         }
     }
 
     pub(in crate::views::top) fn length(&self) -> Duration {
-        self.times.end.since(self.times.start)
+        self.recorded
     }
 
-    /// What `samples` come to, as a percentage of one CPU.
-    pub(in crate::views::top) fn cpu(&self, samples: u64) -> f64 {
-        let most = self.length().as_secs_f64() * f64::from(self.run.frequency);
-        samples as f64 * 100.0 / most.max(1.0)
+    /// What a weight comes to, as a percentage of one CPU's or one thread's time.
+    pub(in crate::views::top) fn load(&self, weight: u64) -> f64 {
+        let length = self.length().max(Duration::from_nanos(self.run.period()));
+        let time = self.measure.time(weight).unwrap_or_default();
+        time.div_duration_f64(length) * 100.0
     }
 
     pub(in crate::views::top) fn hints(&self) -> impl Iterator<Item = &str> {
         let processes = self.processes.iter();
-        processes.filter_map(|process| process.hint.as_deref())
+        let of_processes = processes.filter_map(|process| process.hint.as_deref());
+        of_processes.chain(self.other_view.as_deref())
     }
 }
 
@@ -180,12 +202,12 @@ fn threads(selection: &Selection) -> Vec<ThreadLine> {
         let line = found.entry(tid).or_insert_with(|| ThreadLine {
             tid,
             name: printable(&row.thread.name).into(),
-            samples: 0,
+            weight: 0,
         });
-        line.samples += row.samples;
+        line.weight += row.weight;
     }
     let mut lines: Vec<_> = found.into_values().collect();
-    lines.sort_by_key(|line| (std::cmp::Reverse(line.samples), line.tid));
+    lines.sort_by_key(|line| (std::cmp::Reverse(line.weight), line.tid));
     lines
 }
 

@@ -1,13 +1,15 @@
 //! The samples of a run, in memory that stays level however long it lasts.
 
+use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use foldhash::HashMap;
 
-use crate::profile::{Filter, Process, Profile, Record, Run, Selection, Tiers};
+use crate::profile::{Events, Filter, Process, Profile, Record, Run, Selection, Tiers};
 use crate::units::{Pid, ProcessId, Timestamp};
+use crate::views::lens::Lens;
 use crate::views::report;
 
 /// How many of the whole run's samples keep their own times, and so can be written.
@@ -29,9 +31,34 @@ pub(in crate::views::top) enum Span {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(in crate::views::top) struct Scope {
     pub span: Span,
+    /// The first moment and the one after the last. They take the place of `span`.
+    pub between: Option<(Timestamp, Timestamp)>,
+    pub events: Events,
+    pub hides_idle: bool,
     pub process: Option<ProcessId>,
     pub thread: Option<Pid>,
     pub tiers: Tiers,
+}
+
+impl Scope {
+    pub(in crate::views::top) fn new(span: Span, filter: &Filter, tiers: Tiers) -> Self {
+        Self {
+            span,
+            events: filter.events,
+            hides_idle: filter.hides_idle,
+            tiers,
+            ..Self::default()
+        }
+    }
+}
+
+/// The samples as the command line has asked to see them.
+pub(in crate::views::top) struct Sight<'a>(Cow<'a, Profile>, Filter);
+
+impl Sight<'_> {
+    pub(in crate::views::top) fn select(&self) -> Selection<'_> {
+        self.0.select(&self.1)
+    }
 }
 
 /// A running total: its first value, and its recent ones.
@@ -80,8 +107,10 @@ pub(in crate::views::top) struct SampleWindow {
     profile: Profile,
     /// All of a live run. It is apart so that a refresh of the window costs no more on the third day.
     whole: Option<Profile>,
-    /// What the command line asked of a recording.
+    /// What the command line asked for.
     base: Filter,
+    /// A recording has been through it already.
+    lens: Option<Lens>,
     pub window: Duration,
     pub is_live: bool,
     pub is_over: bool,
@@ -111,6 +140,11 @@ impl SampleWindow {
         }
     }
 
+    pub(in crate::views::top) fn seen_through(self, base: Filter, lens: Lens) -> Self {
+        let lens = Some(lens);
+        Self { base, lens, ..self }
+    }
+
     pub(in crate::views::top) fn recorded(
         profile: Profile,
         base: Filter,
@@ -121,7 +155,7 @@ impl SampleWindow {
             first: (since, 0),
             changes: [(Timestamp::NEVER, value)].into(),
         };
-        let taken = total(profile.samples(&Filter::default()).count() as u64);
+        let taken = total(profile.samples(&Filter::everything()).count() as u64);
         let lost = total(profile.status().lost.samples);
         if let Some(time) = &base.time {
             (since, now) = (since.max(*time.start()), now.min(*time.end()));
@@ -130,6 +164,7 @@ impl SampleWindow {
             profile,
             whole: None,
             base,
+            lens: None,
             window,
             is_live: false,
             is_over: true,
@@ -197,7 +232,7 @@ impl SampleWindow {
 
     fn fold(&mut self) {
         if let Some(whole) = &mut self.whole {
-            let all = Filter::default();
+            let all = Filter::everything();
             let excess = whole.samples(&all).count().saturating_sub(MAX_TIMED);
             let oldest = whole.samples(&all).nth(excess);
             let oldest = oldest.map_or(self.now, |stored| stored.time);
@@ -221,34 +256,49 @@ impl SampleWindow {
         }
     }
 
-    pub(in crate::views::top) fn times(&self, span: Span) -> RangeInclusive<Timestamp> {
-        match span {
-            Span::Recent => self.since.max(self.now - self.window)..=self.now,
-            Span::Whole => self.since..=self.now,
+    pub(in crate::views::top) fn times(&self, scope: &Scope) -> RangeInclusive<Timestamp> {
+        match (scope.between, scope.span) {
+            // The run's last moment has no step after it.
+            (Some((start, end)), _) if end >= self.now => start..=end,
+            (Some((start, end)), _) => start..=end - Duration::from_nanos(1),
+            (None, Span::Recent) => self.since.max(self.now - self.window)..=self.now,
+            (None, Span::Whole) => self.since..=self.now,
         }
     }
 
-    pub(in crate::views::top) fn select(&self, scope: &Scope) -> Selection<'_> {
-        let whole = self.whole.as_ref().filter(|_| scope.span == Span::Whole);
-        let mut filter = self.base.clone();
-        filter.process = scope.process;
-        filter.time = Some(self.times(scope.span));
+    /// The profile that has the scope's samples as they were taken, and the filter that passes them.
+    pub(super) fn source(&self, scope: &Scope) -> (&Profile, Filter) {
+        let is_recent = scope.span == Span::Recent && scope.between.is_none();
+        let mut filter = Filter {
+            process: scope.process,
+            time: Some(self.times(scope)),
+            events: scope.events,
+            hides_idle: scope.hides_idle,
+            ..self.base.clone()
+        };
         if let Some(thread) = scope.thread {
             filter.tids = vec![thread];
         }
-        whole.unwrap_or(&self.profile).select(&filter)
+        let whole = self.whole.as_ref().filter(|_| !is_recent);
+        (whole.unwrap_or(&self.profile), filter)
+    }
+
+    pub(in crate::views::top) fn look(&self, scope: &Scope) -> Sight<'_> {
+        let (profile, filter) = self.source(scope);
+        let seen = self.lens.as_ref().map(|lens| lens.look(profile, &filter));
+        Sight(seen.unwrap_or(Cow::Borrowed(profile)), filter)
     }
 
     /// How many samples of any process were kept, and how many lost. A recording's are its totals.
-    pub(super) fn kept_and_lost(&self, span: Span) -> (u64, u64) {
-        let start = *self.times(span).start();
+    pub(super) fn kept_and_lost(&self, scope: &Scope) -> (u64, u64) {
+        let start = *self.times(scope).start();
         (self.taken.rise_since(start), self.lost.rise_since(start))
     }
 
     /// Functions announced per second, where that is known.
-    pub(super) fn compile_rate(&self, process: ProcessId, span: Span) -> Option<f64> {
+    pub(super) fn compile_rate(&self, process: ProcessId, scope: &Scope) -> Option<f64> {
         let (_, counter) = self.loads.get(&process)?;
-        let start = counter.first.0.max(*self.times(span).start());
+        let start = counter.first.0.max(*self.times(scope).start());
         let seconds = self.now.since(start).as_secs_f64().max(1.0);
         Some(counter.rise_since(start) as f64 / seconds)
     }

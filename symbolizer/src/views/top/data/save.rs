@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::sample_window::{SampleWindow, Scope};
 use crate::host::output::create_private;
-use crate::profile::{Record, Run, Selection};
+use crate::profile::{Events, Filter, Record, Selection};
 use crate::recording::Writer;
 use crate::text::printable;
 use crate::units::Timestamp;
@@ -18,19 +18,21 @@ pub(in crate::views::top) fn save(
     scope: &Scope,
     directory: &Path,
 ) -> Result<String, String> {
-    let selection = sample_window.select(scope);
+    let (profile, filter) = sample_window.source(scope);
+    let events = Events::All;
+    let selection = profile.select(&Filter { events, ..filter });
     let samples = || selection.profile.samples(&selection.filter);
     let Some(first) = samples().map(|stored| stored.time).min() else {
         return Err("there are no samples to write".into());
     };
-    let (timed, times) = (samples().count() as u64, sample_window.times(scope.span));
-    let is_partial = timed < selection.total();
+    let (timed, times) = (samples().count() as u64, sample_window.times(scope));
+    let is_partial = timed < selection.sample_count();
     let start = if is_partial { first } else { *times.start() };
     let (path, file) = create(directory).map_err(|error| {
         format!("cannot write a recording: {error}; run jitsym in a writable directory")
     })?;
     let name = printable(&path.to_string_lossy()).into_owned();
-    let lost = sample_window.kept_and_lost(scope.span).1;
+    let lost = sample_window.kept_and_lost(scope).1;
     if let Err(error) = write(file, &selection, start..*times.end(), lost) {
         let _ = fs::remove_file(&path);
         return Err(format!("cannot write {name}: {error}; free some space"));
@@ -64,19 +66,11 @@ fn write(
     let mut writer = Writer::new(file)?;
     for mut record in selection.profile.records(&selection.filter) {
         match &mut record {
-            Record::Run(run) => move_start(run, times.start),
+            Record::Run(run) => *run = run.starting_at(times.start),
             Record::Status(status) => (status.time, status.lost.samples) = (times.end, lost),
             _ => {}
         }
         writer.write(&record)?;
     }
     writer.finish().map(drop)
-}
-
-fn move_start(run: &mut Run, start: Timestamp) {
-    if run.started_unix_ns > 0 {
-        let later = start.0.saturating_sub(run.started.0);
-        run.started_unix_ns = run.started_unix_ns.saturating_add(later);
-    }
-    run.started = start;
 }

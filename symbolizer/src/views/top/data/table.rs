@@ -1,14 +1,17 @@
 //! One row for each function.
 
-use std::cmp::Reverse;
+use std::hash::BuildHasher as _;
 use std::ops::RangeInclusive;
 
 use foldhash::HashMap;
+use foldhash::quality::FixedState;
 
 use super::overview::{Cost, Overview, ProcessLine};
 use super::sample_window::{SampleWindow, Scope, Span};
-use crate::profile::{CodeKind, Filter, FunctionId, Functions, Order, ProfiledFunction, Weight};
-use crate::profile::{Tier, TierClass};
+use crate::profile::Tier;
+use crate::profile::{
+    CodeKind, Filter, FunctionId, Functions, Group, Order, ProfiledFunction, Weight,
+};
 use crate::units::Timestamp;
 use crate::views::report::label;
 
@@ -36,11 +39,24 @@ pub(in crate::views::top) struct Row {
     /// For a JIT function that is next to never the leaf: the samples in it, and in the code that it
     /// calls without passing through another JIT function.
     pub delegated: Option<u64>,
-    /// Its total samples in equal steps of time.
-    pub trend: [u32; TREND_STEPS],
+    /// Its total weight in equal steps of time.
+    pub trend: [u64; TREND_STEPS],
     /// What a search looks in.
     pub haystack: String,
+    /// The first that has it.
     process: usize,
+    pub group: usize,
+}
+
+/// Its name is safe to print.
+pub(in crate::views::top) struct GroupLine {
+    pub key: Key,
+    pub name: String,
+    /// What a search looks in.
+    pub haystack: String,
+    /// Its position among the processes, if it cannot have several.
+    pub process: Option<usize>,
+    pub weight: u64,
 }
 
 impl Row {
@@ -59,16 +75,11 @@ impl Row {
             tier,
             versions: function.symbols,
             weight: function.weight,
-            delegated: None,
+            delegated: function.delegated(),
             trend: [0; TREND_STEPS],
             process,
+            group: function.group_id.index(),
         }
-    }
-
-    /// Whether it is the program's own code, as against the runtime's.
-    fn is_program(&self) -> bool {
-        let is_stub = self.tier.is_some_and(|it| it.class() == TierClass::Stub);
-        self.kind == CodeKind::Jit && self.is_named && !is_stub
     }
 }
 
@@ -77,6 +88,8 @@ pub(in crate::views::top) struct Table {
     pub overview: Overview,
     /// By [`FunctionId::index`].
     pub rows: Vec<Row>,
+    /// By [`crate::profile::GroupId::index`].
+    pub groups: Vec<GroupLine>,
     /// Sorted beforehand, so that no key waits for a sort.
     by_own: Vec<usize>,
     by_total: Vec<usize>,
@@ -96,16 +109,38 @@ impl Table {
             Row::new(function, processes[&function.process])
         };
         let mut rows: Vec<_> = functions.iter().map(row).collect();
-        delegate(functions, &mut rows);
+        let groups = functions.selection.groups().iter().map(|row| {
+            let process = row.group.process().map(|id| processes[&id]);
+            let name = match (row.group, process) {
+                (Group::Process(_), Some(at)) => overview.processes[at].label(),
+                _ => label::group(functions.selection.profile, row),
+            };
+            GroupLine {
+                key: FixedState::default().hash_one(row.group),
+                haystack: name.to_ascii_lowercase(),
+                name,
+                process,
+                weight: row.weight,
+            }
+        });
+        let rank = |order| {
+            let ranked = functions.ranked_for_tables(order).into_iter();
+            ranked.map(FunctionId::index).collect()
+        };
         // The older samples of a live run have lost their times.
         let span = match sample_window.is_live {
             true => Span::Recent,
             false => scope.span,
         };
-        trace_trends(functions, sample_window.times(span), &mut rows);
+        trace_trends(
+            functions,
+            sample_window.times(&Scope { span, ..*scope }),
+            &mut rows,
+        );
         Self {
-            by_own: rank(&rows, Order::Own),
-            by_total: rank(&rows, Order::Total),
+            by_own: rank(Order::Own),
+            by_total: rank(Order::Total),
+            groups: groups.collect(),
             overview,
             rows,
         }
@@ -131,41 +166,6 @@ impl Table {
     }
 }
 
-fn rank(rows: &[Row], order: Order) -> Vec<usize> {
-    let keyed = rows.iter().zip(0..).map(|(row, position)| {
-        let weight = Weight {
-            own: row.delegated.unwrap_or(row.weight.own),
-            ..row.weight
-        };
-        (order.key(weight), Reverse(row.is_program()), position)
-    });
-    let mut keyed: Vec<_> = keyed.collect();
-    keyed.sort_unstable();
-    keyed.into_iter().map(|(.., position)| position).collect()
-}
-
-/// CPython's functions are trampolines into its interpreter, so by self time alone they rank last.
-fn delegate(functions: &Functions, rows: &mut [Row]) {
-    let mut beneath = vec![0; rows.len()];
-    let mut innermost: Vec<Option<FunctionId>> = Vec::new();
-    for visit in functions.selection.visits() {
-        let mut chain = functions.of_frame(visit.frame).iter().copied();
-        let above = visit.caller.and_then(|caller| innermost[caller as usize]);
-        let found = chain.rfind(|id| {
-            let row = &rows[id.index()];
-            row.is_program() || (row.kind == CodeKind::Jit && !row.is_named)
-        });
-        let found = found.or(above);
-        if let Some(id) = found {
-            beneath[id.index()] += visit.weight.own;
-        }
-        innermost.push(found);
-    }
-    for (row, samples) in rows.iter_mut().zip(beneath) {
-        row.delegated = (row.is_named && samples > row.weight.own * 10).then_some(samples);
-    }
-}
-
 fn trace_trends(functions: &Functions, times: RangeInclusive<Timestamp>, rows: &mut [Row]) {
     let (profile, start) = (functions.selection.profile, *times.start());
     let length = times.end().since(start).as_nanos() + 1;
@@ -177,10 +177,11 @@ fn trace_trends(functions: &Functions, times: RangeInclusive<Timestamp>, rows: &
     let (stacks, mut last_seen) = (profile.stacks(), vec![usize::MAX; rows.len()]);
     for (number, stored) in profile.samples(&filter).step_by(stride.max(1)).enumerate() {
         let step = stored.time.since(start).as_nanos() * TREND_STEPS as u128 / length;
+        let group = functions.selection.group_of(stored.thread);
         let stack = stacks.ancestry(stored.stack);
-        for id in stack.flat_map(|stack| functions.of_frame(stacks.leaf(stack))) {
+        for id in stack.flat_map(|stack| functions.of_frame(group, stacks.leaf(stack))) {
             if std::mem::replace(&mut last_seen[id.index()], number) != number {
-                rows[id.index()].trend[step as usize] += 1;
+                rows[id.index()].trend[step as usize] += stored.weight;
             }
         }
     }

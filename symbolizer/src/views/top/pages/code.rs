@@ -8,7 +8,7 @@ use crate::profile::Weight;
 use crate::text::printable;
 use crate::views::annotate::{Instruction, Row, Source};
 use crate::views::top::data::{Code, Table};
-use crate::views::top::words::{count, percent};
+use crate::views::top::words::{amount, percent};
 
 /// The percentage of the version's samples from which an instruction stands out.
 const HOT_PERCENT: u64 = 5;
@@ -29,7 +29,7 @@ pub(in crate::views::top) fn list_view(table: &Table, code: &Code) -> ListView {
         }
     };
     let ((number, versions), Weight { total, .. }) = (listing.version, listing.weight);
-    let samples = count(total, "sample");
+    let samples = amount(table.overview.measure, total);
     heading.truncate(1);
     heading.push(
         format!(

@@ -10,9 +10,10 @@ use super::list_view::{Link, ListItem, ListView};
 use super::{functions, theme};
 use crate::profile::CodeKind;
 use crate::units::Timestamp;
+use crate::views::grid::{Column, Fit};
+use crate::views::report::label;
 use crate::views::top::data::{Detail, Row, Table};
-use crate::views::top::grid::{Column, Fit};
-use crate::views::top::words::{Search, count, duration, percent};
+use crate::views::top::words::{Search, amount, count, duration, percent};
 
 /// More compilations than a function needs to climb any runtime's tiers.
 pub(super) const MANY_VERSIONS: u32 = 5;
@@ -23,7 +24,7 @@ const COLUMNS: &[Column] = &[
     Column("", Fit::Number, 0),
     Column("", Fit::Number, 3),
     Column("", Fit::Word, 0),
-    Column("", Fit::Head(26), 0),
+    Column("", Fit::Name(26), 0),
     Column("", Fit::Word, 1),
     Column("", Fit::Tail(20), 2),
 ];
@@ -33,12 +34,12 @@ pub(super) fn heading(table: &Table, row: &Row) -> Vec<Line<'static>> {
     let [mark, name] = functions::marked(row);
     let (file, owner) = (functions::file(row), functions::owner(table, row));
     let described = format!(" {file} · {owner}");
-    let total = table.overview.counts.total;
+    let total = table.overview.total;
     let mut shares = vec![Span::from(format!(
         "self {}, total {}, {}",
         percent(row.weight.own, total),
         percent(row.weight.total, total),
-        count(row.weight.total, "sample"),
+        amount(table.overview.measure, row.weight.total),
     ))];
     if row.kind == CodeKind::Jit && row.versions >= MANY_VERSIONS {
         let text = format!("recompiled: {} versions sampled", row.versions);
@@ -61,7 +62,7 @@ pub(in crate::views::top) fn list_view(
             .map(|&(at, samples)| (&table.rows[at], samples));
         let calls = calls.filter(|(other, _)| functions::matches(table, other, search));
         let call = |(other, samples): (&Row, u64)| {
-            let mut cells = share(samples, row).to_vec();
+            let mut cells = share(table, samples, row).to_vec();
             cells.extend(functions::marked(other));
             let source = Span::styled(functions::file(other), theme::FAINT);
             cells.extend([functions::tier(other), source]);
@@ -85,9 +86,12 @@ pub(in crate::views::top) fn list_view(
     }
 }
 
-fn share(samples: u64, of: &Row) -> [Span<'static>; 2] {
+fn share(table: &Table, samples: u64, of: &Row) -> [Span<'static>; 2] {
     let share = format!("{:>7}", percent(samples, of.weight.total));
-    [share.into(), samples.to_string().into()]
+    [
+        share.into(),
+        label::cell(table.overview.measure, samples).into(),
+    ]
 }
 
 fn section(
@@ -115,7 +119,7 @@ fn versions(table: &Table, detail: &Detail) -> impl Iterator<Item = ListItem> {
         let age = |time| format!("compiled {} ago", duration(times.end.since(time)));
         let age = version.loaded.map_or("compiled before the run".into(), age);
         let (start, size) = (version.start, count(version.size, "byte"));
-        let mut cells = share(version.samples, row).to_vec();
+        let mut cells = share(table, version.samples, row).to_vec();
         cells.extend([
             "".into(),
             Span::styled(timeline(&version.sampled, times), theme::ACCENT),

@@ -6,7 +6,7 @@ use ratatui::text::Span;
 
 use super::{functions, theme};
 use crate::views::top::data::{Calls, Key, Node, Table};
-use crate::views::top::words::{Search, count, head, mark, percent};
+use crate::views::top::words::{Search, amount, count, head, mark, percent};
 
 /// Where the user is in the graph. It outlasts a refresh.
 #[derive(Default)]
@@ -88,7 +88,7 @@ impl<'a> Flame<'a> {
                     let next = self.rows.get(self.calls.0[call].depth + 1);
                     let seen = next.into_iter().flatten().map(|brick| brick.call);
                     let seen = seen.filter(|&at| self.calls.0[at].parent == call);
-                    seen.max_by_key(|&at| self.calls.0[at].samples)
+                    seen.max_by_key(|&at| self.calls.0[at].weight)
                         .unwrap_or(call)
                 }
             };
@@ -124,7 +124,7 @@ impl<'a> Flame<'a> {
         match self.calls.0[call].node {
             _ if search.is_empty() => false,
             Node::All => false,
-            Node::Process(at) => search.finds(&[&self.table.overview.processes[at].haystack]),
+            Node::Group(at) => functions::is_in_group(self.table, at, search, ""),
             Node::Function(at) => search.finds(&[&self.table.rows[at].haystack]),
         }
     }
@@ -134,7 +134,7 @@ impl<'a> Flame<'a> {
         let (mut covered, mut found) = (vec![false; self.calls.0.len()], Vec::new());
         for (at, call) in self.calls.0.iter().enumerate() {
             covered[at] = covered[call.parent];
-            if !covered[at] && call.samples > 0 && self.is_match(at, search) {
+            if !covered[at] && call.weight > 0 && self.is_match(at, search) {
                 covered[at] = true;
                 found.push(at);
             }
@@ -145,7 +145,7 @@ impl<'a> Flame<'a> {
     /// Selects the widest match, or the next widest, zooming if it could not be seen otherwise.
     pub(in crate::views::top) fn find(&mut self, search: &Search, is_next: bool) {
         let mut found = self.outermost_matches(search);
-        found.sort_by_key(|&at| std::cmp::Reverse(self.calls.0[at].samples));
+        found.sort_by_key(|&at| std::cmp::Reverse(self.calls.0[at].weight));
         let current = found.iter().position(|&at| at == self.selected);
         let next = current.filter(|_| is_next).and_then(|at| found.get(at + 1));
         if let Some(&call) = next.or(found.first()) {
@@ -158,19 +158,19 @@ impl<'a> Flame<'a> {
 
     /// What is selected, and what the search found.
     pub(in crate::views::top) fn notes(&self, search: &Search) -> Vec<Span<'static>> {
-        let (call, total) = (&self.calls.0[self.selected], self.calls.0[0].samples);
+        let (call, total) = (&self.calls.0[self.selected], self.calls.0[0].weight);
         let name = match call.node {
             Node::Function(row) => functions::describe(self.table, &self.table.rows[row]),
             node => self.label(node),
         };
-        let (share, samples) = (percent(call.samples, total), count(call.samples, "sample"));
+        let (share, samples) = (
+            percent(call.weight, total),
+            amount(self.table.overview.measure, call.weight),
+        );
         let mut notes = vec![format!("{share} ({samples}) {name}").into()];
         if !search.is_empty() {
             let found = self.outermost_matches(search);
-            let share = percent(
-                found.iter().map(|&at| self.calls.0[at].samples).sum(),
-                total,
-            );
+            let share = percent(found.iter().map(|&at| self.calls.0[at].weight).sum(), total);
             let places = count(found.len() as u64, "place");
             let text = format!("{share} of the samples match, in {places}; n goes to the next");
             notes.push(Span::styled(text, theme::STRONG));
@@ -181,7 +181,7 @@ impl<'a> Flame<'a> {
     fn label(&self, node: Node) -> String {
         match node {
             Node::All => "all".into(),
-            Node::Process(at) => self.table.overview.processes[at].label(),
+            Node::Group(at) => self.table.groups[at].name.clone(),
             Node::Function(at) => {
                 let row = &self.table.rows[at];
                 format!("{} {}", mark(row.kind), row.name)
@@ -236,7 +236,7 @@ fn lay_out(calls: &Calls, zoom: usize, width: u16) -> Vec<Vec<Brick>> {
     };
     let mut rows: Vec<_> = calls.ancestry(zoom).map(whole).collect();
     rows.reverse();
-    let total = u128::from(calls.0[zoom].samples.max(1));
+    let total = u128::from(calls.0[zoom].weight.max(1));
     let column =
         |samples: u64| ((u128::from(samples) * u128::from(width) + total / 2) / total) as u16;
     // Each with the samples to its left.
@@ -245,7 +245,7 @@ fn lay_out(calls: &Calls, zoom: usize, width: u16) -> Vec<Vec<Brick>> {
         let (mut next, mut row) = (Vec::new(), Vec::new());
         for (parent, mut left) in level {
             for &call in &calls.0[parent].children {
-                let right = left + calls.0[call].samples;
+                let right = left + calls.0[call].weight;
                 let (x, width) = (column(left), column(right) - column(left));
                 if width > 0 {
                     next.push((call, left));

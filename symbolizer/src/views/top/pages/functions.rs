@@ -7,25 +7,29 @@ use ratatui::text::Span;
 use super::list_view::{Body, Link, ListItem, ListView};
 use super::theme;
 use crate::profile::{CodeKind, Order};
+use crate::views::grid::{Cells, Column, Fit};
+use crate::views::report::label;
 use crate::views::top::data::{Row, Table};
-use crate::views::top::grid::{Cells, Column, Fit};
 use crate::views::top::words::{Search, mark, percent};
 
-pub(in crate::views::top) const COLUMNS: &[Column] = &[
-    Column("SELF", Fit::Number, 0),
-    Column("TOTAL", Fit::Number, 1),
-    Column("TREND", Fit::Word, 5),
-    Column("", Fit::Word, 0),
-    Column("FUNCTION", Fit::Head(20), 0),
-    Column("PROCESS", Fit::Tail(12), 2),
-    Column("CONTAINER", Fit::Word, 7),
-    Column("RUNTIME", Fit::Head(7), 6),
-    Column("TIER", Fit::Word, 4),
-    Column("SOURCE", Fit::Tail(12), 3),
-];
-
-pub(in crate::views::top) const DELEGATED: &str =
-    "(N%) is time in the native code that the function calls directly.";
+pub(in crate::views::top) fn columns(table: &Table) -> Vec<Column> {
+    vec![
+        Column("SELF", Fit::Number, 0),
+        Column("TOTAL", Fit::Number, 1),
+        Column("TREND", Fit::Word, 5),
+        Column("", Fit::Word, 0),
+        Column("FUNCTION", Fit::Name(20), 0),
+        Column(
+            label::groups_title(Some(table.overview.group_by)),
+            Fit::Tail(12),
+            2,
+        ),
+        Column("CONTAINER", Fit::Word, 7),
+        Column("RUNTIME", Fit::Head(7), 6),
+        Column("TIER", Fit::Word, 4),
+        Column("SOURCE", Fit::Tail(12), 3),
+    ]
+}
 
 pub(in crate::views::top) fn list_view(
     table: &Arc<Table>,
@@ -39,13 +43,14 @@ pub(in crate::views::top) fn list_view(
     ListView {
         heading: Vec::new(),
         start: None,
-        columns: COLUMNS,
+        columns: columns(table),
         sorted_by: match order {
             Order::Own => "SELF",
             Order::Total => "TOTAL",
         },
         body: Body::Rows(Arc::clone(table), ranked, entry),
         if_empty: match table.rows.is_empty() {
+            true if table.overview.events.has_waits() => "No waits here yet.".into(),
             true => "No samples here yet. Only code that is using a CPU is sampled.".into(),
             false => "No function matches. Esc shows them all.".into(),
         },
@@ -53,12 +58,24 @@ pub(in crate::views::top) fn list_view(
 }
 
 pub(super) fn matches(table: &Table, row: &Row, search: &Search) -> bool {
-    search.finds(&[&row.haystack, &table.process(row).haystack])
+    is_in_group(table, row.group, search, &row.haystack)
+}
+
+/// Whether `search` finds all its words in a group, or else in `more`.
+pub(super) fn is_in_group(table: &Table, group: usize, search: &Search, more: &str) -> bool {
+    let group = &table.groups[group];
+    let process = group
+        .process
+        .map(|at| &*table.overview.processes[at].haystack);
+    search.finds(&[more, &group.haystack, process.unwrap_or_default()])
 }
 
 fn entry(table: &Table, row: &Row) -> ListItem {
     let mut notes = vec![describe(table, row).into()];
-    notes.extend(row.delegated.map(|_| Span::styled(DELEGATED, theme::FAINT)));
+    notes.extend(
+        row.delegated
+            .map(|_| Span::styled(label::DELEGATED, theme::FAINT)),
+    );
     let hint = table.process(row).hint.clone().filter(|_| !row.is_named);
     notes.extend(hint.map(|hint| Span::styled(hint, theme::ALERT)));
     ListItem {
@@ -74,21 +91,21 @@ pub(in crate::views::top) fn plain_cells(table: &Table, row: &Row) -> Cells {
 }
 
 fn cells(table: &Table, row: &Row, trend: String, source: String) -> Cells {
-    let (total, process) = (table.overview.counts.total, table.process(row));
-    let own = match row.delegated {
-        Some(samples) => format!("({})", percent(samples, total)),
-        None => percent(row.weight.own, total),
-    };
+    let (total, group) = (table.overview.total, &table.groups[row.group]);
+    let process = group.process.map(|at| &table.overview.processes[at]);
     let [mark, name] = marked(row);
     vec![
-        own.into(),
+        label::own_share(row.weight, row.delegated, total).into(),
         percent(row.weight.total, total).into(),
         Span::styled(trend, theme::ACCENT),
         mark,
         name,
-        process.label().into(),
-        process.container.clone().into(),
-        process.runtime.into(),
+        group.name.clone().into(),
+        process
+            .map(|it| it.container.clone())
+            .unwrap_or_default()
+            .into(),
+        process.map_or("", |it| it.runtime).into(),
         tier(row),
         Span::styled(source, theme::FAINT),
     ]
@@ -131,16 +148,20 @@ pub(super) fn describe(table: &Table, row: &Row) -> String {
 pub(super) fn owner(table: &Table, row: &Row) -> String {
     let process = table.process(row);
     let tier = row.tier.map_or("", |tier| tier.name());
-    let (label, compiler) = (process.label(), format!("{} {tier}", process.runtime));
-    let mut parts = vec![&*label, &process.container, compiler.trim()];
+    let (group, compiler) = (
+        &table.groups[row.group],
+        format!("{} {tier}", process.runtime),
+    );
+    let container = group.process.map_or("", |_| &process.container);
+    let mut parts = vec![&*group.name, container, compiler.trim()];
     parts.retain(|part| !part.is_empty());
     parts.join(" · ")
 }
 
 /// Bars that are scaled to the highest of them.
-fn trend(steps: &[u32]) -> String {
+fn trend(steps: &[u64]) -> String {
     const BARS: [char; 8] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇'];
     let most = steps.iter().copied().max().unwrap_or(0).max(1);
-    let bar = |&samples: &u32| BARS[(samples * 7).div_ceil(most) as usize];
+    let bar = |&weight: &u64| BARS[(u128::from(weight) * 7).div_ceil(most.into()) as usize];
     steps.iter().map(bar).collect()
 }

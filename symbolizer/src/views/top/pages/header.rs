@@ -1,19 +1,18 @@
 //! The updates above every page, most important first.
 
-use crate::profile::Completeness;
+use crate::profile::{Completeness, Events};
 use crate::text::printable;
-use crate::views::top::data::{Overview, Span};
+use crate::views::clock;
+use crate::views::report::label;
+use crate::views::top::data::{Overview, Scope, Span};
 use crate::views::top::words::{count, duration, head, mebibytes, percent};
 
 const MAX_TARGET_WIDTH: usize = 60;
 
 /// The time of day at the end of the span.
 pub(in crate::views::top) fn clock(overview: &Overview) -> Option<String> {
-    let (run, end) = (&overview.run, overview.times.end);
-    let now = std::time::Duration::from_nanos(run.started_unix_ns) + end.since(run.started);
-    let [hour, minute, second] =
-        [(3600, 24), (60, 60), (1, 60)].map(|(unit, wrap)| now.as_secs() / unit % wrap);
-    (run.started_unix_ns > 0).then(|| format!("{hour:02}:{minute:02}:{second:02} UTC"))
+    let end = clock::local(overview.run.unix_ns(overview.times.end)?);
+    Some(end.strftime("%T %Z").to_string())
 }
 
 /// The target, then how it is sampled.
@@ -32,15 +31,25 @@ pub(in crate::views::top) fn cost(overview: &Overview) -> Option<String> {
     Some(format!("own {:.1}% CPU {memory}", cost.cpu))
 }
 
-pub(in crate::views::top) fn counts(overview: &Overview, span: Span) -> Vec<String> {
+pub(in crate::views::top) fn counts(overview: &Overview, scope: &Scope) -> Vec<String> {
     let (counts, length) = (overview.counts, duration(overview.length()));
     let mut updates = vec![
-        match span {
+        match scope.span {
+            _ if scope.between.is_some() => length,
             Span::Recent => format!("last {length}"),
             Span::Whole => format!("whole {length}"),
         },
         count(counts.total, "sample"),
-        format!("{:.0}% CPU", overview.cpu(counts.total)),
+        match overview.events {
+            Events::Main if overview.run.counters.is_empty() => {
+                format!("{:.0}% CPU", overview.load(overview.total))
+            }
+            events => format!(
+                "{} {}",
+                printable(events.name(&overview.run)),
+                label::load(overview.measure, overview.total, overview.length())
+            ),
+        },
     ];
     let Completeness {
         complete,

@@ -4,14 +4,14 @@ use ratatui::text::Span;
 
 use super::list_view::{ListItem, ListView};
 use super::theme;
-use crate::views::top::grid::{Column, Fit};
+use crate::views::grid::{Column, Fit};
 
 const COLUMNS: &[Column] = &[Column("", Fit::Word, 0), Column("", Fit::Head(10), 0)];
 
 const KEYS: &[(&str, &str)] = &[
     (
-        "1 2 3 4 Tab",
-        "Functions, processes, flame graph (also f), log",
+        "1 to 5, Tab",
+        "Functions, processes, flame graph (also f), log, timeline",
     ),
     (
         "↑ ↓ j k wheel",
@@ -20,7 +20,7 @@ const KEYS: &[(&str, &str)] = &[
     ("← → h l", "Move sideways in the flame graph"),
     (
         "Enter",
-        "Open a function; narrow to a process or thread; zoom",
+        "Open a function; narrow to a process, thread or time; zoom",
     ),
     ("d", "Details: the function's callers, callees and versions"),
     ("a", "Annotate: its disassembly and source lines"),
@@ -34,6 +34,11 @@ const KEYS: &[(&str, &str)] = &[
     ),
     ("s", "Sort by another column"),
     ("c", "Show all code, or only JIT, native or kernel code"),
+    (
+        "e i",
+        "Switch events, such as CPU and waits; hide idle waits",
+    ),
+    ("v", "In the timeline, mark one end of a span for Enter"),
     ("t", "Split or merge tiers"),
     ("m", "Switch between the recent window and the whole run"),
     ("p Space", "Pause the screen; sampling goes on"),

@@ -10,9 +10,9 @@ use ratatui::widgets::Widget as _;
 
 use super::theme;
 use crate::profile::SymbolId;
-use crate::units::{Pid, ProcessId};
+use crate::units::{Pid, ProcessId, Timestamp};
+use crate::views::grid::{Cells, Column, Grid};
 use crate::views::top::data::{Key, Row, Table};
-use crate::views::top::grid::{Cells, Column, Grid};
 use crate::views::top::words::Search;
 
 /// What a row leads to.
@@ -24,6 +24,8 @@ pub(in crate::views::top) enum Link {
     Version(Key, SymbolId),
     Process(ProcessId),
     Thread(Pid),
+    /// The first moment, and the one after the last.
+    Times(Timestamp, Timestamp),
 }
 
 #[derive(Clone, Default)]
@@ -68,7 +70,7 @@ pub(in crate::views::top) enum Body {
 pub(in crate::views::top) struct ListView {
     /// Lines that stay above the list.
     pub heading: Vec<Line<'static>>,
-    pub columns: &'static [Column],
+    pub columns: Vec<Column>,
     /// The title of the column that it is sorted by.
     pub sorted_by: &'static str,
     pub body: Body,
@@ -79,10 +81,10 @@ pub(in crate::views::top) struct ListView {
 }
 
 impl ListView {
-    pub(super) fn new(columns: &'static [Column], entries: Vec<ListItem>) -> Self {
+    pub(super) fn new(columns: &[Column], entries: Vec<ListItem>) -> Self {
         Self {
             heading: Vec::new(),
-            columns,
+            columns: columns.into(),
             sorted_by: "",
             body: Body::Entries(entries),
             start: None,
@@ -144,7 +146,7 @@ impl ListView {
         let seen: Vec<_> = seen.collect();
         let aligned = seen.iter().filter(|entry| !entry.is_prose);
         let aligned = aligned.map(|entry| &entry.cells);
-        let grid = Grid::new(self.columns, aligned, area.width.into());
+        let grid = Grid::new(&self.columns, aligned, area.width.into());
         let mut titles = grid.titles().style(theme::STRONG);
         for title in &mut titles.spans {
             if !self.sorted_by.is_empty() && title.content == self.sorted_by {

@@ -10,3 +10,4 @@ pub(super) mod list_view;
 pub(super) mod log;
 pub(super) mod processes;
 pub(super) mod theme;
+pub(super) mod timeline;

@@ -4,27 +4,29 @@ use ratatui::text::{Line, Span};
 
 use super::list_view::{Link, ListItem, ListView};
 use super::theme;
+use crate::views::grid::{Cells, Column, Fit};
 use crate::views::top::data::{Overview, ProcessLine};
-use crate::views::top::grid::{Cells, Column, Fit};
 use crate::views::top::words::{percent, wrap};
 
-pub(in crate::views::top) const COLUMNS: &[Column] = &[
-    Column("CPU", Fit::Number, 0),
-    Column("PID", Fit::Number, 1),
-    Column("PROCESS", Fit::Head(15), 0),
-    Column("CONTAINER", Fit::Word, 3),
-    Column("RUNTIME", Fit::Head(8), 4),
-    Column("NAMED", Fit::Number, 2),
-    Column("COMPILES/S", Fit::Number, 5),
-    Column("", Fit::Word, 6),
-];
+fn load_title(overview: &Overview) -> &'static str {
+    match overview.events.has_waits() {
+        true => "TIME",
+        false => "CPU",
+    }
+}
 
-const THREAD_COLUMNS: &[Column] = &[
-    Column("CPU", Fit::Number, 0),
-    Column("SHARE", Fit::Number, 2),
-    Column("TID", Fit::Number, 1),
-    Column("THREAD", Fit::Head(15), 0),
-];
+pub(in crate::views::top) fn columns(overview: &Overview) -> [Column; 8] {
+    [
+        Column(load_title(overview), Fit::Number, 0),
+        Column("PID", Fit::Number, 1),
+        Column("PROCESS", Fit::Head(15), 0),
+        Column("CONTAINER", Fit::Word, 3),
+        Column("RUNTIME", Fit::Head(8), 4),
+        Column("NAMED", Fit::Number, 2),
+        Column("COMPILES/S", Fit::Number, 5),
+        Column("", Fit::Word, 6),
+    ]
+}
 
 #[derive(Clone, Copy, Default)]
 pub(in crate::views::top) enum Sort {
@@ -47,7 +49,7 @@ impl Sort {
 pub(in crate::views::top) fn list_view(overview: &Overview, sort: Sort) -> ListView {
     let mut processes: Vec<_> = overview.processes.iter().collect();
     let (sorted_by, measure): (_, fn(&ProcessLine) -> f64) = match sort {
-        Sort::Cpu => ("CPU", |it| it.counts.total as f64),
+        Sort::Cpu => (load_title(overview), |it| it.weight as f64),
         Sort::Unnamed => ("NAMED", |it| {
             it.counts.unnamed as f64 / it.counts.total.max(1) as f64
         }),
@@ -65,7 +67,10 @@ pub(in crate::views::top) fn list_view(overview: &Overview, sort: Sort) -> ListV
     ListView {
         sorted_by,
         if_empty: "No process has been sampled here, or none matches.".into(),
-        ..ListView::new(COLUMNS, processes.into_iter().map(entry).collect())
+        ..ListView::new(
+            &columns(overview),
+            processes.into_iter().map(entry).collect(),
+        )
     }
 }
 
@@ -77,7 +82,7 @@ pub(in crate::views::top) fn cells(overview: &Overview, process: &ProcessLine) -
     };
     let rate = process.compile_rate.map(|rate| format!("{rate:.1}"));
     vec![
-        format!("{:.1}%", overview.cpu(counts.total)).into(),
+        format!("{:.1}%", overview.load(process.weight)).into(),
         process.pid.to_string().into(),
         process.name.clone().into(),
         process.container.clone().into(),
@@ -105,8 +110,8 @@ fn describe(process: &ProcessLine) -> String {
 pub(in crate::views::top) fn threads(overview: &Overview, width: usize) -> ListView {
     let entries = overview.threads.iter().map(|thread| {
         let cells = [
-            format!("{:.1}%", overview.cpu(thread.samples)),
-            percent(thread.samples, overview.counts.total),
+            format!("{:.1}%", overview.load(thread.weight)),
+            percent(thread.weight, overview.total),
             thread.tid.to_string(),
             thread.name.clone(),
         ];
@@ -121,10 +126,16 @@ pub(in crate::views::top) fn threads(overview: &Overview, width: usize) -> ListV
         let hint = process.hint.iter().flat_map(|hint| wrap(hint, width));
         heading.extend(hint.map(|line| Line::styled(line.to_owned(), theme::ALERT)));
     }
+    let columns = [
+        Column(load_title(overview), Fit::Number, 0),
+        Column("SHARE", Fit::Number, 2),
+        Column("TID", Fit::Number, 1),
+        Column("THREAD", Fit::Head(15), 0),
+    ];
     ListView {
         heading,
-        sorted_by: "CPU",
+        sorted_by: load_title(overview),
         if_empty: "No thread has been sampled here, or none matches. Esc goes back.".into(),
-        ..ListView::new(THREAD_COLUMNS, entries.collect())
+        ..ListView::new(&columns, entries.collect())
     }
 }

@@ -210,7 +210,8 @@ impl Aggregator {
             self.frozen.as_ref().unwrap_or(&self.sample_window),
             self.query.scope,
         );
-        let selection = sample_window.select(&scope);
+        let sight = sample_window.look(&scope);
+        let selection = sight.select();
         let functions = Functions::new(&selection, scope.tiers, runtimes::splitter);
         let table = Arc::new(Table::new(sample_window, &scope, &functions, self.cost));
         loop {
@@ -305,7 +306,8 @@ impl Aggregator {
                 self.frozen.as_ref().unwrap_or(&self.sample_window),
                 self.query.scope,
             );
-            let selection = sample_window.select(&scope);
+            let sight = sample_window.look(&scope);
+            let selection = sight.select();
             let functions = Functions::new(&selection, scope.tiers, runtimes::splitter);
             let table = Table::new(sample_window, &scope, &functions, self.cost);
             summary = summary::text(&table, &scope, order, SUMMARY_ROWS, plain::width());

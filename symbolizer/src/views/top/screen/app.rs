@@ -5,10 +5,11 @@ use std::process::ExitStatus;
 use super::aggregator::Request;
 use super::output::Output;
 use crate::profile::{CodeKind, Order, SymbolId};
+use crate::units::Timestamp;
 use crate::views::top::data::{Extra, Focus, Key, Query, Scope, Snapshot};
 use crate::views::top::pages::flame::{Flame, Place};
 use crate::views::top::pages::list_view::{Cursor, Link, ListView};
-use crate::views::top::pages::{code, detail, functions, help, log, processes};
+use crate::views::top::pages::{code, detail, functions, help, log, processes, timeline};
 use crate::views::top::words::Search;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -17,13 +18,20 @@ pub(super) enum View {
     Processes,
     Flame,
     Log,
+    Timeline,
     Threads,
     Detail(Key),
     Code(Key, Option<SymbolId>),
     Help,
 }
 
-pub(super) const TABS: [View; 4] = [View::Functions, View::Processes, View::Flame, View::Log];
+pub(super) const TABS: [View; 5] = [
+    View::Functions,
+    View::Processes,
+    View::Flame,
+    View::Log,
+    View::Timeline,
+];
 
 pub(super) struct Page {
     pub view: View,
@@ -57,9 +65,13 @@ pub(in crate::views::top) struct App {
     pub(super) scope: Scope,
     /// The process that the scope is narrowed to, in words.
     pub(super) narrowed_to: String,
+    /// What [`Scope::between`] was before each narrowing, latest last.
+    pub(super) wider: Vec<Option<(Timestamp, Timestamp)>>,
+    /// The step of the timeline from which a span is being chosen.
+    pub(super) mark: Option<(Timestamp, Timestamp)>,
     pub(super) only: Option<CodeKind>,
     pub(super) process_sort: processes::Sort,
-    pub(super) tabs: [Page; 4],
+    pub(super) tabs: [Page; 5],
     pub(super) tab: usize,
     /// Takes the place of the processes while the scope is one of them.
     pub(super) threads: Page,
@@ -90,6 +102,8 @@ impl App {
             saved: Vec::new(),
             scope: query.scope,
             narrowed_to: String::new(),
+            wider: Vec::new(),
+            mark: None,
             only: None,
             process_sort: processes::Sort::default(),
             tabs: TABS.map(Page::new),
@@ -138,6 +152,7 @@ impl App {
     pub(in crate::views::top) fn query(&self) -> Query {
         let focus = match self.page().view {
             View::Flame => Focus::Calls(self.only),
+            View::Timeline => Focus::Timeline,
             View::Detail(key) => Focus::Detail(key, self.only),
             View::Code(key, version) => Focus::Code(key, version),
             _ => Focus::Nothing,
@@ -226,6 +241,9 @@ impl App {
                 log::list_view(overview, output, width).filtered(&search)
             }
             _ if self.is_waiting() => ListView::saying(""),
+            (View::Timeline, Extra::Timeline(found)) => {
+                timeline::list_view(table, found, self.mark.map(|it| it.0)).filtered(&search)
+            }
             (View::Threads, _) => processes::threads(overview, width).filtered(&search),
             (View::Detail(_), Extra::Detail(found)) => detail::list_view(table, found, &search),
             (View::Code(..), Extra::Code(found)) => code::list_view(table, found).filtered(&search),

@@ -10,6 +10,7 @@ use unicode_width::UnicodeWidthStr as _;
 use super::app::{App, View};
 use crate::profile::{CodeKind, Tiers};
 use crate::text::printable;
+use crate::views::clock;
 use crate::views::top::pages::{header, log, theme};
 use crate::views::top::words::{head, tail, wrap};
 
@@ -47,6 +48,7 @@ pub(in crate::views::top) fn draw(app: &mut App, frame: &mut Frame) {
     let note_rows = match view {
         View::Help | View::Log | View::Threads => 0,
         View::Processes => MAX_HINT_ROWS,
+        View::Timeline => 1,
         _ => NOTE_ROWS,
     };
     let mut below = cut_bottom(&mut rest, note_rows + 1);
@@ -127,7 +129,7 @@ fn spread(mut left: Vec<Span<'static>>, right: Vec<Span<'static>>, width: usize)
 fn title(app: &App, width: usize) -> Line<'static> {
     let overview = &app.snapshot.table.overview;
     let mut spans = vec![Span::styled("jitsym ", theme::ACCENT.bold())];
-    if overview.run.frequency > 0 {
+    if !overview.run.target.is_empty() {
         let mut updates = header::run(overview);
         let target = updates.remove(0);
         updates.extend(header::cost(overview));
@@ -141,7 +143,7 @@ fn title(app: &App, width: usize) -> Line<'static> {
 
 fn counts(app: &App, width: usize) -> Line<'static> {
     let overview = &app.snapshot.table.overview;
-    let mut updates = header::counts(overview, app.snapshot.query.scope.span);
+    let mut updates = header::counts(overview, &app.snapshot.query.scope);
     updates.retain(|update| Some(update) != header::backlog(overview).as_ref());
     let state = match header::backlog(overview) {
         _ if app.is_paused => Some("PAUSED".into()),
@@ -158,6 +160,13 @@ fn tabs(app: &App, width: usize) -> Line<'static> {
     let mut limits = Vec::new();
     limits.extend(app.scope.process.map(|_| app.narrowed_to.clone()));
     limits.extend(app.scope.thread.map(|tid| format!("thread {tid}")));
+    limits.extend(app.scope.between.map(|(start, end)| {
+        let run = &app.snapshot.table.overview.run;
+        let [from, to] = [start, end].map(|time| clock::moment(run, time, &(start..end)));
+        format!("{from}-{to}")
+    }));
+    let hides_idle = app.scope.hides_idle && app.scope.events.has_waits();
+    limits.extend(hides_idle.then(|| "no idle".into()));
     let shows_code = matches!(
         app.page().view,
         View::Functions | View::Flame | View::Detail(_)
@@ -185,7 +194,7 @@ fn tabs(app: &App, width: usize) -> Line<'static> {
         0 => "Log".into(),
         count => format!("Log ({count})"),
     };
-    let names = ["Functions", second, "Flame", &log];
+    let names = ["Functions", second, "Flame", &log, "Timeline"];
     let need = names.iter().map(|name| name.len() + 4).sum::<usize>();
     let is_roomy = need + limits.iter().map(Span::width).sum::<usize>() <= width;
     let tab = |(at, name): (usize, &str)| match at == app.tab {
@@ -224,7 +233,11 @@ fn keys(app: &App, width: usize) -> Line<'static> {
         };
         return Line::styled(head(&message.text, width).into_owned(), style);
     }
+    let run = &app.snapshot.table.overview.run;
+    let event = (run.has_waits || run.counters.len() > 1).then_some("e event");
+    let idle = app.scope.events.has_waits().then_some("i idle");
     let own = match app.page().view {
+        View::Timeline => "Enter narrow,v mark a span,Esc widen",
         View::Functions => "Enter details,a annotate,/ filter,s sort,c kind,w write,t tiers",
         View::Processes => "Enter narrow,/ filter,s sort,w write",
         View::Threads => "Enter narrow,Esc widen,1 functions,/ filter",
@@ -243,8 +256,8 @@ fn keys(app: &App, width: usize) -> Line<'static> {
     };
     let last = ["? keys", "q quit"];
     let mut room = (width + GAP.len()).saturating_sub(last.concat().len() + 2 * GAP.len());
-    let fitting = own
-        .split(',')
+    let fitting = (event.into_iter().chain(idle))
+        .chain(own.split(','))
         .chain(pause)
         .chain(["m window"])
         .take_while(|text| {

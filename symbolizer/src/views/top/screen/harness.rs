@@ -23,7 +23,7 @@ pub(in crate::views::top) struct Harness {
 impl Harness {
     pub(in crate::views::top) fn new(sample_window: SampleWindow, width: u16, height: u16) -> Self {
         let ((event_sender, events), (requests, inbox)) = (mpsc::channel(), mpsc::channel());
-        let query = super::query(Span::Recent, Tiers::Merged);
+        let query = super::query(Span::Recent, &Default::default(), Tiers::Merged);
         let (app, mailbox) = (
             App::new(query, Order::Own, sample_window.is_live),
             Mailbox::new(event_sender),

@@ -4,8 +4,8 @@ use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers, MouseEve
 
 use super::aggregator::Request;
 use super::app::{App, Page, TABS, View};
-use crate::profile::{CodeKind, Order, Tiers};
-use crate::units::ProcessId;
+use crate::profile::{self, CodeKind, Events, Order, Tiers};
+use crate::units::{ProcessId, Timestamp};
 use crate::views::top::data::Span;
 use crate::views::top::pages::list_view::Link;
 
@@ -74,7 +74,7 @@ impl App {
             Char('?') | F(1) if view == View::Help => drop(self.stack.pop()),
             Char('?') | F(1) => self.open(View::Help),
             Char('/') => self.is_typing = true,
-            Char(digit @ '1'..='4') => self.switch(digit as usize - '1' as usize),
+            Char(digit @ '1'..='5') => self.switch(digit as usize - '1' as usize),
             Char('f') => self.switch(2),
             Tab => self.switch(self.tab + 1),
             BackTab => self.switch(self.tab + TABS.len() - 1),
@@ -97,7 +97,17 @@ impl App {
                     Tiers::Split => Tiers::Merged,
                 }
             }
+            Char('e') => self.next_event(),
+            Char('i') if !self.scope.events.has_waits() => {
+                self.say("Only waits can be idle. e switches to those.");
+            }
+            Char('i') => self.scope.hides_idle ^= true,
+            Char('v') => match self.link() {
+                Link::Times(start, end) => self.mark = Some((start, end)),
+                _ => self.say("v marks a step of the timeline, which 5 shows."),
+            },
             Char('m') => {
+                (self.scope.between, self.wider) = Default::default();
                 self.scope.span = match self.scope.span {
                     Span::Recent => Span::Whole,
                     Span::Whole => Span::Recent,
@@ -108,6 +118,7 @@ impl App {
             }
             Char('p' | ' ') => self.pause(!self.is_paused),
             Char('r') => {
+                (self.scope.between, self.wider) = Default::default();
                 self.request(Request::Reset);
                 self.pause(false);
             }
@@ -195,11 +206,39 @@ impl App {
             Link::Function(key) => self.open(View::Detail(key)),
             Link::Version(key, symbol) => self.open(View::Code(key, Some(symbol))),
             Link::Process(id) => self.narrow(id),
+            Link::Times(start, end) => self.narrow_in_time(start, end),
             Link::Thread(tid) => {
                 self.scope.thread = Some(tid);
                 self.switch(0);
             }
         }
+    }
+
+    fn next_event(&mut self) {
+        let mut events = Events::of(&self.snapshot.table.overview.run);
+        // The kinds of wait are parts of off-cpu.
+        events.retain(|it| !matches!(it, Events::One(profile::Event::Wait(_))));
+        if events.len() < 2 {
+            return self.say("There is only this event. With --off-cpu there are waits too.");
+        }
+        let at = events.iter().position(|&it| it == self.scope.events);
+        self.scope.events = events[at.map_or(0, |at| (at + 1) % events.len())];
+    }
+
+    fn narrow_in_time(&mut self, start: Timestamp, end: Timestamp) {
+        let marked = self.mark.take().unwrap_or((start, end));
+        let between = Some((start.min(marked.0), end.max(marked.1)));
+        if between != self.scope.between {
+            self.wider
+                .push(std::mem::replace(&mut self.scope.between, between));
+            self.page_mut().cursor.rewind();
+            self.say("Every view now shows only this time. Esc widens them again.");
+        }
+    }
+
+    fn widen_in_time(&mut self) -> bool {
+        let wider = self.wider.pop();
+        wider.map(|it| self.scope.between = it).is_some()
     }
 
     fn narrow(&mut self, id: ProcessId) {
@@ -252,8 +291,10 @@ impl App {
         let is_undone = self.stack.pop().is_some()
             || (view == View::Flame && self.place.zoom_out())
             || (shows_code && self.only.take().is_some())
+            || (view == View::Timeline && (self.mark.take().is_some() || self.widen_in_time()))
             || self.scope.thread.take().is_some()
-            || self.scope.process.take().is_some();
+            || self.scope.process.take().is_some()
+            || self.widen_in_time();
         if !is_undone {
             self.switch(0);
         }

@@ -46,8 +46,13 @@ pub(crate) fn watch(
     options: &Options,
     output: Option<Output>,
 ) -> anyhow::Result<Farewell> {
-    let sample_window = SampleWindow::live(&session.run, options.window, true);
-    let mut app = App::new(query(Span::Recent, options.tiers), options.order, true);
+    let sample_window = SampleWindow::live(&session.run, options.window, true)
+        .seen_through(options.filter.clone(), options.lens.clone());
+    let mut app = App::new(
+        query(Span::Recent, &options.filter, options.tiers),
+        options.order,
+        true,
+    );
     app.output = output;
     let ended = show(app, sample_window, Some(Live::new(session, options)))?;
     Ok(Farewell {
@@ -67,19 +72,14 @@ pub(crate) fn browse(
     order: Order,
     tiers: Tiers,
 ) -> anyhow::Result<Vec<String>> {
-    let app = App::new(query(Span::Whole, tiers), order, false);
+    let app = App::new(query(Span::Whole, &filter, tiers), order, false);
     let sample_window = SampleWindow::recorded(profile, filter, RECORDED_WINDOW);
     Ok(show(app, sample_window, None)?.advice)
 }
 
-fn query(span: Span, tiers: Tiers) -> Query {
-    let scope = Scope {
-        span,
-        tiers,
-        ..Scope::default()
-    };
+fn query(span: Span, filter: &Filter, tiers: Tiers) -> Query {
     Query {
-        scope,
+        scope: Scope::new(span, filter, tiers),
         ..Query::default()
     }
 }

@@ -4,15 +4,16 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 use unicode_width::UnicodeWidthStr as _;
 
-use super::words;
+use super::cells::{head, tail};
+use super::shorten::fit;
 
 /// A wider cell is cut, however much room there is.
 const MAX_WIDTH: usize = 80;
 
-pub(super) type Cells = Vec<Span<'static>>;
+pub(crate) type Cells = Vec<Span<'static>>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Fit {
+pub(crate) enum Fit {
     /// Aligned to the right, and never cut.
     Number,
     /// Never cut.
@@ -21,13 +22,15 @@ pub(super) enum Fit {
     Head(usize),
     /// Loses its start, down to this width.
     Tail(usize),
+    /// A function's name, which loses what tells least, down to this width.
+    Name(usize),
 }
 
 /// A title, how it fits, and its rank: when space is short, the highest goes first.
 #[derive(Clone, Copy)]
-pub(super) struct Column(pub &'static str, pub Fit, pub u8);
+pub(crate) struct Column(pub &'static str, pub Fit, pub u8);
 
-pub(super) struct Grid<'a> {
+pub(crate) struct Grid<'a> {
     columns: &'a [Column],
     /// Zero for a column that is left out.
     widths: Vec<usize>,
@@ -36,7 +39,7 @@ pub(super) struct Grid<'a> {
 
 impl<'a> Grid<'a> {
     /// A column whose cells are all empty is left out.
-    pub(super) fn new<'r>(
+    pub(crate) fn new<'r>(
         columns: &'a [Column],
         rows: impl Iterator<Item = &'r Cells>,
         room: usize,
@@ -73,7 +76,7 @@ impl<'a> Grid<'a> {
     fn least(&self, at: usize) -> usize {
         match self.columns[at].1 {
             Fit::Number | Fit::Word => self.widths[at],
-            Fit::Head(least) | Fit::Tail(least) => self.widths[at].min(least),
+            Fit::Head(least) | Fit::Tail(least) | Fit::Name(least) => self.widths[at].min(least),
         }
     }
 
@@ -94,20 +97,21 @@ impl<'a> Grid<'a> {
         }
     }
 
-    pub(super) fn titles(&self) -> Line<'static> {
+    pub(crate) fn titles(&self) -> Line<'static> {
         self.line(&self.columns.iter().map(|it| it.0.into()).collect())
     }
 
-    pub(super) fn line(&self, cells: &Cells) -> Line<'static> {
+    pub(crate) fn line(&self, cells: &Cells) -> Line<'static> {
         let mut spans = Vec::new();
         for at in self.shown().take_while(|&at| at < cells.len()) {
-            let (cell, fit, width) = (&cells[at], self.columns[at].1, self.widths[at]);
-            let text = match fit {
-                Fit::Tail(_) => words::tail(&cell.content, width),
-                _ => words::head(&cell.content, width),
+            let (cell, how, width) = (&cells[at], self.columns[at].1, self.widths[at]);
+            let text = match how {
+                Fit::Name(_) => fit(&cell.content, width).into(),
+                Fit::Tail(_) => tail(&cell.content, width),
+                _ => head(&cell.content, width),
             };
             let padding = width.saturating_sub(text.width());
-            let before = if fit == Fit::Number { padding } else { 0 };
+            let before = if how == Fit::Number { padding } else { 0 };
             let blank = |width| Span::styled(" ".repeat(width), Style::new());
             spans.extend([
                 blank(before),

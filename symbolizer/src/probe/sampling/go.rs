@@ -4,8 +4,8 @@
 //! A goroutine moves to its thread's system stack, that of `m.g0`, to grow its own stack, to collect
 //! garbage or to call C. It leaves its registers in `g.sched`.
 
-use crate::abi::Goroutine;
-use crate::kernel::read_user;
+use super::abi::Goroutine;
+use super::machine::read_user;
 
 /// Offsets in a `g`, which starts with the bounds of its stack. An `m` starts with its `g0`.
 const STACK_HIGH: u64 = 8;

@@ -1,22 +1,18 @@
 //! Captures a thread's Python frames. The agent's `runtimes/cpython` explains the structures.
 
-use aya_ebpf::macros::{map, perf_event};
-use aya_ebpf::maps::{Array, PerCpuArray};
-use aya_ebpf::programs::PerfEventContext;
-
-use crate::abi::CapturedFrame;
-use crate::capture::{BATCH, Capturer, User, word};
-use crate::cpython_abi::{
+use super::abi::CapturedFrame;
+use super::capturer::{BATCH, Capturer, User, Walker, word};
+use super::cpython_abi::{
     CodeHead, Layout, MAX_BYTECODE_BYTES, ONE_OF_SEVERAL, Part, Parts, UNLINKED,
 };
-use crate::kernel::{self, PAGE, at_most, copy_user, current_task, fresh};
-use crate::sampler::Scratch;
-use crate::stamp::{field, mix};
+use super::machine::{copy_user, is_first_sight, python_thread};
+use super::scratch::Scratch;
+use super::stamp::{field, mix};
+use super::verifier::{PAGE, at_most, fresh};
 
 /// The thread states that one run looks at.
 const SEARCH: usize = 128;
 const WINDOW_BYTES: usize = 1024;
-const THREAD_SLOTS: u32 = 1 << 12;
 /// Up to 3.12, a thread's state is no larger.
 const THREAD_BYTES: u64 = 512;
 /// A frame with this owner, or a higher one, is the evaluator's own, and runs no function.
@@ -24,18 +20,12 @@ const OWNED_BY_EVALUATOR: u8 = 3;
 /// From 3.14, the low bits of a frame's pointer to its code say how that is counted.
 const TAG_BITS: u64 = 3;
 
-/// The state that each thread was last found to have. It is checked at each use, so slots may collide.
-#[map]
-static PYTHON_THREADS: Array<u64> = Array::with_max_entries(THREAD_SLOTS, 0);
-
-#[map]
-static PYTHON_WALK: PerCpuArray<Walk> = PerCpuArray::with_max_entries(1, 0);
-
 #[repr(C)]
-struct Walk {
+pub(crate) struct Walk {
     layout: Layout,
     /// What `pthread_self` gives in the sampled thread, with glibc and with musl.
     thread_id: u64,
+    /// Where the state that it was last found to have is kept. That is checked, so slots may collide.
     slot: u64,
     /// The interpreter whose threads are being searched, or zero once that is over.
     interpreter: u64,
@@ -59,54 +49,39 @@ struct Walk {
     is_first: u64,
 }
 
-#[perf_event]
-fn capture_cpython(context: PerfEventContext) -> u32 {
-    if let (Some(scratch), Some(walk)) = (Scratch::of_this_cpu(), Walk::of_this_cpu()) {
-        if scratch.capturer.runs == 0 {
-            walk.start(&mut scratch.capturer);
-        }
-        walk.search();
-    }
-    for _ in 0..BATCH {
-        if cpython_step() == 0 {
-            break;
-        }
-    }
-    if let (Some(scratch), Some(walk)) = (Scratch::of_this_cpu(), Walk::of_this_cpu()) {
-        let has_more = fresh(&walk.interpreter) | fresh(&walk.is_walking) != 0;
-        scratch.sample.capture_end = scratch.capturer.finish(&context, has_more);
-        scratch.send();
-    }
-    0
-}
+impl Walker for Walk {
+    const STEPS: usize = BATCH;
 
-/// Takes the next frame, or returns zero. The verifier checks an exported function once, and any other
-/// again for each call.
-#[unsafe(no_mangle)]
-#[inline(never)]
-extern "C" fn cpython_step() -> u32 {
-    match (Scratch::of_this_cpu(), Walk::of_this_cpu()) {
-        (Some(scratch), Some(walk)) if walk.is_walking != 0 => {
-            walk.step(&mut scratch.capturer);
-            1
+    #[inline(always)]
+    fn begin_run(&mut self, scratch: &mut Scratch) {
+        if scratch.capturer.runs == 0 {
+            self.thread_id = scratch.thread.pointer;
+            self.start(&mut scratch.capturer);
         }
-        _ => 0,
+        self.search();
+    }
+
+    #[inline(always)]
+    fn step(&mut self, capturer: &mut Capturer) -> bool {
+        let is_walking = self.is_walking != 0;
+        if is_walking {
+            self.take_frame(capturer);
+        }
+        is_walking
+    }
+
+    #[inline(always)]
+    fn has_more(&self) -> bool {
+        fresh(&self.interpreter) | fresh(&self.is_walking) != 0
     }
 }
 
 impl Walk {
-    #[inline(always)]
-    fn of_this_cpu() -> Option<&'static mut Self> {
-        // SAFETY: the entry belongs to this CPU, and the kernel never nests perf event programs.
-        PYTHON_WALK.get_ptr_mut(0).map(|it| unsafe { &mut *it })
-    }
-
     #[inline(never)]
     fn start(&mut self, capturer: &mut Capturer) {
         // SAFETY: the agent has put a layout there, which any bytes make.
         self.layout = unsafe { capturer.request.settings.as_ptr().cast::<Layout>().read() };
-        self.thread_id = kernel::field!(current_task(), task_thread_pointer);
-        self.slot = mix(capturer.process, self.thread_id) % u64::from(THREAD_SLOTS);
+        self.slot = mix(capturer.process, self.thread_id);
         (self.is_walking, self.is_first) = (0, 1);
         (self.window_end, self.parts.last_file) = (0, 0);
         self.interpreter = word(self.layout.interpreters, 0_u32);
@@ -119,7 +94,7 @@ impl Walk {
                 ..CapturedFrame::default()
             });
         }
-        self.thread = PYTHON_THREADS.get(self.slot as u32).copied().unwrap_or(0);
+        self.thread = python_thread(self.slot as u32).map_or(0, |it| *it);
         if !(is_alone && self.thread != 0 && self.try_thread()) {
             self.thread = word(self.interpreter, self.layout.interpreter_threads);
         }
@@ -161,9 +136,8 @@ impl Walk {
             return false;
         }
         self.interpreter = 0;
-        if let Some(slot) = PYTHON_THREADS.get_ptr_mut(self.slot as u32) {
-            // SAFETY: whatever another CPU writes there is checked before it is used.
-            unsafe { *slot = thread };
+        if let Some(slot) = python_thread(self.slot as u32) {
+            *slot = thread;
         }
         true
     }
@@ -187,7 +161,7 @@ impl Walk {
 
     /// Pushes one record at most.
     #[inline(always)]
-    fn step(&mut self, capturer: &mut Capturer) {
+    fn take_frame(&mut self, capturer: &mut Capturer) {
         let (frame, minor) = (self.frame, self.layout.minor);
         let has_boundary = minor == 11 || minor == 12;
         let is_first = core::mem::take(&mut self.is_first) != 0;
@@ -278,7 +252,7 @@ impl Walk {
             return 0;
         }
         let stamp = self.parts.stamp(&self.layout, &self.code_head, &mut User);
-        if Capturer::is_first_sight(mix(mix(capturer.process, code), stamp)) {
+        if is_first_sight(mix(mix(capturer.process, code), stamp)) {
             capturer.send_excerpt(code, length);
             for Part { address, is_text } in self.layout.parts(&self.code_head) {
                 self.send_part(capturer, address, is_text);

@@ -1,24 +1,19 @@
 //! Stamps the function of each JavaScript frame on a thread's stack. The agent's `runtimes/v8` explains the
 //! structures.
 
-use aya_ebpf::macros::{map, perf_event};
-use aya_ebpf::maps::PerCpuArray;
-use aya_ebpf::programs::PerfEventContext;
-
-use crate::abi::{CapturedFrame, Sample};
-use crate::capture::{Capturer, User, word};
-use crate::kernel::{Register, fresh};
-use crate::sampler::Scratch;
-use crate::scan::Scan;
-use crate::stamp::{Peek as _, mix};
-use crate::v8_abi::{
+use super::abi::{CapturedFrame, Register, Sample};
+use super::capturer::{Capturer, User, Walker, word};
+use super::machine::{is_first_sight, send_v8_string};
+use super::scan::Scan;
+use super::scratch::Scratch;
+use super::stamp::{Peek as _, mix};
+use super::v8_abi::{
     ADDRESS_BITS, CALL_WORDS, ENTERING, Layout, MAP_TYPE, MAX_TEXT, SCOPE_FLAGS, SCOPE_LOCALS,
     SCRIPT_ID, SCRIPT_NAME, SCRIPT_SOURCE, SHARED_BYTES, STRING_BODY, STRING_LENGTH, Stamper, at,
     call_mark, is_pointer, string,
 };
+use super::verifier::fresh;
 
-/// How many pages, or words that point up the stack, one run takes.
-const STEPS: usize = 256;
 /// A function that is about to return has left its frame just below the stack.
 const LEFT_BYTES: u64 = 128;
 const LINK_SLOTS: usize = 16;
@@ -27,11 +22,8 @@ const MAX_SENT: u64 = 96;
 /// A longer name is left for the agent to read.
 const MAX_NAME_PARTS: usize = 9;
 
-#[map]
-static V8_SEARCH: PerCpuArray<Search> = PerCpuArray::with_max_entries(1, 0);
-
 #[repr(C)]
-struct Search {
+pub(crate) struct Search {
     layout: Layout,
     scan: Scan,
     /// The latest saved rbps, each with the return address above it.
@@ -48,45 +40,38 @@ struct Search {
     last_mark: u64,
 }
 
-#[perf_event]
-fn capture_v8(context: PerfEventContext) -> u32 {
-    if let (Some(scratch), Some(search)) = (Scratch::of_this_cpu(), Search::of_this_cpu())
-        && scratch.capturer.runs == 0
-    {
-        search.start(&scratch.sample, &mut scratch.capturer);
-    }
-    for _ in 0..STEPS {
-        if v8_step() == 0 {
-            break;
-        }
-    }
-    if let (Some(scratch), Some(search)) = (Scratch::of_this_cpu(), Search::of_this_cpu()) {
-        scratch.sample.capture_end = scratch.capturer.finish(&context, search.scan.has_more());
-        scratch.send();
-    }
-    0
-}
+impl Walker for Search {
+    /// Pages, or words that point up the stack.
+    const STEPS: usize = 256;
 
-/// Returns zero when the run is to end. The verifier checks an exported function once.
-#[unsafe(no_mangle)]
-#[inline(never)]
-extern "C" fn v8_step() -> u32 {
-    match (Scratch::of_this_cpu(), Search::of_this_cpu()) {
-        (Some(scratch), Some(search)) if search.scan.has_more() && !scratch.capturer.is_full() => {
-            search.step(&mut scratch.capturer);
-            1
+    #[inline(always)]
+    fn begin_run(&mut self, scratch: &mut Scratch) {
+        if scratch.capturer.runs == 0 {
+            self.start(&scratch.sample, &mut scratch.capturer);
         }
-        _ => 0,
+    }
+
+    #[inline(always)]
+    fn step(&mut self, capturer: &mut Capturer) -> bool {
+        let goes_on = self.scan.has_more() && !capturer.is_full();
+        if goes_on {
+            self.take_next(capturer);
+        }
+        goes_on
+    }
+
+    #[inline(always)]
+    fn has_more(&self) -> bool {
+        self.scan.has_more()
     }
 }
 
 /// Sends a string, with its characters unless other strings have them. Returns its shape.
-#[unsafe(no_mangle)]
-#[inline(never)]
-extern "C" fn v8_send_string(text: u64) -> u32 {
-    let (Some(Scratch { capturer, .. }), true) = (Scratch::of_this_cpu(), is_pointer(text)) else {
+#[inline(always)]
+pub(crate) fn send_string(capturer: &mut Capturer, text: u64) -> u32 {
+    if !is_pointer(text) {
         return 0;
-    };
+    }
     let bits = send_type(capturer, text);
     if bits >= string::FIRST_OTHER_TYPE {
         capturer.send_excerpt(at(text, 0), 8);
@@ -127,15 +112,15 @@ fn send_object(capturer: &mut Capturer, object: u64, bytes: u64) {
 
 /// A name such as `a.b.c` is a list of its parts.
 #[inline(never)]
-fn send_name(object: u64, offset: u64) {
+fn send_name(capturer: &mut Capturer, object: u64, offset: u64) {
     let mut place = at(object, offset);
     for _ in 0..if offset == 0 { 0 } else { MAX_NAME_PARTS } {
         let text = word(place, 0_u32);
         place = at(text, STRING_BODY);
-        match v8_send_string(text) as u16 {
+        match send_v8_string(capturer, text) as u16 {
             string::THIN => {}
             string::CONS => {
-                v8_send_string(word(place, 0_u32));
+                send_v8_string(capturer, word(place, 0_u32));
                 place += 8;
             }
             _ => return,
@@ -144,12 +129,6 @@ fn send_name(object: u64, offset: u64) {
 }
 
 impl Search {
-    #[inline(always)]
-    fn of_this_cpu() -> Option<&'static mut Self> {
-        // SAFETY: the entry belongs to this CPU, and the kernel never nests perf event programs.
-        V8_SEARCH.get_ptr_mut(0).map(|it| unsafe { &mut *it })
-    }
-
     #[inline(never)]
     fn start(&mut self, sample: &Sample, capturer: &mut Capturer) {
         // SAFETY: the agent has put a layout there, which any bytes make.
@@ -172,7 +151,7 @@ impl Search {
     }
 
     #[inline(always)]
-    fn step(&mut self, capturer: &mut Capturer) {
+    fn take_next(&mut self, capturer: &mut Capturer) {
         self.scan.fill();
         if !self.find_link() {
             return;
@@ -185,7 +164,7 @@ impl Search {
         if is_pointer(self.scan.below(2)) && self.stamp(self.scan.below(3)) {
             self.push(capturer, bp, if own_bp == bp { return_address } else { 0 });
             let hash = mix(mix(self.thread, self.last_shared), self.last_stamp);
-            if bp >= self.sp && fresh(&self.sent) < MAX_SENT && Capturer::is_first_sight(hash) {
+            if bp >= self.sp && fresh(&self.sent) < MAX_SENT && is_first_sight(hash) {
                 self.sent += 1;
                 self.send_function(capturer);
             }
@@ -245,7 +224,7 @@ impl Search {
         send_object(capturer, shared, SHARED_BYTES);
         let script = word(at(shared, 0), layout.shared_script);
         send_object(capturer, script, SCRIPT_ID);
-        send_name(script, SCRIPT_NAME);
+        send_name(capturer, script, SCRIPT_NAME);
         let source = word(at(script, SCRIPT_SOURCE), 0_u32);
         capturer.send_excerpt(at(source, STRING_LENGTH), 8);
         let scope = word(at(shared, 0), layout.shared_scope);
@@ -253,7 +232,7 @@ impl Search {
         let [flags, locals] = [SCOPE_FLAGS, SCOPE_LOCALS].map(|it| word(at(scope, it), 0_u32));
         let slots = layout.name_slots(flags, locals);
         capturer.send_excerpt(at(scope, slots.start), slots.end + 8 - slots.start);
-        send_name(scope, slots.name);
-        send_name(scope, slots.inferred);
+        send_name(capturer, scope, slots.name);
+        send_name(capturer, scope, slots.inferred);
     }
 }

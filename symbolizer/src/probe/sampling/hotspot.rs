@@ -1,29 +1,21 @@
 //! Stamps the code and the methods that a JVM thread's stack refers to. The agent's `runtimes/jvm`
 //! explains the structures.
 
-use aya_ebpf::macros::{map, perf_event};
-use aya_ebpf::maps::PerCpuArray;
-use aya_ebpf::programs::PerfEventContext;
+use super::abi::{CapturedFrame, Register, Sample};
+use super::capturer::{Capturer, User, Walker, word};
+use super::hotspot_abi::{ENTERING, Layout, Position, STUB_NAME_BYTES, Stamper};
+use super::machine::is_first_sight;
+use super::scan::Scan;
+use super::scratch::Scratch;
+use super::stamp::mix;
+use super::verifier::{PAGE, fresh, to_page_end};
 
-use crate::abi::{CapturedFrame, Sample};
-use crate::capture::{Capturer, User, word};
-use crate::hotspot_abi::{ENTERING, Layout, Position, STUB_NAME_BYTES, Stamper};
-use crate::kernel::{PAGE, Register, fresh, to_page_end};
-use crate::sampler::Scratch;
-use crate::scan::Scan;
-use crate::stamp::mix;
-
-/// How many pages, or words that point to code, one run takes.
-const STEPS: usize = 128;
 /// A method has up to 65,535 locals, which lie between its return address and its caller's rsp.
 const MAX_LOCALS_BYTES: u64 = 8 << 16;
 const SEEN_SLOTS: usize = 64;
 
-#[map]
-static HOTSPOT_SEARCH: PerCpuArray<Search> = PerCpuArray::with_max_entries(1, 0);
-
 #[repr(C)]
-struct Search {
+pub(crate) struct Search {
     layout: Layout,
     scan: Scan,
     /// The addresses whose blobs have a record, each mixed with its sample's time.
@@ -34,45 +26,33 @@ struct Search {
     last_stamp: u64,
 }
 
-#[perf_event]
-fn capture_hotspot(context: PerfEventContext) -> u32 {
-    if let (Some(scratch), Some(search)) = (Scratch::of_this_cpu(), Search::of_this_cpu())
-        && scratch.capturer.runs == 0
-    {
-        search.start(&scratch.sample, &mut scratch.capturer);
-    }
-    for _ in 0..STEPS {
-        if hotspot_step() == 0 {
-            break;
-        }
-    }
-    if let (Some(scratch), Some(search)) = (Scratch::of_this_cpu(), Search::of_this_cpu()) {
-        scratch.sample.capture_end = scratch.capturer.finish(&context, search.scan.has_more());
-        scratch.send();
-    }
-    0
-}
+impl Walker for Search {
+    /// Pages, or words that point to code.
+    const STEPS: usize = 128;
 
-/// Returns zero when the run is to end. The verifier checks an exported function once.
-#[unsafe(no_mangle)]
-#[inline(never)]
-extern "C" fn hotspot_step() -> u32 {
-    match (Scratch::of_this_cpu(), Search::of_this_cpu()) {
-        (Some(scratch), Some(search)) if search.scan.has_more() && !scratch.capturer.is_full() => {
-            search.step(&mut scratch.capturer);
-            1
+    #[inline(always)]
+    fn begin_run(&mut self, scratch: &mut Scratch) {
+        if scratch.capturer.runs == 0 {
+            self.start(&scratch.sample, &mut scratch.capturer);
         }
-        _ => 0,
+    }
+
+    #[inline(always)]
+    fn step(&mut self, capturer: &mut Capturer) -> bool {
+        let goes_on = self.scan.has_more() && !capturer.is_full();
+        if goes_on {
+            self.take_next(capturer);
+        }
+        goes_on
+    }
+
+    #[inline(always)]
+    fn has_more(&self) -> bool {
+        self.scan.has_more()
     }
 }
 
 impl Search {
-    #[inline(always)]
-    fn of_this_cpu() -> Option<&'static mut Self> {
-        // SAFETY: the entry belongs to this CPU, and the kernel never nests perf event programs.
-        HOTSPOT_SEARCH.get_ptr_mut(0).map(|it| unsafe { &mut *it })
-    }
-
     /// A register may hold a return address, so they are looked at too.
     #[inline(never)]
     fn start(&mut self, sample: &Sample, capturer: &mut Capturer) {
@@ -93,7 +73,7 @@ impl Search {
 
     /// Pushes two records at most.
     #[inline(always)]
-    fn step(&mut self, capturer: &mut Capturer) {
+    fn take_next(&mut self, capturer: &mut Capturer) {
         self.scan.fill();
         if !self.find_address() {
             return;
@@ -139,7 +119,7 @@ impl Search {
             position: address,
             anchor: 0,
         });
-        if Capturer::is_first_sight(mix(mix(capturer.process, blob), stamp)) {
+        if is_first_sight(mix(mix(capturer.process, blob), stamp)) {
             capturer.send_excerpt(blob, self.layout.nmethod_bytes.into());
             match blob_method {
                 0 => capturer.send_excerpt(blob_name, to_page_end(blob_name).min(STUB_NAME_BYTES)),
@@ -166,7 +146,7 @@ impl Search {
                 .stamper
                 .stamp_method(&self.layout, method, 0, &mut User);
             let stamp = fresh(&self.last_stamp);
-            if stamp != 0 && Capturer::is_first_sight(mix(mix(capturer.process, method), stamp)) {
+            if stamp != 0 && is_first_sight(mix(mix(capturer.process, method), stamp)) {
                 self.send_method(capturer, method);
             }
         }

@@ -1,7 +1,8 @@
 //! Goes through the words of a thread's stack, for runtimes whose frames are found by their shape.
 
-use crate::abi::Sample;
-use crate::kernel::{PAGE, copy_user, fresh};
+use super::abi::Sample;
+use super::machine::copy_user;
+use super::verifier::{PAGE, fresh};
 
 const PAGE_WORDS: usize = PAGE / 8;
 /// So many words of the page before are kept: a frame lies below its return address.

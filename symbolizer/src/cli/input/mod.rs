@@ -1,4 +1,6 @@
-//! Opens the file that a command reads.
+//! Opens the files that a command reads.
+
+mod files;
 
 use std::fs::File;
 use std::io::{self, IsTerminal as _, Read as _};
@@ -9,7 +11,8 @@ use std::sync::Arc;
 use anyhow::{Context as _, anyhow, bail};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::perf_data::{self, Events, Files, Kernel, PerfData};
+pub(super) use self::files::{of_one, open};
+use crate::perf_data::{self, Files, Kernel, PerfData};
 use crate::profile::{Module, Profile};
 use crate::recording;
 use crate::symbolize::name_afterwards;
@@ -28,10 +31,10 @@ pub(super) enum Input {
 }
 
 /// Reads the recording or perf.data at `path`, or on standard input for `-`.
-pub(super) fn open(path: &Path, wants_lines: bool) -> anyhow::Result<Profile> {
+fn read(path: &Path) -> anyhow::Result<Profile> {
     match identify(path)? {
-        Input::Recording(profile) => Ok(completed(*profile, path, wants_lines)),
-        Input::PerfData(data) => Ok(symbolize(&data, Events::First, path)?.0),
+        Input::Recording(profile) => Ok(*profile),
+        Input::PerfData(data) => Ok(symbolize(&data, path)?.0),
         Input::Jitdump(_) => bail!(
             "{} is a jitdump, which has no samples; name a recording or a perf.data, or get its code with `jitsym export --format perf`",
             describe(path)
@@ -40,19 +43,15 @@ pub(super) fn open(path: &Path, wants_lines: bool) -> anyhow::Result<Profile> {
 }
 
 /// A recording, with the native names that binaries and debug files can give it now.
-pub(super) fn completed(mut profile: Profile, path: &Path, wants_lines: bool) -> Profile {
+fn completed(mut profile: Profile, path: &Path, wants_lines: bool) -> Profile {
     let files = Arc::new(Files::new(directory(path).as_deref()));
     let find = move |module: &Module| files.binary(Path::new(&*module.path), &module.build_id);
     name_afterwards(&mut profile, find, wants_lines, &progress("naming"));
     profile
 }
 
-pub(super) fn symbolize(
-    data: &PerfData,
-    events: Events,
-    path: &Path,
-) -> anyhow::Result<(Profile, Kernel)> {
-    perf_data::read(data, events, &progress("reading"))
+pub(super) fn symbolize(data: &PerfData, path: &Path) -> anyhow::Result<(Profile, Kernel)> {
+    perf_data::read(data, &progress("reading"))
         .with_context(|| format!("cannot read {}", describe(path)))
 }
 
@@ -85,9 +84,6 @@ fn open_file(path: &Path) -> anyhow::Result<File> {
         return Ok(io::stdin().as_fd().try_clone_to_owned()?.into());
     }
     let name = path.display();
-    if path.is_dir() {
-        bail!("{name} is a directory; name a file that `jitsym record` or `perf record` made");
-    }
     File::open(path).map_err(|error| match error.kind() {
         io::ErrorKind::NotFound => anyhow!("{name} does not exist; name a recording, or make one with `jitsym record`"),
         io::ErrorKind::PermissionDenied => anyhow!("cannot read {name}: permission denied; a recording is private, so read it as its owner or with sudo"),
@@ -122,9 +118,9 @@ fn read_start(mut file: File, path: &Path) -> anyhow::Result<Input> {
 
 /// Where to look for the files that go with an input.
 pub(super) fn directory(path: &Path) -> Option<PathBuf> {
-    let path = path
-        .canonicalize()
-        .ok()
-        .filter(|found| path != "-" && found.is_file())?;
-    Some(path.parent()?.to_owned())
+    let path = path.canonicalize().ok().filter(|_| path != "-")?;
+    match path.is_file() {
+        true => Some(path.parent()?.to_owned()),
+        false => path.is_dir().then_some(path),
+    }
 }

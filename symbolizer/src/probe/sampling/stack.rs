@@ -4,14 +4,10 @@
 //! goes out a page at a time, ahead of its sample: no buffer here need hold it all, and a page that the
 //! thread has never touched costs only itself.
 
-use aya_ebpf::bindings::BPF_RB_NO_WAKEUP;
-
-use crate::abi::{Piece, Sample, USUAL_STACK_BYTES, copy, kind};
-use crate::go;
-use crate::kernel::{
-    PAGE, Register, at_most, copy_user, current_task, field, fresh, read_user, setting, to_page_end,
-};
-use crate::rings::{SAMPLES, is_nearly_full};
+use super::abi::{Piece, Register, Sample, Thread, USUAL_STACK_BYTES, copy, kind};
+use super::go;
+use super::machine::{copy_user, is_short_of_room, read_user, send_piece, stack_bytes};
+use super::verifier::{PAGE, at_most, fresh, to_page_end};
 
 /// An epilogue's unwind rules may point at registers that it has already popped.
 const RED_ZONE: usize = 128;
@@ -44,12 +40,12 @@ pub(crate) struct Copier {
 impl Copier {
     /// Sends the stacks that a walk of `sample` will cross, and notes in it how that went.
     #[inline(always)]
-    pub(crate) fn send_stacks(&mut self, sample: &mut Sample) {
-        (self.piece.kind, self.piece.cpu) = (kind::STACK, sample.cpu);
+    pub(crate) fn send_stacks(&mut self, sample: &mut Sample, thread: &Thread) {
+        (self.piece.kind, self.piece.stream) = (kind::STACK, sample.stream);
         self.piece.time = sample.header.time;
         self.sent = 0;
-        let sp = self.leave_signal_stack(sample);
-        self.send_stack(sample, sp);
+        let sp = self.leave_signal_stack(sample, thread);
+        self.send_stack(sample, thread, sp);
         let waiting = fresh(&sample.goroutine.sp);
         if waiting != 0 {
             self.send(sample, waiting, waiting + GOROUTINE_BYTES, false);
@@ -58,10 +54,9 @@ impl Copier {
 
     /// If a handler is running on a signal stack, sends that. Returns the stack pointer on the other stack.
     #[inline(never)]
-    fn leave_signal_stack(&mut self, sample: &mut Sample) -> u64 {
+    fn leave_signal_stack(&mut self, sample: &mut Sample, thread: &Thread) -> u64 {
         let sp = sample.registers[Register::Sp as usize];
-        let bottom: u64 = field!(current_task(), task_signal_stack);
-        let size: u64 = field!(current_task(), task_signal_stack_size);
+        let (bottom, size) = (thread.signal_stack, thread.signal_stack_size);
         if sp.wrapping_sub(bottom) >= size {
             return sp;
         }
@@ -79,9 +74,9 @@ impl Copier {
     }
 
     #[inline(never)]
-    fn send_stack(&mut self, sample: &mut Sample, sp: u64) {
-        let limit = u64::from(setting!(stack_bytes));
-        let is_goroutine = find_top(sample, sp);
+    fn send_stack(&mut self, sample: &mut Sample, thread: &Thread, sp: u64) {
+        let limit = u64::from(stack_bytes());
+        let is_goroutine = find_top(sample, thread, sp);
         let top = fresh(&sample.stack_top);
         if is_goroutine {
             self.send(sample, sp, top.min(sp + GOROUTINE_BYTES), false);
@@ -101,7 +96,7 @@ impl Copier {
     /// where a runtime's code recurses, and seldom the event loop at the root.
     #[inline(always)]
     fn send_within_limit(&mut self, sample: &mut Sample, sp: u64, top: u64) {
-        let limit = u64::from(setting!(stack_bytes));
+        let limit = u64::from(stack_bytes());
         if top - sp <= limit {
             return self.send(sample, sp, top, true);
         }
@@ -117,13 +112,13 @@ impl Copier {
     fn send(&mut self, sample: &mut Sample, sp: u64, end: u64, skips_holes: bool) {
         self.next = sp - at_most(sp % PAGE as u64, RED_ZONE);
         (self.end, self.skips_holes) = (end, skips_holes.into());
-        for _ in 0..setting!(stack_bytes) / PAGE as u32 + 2 {
+        for _ in 0..stack_bytes() / PAGE as u32 + 2 {
             let (next, end) = (fresh(&self.next), fresh(&self.end));
             if next >= end {
                 return;
             }
             // Samples matter more than the depth of their stacks.
-            if fresh(&self.sent) >= USUAL_STACK_BYTES as u64 && is_nearly_full(&SAMPLES) {
+            if fresh(&self.sent) >= USUAL_STACK_BYTES as u64 && is_short_of_room() {
                 sample.copy |= copy::BUFFER_FULL;
                 return;
             }
@@ -136,10 +131,7 @@ impl Copier {
                 let start = start.wrapping_add(core::mem::offset_of!(Self, piece));
                 // SAFETY: the page follows the piece with no gap.
                 let bytes = unsafe { core::slice::from_raw_parts(start, size) };
-                if SAMPLES
-                    .output::<[u8]>(bytes, BPF_RB_NO_WAKEUP.into())
-                    .is_err()
-                {
+                if !send_piece(bytes) {
                     sample.copy |= copy::BUFFER_FULL;
                     return;
                 }
@@ -154,9 +146,8 @@ impl Copier {
 
 /// Notes the top of the stack that `sp` lies in, if that is known, and says whether it is a goroutine's.
 #[inline(never)]
-fn find_top(sample: &mut Sample, sp: u64) -> bool {
-    let task = current_task();
-    let thread_pointer: u64 = field!(task, task_thread_pointer);
+fn find_top(sample: &mut Sample, own: &Thread, sp: u64) -> bool {
+    let (thread_pointer, first_top) = (own.pointer, own.first_stack_top);
     if let Some(thread) = go::Thread::find(thread_pointer) {
         sample.stack_top = thread.goroutine_top(sp);
         if sample.stack_top != 0 {
@@ -169,13 +160,10 @@ fn find_top(sample: &mut Sample, sp: u64) -> bool {
             return false;
         }
     }
-    let address_space: u64 = field!(task, task_mm);
-    let first_top: u64 = field!(address_space, mm_start_stack);
     // glibc and musl put a thread's own data just above its stack, but not the first thread's. That
     // thread is on such a stack only if another has forked it.
-    let leader: u64 = field!(task, task_group_leader);
-    let reach = match leader == task {
-        true => setting!(stack_bytes).into(),
+    let reach = match own.is_first != 0 {
+        true => stack_bytes().into(),
         false => DEEPEST_STACK,
     };
     if first_top.wrapping_sub(sp) < DEEPEST_STACK {

@@ -1,0 +1,150 @@
+//! What rose and what fell between two profiles.
+//!
+//! Functions are compared by their shares, so the runs may differ in length and in rate.
+
+mod matching;
+mod output;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use matching::lasting_name;
+pub(crate) use output::{write_json, write_text};
+
+use crate::profile::{Functions, Order, ProfiledFunction, Selection};
+
+/// How often two runs of one program should show any change at all.
+const FALSE_ALARMS: f64 = 0.01;
+
+/// Parts of a profile, from 0 to 1.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Shares {
+    pub own: f64,
+    pub total: f64,
+    /// A runtime's function has here the native and kernel code that it calls, too.
+    pub charged: f64,
+}
+
+impl Shares {
+    fn add(&mut self, function: &ProfiledFunction, whole: u64) {
+        let share = |weight: u64| weight as f64 / whole.max(1) as f64;
+        self.own += share(function.weight.own);
+        self.total = (self.total + share(function.weight.total)).min(1.0);
+        self.charged += share(function.charged.max(function.weight.own));
+    }
+
+    fn by(self, order: Order) -> f64 {
+        match order {
+            Order::Own => self.charged,
+            Order::Total => self.total,
+        }
+    }
+}
+
+/// Tells a change from chance.
+#[derive(Clone, Copy)]
+pub(crate) struct Noise {
+    /// The sum of the reciprocals of the two numbers of samples.
+    spread: f64,
+    /// How many standard errors chance can come to.
+    reach: f64,
+}
+
+impl Noise {
+    /// Among many `comparisons` some stray far, so the bar rises with their number.
+    pub(crate) fn new(selections: [&Selection; 2], comparisons: usize) -> Self {
+        let [before, after] = selections.map(effective_samples);
+        // The normal distribution's quantile, to a few percent.
+        let square = 2.0 * (comparisons.max(1) as f64 / FALSE_ALARMS).ln();
+        Self {
+            spread: 1.0 / before + 1.0 / after,
+            reach: (square - (square * std::f64::consts::FRAC_PI_2).ln()).sqrt(),
+        }
+    }
+
+    fn standard_error(self, before: f64, after: f64) -> f64 {
+        // As if each side had one more sample of each kind, since a share near 0 or 1 is not exact.
+        let share = (f64::midpoint(before, after) + self.spread / 2.0) / (1.0 + self.spread);
+        (share * (1.0 - share) * self.spread).max(0.0).sqrt()
+    }
+
+    /// How far these two shares can differ by chance.
+    pub(crate) fn error(self, before: f64, after: f64) -> f64 {
+        self.reach * self.standard_error(before, after)
+    }
+}
+
+/// How many samples of equal weight would tell as much.
+fn effective_samples(selection: &Selection) -> f64 {
+    let squares = selection.samples().map(|(_, it)| (it as f64).powi(2));
+    ((selection.total() as f64).powi(2) / squares.sum::<f64>()).max(1.0)
+}
+
+pub(crate) struct Change<'a> {
+    /// As the later profile has it, if that does.
+    pub function: &'a ProfiledFunction<'a>,
+    /// Empty unless there are groups.
+    pub group: String,
+    pub before: Shares,
+    pub after: Shares,
+    /// In the share that the comparison goes by.
+    pub change: f64,
+    pub error: f64,
+}
+
+impl Change<'_> {
+    pub(crate) fn is_significant(&self) -> bool {
+        self.change.abs() > self.error
+    }
+}
+
+pub(crate) struct Diff<'a> {
+    /// Before, then after.
+    pub selections: [&'a Selection<'a>; 2],
+    pub order: Order,
+    /// Largest first.
+    pub changes: Vec<Change<'a>>,
+}
+
+impl<'a> Diff<'a> {
+    pub(crate) fn new(sides: [&'a Functions<'a>; 2], order: Order) -> Self {
+        let (selections, pairs) = (sides.map(|it| it.selection), matching::pairs(sides));
+        let noise = Noise::new(selections, pairs.len());
+        let totals = selections.map(Selection::total);
+        let changes = pairs.into_iter().filter_map(|(group, found)| {
+            let [before, after] = [0, 1].map(|side| {
+                let mut shares = Shares::default();
+                found[side]
+                    .iter()
+                    .for_each(|it| shares.add(it, totals[side]));
+                shares
+            });
+            Some(Change {
+                function: found[1].first().or(found[0].first())?,
+                group,
+                before,
+                after,
+                change: after.by(order) - before.by(order),
+                error: noise.error(before.by(order), after.by(order)),
+            })
+        });
+        let mut changes: Vec<_> = changes.collect();
+        // What grows makes the rest shrink by as much, so of two changes that are alike, the rise is first.
+        let size = |it: &Change| {
+            let slack = if it.change > 0.0 {
+                it.error / noise.reach
+            } else {
+                0.0
+            };
+            it.change.abs() + slack.min(it.change.abs() / 4.0)
+        };
+        changes.sort_by(|one, other| {
+            let is_runtimes = |it: &Change| it.function.is_runtimes();
+            (size(other).total_cmp(&size(one))).then(is_runtimes(other).cmp(&is_runtimes(one)))
+        });
+        Self {
+            selections,
+            order,
+            changes,
+        }
+    }
+}
