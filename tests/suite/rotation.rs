@@ -3,7 +3,7 @@
 use jitsym_tests::{Judge, Lab, Session, Stack, eventually, require};
 use serde_json::Value;
 
-fn recordings(lab: &Lab) -> Vec<String> {
+pub(crate) fn recordings(lab: &Lab) -> Vec<String> {
     let entries = std::fs::read_dir(lab.path(".")).expect("the lab exists");
     let names = entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
     let mut names: Vec<_> = names.filter(|name| name.starts_with("profile-2")).collect();

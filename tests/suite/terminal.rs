@@ -235,3 +235,44 @@ fn a_command_prints_into_the_log_and_gives_its_status() {
     terminal.press(&["q"]);
     assert!(terminal.is_restored_with(3).contains("one\ntwo\n"));
 }
+
+#[test]
+fn waits_are_a_key_away_and_a_recording_is_narrowed_in_time() {
+    require!(root, "tmux");
+    let lab = Lab::new();
+    let long_name = "x".repeat(120);
+    let script = format!("import time\ndef nap_{long_name}(): time.sleep(0.01)\n");
+    lab.write(
+        "nap.py",
+        script + &format!("for _ in range(60000): nap_{long_name}()"),
+    );
+    let python = lab.spawn(lab.command("/usr/bin/python3").arg("nap.py"));
+    let terminal = Terminal::open(&lab);
+    terminal.jitsym("", &format!("top --off-cpu --pid {}", python.pid()));
+    terminal.shows("e event");
+    terminal.press(&["e"]).until("its waits", |screen| {
+        let first = screen.lines().nth(4).unwrap_or_default();
+        screen.contains("off-cpu 1.0 threads") && first.contains("j nap_x") && samples(screen) > 200
+    });
+    terminal.press(&["w"]).shows("wrote top-1.jitsym");
+    terminal.press(&["q"]);
+    terminal.is_restored_with(0);
+
+    terminal.jitsym("", "report --tui -e off-cpu top-1.jitsym");
+    let all = samples(&terminal.shows("j nap_x"));
+    terminal.press(&["5"]).shows("MOSTLY IN");
+    terminal.press(&["v", "Down", "Down", "Enter", "1"]);
+    terminal.until("three steps", |it| {
+        (1..all).contains(&samples(it)) && it.contains("j nap_x")
+    });
+    terminal
+        .press(&["Escape"])
+        .until("all of it", |it| samples(it) == all);
+    terminal.press(&["q"]);
+    terminal.is_restored_with(0);
+
+    terminal.jitsym("", "report -e off-cpu top-1.jitsym");
+    let screen = terminal.is_restored_with(0);
+    let row = screen.lines().find(|it| it.contains("nap_x")).unwrap();
+    assert!(row.contains('…') && row.contains("nap.py:2"), "{screen}");
+}

@@ -16,6 +16,7 @@ mod scenarios;
 #[path = "../suite/source.rs"]
 mod source;
 mod v8;
+mod waits;
 
 use jitsym_tests::{Lab, in_vm};
 

@@ -8,7 +8,7 @@ use linux_perf_data::{PerfFileReader, PerfFileRecord};
 use super::layout::{feature, record};
 use super::*;
 use crate::formats::build::Dump;
-use crate::profile::{Filter, Profile, Reason};
+use crate::profile::{Events, Filter, Profile, Reason};
 use crate::units::{Address, Pid, Timestamp};
 
 const CODE: u64 = 0x7000_0000;
@@ -257,5 +257,141 @@ fn a_map_in_tmp_gets_a_warning_if_it_is_later_and_is_refused_if_it_is_from_an_ea
     assert!(
         !is_named && warnings.contains("not from the time"),
         "{warnings}"
+    );
+}
+
+/// A file of these hardware events, with `more` in their samples after an ip, a pid, a time, an id and a period.
+/// Each of `records` is a type and a body. The code at `CODE` is `f0`, `f1` and so on, 256 bytes each.
+fn read_made(
+    events: &[u8],
+    more: u64,
+    change: impl Fn(&mut [u8]),
+    records: &[(u32, Vec<u64>)],
+) -> Profile {
+    use layout::field::{ID, IP, PERIOD, TID, TIME};
+    let (directory, mut header) = (tempfile::tempdir().unwrap(), Header::default());
+    let lines = (0..4).map(|at| format!("{:x} 100 f{at}\n", CODE + 256 * at));
+    fs::write(
+        directory.path().join(format!("perf-{PID}.map")),
+        String::from_iter(lines),
+    )
+    .unwrap();
+    for (&event, id) in events.iter().zip(1..) {
+        let mut attr = Attr::cpu_clock(4000);
+        (attr.bytes[0], attr.bytes[8], attr.ids) = (0, event, vec![id]);
+        attr.bytes[24..32].copy_from_slice(&(IP | TID | TIME | ID | PERIOD | more).to_le_bytes());
+        // No record but a sample has a time.
+        attr.bytes[42] = 0;
+        change(&mut attr.bytes);
+        header.attrs.push(attr);
+    }
+    let path = directory.path().join("perf.data");
+    let mut out = Writer::new(File::create(&path).unwrap(), header).unwrap();
+    let mmap = (
+        record::MMAP,
+        vec![BOTH_IDS, CODE, 4096, 0, u64::from_le_bytes(*b"//anon\0\0")],
+    );
+    for (kind, body) in [&mmap].into_iter().chain(records) {
+        let header = u64::from(*kind) | 2 << 32 | (8 + 8 * body.len() as u64) << 48;
+        out.copy(bytemuck::cast_slice(&[&[header], &body[..]].concat()))
+            .unwrap();
+    }
+    out.finish().unwrap();
+    read_bytes(directory.path(), &fs::read(path).unwrap()).unwrap()
+}
+
+const BOTH_IDS: u64 = PID.0 as u64 * ((1 << 32) + 1);
+
+/// A sample in the function `leaf`.
+fn made(id: u64, leaf: u64, period: u64, more: &[u64]) -> (u32, Vec<u64>) {
+    (
+        record::SAMPLE,
+        [&[CODE + 256 * leaf, BOTH_IDS, SECOND, id, period], more].concat(),
+    )
+}
+
+/// The weights of each event's samples, under its name.
+fn periods(profile: &Profile) -> Vec<(&str, Vec<u64>)> {
+    let of_event = |events: Events| {
+        let samples = profile.samples(&Filter {
+            events,
+            ..Filter::default()
+        });
+        (
+            events.name(profile.run()),
+            samples.map(|it| it.weight).collect(),
+        )
+    };
+    Events::of(profile.run())
+        .into_iter()
+        .map(of_event)
+        .collect()
+}
+
+#[test]
+fn each_event_that_has_samples_is_named_and_weighed_by_its_periods() {
+    let records = [made(3, 0, 7, &[]), made(2, 0, 1, &[]), made(2, 1, 99, &[])];
+    let profile = read_made(&[0, 1, 3], 0, |_| (), &records);
+    assert_eq!(
+        periods(&profile),
+        [("instructions", vec![1, 99]), ("cache-misses", vec![7])]
+    );
+    assert_eq!(profile.select(&Filter::default()).total(), 100);
+}
+
+#[test]
+fn a_leaders_sample_stands_for_each_member_that_has_moved_on() {
+    let records = [
+        made(1, 0, 5, &[2, 10, 1, 3, 2]),
+        made(1, 0, 5, &[2, 25, 1, 3, 2]),
+    ];
+    let profile = read_made(
+        &[0, 1],
+        layout::field::READ,
+        |attr| attr[32] = 0b1100,
+        &records,
+    );
+    assert_eq!(
+        periods(&profile),
+        [("cycles", vec![10, 15]), ("instructions", vec![3])]
+    );
+}
+
+#[test]
+fn the_callers_are_in_the_branch_stack_only_if_that_holds_calls() {
+    let branches = [2, CODE + 256, CODE + 512, 0, CODE, CODE + 256, 0];
+    for (flags, expected) in [(8, &[Ok("f2"), Ok("f1"), Ok("f0")][..]), (0, &[Ok("f2")])] {
+        let records = [made(1, 2, 1, &branches)];
+        let profile = read_made(
+            &[0],
+            layout::field::BRANCH_STACK,
+            |attr| attr[73] = flags,
+            &records,
+        );
+        assert_eq!(stacks(&profile), [expected]);
+    }
+}
+
+#[test]
+fn a_deferred_call_chain_is_found_by_its_cookie_and_losses_count_once() {
+    use layout::context::{USER, USER_DEFERRED};
+    let records = [
+        made(1, 2, 1, &[2, USER_DEFERRED, 77]),
+        made(1, 3, 1, &[2, USER_DEFERRED, 78]),
+        (
+            record::CALLCHAIN_DEFERRED,
+            vec![77, 3, USER, CODE + 512, CODE + 9],
+        ),
+        (record::LOST, vec![1, 12]),
+        (record::LOST_SAMPLES, vec![10]),
+    ];
+    let profile = read_made(&[0], layout::field::CALLCHAIN, |_| (), &records);
+    assert_eq!(stacks(&profile), [&[Ok("f2"), Ok("f0")][..], &[Ok("f3")]]);
+    assert_eq!(
+        (
+            profile.status().lost.samples,
+            profile.status().lost.side_band
+        ),
+        (10, 2)
     );
 }

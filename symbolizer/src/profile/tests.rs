@@ -320,3 +320,102 @@ fn late_warnings_push_out_early_ones_and_say_so() {
     assert_eq!(profile.notices().len(), MAX_NOTICES);
     assert!(first.text.contains("only the latest") && last.text == "2000");
 }
+
+/// A Python thread that runs for 10 ms, waits 3 s for a lock through the library, and is preempted for 1 s.
+fn waiting() -> Profile {
+    let frames = [
+        Arc::new(named(CodeKind::Kernel, "__schedule", 1)),
+        jit("py::Lock.wait:/usr/lib/python3.11/threading.py", 2),
+        jit("py::pay:/app.py", 3),
+        jit("py::main:/app.py", 4),
+    ];
+    let process = Process {
+        id: ProcessId(1),
+        binaries: vec!["python3".into()],
+        ..Process::default()
+    };
+    let samples = [
+        (1, 3, Event::Cpu, SECOND / 100),
+        (4, 0, Event::Wait(Wait::Sleeping), 3 * SECOND),
+        (5, 3, Event::Wait(Wait::Preempted), SECOND),
+    ];
+    let samples = samples.map(|(second, leaf, event, weight)| {
+        weighed(sample(1, second * SECOND, &frames[leaf..]), event, weight)
+    });
+    profile_of([Record::Process(process.into())].into_iter().chain(samples))
+}
+
+fn of_events(events: Events) -> Filter {
+    Filter {
+        events,
+        ..Filter::default()
+    }
+}
+
+#[test]
+fn each_event_has_its_weights_and_they_outlast_folding() {
+    let mut profile = waiting();
+    for _ in 0..2 {
+        let preempted = Events::One(Event::Wait(Wait::Preempted));
+        let sums = [Events::Main, Events::OffCpu, Events::Wall, preempted].map(|events| {
+            let selection = profile.select(&of_events(events));
+            (
+                selection.counts().named,
+                selection.measure.exact(selection.total()),
+            )
+        });
+        assert_eq!(
+            sums,
+            [(1, 1), (2, 4_000_000), (3, 4_010_000), (1, 1_000_000)]
+        );
+        profile.fold_before(Timestamp::NEVER);
+    }
+}
+
+#[test]
+fn a_wait_is_charged_to_the_programs_own_function_and_spread_over_its_time() {
+    let profile = waiting();
+    let selection = profile.select(&of_events(Events::OffCpu));
+    let functions = Functions::new(&selection, Tiers::Merged, runtimes::splitter);
+    let ranked = functions
+        .ranked(Order::Own)
+        .into_iter()
+        .map(|id| &functions[id]);
+    let rows = ranked.map(|it| (it.name.as_deref().unwrap(), it.weight.own / SECOND));
+    assert_eq!(Vec::from_iter(rows.take(3))[..2], [("pay", 3), ("main", 1)]);
+    let steps = selection.timeline([2, 4].map(|it| Timestamp(it * SECOND)).into_iter());
+    assert_eq!(
+        Vec::from_iter(steps.iter().map(|it| it.weight / SECOND)),
+        [1, 2, 1]
+    );
+}
+
+proptest! {
+    #[test]
+    fn every_grouping_has_every_sample_once(
+        samples in prop::collection::vec((1..3_u32, 0..3_u32, prop::collection::vec(0..3_usize, 1..5)), 1..30),
+    ) {
+        let frames = [jit("a", 1), jit("b", 2), jit("c", 3)];
+        let profile = profile_of(samples.iter().map(|(id, tid, stack)| {
+            match sample(*id, 1, &Vec::from_iter(stack.iter().map(|&at| frames[at].clone()))) {
+                Record::Sample(it) => Record::Sample(Sample { tid: Pid(*tid), ..it }),
+                other => other,
+            }
+        }));
+        for by in [GroupBy::Process, GroupBy::Program, GroupBy::Thread, GroupBy::None] {
+            let selection = profile.select(&Filter { group_by: Some(by), ..Filter::default() });
+            let functions = Functions::new(&selection, Tiers::Merged, runtimes::splitter);
+            for (_, function) in functions.iter() {
+                let frame = "abc".find(function.name.as_deref().unwrap()).unwrap();
+                let its = samples.iter().filter(|(id, tid, _)| match function.group {
+                    Group::Process(process) => process.0 == u64::from(*id),
+                    Group::Thread(process, thread) => (process.0, thread.0) == (u64::from(*id), *tid),
+                    _ => true,
+                });
+                let own = its.clone().filter(|it| it.2[0] == frame).count() as u64;
+                let total = its.filter(|it| it.2.contains(&frame)).count() as u64;
+                prop_assert_eq!(function.weight, Weight { own, total });
+            }
+        }
+    }
+}

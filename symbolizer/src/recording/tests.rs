@@ -6,10 +6,13 @@ use proptest::prelude::*;
 use super::chunk::MAX_UNPACKED;
 use super::repack::{entries, file_of};
 use super::*;
-use crate::profile::testing::{SECOND, correction, every_kind, jit, named, profile_of, sample};
+use crate::profile::testing::{
+    SECOND, correction, every_kind, jit, named, profile_of, sample, weighed,
+};
 use crate::profile::{
-    CodeKind, CodeOrigin, Cut, Filter, Frame, Functions, JitDetail, LineRow, Module, Placement,
-    Process, Profile, ReadRuntime, Reason, Record, Sample, SourceLine, StackEnd, Symbol, Tiers,
+    CodeKind, CodeOrigin, Cut, Event, Filter, Frame, Functions, JitDetail, LineRow, Module,
+    Placement, Process, Profile, ReadRuntime, Reason, Record, Sample, SourceLine, StackEnd, Symbol,
+    Tiers, Wait,
 };
 use crate::runtimes;
 use crate::units::{Address, Pid, ProcessId, Timestamp};
@@ -30,7 +33,7 @@ fn written(records: &[Record]) -> Vec<u8> {
 fn contents(profile: &Profile) -> String {
     let text = format!(
         "{:#?}",
-        profile.records(&Filter::default()).collect::<Vec<_>>()
+        profile.records(&Filter::everything()).collect::<Vec<_>>()
     );
     let pieces = text
         .split("SymbolId(")
@@ -192,6 +195,51 @@ fn version_4_is_what_is_written_and_opens_whole() {
         assert_eq!(file[8], 4);
         assert_eq!(contents(&read(file).unwrap()), expected);
     }
+}
+
+/// What version 4 has in entries that can be skipped: the machine, events and weights.
+fn with_events() -> Vec<Record> {
+    let mut records = every_kind();
+    if let Record::Run(run) = &mut records[0] {
+        (run.machine.name, run.machine.pid_space) = ("web-1".into(), "boot 4".into());
+        (run.machine.architecture, run.has_waits) = ("aarch64".into(), true);
+    }
+    let waits = [Wait::Sleeping, Wait::Uninterruptible, Wait::Preempted].map(Event::Wait);
+    let events = waits.into_iter().chain([Event::Cpu, Event::Counter(3)]);
+    records.extend(events.zip(1..).map(|(event, weight)| {
+        weighed(
+            sample(42, 105 * SECOND, &[jit("w", 1)]),
+            event,
+            weight << 33,
+        )
+    }));
+    records
+}
+
+#[test]
+fn events_and_weights_open_whole_and_the_library_leaves_out_waits() {
+    let fixture = include_bytes!("../../tests/fixtures/v4-events.jitsym");
+    for file in [&fixture[..], &written(&with_events())] {
+        assert_eq!(
+            contents(&read(file).unwrap()),
+            contents(&profile_of(with_events()))
+        );
+        assert_eq!(Recording::from_reader(file).unwrap().samples().count(), 7);
+    }
+}
+
+#[test]
+fn entries_and_fields_of_a_later_release_are_skipped() {
+    let mut bytes = entries(&written(&every_kind()));
+    let end = bytes.pop();
+    // An entry with tag 200, a sample of event 9, and a wait with a field after its weight.
+    bytes.extend([200, 1, 2, 0xff, 0xff]);
+    bytes.extend([16, 6, 0, 1, 1, 0, 9, 5]);
+    bytes.extend([16, 7, 0, 1, 1, 0, 1, 5, 0xff]);
+    bytes.extend(end);
+    let profile = read(&*file_of([&bytes[..]])).unwrap();
+    assert_eq!(profile.samples(&Filter::everything()).count(), 7);
+    assert!(warning(&profile).contains("2 entries that this one does not know"));
 }
 
 #[test]

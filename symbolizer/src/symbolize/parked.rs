@@ -20,6 +20,13 @@ struct Stack {
     walks: u32,
 }
 
+impl Stack {
+    fn lacks_nothing(&self) -> bool {
+        let is_named = |it: &Arc<Frame>| matches!(it.symbol, Ok(_) | Err(Reason::NoSymbol));
+        self.end == StackEnd::Root && self.frames.iter().all(is_named)
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Parked(HashMap<Pid, Stack>);
 
@@ -31,16 +38,26 @@ pub(super) enum Recalled {
 
 impl Parked {
     pub(super) fn recall(&mut self, report: Box<RawSample>) -> Recalled {
-        let Some(wait) = report.long_wait.filter(|it| it.stage == Stage::Unchanged) else {
+        let Some(wait) = report.long_wait.filter(|it| it.stage != Stage::Read) else {
             return Recalled::Walk(report);
         };
-        let Some(stack) = self
+        let stack = self
             .0
             .get_mut(&report.tid)
-            .filter(|it| it.began == wait.began)
-        else {
-            let frame = Arc::new(Frame::new(Address(0), Err(Reason::NotCaptured)));
-            return Recalled::Known(report, [frame].into(), Cut::BufferFull.into());
+            .filter(|it| it.began == wait.began);
+        let stack = match (stack, wait.stage) {
+            // A thread may be woken only to die, when its runtime has already taken its frames away.
+            (Some(stack), Stage::Ended) if stack.lacks_nothing() => {
+                let known = (Arc::clone(&stack.frames), stack.end);
+                self.0.remove(&report.tid);
+                return Recalled::Known(report, known.0, known.1);
+            }
+            (_, Stage::Ended) => return Recalled::Walk(report),
+            (Some(stack), _) => stack,
+            (None, _) => {
+                let frame = Arc::new(Frame::new(Address(0), Err(Reason::NotCaptured)));
+                return Recalled::Known(report, [frame].into(), Cut::BufferFull.into());
+            }
         };
         match stack.raw.take() {
             Some(mut raw) => {

@@ -26,7 +26,10 @@ pub(crate) struct Bench {
 impl Bench {
     /// A bench with these files of tests/workloads in its working directory.
     pub(crate) fn with(files: &[&str]) -> Self {
-        let lab = Lab::isolated();
+        Self::in_lab(Lab::isolated(), files)
+    }
+
+    pub(crate) fn in_lab(lab: Lab, files: &[&str]) -> Self {
         for file in files {
             let source = Path::new(env!("CARGO_MANIFEST_DIR"))
                 .join("workloads")

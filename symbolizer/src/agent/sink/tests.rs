@@ -20,7 +20,11 @@ const EVERY_TEN_SECONDS: Policy = Policy {
 };
 
 fn begin(directory: &TempDir, policy: Policy) -> Series {
-    Series::begin(&directory.path().join("a.jitsym"), policy, &Run::default()).unwrap()
+    let run = Run {
+        started_unix_ns: 1,
+        ..Run::default()
+    };
+    Series::begin(&directory.path().join("a.jitsym"), policy, &run).unwrap()
 }
 
 /// A sample is lost each second.

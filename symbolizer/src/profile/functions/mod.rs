@@ -89,7 +89,7 @@ pub(crate) struct ProfiledFunction<'a> {
     pub weight: Weight,
     /// The weight of the samples that it [answers for](super::charge).
     pub charged: u64,
-    pub(super) usage: Usage,
+    pub usage: Usage,
     identity: Identity<'a>,
 }
 

@@ -72,6 +72,7 @@ fn when(selection: &Selection) -> Option<String> {
     let load = label::load(selection.measure, selection.total(), selection.length());
     let mut text = clock::span(run, &selection.span()).map_or("Event".into(), |it| it + ": event");
     text += &format!(" {}, {load}", printable(events.name(run)));
+    text.extend(events.has_waits().then_some(" on average"));
     if let (Events::Main, others @ [_, ..]) = (events, run.counters.get(1..).unwrap_or_default()) {
         let others: Vec<_> = others.iter().map(|it| printable(&it.name)).collect();
         text += &format!("; --event shows {}", others.join(", "));

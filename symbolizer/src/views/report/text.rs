@@ -5,7 +5,8 @@ use std::io::{self, Write};
 use super::label::{self, percent};
 use super::{Options, header, table};
 use crate::profile::{
-    FunctionId, Functions, JitFile, JitFormat, Order, Profile, ProfiledFunction, Selection, Weight,
+    FunctionId, Functions, JitFile, JitFormat, Order, Profile, ProfiledFunction, Selection, Usage,
+    Weight,
 };
 use crate::text::printable;
 use crate::views::grid::{Column, Fit};
@@ -94,6 +95,10 @@ impl<W: Write> Page<'_, W> {
         table::write(self.out, columns, rows, self.options.room)
     }
 
+    fn is_waiting(&self) -> bool {
+        self.selection.filter.events.has_waits()
+    }
+
     fn weights(&self) -> Column {
         Column(label::cell_title(self.selection.measure), Fit::Number, 3)
     }
@@ -147,11 +152,15 @@ impl<W: Write> Page<'_, W> {
 
     /// Writes the head of `ranked`, and returns how many rows that is.
     fn ranking<T>(&mut self, ranked: &[T], row: impl Fn(&T) -> Row) -> io::Result<usize> {
-        let mut shown = self.shown(ranked.len());
+        let (order, mut shown) = (self.options.order, self.shown(ranked.len()));
         if shown < ranked.len() {
-            let (order, measure) = (self.options.order, self.selection.measure);
+            let measure = self.selection.measure;
             let is_repeated = |item: &T| measure.count(order.key(row(item).standing()).0.0) > 1;
             shown = shown.min(ranked.partition_point(is_repeated).max(MIN_ROWS));
+        }
+        // Most of the functions on a waiting stack are charged with nothing.
+        if self.is_waiting() && self.options.limit.is_some() {
+            shown = ranked[..shown].partition_point(|it| order.key(row(it).weight).0.0 > 0);
         }
         writeln!(self.out)?;
         self.rows(ranked[..shown].iter().map(&row))?;
@@ -185,6 +194,7 @@ impl<W: Write> Page<'_, W> {
             let function = &functions[*id];
             function.is_runtimes()
                 && function.name.is_ok()
+                && (function.usage == Usage::Program || !self.is_waiting())
                 && function.weight.total >= self.total.div_ceil(JIT_CALLER_PART)
         };
         let mut callers: Vec<_> = hidden.iter().copied().filter(is_heavy).collect();

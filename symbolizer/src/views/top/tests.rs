@@ -10,9 +10,11 @@ use serde_json::{Value, json};
 use super::data::{Cost, Extra, SampleWindow, Scope, Snapshot, Span, Table, save};
 use super::screen::harness::Harness;
 use super::*;
-use crate::profile::testing::{SECOND, every_kind, jit, named, profile_of, sample, unnamed};
+use crate::profile::testing::{
+    SECOND, every_kind, jit, named, profile_of, sample, unnamed, weighed,
+};
 use crate::profile::{
-    CodeKind, CodeOrigin, Filter, Frame, Functions, HookSet, JitDetail, JitFile, JitFormat,
+    self, CodeKind, CodeOrigin, Filter, Frame, Functions, HookSet, JitDetail, JitFile, JitFormat,
     LineRow, Losses, Notice, Process, Reason, Record, Run, SourceLine, Status, Symbol,
 };
 use crate::runtimes;
@@ -107,7 +109,8 @@ fn host() -> SampleWindow {
         for step in 1..=10 {
             let mut add = |pid, frames: &[&Arc<Frame>]| {
                 let frames: Vec<_> = frames.iter().copied().cloned().collect();
-                records.push(sample(pid, start + step * TENTH, &frames));
+                let sample = sample(pid, start + step * TENTH, &frames);
+                records.push(weighed(sample, profile::Event::Cpu, TENTH));
             };
             match step {
                 1 => add(41, &[&copy, &parse, &serve, &main]),
@@ -194,6 +197,8 @@ fn each_view_at_80_by_24() {
         ("flame", "3"),
         ("flame_searched_and_zoomed", "3/serve\n\n"),
         ("log", "4"),
+        ("timeline", "5vjj"),
+        ("narrowed_in_time", "5vjj\n1"),
         ("help", "?"),
     ] {
         insta::assert_snapshot!(name, screen().keys(keys).text());
@@ -263,7 +268,8 @@ fn the_selection_stays_on_its_function_when_rows_move() {
     let mut screen = screen();
     assert!(screen.keys("j").selected().contains("score"));
     let (mut sample_window, risen) = (host(), [jit("risen", 9)]);
-    sample_window.absorb((0..500).map(|_| sample(41, 10 * SECOND, &risen)).collect());
+    let one = |_| weighed(sample(41, 10 * SECOND, &risen), profile::Event::Cpu, TENTH);
+    sample_window.absorb((0..500).map(one).collect());
     screen.app.show(Snapshot {
         query: screen.app.query(),
         table: table(&sample_window, Span::Recent).into(),

@@ -22,8 +22,10 @@ const KEYS: &[(&str, &str)] = &[
         "Enter",
         "Open a function; narrow to a process, thread or time; zoom",
     ),
-    ("d", "Details: the function's callers, callees and versions"),
-    ("a", "Annotate: its disassembly and source lines"),
+    (
+        "d a",
+        "Details: callers, callees, versions; annotate: its code",
+    ),
     (
         "/",
         "Filter by name, file, process, container, runtime or tier",

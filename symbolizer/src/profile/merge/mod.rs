@@ -3,6 +3,9 @@
 //! A process that two of them have is one process, and so is a function that both have named. Where two
 //! have sampled one process at the same time, only the first counts.
 
+#[cfg(test)]
+mod tests;
+
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,0 +1,100 @@
+//! `--off-cpu`.
+
+mod judge;
+mod servers;
+
+use jitsym_tests::{Jit, Lab, Recorder, Stack, require};
+
+use self::judge::{assert_near, check_totals, length, waited_in};
+use crate::cgroup::Cgroup;
+
+#[test]
+fn long_waits_and_short_ones_add_up_to_what_the_program_has_measured() {
+    require!(root);
+    let lab = Lab::new();
+    let outcome = check_totals(&lab, |pid| vec!["--pid".into(), pid.into()]);
+    assert!(
+        outcome.stderr.contains("mostly waited; --event off-cpu"),
+        "{outcome}"
+    );
+    let [waits, wall] = ["off-cpu", "wall"].map(|it| Stack::export(&lab, &["--event", it]));
+    assert_near("stuck", waited_in(&waits, "::stuck:"), length(&lab));
+    assert_near("two threads", waited_in(&wall, ""), 2 * length(&lab));
+}
+
+#[test]
+fn a_cgroup_has_the_threads_that_were_blocked_before_the_run() {
+    require!(root);
+    let name = format!("jitsym-waits-{}", std::process::id());
+    let Some(group) = Cgroup::new(&name) else {
+        return;
+    };
+    let lab = Lab::new();
+    let inside = Jit::start(&lab, &group.join_step());
+    let _outside = Jit::start(&lab, "open map");
+    let flags = [
+        "record",
+        "--off-cpu",
+        "--duration",
+        "2",
+        "--cgroup",
+        &group.path(),
+    ];
+    lab.jitsym(&flags).success();
+    let stacks = Stack::export(&lab, &["--event", "off-cpu", "--group-by", "process"]);
+    assert!(
+        stacks.iter().all(|it| it.comm.ends_with(&inside.pid)),
+        "{stacks:?}"
+    );
+    assert_near("its one thread", waited_in(&stacks, ""), length(&lab));
+}
+
+#[test]
+fn a_thread_that_could_run_is_preempted_and_not_sleeping() {
+    require!(root, "taskset");
+    let lab = Lab::new();
+    let spin = "head -c 4000000000 /dev/zero | sha256sum";
+    lab.write("spin", format!("{spin} & {spin}; wait"));
+    let cpu = rustix::thread::sched_getcpu().to_string();
+    let flags = [
+        "--off-cpu",
+        "--duration",
+        "1.5",
+        "--",
+        "taskset",
+        "-c",
+        &cpu,
+        "sh",
+        "spin",
+    ];
+    Recorder::start(&lab, &flags).finish();
+    let of = |event, comm| {
+        let stacks = Stack::export(&lab, &["--event", event]).into_iter();
+        stacks
+            .filter(|it| it.comm == comm)
+            .map(|it| it.count)
+            .sum::<u64>()
+    };
+    assert!(of("preempted", "sha256sum") > 100_000);
+    assert!(of("sleeping", "sh") > 10 * of("preempted", "sh"));
+}
+
+#[test]
+fn a_profile_without_waits_names_the_flag() {
+    require!(root);
+    let lab = Lab::new();
+    let mut jit = Jit::start(&lab, "open map; load 0");
+    let recorder = Recorder::start(&lab, &["--pid", &jit.pid, "--duration", "2"]);
+    jit.run("spin 0 50");
+    let recorded = recorder.finish().outcome;
+    for outcome in [recorded, lab.jitsym(&["report"])] {
+        let hint = "so it mostly waited; to see where, record it with --off-cpu";
+        assert!(outcome.stderr.contains(hint), "{outcome}");
+    }
+    lab.jitsym(&["report", "--event", "wall"])
+        .assert_error(&["needs waits", "--off-cpu"]);
+    lab.jitsym(&["top", "--event", "off-cpu", "--", "true"])
+        .assert_error(&["--off-cpu"]);
+    lab.jitsym(&["report", "--event", "cycles"])
+        .assert_error(&["cycles", "choose from cpu"]);
+}
