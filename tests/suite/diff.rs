@@ -93,16 +93,16 @@ fn a_python_function_that_takes_twice_as_long_comes_first_and_a_rerun_shows_noth
 #[test]
 fn so_does_a_javascript_function_in_another_tier() {
     require!(root);
-    let Some(node) = Tool::Node20.find_or_skip() else {
+    let Some(node) = Tool::Node24.find_or_skip() else {
         return;
     };
     let lab = Lab::new();
-    record(&lab, "old", (node.as_ref(), NODE), ["--opt", "1"]);
+    record(&lab, "old", (node.as_ref(), NODE), ["--no-maglev", "1"]);
     record(
         &lab,
         "new",
         (node.as_ref(), &format!("\n{NODE}")),
-        ["--no-opt", "2"],
+        ["--no-turbofan", "2"],
     );
     assert_price_rose(&lab);
 }

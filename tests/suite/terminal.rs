@@ -216,7 +216,7 @@ fn the_screen_survives_resizing_and_suspension_and_goes_on_a_signal() {
     terminal.press(&["C-z"]);
     terminal.is_restored_with(128 + libc::SIGTSTP as u8);
     terminal.press(&["clear; fg", "Enter"]).shows("j gen_00");
-    terminal.press(&["?"]).shows("Annotate");
+    terminal.press(&["?"]).shows("Move sideways");
     terminal.signal(libc::SIGTERM);
     terminal.is_restored_with(0);
 }

@@ -38,8 +38,9 @@ pub(crate) fn check_totals(lab: &Lab, target: impl FnOnce(&str) -> Vec<String>) 
             .args(["waits.py", "20"]),
     );
     let target = target(&python.await_stdout("START ").replace("START ", ""));
-    let mut record = lab.jitsym_command(&["record", "--off-cpu"]);
-    let mut record = lab.spawn(record.args(target));
+    let words = ["record", "--off-cpu"].into_iter();
+    let words: Vec<_> = words.chain(target.iter().map(String::as_str)).collect();
+    let mut record = lab.spawn(&mut lab.jitsym_command(&words));
     record.await_stderr("jitsym: recording ");
     // Functions are named from when the process has been recognised, which this shows.
     jitsym_tests::eventually("the blocked thread to be named", || {
