@@ -10,7 +10,7 @@ use crate::cargo::{Built, cargo, clean_optimised_jitsym, optimised};
 use crate::process::{Run as _, echo};
 use crate::{debian, host};
 
-const ROWS: [&str; 12] = [
+const ROWS: [&str; 15] = [
     "node",
     "cpu",
     "slowdown",
@@ -22,6 +22,9 @@ const ROWS: [&str; 12] = [
     "containers",
     "replay",
     "keys",
+    "switches",
+    "million",
+    "day",
     "fentry",
 ];
 
@@ -92,7 +95,10 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         "build --locked --workspace --bin=test-jit --bin=bench --bin=fetch-tools",
     ))?;
     let is_chosen = |row: &&str| args.rows.is_empty() || args.rows.contains(&(*row).into());
-    if ["containers", "readers"].iter().any(is_chosen) {
+    if ["containers", "readers", "million", "day"]
+        .iter()
+        .any(is_chosen)
+    {
         Command::new(tools.program("fetch-tools")?).run()?;
     }
     let folder = host::root().join("target/bench");

@@ -1,10 +1,11 @@
 //! The measurements that need the inside of jitsym. Each prints lines of `KEY VALUE`.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Parser;
 
-use super::{replay, symbols};
+use super::{day, replay, symbols};
 use crate::profile::JitFormat;
 use crate::views::top::bench::KeyTime;
 
@@ -22,6 +23,8 @@ enum Measurement {
     Replay { rate: u64, seconds: u32 },
     /// Press each key of the live view, with this many functions in it
     Keys { functions: u64 },
+    /// Write a day of rotated files, with the stacks of a recording
+    Day { source: PathBuf, template: PathBuf },
 }
 
 /// The slowest key of each kind, in milliseconds.
@@ -51,6 +54,7 @@ pub fn measure() -> anyhow::Result<()> {
         },
         Measurement::Replay { rate, seconds } => replay::measure(rate, seconds)?,
         Measurement::Keys { functions } => keys(functions),
+        Measurement::Day { source, template } => day::write(&source, &template)?,
     };
     for (key, value) in figures {
         println!("{key} {value}");

@@ -7,7 +7,9 @@ mod containers;
 mod inside;
 mod overhead;
 mod readers;
+mod reports;
 mod run;
+mod switches;
 mod table;
 mod work;
 
@@ -38,6 +40,9 @@ enum Row {
     Containers,
     Replay,
     Keys,
+    Switches,
+    Million,
+    Day,
 }
 
 #[derive(clap::Args)]
@@ -82,6 +87,9 @@ fn main() -> Result<()> {
         Row::Containers => containers::rows,
         Row::Replay => inside::replay,
         Row::Keys => inside::keys,
+        Row::Switches => switches::rows,
+        Row::Million => reports::million,
+        Row::Day => reports::day,
     };
     row(&bench).context("the benchmark failed")
 }

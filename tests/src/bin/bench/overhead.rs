@@ -72,9 +72,9 @@ pub(crate) fn agent_cpu(bench: &Bench) -> Result<()> {
 }
 
 /// Has `profiler` launch a piece of work, and returns the number that it printed.
-fn launch(lab: &Lab, profiler: &mut Command, work: &str) -> Result<f64> {
+pub(crate) fn launch(lab: &Lab, profiler: &mut Command, work: &str) -> Result<f64> {
     let command = profiler.arg("--").arg(std::env::current_exe()?);
-    Ok(run(lab, command.args(["work", work]))?
+    Ok(run(lab, command.arg("work").args(work.split(' ')))?
         .stdout
         .trim()
         .parse()?)

@@ -97,7 +97,7 @@ fn compare(
     Ok(())
 }
 
-fn find(tool: Tool) -> Result<PathBuf> {
+pub(crate) fn find(tool: Tool) -> Result<PathBuf> {
     let program = tools::cache().and_then(|cache| tool.find_in(&cache));
     program.with_context(|| format!("{} is not fetched", tool.name()))
 }

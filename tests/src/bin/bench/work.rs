@@ -18,6 +18,8 @@ pub(crate) enum Work {
     Spin,
     /// The same, on 120 KiB of stack
     SpinDeep,
+    /// The nanoseconds from one switch of threads to the next, with so many of work between
+    Turns { busy: u64 },
 }
 
 impl Work {
@@ -26,6 +28,7 @@ impl Work {
             Self::Now => now()?,
             Self::Spin => spin_below(0),
             Self::SpinDeep => spin_below(120),
+            Self::Turns { busy } => crate::switches::take_turns(Duration::from_nanos(busy))?,
         };
         println!("{number}");
         Ok(())
