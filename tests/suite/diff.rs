@@ -93,7 +93,7 @@ fn a_python_function_that_takes_twice_as_long_comes_first_and_a_rerun_shows_noth
 #[test]
 fn so_does_a_javascript_function_in_another_tier() {
     require!(root);
-    let Some(node) = Tool::Node24.find_or_skip() else {
+    let Some(node) = Tool::Node.find_or_skip() else {
         return;
     };
     let lab = Lab::new();

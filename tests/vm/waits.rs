@@ -8,7 +8,8 @@ use jitsym_tests::Stack;
 #[test]
 fn waits_add_up_on_a_whole_host() {
     let lab = crate::lab();
-    let outcome = judge::check_totals(&lab, |_| vec!["--all".into(), "--verbose".into()]);
+    let (outcome, sampling) =
+        judge::check_totals(&lab, |_| vec!["--all".into(), "--verbose".into()]);
     assert!(
         !outcome.stderr.contains("verifier: "),
         "a program was refused: {outcome}"
@@ -22,6 +23,5 @@ fn waits_add_up_on_a_whole_host() {
     assert_eq!(hook, None);
     // It has waited for these tests since long before the run.
     let init = Stack::export(&lab, &["--event", "off-cpu", "--pid", "1"]);
-    let share = 100 * judge::waited_in(&init, "") / judge::length(&lab);
-    assert!((80..=101).contains(&share), "{share}%");
+    judge::assert_throughout(&lab, judge::waited_in(&init, ""), 1, sampling);
 }

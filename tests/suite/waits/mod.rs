@@ -3,23 +3,25 @@
 mod judge;
 mod servers;
 
+use std::time::Duration;
+
 use jitsym_tests::{Jit, Lab, Recorder, Stack, require};
 
-use self::judge::{assert_near, check_totals, length, waited_in};
+use self::judge::{assert_throughout, check_totals, waited_in};
 use crate::cgroup::Cgroup;
 
 #[test]
 fn long_waits_and_short_ones_add_up_to_what_the_program_has_measured() {
     require!(root);
     let lab = Lab::new();
-    let outcome = check_totals(&lab, |pid| vec!["--pid".into(), pid.into()]);
+    let (outcome, sampling) = check_totals(&lab, |pid| vec!["--pid".into(), pid.into()]);
     assert!(
         outcome.stderr.contains("mostly waited; --event off-cpu"),
         "{outcome}"
     );
     let [waits, wall] = ["off-cpu", "wall"].map(|it| Stack::export(&lab, &["--event", it]));
-    assert_near("stuck", waited_in(&waits, "::stuck:"), length(&lab));
-    assert_near("two threads", waited_in(&wall, ""), 2 * length(&lab));
+    assert_throughout(&lab, waited_in(&waits, "::stuck:"), 1, sampling);
+    assert_throughout(&lab, waited_in(&wall, ""), 2, sampling);
 }
 
 #[test]
@@ -46,7 +48,7 @@ fn a_cgroup_has_the_threads_that_were_blocked_before_the_run() {
         stacks.iter().all(|it| it.comm.ends_with(&inside.pid)),
         "{stacks:?}"
     );
-    assert_near("its one thread", waited_in(&stacks, ""), length(&lab));
+    assert_throughout(&lab, waited_in(&stacks, ""), 1, Duration::from_secs(2));
 }
 
 #[test]

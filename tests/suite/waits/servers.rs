@@ -11,7 +11,7 @@ use jitsym_tests::tools::Tool;
 use jitsym_tests::{Lab, Stack};
 use serde_json::Value;
 
-use super::judge::{assert_near, length, waited_in};
+use super::judge::{assert_throughout, length, waited_in};
 use crate::runtimes::{Bench, java_17};
 
 const CLIENTS: usize = 2;
@@ -86,7 +86,7 @@ fn check(lab: &Lab, command: &mut Command) {
     }
 
     let stacks = Stack::export(lab, &["--event", "off-cpu"]);
-    assert_near("stuck", waited_in(&stacks, "stuck"), length(lab));
+    assert_throughout(lab, waited_in(&stacks, "stuck"), 1, Duration::from_secs(2));
     let [all, busy] = [&[][..], &["--no-idle"]].map(|flags| report(lab, flags));
     assert_eq!(all["samples"]["cut"], 0, "{:#}", all["cuts"]);
     // Two threads that serve, the one that holds the lock and the one that is stuck. Java's takes requests.

@@ -61,7 +61,9 @@ pub(crate) fn mostly_waited(run: &Run, cpu: Duration, length: Duration) -> Optio
         true => "--event off-cpu shows where",
         false => "to see where, record it with --off-cpu",
     };
-    (is_target && length >= LONG_ENOUGH && share < MOSTLY_WAITING && !cpu.is_zero()).then(|| {
+    // A run with no sample at all gets an error instead.
+    let has_samples = run.has_waits || !cpu.is_zero();
+    (is_target && length >= LONG_ENOUGH && share < MOSTLY_WAITING && has_samples).then(|| {
         let percent = (share * 100.0).ceil();
         format!("the target used {percent}% of a CPU, so it mostly waited; {remedy}")
     })
