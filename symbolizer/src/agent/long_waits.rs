@@ -32,7 +32,7 @@ impl LongWaits {
             };
             let counted = self.counted.entry(sample.tid).or_default();
             sample.weight = event.time.0.saturating_sub(began.max(counted.0).0);
-            *counted = (event.time.max(counted.0), stage == Stage::Ended);
+            *counted = (event.time, stage == Stage::Ended).max(*counted);
             sample.weight > 0
         });
         if batch.until >= self.next_tidy {

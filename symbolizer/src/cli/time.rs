@@ -6,6 +6,9 @@ use jiff::civil::{DateTime, Time};
 use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp};
 
+const DAY: u64 = 24 * 60 * 60 * 1_000_000_000;
+const SWAPPED: &str = "--from must come before --to";
+
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Moment {
     Exact(Timestamp),
@@ -116,12 +119,18 @@ impl Period {
             (covered.start.saturating_sub(it.end)).max(it.start.saturating_sub(covered.end))
         };
         if readings.iter().filter(|it| distance(&it.1) == 0).count() > 1 {
+            let is_swapped = matches!((self.from, self.to), (Some(Moment::OfDay(from)), Some(Moment::OfDay(to))) if to <= from);
             return Err(
-                "the files have that time more than once, so give its date, or its date and zone",
+                match is_swapped && covered.end.saturating_sub(covered.start) < DAY {
+                    true => SWAPPED,
+                    false => {
+                        "the files have that time more than once, so give its date, or its date and zone"
+                    }
+                },
             );
         }
         let nearest = readings.into_iter().min_by_key(|it| distance(&it.1));
-        Ok(nearest.ok_or("--from must come before --to")?.0)
+        Ok(nearest.ok_or(SWAPPED)?.0)
     }
 }
 
@@ -180,11 +189,9 @@ mod tests {
             );
         }
         assert!(resolved("02:10", "02:20", autumn).is_err());
-        assert!(
-            resolved("-5m", "-10m", NIGHT)
-                .unwrap_err()
-                .contains("before")
-        );
+        for (from, to) in [("-5m", "-10m"), ("03:15", "03:10")] {
+            assert_eq!(resolved(from, to, NIGHT), Err(SWAPPED));
+        }
     }
 
     #[test]

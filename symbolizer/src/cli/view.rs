@@ -28,7 +28,10 @@ impl EventArg {
         let has_word = |it: Events| it.name(run).split(['/', ':']).any(|word| word == name);
         let is_cpu = |it: Events| match it.single(run) {
             Some(Event::Counter(at)) => {
-                name == "cpu" && run.counter(at).is_some_and(|it| it.frequency > 0)
+                name == "cpu"
+                    && run
+                        .counter(at)
+                        .is_some_and(|it| it.frequency > 0 || it.is_clock())
             }
             _ => false,
         };

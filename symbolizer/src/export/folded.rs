@@ -19,7 +19,7 @@ fn label(subject: Subject) -> String {
 /// Holds one line at a time: the text can be far larger than the profile.
 pub(crate) fn write(out: &mut impl Write, selection: &Selection, tiers: Tiers) -> io::Result<()> {
     let (tree, weights) = Flame::of(selection, tiers, label);
-    let mut line = String::new();
+    let (mut line, mut sum) = (String::new(), 0);
     // Each step keeps so much of `line`, adds a piece, and then either descends or prints.
     let mut steps = vec![(0, String::new(), Some(0))];
     while let Some((kept, piece, below)) = steps.pop() {
@@ -33,7 +33,10 @@ pub(crate) fn write(out: &mut impl Write, selection: &Selection, tiers: Tiers) -
         for &child in &tree.nodes[parent].children {
             let Node { label, children } = &tree.nodes[child];
             let label = &tree.labels[*label];
-            if let count @ 1.. = selection.measure.exact(weights[child]) {
+            // Rounding the running sum keeps the total, however small each weight is.
+            let before = selection.measure.count(sum);
+            sum += weights[child];
+            if let count @ 1.. = selection.measure.count(sum) - before {
                 steps.push((line.len(), format!("{label} {count}"), None));
             }
             if !children.is_empty() {

@@ -61,6 +61,13 @@ impl Sections<'_> {
     }
 }
 
+fn padded(text: &str) -> Vec<u8> {
+    let length = (text.len() + 1).next_multiple_of(64);
+    let mut bytes = [&(length as u32).to_le_bytes(), text.as_bytes()].concat();
+    bytes.resize(4 + length, 0);
+    bytes
+}
+
 impl Header {
     pub(super) fn read(file: &File) -> anyhow::Result<(Self, Extent)> {
         const BAD: &str = "the perf.data header is cut short or damaged; record it again";
@@ -161,10 +168,16 @@ impl Header {
     }
 
     pub(crate) fn set_text(&mut self, bit: u8, text: &str) {
-        let padded = (text.len() + 1).next_multiple_of(64);
-        let mut bytes = [&(padded as u32).to_le_bytes(), text.as_bytes()].concat();
-        bytes.resize(4 + padded, 0);
-        self.features.insert(bit, bytes);
+        self.features.insert(bit, padded(text));
+    }
+
+    /// Makes `attr`, which has no ids, the file's one event.
+    pub(crate) fn set_event(&mut self, attr: Attr, name: &str) {
+        let [events, size, ids] = [1, attr.bytes.len() as u32, 0].map(u32::to_le_bytes);
+        let description = [&events[..], &size, &attr.bytes, &ids, &padded(name)];
+        self.features
+            .insert(feature::EVENT_DESC, description.concat());
+        self.attrs = vec![attr];
     }
 
     /// The command that made the file.

@@ -15,6 +15,7 @@ use aya::programs::{
 };
 use aya::{Btf, Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
+use aya_obj::btf::BtfKind;
 
 use super::abi::Settings;
 use super::error::{Attempt as _, ProbeError, root_cause};
@@ -222,13 +223,13 @@ impl Programs {
     /// Attaches the program that runs when a thread has the CPU again. It has nothing to do yet.
     pub(super) fn attach_resumes(&mut self, btf: &anyhow::Result<Btf>) -> Result<Hook, ProbeError> {
         let mut attach = || -> anyhow::Result<_> {
-            self.program::<Iter>("list_blocked")?
-                .load("task", parsed(btf)?)?;
-            match self.attach_tracepoint(("tp_resume", "sched_exit_tp")) {
-                Ok(()) => return Ok(Hook::Tracepoint),
-                Err(error) => {
-                    log::debug!("using a kprobe for waits, for want of sched_exit_tp: {error:#}")
-                }
+            let btf = parsed(btf)?;
+            self.program::<Iter>("list_blocked")?.load("task", btf)?;
+            // There is one try: the first program to load decides the type of all that it may call.
+            let tracepoint = btf.id_by_type_name_kind("btf_trace_sched_exit_tp", BtfKind::Typedef);
+            if tracepoint.is_ok() {
+                self.attach_tracepoint(("tp_resume", "sched_exit_tp"))?;
+                return Ok(Hook::Tracepoint);
             }
             let program = self.program::<KProbe>("kp_resume")?;
             program.load()?;

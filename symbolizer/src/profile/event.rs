@@ -53,8 +53,15 @@ impl Wait {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Counter {
     pub name: String,
-    /// Samples for each second of CPU time, or 0 for an event that does not measure time.
+    /// Samples for each second of CPU time, or 0 if it does not measure time or has several rates.
     pub frequency: u32,
+}
+
+impl Counter {
+    /// Whether its periods are nanoseconds.
+    pub(crate) fn is_clock(&self) -> bool {
+        self.name.contains("-clock")
+    }
 }
 
 /// The events that a view adds up.
@@ -145,19 +152,13 @@ impl Measure {
         Duration::try_from_secs_f64(self.seconds? * weight as f64).ok()
     }
 
-    /// The number that other programs are given: microseconds for waits, and otherwise the weight.
-    pub(crate) fn exact(self, weight: u64) -> u64 {
-        match self.unit {
-            Unit::Nanoseconds => weight.saturating_add(500) / 1000,
-            Unit::Samples | Unit::Periods => weight,
-        }
-    }
-
-    /// The same, but for periods: their sum is scaled to be the number of samples.
+    /// The number that other programs are given: microseconds for waits, and otherwise samples. Periods are
+    /// scaled so that their sum is the number of samples.
     pub(crate) fn count(self, weight: u64) -> u64 {
         match self.unit {
+            Unit::Samples => weight,
+            Unit::Nanoseconds => weight.saturating_add(500) / 1000,
             Unit::Periods => (self.samples * weight as f64).round() as u64,
-            Unit::Samples | Unit::Nanoseconds => self.exact(weight),
         }
     }
 }

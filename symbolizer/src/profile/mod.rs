@@ -82,6 +82,7 @@ pub(crate) struct Profile {
     reader_warnings: usize,
     /// In order. Empty unless it was made from several profiles, which may leave gaps.
     recorded: Vec<Range<Timestamp>>,
+    has_dropped: bool,
     // The samples are in `open` while records arrive. The first read applies the waiting
     // corrections in one batch and moves them to `settled`, so no reader can see a stale name.
     open: Mutex<Store>,
@@ -97,6 +98,7 @@ impl Clone for Profile {
             notices: self.notices.clone(),
             reader_warnings: self.reader_warnings,
             recorded: self.recorded.clone(),
+            has_dropped: self.has_dropped,
             open: Mutex::default(),
             settled: self.store().clone().into(),
         }

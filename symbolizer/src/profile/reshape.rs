@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Event, Frame, FrameId, Profile, Reason, StackId, Stacks};
+use super::{Event, Frame, FrameId, Profile, Reason, StackId, Stacks, StoredSample};
 use crate::units::Address;
 
 impl Profile {
@@ -22,15 +22,21 @@ impl Profile {
     }
 
     /// Gives each sample the event that `choose` does, or drops it.
-    pub(crate) fn relabel(&mut self, choose: impl Fn(StackId, Event) -> Option<Event>) {
-        let store = self.settled_mut();
-        let keep = |event: &mut Event, stack| choose(stack, *event).map(|new| *event = new);
-        store
-            .samples
-            .retain_mut(|it| keep(&mut it.event, it.stack).is_some());
-        store
-            .bundles
-            .retain_mut(|it| keep(&mut it.first.event, it.first.stack).is_some());
+    pub(crate) fn relabel(&mut self, choose: impl Fn(&StoredSample) -> Option<Event>) {
+        let (store, mut has_dropped) = (self.settled_mut(), false);
+        let mut keep = |sample: &mut StoredSample| {
+            let chosen = choose(sample).map(|new| sample.event = new);
+            has_dropped |= chosen.is_none();
+            chosen.is_some()
+        };
+        store.samples.retain_mut(&mut keep);
+        store.bundles.retain_mut(|it| keep(&mut it.first));
+        self.has_dropped |= has_dropped;
+    }
+
+    /// Whether [`Self::relabel`] has dropped a sample.
+    pub(crate) fn has_dropped(&self) -> bool {
+        self.has_dropped
     }
 
     /// Leaves only the frames that are `kept`, by id. A stack with none gets one that says so.

@@ -91,11 +91,13 @@ impl Profile {
         let groups = Groups::new(self, by, threads.iter().map(|row| (row.id, row.weight)));
         let samples = threads.iter().map(|row| row.samples).sum::<u64>() as f64;
         let total = events.values().sum::<u64>().max(1) as f64;
-        let seconds = match filter.events.single(self.run()) {
-            Some(Event::Counter(at)) => {
-                let frequency = self.run().counter(at).map_or(0, |it| it.frequency);
-                (frequency > 0).then(|| samples / f64::from(frequency))
-            }
+        let counter = match filter.events.single(self.run()) {
+            Some(Event::Counter(at)) => self.run().counter(at),
+            _ => None,
+        };
+        let seconds = match counter {
+            Some(it) if it.frequency > 0 => Some(samples / f64::from(it.frequency)),
+            Some(it) if !it.is_clock() => None,
             _ => Some(true_weight as f64 / 1e9),
         };
         Selection {

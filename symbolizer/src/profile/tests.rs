@@ -361,7 +361,7 @@ fn each_event_has_its_weights_and_they_outlast_folding() {
             let selection = profile.select(&of_events(events));
             (
                 selection.counts().named,
-                selection.measure.exact(selection.total()),
+                selection.measure.count(selection.total()),
             )
         });
         assert_eq!(

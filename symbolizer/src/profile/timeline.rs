@@ -16,9 +16,16 @@ pub(crate) struct Step {
 }
 
 impl Selection<'_> {
-    /// Cuts the span at `edges`, which lie within it and in order. A wait is spread over its own length.
+    /// The part of the span in which samples still have their own times.
+    pub(crate) fn timed_span(&self) -> Range<Timestamp> {
+        let (span, folded) = (self.span(), self.profile.store().bundles.iter());
+        let start = folded.map(|it| it.last).fold(span.start, Timestamp::max);
+        start.min(span.end)..span.end
+    }
+
+    /// Cuts that at `edges`, which lie within it and in order. A wait is spread over its own length.
     pub(crate) fn timeline(&self, edges: impl Iterator<Item = Timestamp>) -> Vec<Step> {
-        let span = self.span();
+        let span = self.timed_span();
         let ends: Vec<_> = edges.chain([span.end]).collect();
         let starts = std::iter::once(&span.start).chain(&ends);
         let step = |(&start, &end)| Step {

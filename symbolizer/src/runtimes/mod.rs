@@ -106,8 +106,9 @@ pub(crate) fn split<'a>(name: &'a str, runtime: Option<&Runtime>) -> JitName<'a>
 /// Whether a stack of `process` that shows none of the program's functions is sure to be in none.
 pub(crate) fn is_managed(process: &Process) -> bool {
     let is_read = process.read_runtime.iter().any(|it| it.is_supported);
-    recognise(process).is_some_and(|it| it.library.is_some())
-        && (is_read || !process.jit_files.is_empty())
+    // A runtime that has a reader also has an interpreter, whose functions its files may leave out.
+    let has_all = |it: &Runtime| is_read || (it.attach.is_none() && !process.jit_files.is_empty());
+    recognise(process).is_some_and(|it| it.library.is_some() && has_all(it))
 }
 
 /// The same for a symbol, whose tier may be known apart from its name.

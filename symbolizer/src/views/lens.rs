@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use foldhash::HashMap;
 
 use crate::profile::{
-    CodeKind, Event, Filter, FrameId, JitName, Profile, Reason, TierClass, Usage, Wait,
+    CodeKind, Event, Filter, FrameId, JitName, Profile, Reason, StackEnd, TierClass, Usage, Wait,
 };
 use crate::runtimes::{self, Runtime};
 use crate::units::ProcessId;
@@ -50,23 +50,25 @@ impl Lens {
             let mut inlined = frame.inlined.iter();
             (is_ignored(&frame.label()) || inlined.any(|call| is_ignored(&call.name))).then_some(())
         });
-        profile.relabel(|stack, event| found[stack.index()].is_none().then_some(event));
+        profile.relabel(|it| found[it.stack.index()].is_none().then_some(it.event));
     }
 }
 
 /// A sleep is idle if a function that waits for work is nearer to its leaf than any of the program's. In a
-/// runtime whose functions are all named, it is idle too if the program has none on the stack.
+/// runtime whose functions are all named, it is idle too if the stack is whole and has none of them.
 fn mark_idle(profile: &mut Profile) {
     let (mut names, stacks) = (Names::new(profile), profile.stacks());
     let nearest = profile.innermost(|id| Some(names.usage(id)).filter(|&it| it != Usage::Library));
-    let is_idle = stacks.ids().map(|id| match nearest[id.index()] {
-        Some(usage) => usage == Usage::Idle,
-        None => names.runtime(stacks.leaf(id)).1,
-    });
-    let is_idle: Vec<_> = is_idle.collect();
-    profile.relabel(|stack, event| match event {
-        Event::Wait(Wait::Sleeping) if is_idle[stack.index()] => Some(Event::Wait(Wait::Idle)),
-        event => Some(event),
+    let is_managed = Vec::from_iter(stacks.ids().map(|id| names.runtime(stacks.leaf(id)).1));
+    profile.relabel(|it| {
+        let is_idle = match nearest[it.stack.index()] {
+            Some(usage) => usage == Usage::Idle,
+            None => is_managed[it.stack.index()] && it.end == StackEnd::Root,
+        };
+        Some(match it.event {
+            Event::Wait(Wait::Sleeping) if is_idle => Event::Wait(Wait::Idle),
+            event => event,
+        })
     });
 }
 

@@ -100,3 +100,21 @@ fn a_profile_without_waits_names_the_flag() {
     lab.jitsym(&["report", "--event", "cycles"])
         .assert_error(&["cycles", "choose from cpu"]);
 }
+
+#[test]
+fn a_wait_whose_functions_are_not_known_is_not_idle_and_perf_knows_it_for_a_wait() {
+    require!(root, "node", "perf");
+    let lab = Lab::new();
+    let wait = "Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 1500)";
+    lab.write("wait.js", wait);
+    let flags = "record --off-cpu --no-read-memory -- node --perf-basic-prof wait.js";
+    lab.jitsym(&Vec::from_iter(flags.split(' '))).success();
+    let busy = Stack::export(&lab, &["--event", "off-cpu", "--no-idle"]);
+    assert!(waited_in(&busy, "futex") > 1_400_000, "{busy:?}");
+
+    let export = ["export", "--event", "wall", "--format", "perf", "-o", "out"];
+    lab.jitsym(&export).success();
+    assert_eq!(lab.shell("perf evlist -i out/perf.data").trim(), "wall");
+    lab.jitsym(&["report", "--event", "wall", "--ignore", "_"])
+        .assert_error(&["--ignore leaves out every sample"]);
+}

@@ -121,14 +121,13 @@ fn combine(
 
 /// The time that is asked for, and the time that the files cover.
 fn bounds(sources: &mut [Source], period: Period) -> anyhow::Result<(Range<u64>, Range<u64>)> {
-    let (first, last) = (&sources[0], sources.len() - 1);
+    let first = &sources[0];
     ensure!(
         first.run.started_unix_ns > 0,
         "{} has no date; use --time, which counts seconds from its start (`perf record -k mono` gives a date)",
         describe(&first.path)
     );
-    let (start, profile) = (first.run.started_unix_ns, sources[last].take()?);
-    let covered = start..span_of(sources[last].profile.insert(profile)).end;
+    let covered = first.run.started_unix_ns..latest_end(sources)?;
     let wanted = period.resolve(&covered, &clock::zone(), jiff::Timestamp::now());
     let wanted = wanted.map_err(|cause| {
         anyhow!(
@@ -137,6 +136,23 @@ fn bounds(sources: &mut [Source], period: Period) -> anyhow::Result<(Range<u64>,
         )
     })?;
     Ok((wanted, covered))
+}
+
+/// It reads only the files that may end later than those which start after them.
+fn latest_end(sources: &mut [Source]) -> anyhow::Result<u64> {
+    let (mut end, mut series) = (0, BTreeSet::new());
+    for source in sources.iter_mut().rev() {
+        let own = source.series().map(|(stem, zero)| (stem.to_owned(), zero));
+        let written = fs::metadata(&source.path).map(|it| it.mtime().max(0).cast_unsigned());
+        let is_older = written.is_ok_and(|it| it.saturating_add(1) <= end / 1_000_000_000);
+        if own.is_none_or(|it| series.insert(it)) && !is_older {
+            let is_kept = end == 0 || source.profile.is_some();
+            let profile = source.take()?;
+            end = end.max(span_of(&profile).end);
+            source.profile = is_kept.then_some(profile);
+        }
+    }
+    Ok(end)
 }
 
 /// Those that may have samples in `wanted`. A rotated file ends before the next of its run starts.

@@ -77,7 +77,12 @@ pub(crate) fn write(
         Origin::PerfData(data, _) => data.header.clone(),
         Origin::Recording => {
             let mut header = Header::default();
-            header.attrs.push(Attr::cpu_clock(run.frequency));
+            match selection.filter.events {
+                events if events.has_waits() => {
+                    header.set_event(Attr::cpu_clock(run.frequency), events.name(run))
+                }
+                _ => header.attrs.push(Attr::cpu_clock(run.frequency)),
+            }
             header.set_text(feature::OSRELEASE, &run.kernel_release);
             header.set_text(feature::ARCH, "x86_64");
             header

@@ -12,7 +12,7 @@ use flate2::write::GzEncoder;
 use prost::Message as _;
 
 use super::labels::roots;
-use crate::profile::{Event, Selection, Thread, Tiers, Unit};
+use crate::profile::{Counter, Event, Selection, Thread, Tiers, Unit};
 use crate::units::Pid;
 use tables::Tables;
 
@@ -101,7 +101,9 @@ fn rest(mut tables: Tables, selection: &Selection) -> proto::Profile {
     let name = selection.filter.events.name(run);
     let weights = match selection.filter.events.single(run) {
         // perf's two clocks count nanoseconds.
-        Some(Event::Counter(_)) if name.contains("-clock") => value_type("cpu", "nanoseconds"),
+        Some(Event::Counter(at)) if run.counter(at).is_some_and(Counter::is_clock) => {
+            value_type("cpu", "nanoseconds")
+        }
         Some(Event::Counter(_)) => value_type(name, "count"),
         _ => value_type(name, "nanoseconds"),
     };

@@ -216,6 +216,26 @@ impl<'a> Functions<'a> {
         }
     }
 
+    /// The total weight of each of `sets`, which share no function. A sample counts once in each.
+    pub(crate) fn totals<'s>(
+        &self,
+        sets: impl ExactSizeIterator<Item = &'s [FunctionId]>,
+    ) -> Vec<u64> {
+        let (mut sums, mut set_of) = (
+            vec![Sum::default(); sets.len()],
+            vec![None; self.list.len()],
+        );
+        for (set, ids) in sets.enumerate() {
+            ids.iter().for_each(|id| set_of[id.index()] = Some(set));
+        }
+        for (position, visit) in self.selection.visits().iter().enumerate() {
+            for set in self.of(visit).iter().filter_map(|id| set_of[id.index()]) {
+                sums[set].add(visit, position, 0);
+            }
+        }
+        sums.iter().map(|sum| sum.weight.total).collect()
+    }
+
     /// How much of the visit at `position` counts as the own weight of its function at `depth`.
     pub(super) fn own(&self, position: usize, depth: usize) -> u64 {
         let visit = &self.selection.visits()[position];

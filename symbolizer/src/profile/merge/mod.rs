@@ -107,7 +107,10 @@ impl Merger {
         let ids = self.add_processes(name, profile, shift, span.start);
         let sampled = self.add_samples(name, profile, (&ids, &counters), shift, &span);
         self.add_notices(name, profile, &ids);
-        self.merged.status.add(profile.status(), span.end);
+        // A file that only repeats another repeats its losses too.
+        let is_repeat = sampled.is_empty() && !profile.store().samples.is_empty();
+        let status = Some(profile.status()).filter(|_| !is_repeat);
+        self.merged.status.add(status.unwrap_or_default(), span.end);
         match self.merged.recorded.last_mut() {
             Some(last) if span.start <= last.end => last.end = last.end.max(span.end),
             _ => self.merged.recorded.push(span.clone()),
@@ -174,6 +177,9 @@ impl Merger {
                 run.counters.push(counter.clone());
                 run.counters.len() - 1
             });
+            if run.counters[position].frequency != counter.frequency {
+                run.counters[position].frequency = 0;
+            }
             position.try_into().or(Err(Mismatch::Events))
         });
         let positions = positions.collect();
@@ -212,13 +218,15 @@ impl Merger {
         let (mut ids, mut taken) = (HashMap::default(), HashSet::default());
         for process in profile.processes() {
             let known = self.hosts[host].processes.entry(process.pid).or_default();
-            let is_same = |id: &&ProcessId| {
+            let is_same = |id: &ProcessId, slack| {
                 let old = &self.merged.processes[id];
-                // Its end may come after a file's, and go to the one before.
-                let may_live = old.ended.is_none_or(|ended| ended + SAME_BOOT >= start);
-                may_live && old.binaries.first() == process.binaries.first() && !taken.contains(*id)
+                let may_live = old.ended.is_none_or(|ended| ended + slack >= start);
+                may_live && old.binaries.first() == process.binaries.first() && !taken.contains(id)
             };
-            let id = known.iter().find(is_same).copied().unwrap_or_else(|| {
+            let living = known.iter().find(|id| is_same(id, Duration::ZERO));
+            // Its last samples may go to the file after its end.
+            let found = living.or_else(|| known.iter().rfind(|id| is_same(id, SAME_BOOT)));
+            let id = found.copied().unwrap_or_else(|| {
                 let id = ProcessId(self.merged.processes.len() as u64);
                 known.push(id);
                 id

@@ -108,3 +108,32 @@ fn perfs_events_are_not_added_to_cpu_time() {
     merger.add("first", &recording("a", 1000, 100, 99)).unwrap();
     assert_eq!(merger.add("second", &other), Err(Mismatch::Tool));
 }
+
+#[test]
+fn a_process_is_not_taken_for_the_one_that_it_was_before_an_exec() {
+    let [mut first, second] = [100, 110].map(|second| recording("a", 1000, second, 99));
+    first.apply(Record::Process(Arc::new(Process {
+        id: ProcessId(0),
+        ended: Some(Timestamp(109 * SECOND)),
+        ..Process::clone(first.process(ProcessId(7)))
+    })));
+    let profile = merged([first, second]);
+    assert_eq!(profile.select(&Filter::default()).threads().len(), 1);
+}
+
+#[test]
+fn perfs_clock_at_two_rates_gives_the_sum_of_its_periods() {
+    let profile = merged([(100, 10), (150, 100)].map(|(second, frequency)| {
+        let mut profile = recording("a", 1000, second, frequency);
+        let name = "cpu-clock".into();
+        profile.run.counters = vec![Counter { name, frequency }];
+        profile.relabel(|_| Some(Event::Counter(0)));
+        profile
+    }));
+    let selection = profile.select(&Filter::default());
+    let time = selection.measure.time(selection.total()).unwrap();
+    assert_eq!(time.as_secs_f32(), 1.1);
+    let mut folded = Vec::new();
+    crate::export::folded::write(&mut folded, &selection, Tiers::Merged).unwrap();
+    assert!(folded.ends_with(b";hot 20\n"));
+}

@@ -8,11 +8,11 @@ use std::collections::BTreeMap;
 
 use foldhash::{HashMap, HashSet};
 
-use crate::profile::{CodeKind, Functions, ProfiledFunction, file_name};
+use crate::profile::{CodeKind, FunctionId, Functions, ProfiledFunction, file_name};
 use crate::views::report::label;
 
 /// Before, then after.
-pub(super) type Pair<'a> = [Vec<&'a ProfiledFunction<'a>>; 2];
+pub(super) type Pair = [Vec<FunctionId>; 2];
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Key<'a> {
@@ -42,7 +42,7 @@ fn home<'a>(function: &ProfiledFunction<'a>) -> Option<&'a str> {
 }
 
 /// Each function with its group's name, in a repeatable order.
-pub(super) fn pairs<'a>(sides: [&'a Functions<'a>; 2]) -> Vec<(String, Pair<'a>)> {
+pub(super) fn pairs<'a>(sides: [&'a Functions<'a>; 2]) -> Vec<(String, Pair)> {
     let homes = sides.map(|side| HashSet::from_iter(side.iter().filter_map(|(_, it)| home(it))));
     let mut pairs: BTreeMap<Key, Pair> = BTreeMap::new();
     for (side, functions) in sides.into_iter().enumerate() {
@@ -50,7 +50,7 @@ pub(super) fn pairs<'a>(sides: [&'a Functions<'a>; 2]) -> Vec<(String, Pair<'a>)
         let groups = selection.groups().iter();
         let groups = groups.map(|row| label::lasting_group(selection.profile, row));
         let groups: Vec<_> = groups.collect();
-        for (_, function) in functions.iter() {
+        for (id, function) in functions.iter() {
             let key = Key {
                 name: lasting_name(&label::name(function)).into(),
                 kind: function.kind,
@@ -60,27 +60,28 @@ pub(super) fn pairs<'a>(sides: [&'a Functions<'a>; 2]) -> Vec<(String, Pair<'a>)
                 path: None,
                 line: None,
             };
-            pairs.entry(key).or_default()[side].push(function);
+            pairs.entry(key).or_default()[side].push(id);
         }
     }
     let by_path = |key: &mut Key<'a>, it: &ProfiledFunction<'a>| key.path = it.file;
     let by_line = |key: &mut Key<'a>, it: &ProfiledFunction<'a>| key.line = it.line;
-    let pairs = split(split(pairs, by_path), by_line).into_iter();
+    let pairs = split(sides, split(sides, pairs, by_path), by_line).into_iter();
     pairs.map(|(key, pair)| (key.group, pair)).collect()
 }
 
 /// Tells namesakes apart by what `refine` adds to their key, if the two sides agree on that.
 fn split<'a>(
-    pairs: BTreeMap<Key<'a>, Pair<'a>>,
+    sides: [&'a Functions<'a>; 2],
+    pairs: BTreeMap<Key<'a>, Pair>,
     refine: impl Fn(&mut Key<'a>, &ProfiledFunction<'a>),
-) -> BTreeMap<Key<'a>, Pair<'a>> {
+) -> BTreeMap<Key<'a>, Pair> {
     let mut refined = BTreeMap::new();
     for (key, pair) in pairs {
         let mut parts: HashMap<Key, Pair> = HashMap::default();
         for (side, functions) in pair.iter().enumerate() {
             for &function in functions {
                 let mut key = key.clone();
-                refine(&mut key, function);
+                refine(&mut key, &sides[side][function]);
                 parts.entry(key).or_default()[side].push(function);
             }
         }

@@ -10,7 +10,7 @@ mod tests;
 pub(crate) use matching::lasting_name;
 pub(crate) use output::{write_json, write_text};
 
-use crate::profile::{Functions, Order, ProfiledFunction, Selection};
+use crate::profile::{FunctionId, Functions, Order, ProfiledFunction, Selection};
 
 /// How often two runs of one program should show any change at all.
 const FALSE_ALARMS: f64 = 0.01;
@@ -25,11 +25,15 @@ pub(crate) struct Shares {
 }
 
 impl Shares {
-    fn add(&mut self, function: &ProfiledFunction, whole: u64) {
+    /// Of `ids` together, whose weight with all that they call is `total`.
+    fn of(functions: &Functions, ids: &[FunctionId], total: u64, whole: u64) -> Self {
         let share = |weight: u64| weight as f64 / whole.max(1) as f64;
-        self.own += share(function.weight.own);
-        self.total = (self.total + share(function.weight.total)).min(1.0);
-        self.charged += share(function.charged.max(function.weight.own));
+        let each = || ids.iter().map(|&id| &functions[id]);
+        Self {
+            own: share(each().map(|it| it.weight.own).sum()),
+            total: share(total),
+            charged: share(each().map(|it| it.charged.max(it.weight.own)).sum()),
+        }
     }
 
     fn by(self, order: Order) -> f64 {
@@ -73,9 +77,19 @@ impl Noise {
     }
 }
 
-/// How many samples of equal weight would tell as much.
+/// How many samples of equal weight would tell as much. A long wait has been timed, so it tells as much as a
+/// computation of its length.
 fn effective_samples(selection: &Selection) -> f64 {
-    let squares = selection.samples().map(|(_, it)| (it as f64).powi(2));
+    let run = selection.profile.run();
+    let has_timed_waits = selection.filter.events.has_waits() && run.frequency > 0;
+    let grain = if has_timed_waits {
+        run.period()
+    } else {
+        u64::MAX
+    };
+    let squares = selection
+        .samples()
+        .map(|(_, it)| it as f64 * it.min(grain) as f64);
     ((selection.total() as f64).powi(2) / squares.sum::<f64>()).max(1.0)
 }
 
@@ -109,24 +123,25 @@ impl<'a> Diff<'a> {
     pub(crate) fn new(sides: [&'a Functions<'a>; 2], order: Order) -> Self {
         let (selections, pairs) = (sides.map(|it| it.selection), matching::pairs(sides));
         let noise = Noise::new(selections, pairs.len());
-        let totals = selections.map(Selection::total);
-        let changes = pairs.into_iter().filter_map(|(group, found)| {
-            let [before, after] = [0, 1].map(|side| {
-                let mut shares = Shares::default();
-                found[side]
-                    .iter()
-                    .for_each(|it| shares.add(it, totals[side]));
-                shares
+        let wholes = selections.map(Selection::total);
+        let totals = [0, 1].map(|side| sides[side].totals(pairs.iter().map(|it| &*it.1[side])));
+        let changes = pairs
+            .into_iter()
+            .enumerate()
+            .filter_map(|(at, (group, ids))| {
+                let [before, after] = [0, 1].map(|side| {
+                    Shares::of(sides[side], &ids[side], totals[side][at], wholes[side])
+                });
+                let first = |side: usize| ids[side].first().map(|&id| &sides[side][id]);
+                Some(Change {
+                    function: first(1).or(first(0))?,
+                    group,
+                    before,
+                    after,
+                    change: after.by(order) - before.by(order),
+                    error: noise.error(before.by(order), after.by(order)),
+                })
             });
-            Some(Change {
-                function: found[1].first().or(found[0].first())?,
-                group,
-                before,
-                after,
-                change: after.by(order) - before.by(order),
-                error: noise.error(before.by(order), after.by(order)),
-            })
-        });
         let mut changes: Vec<_> = changes.collect();
         // What grows makes the rest shrink by as much, so of two changes that are alike, the rise is first.
         let size = |it: &Change| {

@@ -94,3 +94,21 @@ proptest! {
         prop_assert!(compare([&short, &long]).iter().all(|it| it.contains('~') && it.ends_with('0')));
     }
 }
+
+#[test]
+fn namesakes_that_call_each_other_count_a_sample_once() {
+    let profiles = [1, 4].map(|line| {
+        let frames = [line, line + 1].map(|it| jit(&format!("JS:~f /a.js:{it}:1"), it));
+        profile_of([sample(7, 0, &frames), sample(7, 1, &[jit("other", 9)])])
+    });
+    let selections = profiles.each_ref().map(|it| it.select(&Filter::default()));
+    let functions = selections
+        .each_ref()
+        .map(|it| Functions::new(it, Tiers::Merged, runtimes::splitter));
+    let diff = Diff::new(functions.each_ref(), Order::Total);
+    let totals = diff
+        .changes
+        .iter()
+        .map(|it| [it.before.total, it.after.total]);
+    assert_eq!(Vec::from_iter(totals), [[0.5; 2]; 2]);
+}

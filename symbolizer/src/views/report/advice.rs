@@ -32,6 +32,8 @@ pub(crate) fn why_empty(selection: &Selection) -> Option<String> {
             profile.process(busiest.thread.process).pid,
             busiest.thread.tid,
         )
+    } else if profile.has_dropped() {
+        "--ignore leaves out every sample; give more of the function's name".into()
     } else if let Some(other) = profile.samples(&Filter::everything()).next() {
         let other = match other.event {
             Event::Wait(_) => Events::OffCpu,

@@ -16,7 +16,7 @@ pub(in crate::views::top) struct Timeline(pub Vec<(Step, Option<usize>)>);
 impl Timeline {
     pub(super) fn new(functions: &Functions) -> Self {
         let selection = functions.selection;
-        let edges = clock::edges(selection.profile.run(), &selection.span(), STEPS);
+        let edges = clock::edges(selection.profile.run(), &selection.timed_span(), STEPS);
         let steps = selection.timeline(edges);
         let mut weights = vec![HashMap::<_, u64>::default(); steps.len()];
         let stride = selection.sample_count().div_ceil(MAX_SAMPLES).max(1);
