@@ -96,6 +96,8 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
         .and_then(|()| out.flush())
         .context("cannot write the report")?;
     filter::advise(&selection);
+    // Freeing a large profile takes a tenth of the time, and the process is about to end.
+    std::mem::forget(profile);
     Ok(ExitCode::SUCCESS)
 }
 

@@ -73,27 +73,45 @@ struct Verdict {
 impl Verdict {
     /// `frames` come leaf first.
     fn of(frames: &[Arc<Frame>], classify: Classifier) -> Self {
-        let add = |verdict: Self, frame: &Arc<Frame>| verdict.with(frame, classify);
+        let add = |verdict: Self, frame: &Arc<Frame>| verdict.with(Naming::of(frame, classify));
         frames.iter().rev().fold(Self::default(), add)
     }
 
     /// Adds a callee.
-    fn with(mut self, frame: &Frame, classify: Classifier) -> Self {
-        // Most programs and C libraries come stripped. The code that starts them is nobody's concern.
-        let mut modules = frame.placement.iter().map(|it| file_name(&it.module));
-        let is_start_up = self.depth == 0
-            || self.depth < START_UP_FRAMES && modules.any(|it| is_c_library(it.as_bytes()));
-        self.depth += 1;
-        match &frame.symbol {
-            Ok(symbol) => match classify(&symbol.name) {
-                Some(Interpreting::Loop) => self.has_loop = true,
-                Some(Interpreting::Function) => self.has_function = true,
-                None => {}
-            },
-            Err(Reason::NoSymbol) => self.lacks_symbols |= !is_start_up,
-            Err(_) => self.unnamed += 1,
+    fn with(mut self, callee: Naming) -> Self {
+        match callee {
+            Naming::Named(Some(Interpreting::Loop)) => self.has_loop = true,
+            Naming::Named(Some(Interpreting::Function)) => self.has_function = true,
+            Naming::Named(None) => {}
+            // Most programs and C libraries come stripped. The code that starts them is nobody's concern.
+            Naming::NoSymbol { is_in_libc } => {
+                self.lacks_symbols |= self.depth >= if is_in_libc { START_UP_FRAMES } else { 1 };
+            }
+            Naming::Unnamed => self.unnamed += 1,
         }
+        self.depth += 1;
         self
+    }
+}
+
+/// All that a verdict needs of a frame.
+#[derive(Clone, Copy)]
+enum Naming {
+    Named(Option<Interpreting>),
+    NoSymbol { is_in_libc: bool },
+    Unnamed,
+}
+
+impl Naming {
+    fn of(frame: &Frame, classify: Classifier) -> Self {
+        let mut modules = frame.placement.iter().map(|it| file_name(&it.module));
+        match &frame.symbol {
+            Ok(symbol) => Self::Named(classify(&symbol.name)),
+            Err(Reason::NoSymbol) => Self::NoSymbol {
+                is_in_libc: modules.any(|it| is_c_library(it.as_bytes())),
+            },
+            Err(_) => Self::Unnamed,
+        }
     }
 }
 
@@ -101,12 +119,19 @@ impl Selection<'_> {
     /// For each process that has samples.
     pub(crate) fn completeness(&self, classify: Classifier) -> BTreeMap<ProcessId, Completeness> {
         let mut counts = BTreeMap::<_, Completeness>::new();
+        let stacks = self.profile.stacks();
+        let namings = stacks
+            .frame_ids()
+            .map(|id| Naming::of(stacks.frame(id), classify));
+        let namings: Vec<_> = namings.collect();
         // The visits from a root to the one at hand.
         let mut path: Vec<(usize, Verdict)> = Vec::new();
         for (position, visit) in self.counted().iter().enumerate() {
             while path.pop_if(|(at, _)| Some(*at) != visit.caller()).is_some() {}
             let caller = path.last().map(|&(_, verdict)| verdict);
-            let verdict = caller.unwrap_or_default().with(self.frame(visit), classify);
+            let verdict = caller
+                .unwrap_or_default()
+                .with(namings[visit.frame.index()]);
             if let own @ 1.. = visit.weight.own {
                 counts
                     .entry(self.process(visit))
@@ -115,7 +140,6 @@ impl Selection<'_> {
             }
             path.push((position, verdict));
         }
-        let stacks = self.profile.stacks();
         for (&(_, stack), &samples) in &self.unfinished {
             let frames: Vec<_> = stacks.frames_of(stack).cloned().collect();
             let process = counts
@@ -201,7 +225,7 @@ impl CompleteCount {
         {
             let verdict = &mut self.open[sample];
             (verdict.unnamed, verdict.depth) = (verdict.unnamed - 1, depth);
-            *verdict = verdict.with(frame, self.classify);
+            *verdict = verdict.with(Naming::of(frame, self.classify));
             self.counts.add(*verdict, 1);
         }
     }

@@ -112,11 +112,17 @@ impl<'a> Selection<'a> {
         rows
     }
 
+    /// By frame. There are far more visits than frames, and this spares each a cache miss.
+    fn reasons(&self) -> Vec<Option<Reason>> {
+        let stacks = self.profile.stacks();
+        let frames = stacks.frame_ids().map(|id| stacks.frame(id));
+        frames.map(|it| it.symbol.as_ref().err().copied()).collect()
+    }
+
     /// Samples whose leaf has no name, commonest reason first.
     pub(crate) fn unnamed(&self) -> Vec<(Reason, u64)> {
-        let reasons = weigh(self.counted(), |visit| {
-            self.frame(visit).symbol.as_ref().err().copied()
-        });
+        let reasons = self.reasons();
+        let reasons = weigh(self.counted(), |visit| reasons[visit.frame.index()]);
         let mut rows: Vec<_> = reasons
             .map(|(reason, weight)| (reason, weight.own))
             .collect();
@@ -144,11 +150,9 @@ impl<'a> Selection<'a> {
             let (shortfall, _) = found.entry(stacks.process(stacks.leaf(stack))).or_default();
             *shortfall.cuts.entry(cause).or_default() += samples;
         }
+        let reasons = self.reasons();
         let reasons = weigh(self.counted(), |visit| {
-            Some((
-                self.process(visit),
-                *self.frame(visit).symbol.as_ref().err()?,
-            ))
+            reasons[visit.frame.index()].map(|reason| (self.process(visit), reason))
         });
         for ((process, reason), weight) in reasons {
             let (shortfall, leaves) = found.entry(process).or_default();

@@ -61,13 +61,18 @@ pub(crate) struct Stacks {
     frames: Vec<OwnedFrame>,
     frame_ids: HashMap<OwnedFrame, FrameId>,
     nodes: Vec<Node>,
-    node_ids: HashMap<Node, StackId>,
+    /// By stack. Most have one callee, so only the others need a look-up.
+    first_callees: Vec<Option<StackId>>,
+    other_nodes: HashMap<Node, StackId>,
     /// The stack that was interned last, from its root on. The next mostly starts with the same frames.
     latest: Vec<(OwnedFrame, StackId)>,
 }
 
 impl Stacks {
     pub(crate) fn intern_frame(&mut self, process: ProcessId, frame: Arc<Frame>) -> FrameId {
+        if self.frame_ids.is_empty() {
+            self.frame_ids = self.frames.iter().cloned().zip(self.frame_ids()).collect();
+        }
         let entry = self.frame_ids.entry(OwnedFrame(process, frame));
         *entry.or_insert_with_key(|frame| {
             self.frames.push(frame.clone());
@@ -77,18 +82,36 @@ impl Stacks {
 
     /// The stack in which `caller` called `frame`.
     pub(crate) fn extend(&mut self, caller: Option<StackId>, frame: FrameId) -> StackId {
-        if self.node_ids.is_empty() {
-            self.node_ids = self.nodes.iter().copied().zip(self.ids()).collect();
+        while let Some(&node) = self.nodes.get(self.first_callees.len()) {
+            self.find_or_index(node);
         }
-        *self.node_ids.entry((caller, frame)).or_insert_with(|| {
+        let id = self.find_or_index((caller, frame));
+        if id.index() == self.nodes.len() {
             self.nodes.push((caller, frame));
-            StackId::new(self.nodes.len() as u32 - 1)
-        })
+        }
+        id
+    }
+
+    /// Gives `node` the first id that is not yet indexed, unless it has an earlier one.
+    fn find_or_index(&mut self, node: Node) -> StackId {
+        let next = StackId::new(self.first_callees.len() as u32);
+        let first = node
+            .0
+            .map(|it| *self.first_callees[it.index()].get_or_insert(next));
+        let id = match first {
+            Some(first) if first == next || self.nodes[first.index()] == node => first,
+            _ => *self.other_nodes.entry(node).or_insert(next),
+        };
+        if id == next {
+            self.first_callees.push(None);
+        }
+        id
     }
 
     pub(super) fn compact(&mut self) {
-        self.node_ids = HashMap::default();
+        (self.frame_ids, self.first_callees, self.other_nodes) = Default::default();
         self.nodes.shrink_to_fit();
+        self.frames.shrink_to_fit();
     }
 
     /// The stack of `frames`, which come leaf first. `None` if there are none.
@@ -157,11 +180,10 @@ impl Stacks {
 
     pub(super) fn rename(&mut self, mut rename: impl FnMut(&Frame) -> Option<Frame>) {
         self.latest.clear();
-        for (id, frame) in (0..).map(FrameId).zip(&mut self.frames) {
+        for frame in &mut self.frames {
             if let Some(renamed) = rename(&frame.1) {
-                self.frame_ids.remove(frame);
+                self.frame_ids = HashMap::default();
                 frame.1 = Arc::new(renamed);
-                self.frame_ids.insert(frame.clone(), id);
             }
         }
     }

@@ -10,16 +10,39 @@ use crate::readers::find;
 use crate::run::{command, jitsym, perf, run};
 use crate::table::{Figures, row};
 
-const SAMPLES: u64 = 1_000_000;
-const RATE: u64 = 2000;
+/// At this rate, two CPUs give about a million samples in so many seconds.
+const RECORD: &str = "record -F 4900";
+const WORK: &str = "-- bash work.sh 165";
 
 /// Has the TypeScript compiler check its own declarations, again and again, for `$1` seconds.
-fn write_workload(lab: &Lab) -> Result<()> {
+fn write_compilers(lab: &Lab) -> Result<()> {
     let (node, tsc) = (find(Tool::Node20)?, find(Tool::TypeScript)?);
     let input = tsc.with_file_name("typescript.d.ts");
     let [node, tsc, input] = [&node, &tsc, &input].map(|it| it.display());
     let flags = "--noEmit --strict --lib es2022 --typeRoots .";
     let script = format!("while ((SECONDS < $1)); do {node} {tsc} {flags} {input}; done");
+    lab.write("work.sh", script);
+    Ok(())
+}
+
+/// Has an Express server answer requests for `$1` seconds.
+fn write_service(lab: &Lab) -> Result<()> {
+    lab.write(
+        "server.js",
+        include_str!("../../../workloads/programs/server.js"),
+    );
+    lab.write(
+        "load.js",
+        include_str!("../../../workloads/programs/load.js"),
+    );
+    let (node, modules) = (find(Tool::Node)?, find(Tool::Express)?);
+    let (node, modules) = (node.display(), modules.display());
+    let script = format!(
+        "coproc NODE_PATH={modules} exec {node} server.js
+        read -r _ port <&${{COPROC[0]}}
+        timeout $1 {node} load.js $port 1e8
+        kill $COPROC_PID"
+    );
     lab.write("work.sh", script);
     Ok(())
 }
@@ -31,16 +54,19 @@ fn count(lab: &Lab, input: &str) -> Result<u64> {
 }
 
 pub(crate) fn million(bench: &Bench) -> Result<()> {
+    report_on(bench, "an Express server and its client", write_service)?;
+    report_on(bench, "tsc, started anew each second", write_compilers)
+}
+
+fn report_on(bench: &Bench, name: &str, write: fn(&Lab) -> Result<()>) -> Result<()> {
     let (lab, mut figures) = (Lab::new(), Figures::default());
-    write_workload(&lab)?;
-    // Node's other threads add about two thirds.
-    let work = format!("-F {RATE} -- bash work.sh {}", SAMPLES * 3 / 5 / RATE);
-    run(&lab, &mut jitsym(&lab, &format!("record {work}")))?;
+    write(&lab)?;
+    run(&lab, &mut jitsym(&lab, &format!("{RECORD} {WORK}")))?;
     let mut readers = vec![("jitsym", jitsym(&lab, "report"))];
     if !bench.no_perf {
         run(
             &lab,
-            &mut perf(&lab, &format!("record -e cpu-clock -g {work}")),
+            &mut perf(&lab, &format!("{RECORD} -e cpu-clock -g {WORK}")),
         )?;
         readers.push(("perf", perf(&lab, "report --stdio -g none")));
     }
@@ -56,7 +82,7 @@ pub(crate) fn million(bench: &Bench) -> Result<()> {
         format!("{}; {memory}", figures.show(name, " s"))
     };
     row(
-        &format!("Report on {} samples of tsc", count(&lab, "")?),
+        &format!("Report on {} samples of {name}", count(&lab, "")?),
         &both("jitsym"),
         &format!("`perf report` {}", both("perf")),
         "under 2 s and 150 MB for a million",
@@ -66,7 +92,7 @@ pub(crate) fn million(bench: &Bench) -> Result<()> {
 
 pub(crate) fn day(bench: &Bench) -> Result<()> {
     let (lab, mut figures) = (Lab::new(), Figures::default());
-    write_workload(&lab)?;
+    write_service(&lab)?;
     run(&lab, &mut jitsym(&lab, "record -F 999 -- bash work.sh 30"))?;
     std::fs::create_dir(lab.path("day"))?;
     let mut write = command(&lab, &bench.internals, "day profile.jitsym day/app.jitsym");
