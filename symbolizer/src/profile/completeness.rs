@@ -110,6 +110,8 @@ impl Naming {
             Err(Reason::NoSymbol) => Self::NoSymbol {
                 is_in_libc: modules.any(|it| is_c_library(it.as_bytes())),
             },
+            // It stands for frames that the user has asked not to see.
+            Err(Reason::NoJitFrame) => Self::Named(None),
             Err(_) => Self::Unnamed,
         }
     }

@@ -154,7 +154,7 @@ impl<'a> Selection<'a> {
     /// The part of the run that the filter lets through.
     pub(crate) fn span(&self) -> Range<Timestamp> {
         let (from, to) = self.filter.times().into_inner();
-        from.max(self.profile.run().started)..to.min(self.profile.end())
+        from.max(self.profile.run().started)..(to + Duration::from_nanos(1)).min(self.profile.end())
     }
 
     /// How much of [`Self::span`] was recorded.

@@ -35,7 +35,12 @@ pub(crate) fn fit(name: &str, width: usize) -> String {
 
 /// Where what may be left of `name` can start.
 fn scopes(name: &str) -> Vec<usize> {
-    let own_start = name.find("::").or_else(|| name.rfind('.')).unwrap_or(0);
+    // A C compiler numbers its copies of a function, as in `wait.constprop.0`.
+    let is_copy = name.split('.').any(|part| part.parse::<u32>().is_ok());
+    let own_start = name
+        .find("::")
+        .or_else(|| name.rfind('.').filter(|_| !is_copy))
+        .unwrap_or(0);
     // `Package.Class.method` and `Namespace.Class::Method` keep their classes.
     let after_packages = name[..own_start].match_indices('.').map(|(at, _)| at + 1);
     match Vec::from_iter(after_packages) {
@@ -136,6 +141,10 @@ mod tests {
             (
                 "a.AVeryLongNameForAnyClass.andItsMethod()",
                 "…AVeryLongNameForAnyClass.andItsMethod",
+            ),
+            (
+                "__new_sem_wait_slow64.constprop.0",
+                "__new_sem_wait_slow64.constprop.0",
             ),
             (
                 "Builtins_CEntry_Return1_ArgvOnStack",
