@@ -59,7 +59,7 @@ fn a_python_function_that_takes_twice_as_long_comes_first_and_a_rerun_shows_noth
     record(&lab, "new", (python, &format!("\n\n{PYTHON}")), ["-B", "2"]);
     assert_price_rose(&lab);
     let mut rerun = changes(&lab, "old", "again");
-    rerun.retain(|it| it["significant"] == true && it["kind"] == "jit");
+    rerun.retain(|it| it["significant"] == true);
     assert_eq!(rerun, Vec::<Value>::new());
 
     let table = lab

@@ -7,13 +7,13 @@ use std::process::ExitCode;
 use anyhow::{Context as _, ensure};
 
 use super::export::output;
-use super::view::{Sort, ViewArgs};
+use super::view::ViewArgs;
 use super::{filter, input, warn};
 use crate::export::svg;
 use crate::profile::{Filter, Functions, GroupBy, Profile, Selection, Tiers};
 use crate::runtimes;
 use crate::views::cells::terminal_width;
-use crate::views::diff::{self, Diff};
+use crate::views::diff::{self, Diff, Share};
 
 const DEFAULT_ROWS: usize = 20;
 
@@ -37,8 +37,8 @@ pub(super) struct Args {
     #[arg(short, long, value_name = "FILE.svg")]
     output: Option<PathBuf>,
     /// Which share to compare
-    #[arg(short, long, value_name = "KEY", default_value = "self")]
-    sort: Sort,
+    #[arg(short, long, value_name = "KEY", default_value = "charged")]
+    sort: Share,
     /// Show at most N rows, or all for 0 [default: 20, and all with --json]
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
@@ -85,7 +85,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     if graph.is_none_or(|path| path != "-") {
         let sides =
             [&before, &after].map(|it| Functions::new(it, Tiers::Merged, runtimes::splitter));
-        print(&args, &Diff::new(sides.each_ref(), args.sort.into()))
+        print(&args, &Diff::new(sides.each_ref(), args.sort))
             .context("cannot write the comparison")?;
     }
     for (path, selection) in paths.into_iter().zip([&before, &after]) {

@@ -142,7 +142,7 @@ pub(super) struct RankArgs {
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-pub(super) enum Sort {
+enum Sort {
     #[value(name = "self")]
     Own,
     Total,

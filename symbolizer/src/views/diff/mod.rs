@@ -10,17 +10,27 @@ mod tests;
 pub(crate) use matching::lasting_name;
 pub(crate) use output::{write_json, write_text};
 
-use crate::profile::{FunctionId, Functions, Order, ProfiledFunction, Selection};
+use crate::profile::{FunctionId, Functions, ProfiledFunction, Selection};
 
 /// How often two runs of one program should show any change at all.
 const FALSE_ALARMS: f64 = 0.01;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(crate) enum Share {
+    /// As self, but a runtime's function gets the native and kernel code that it calls
+    Charged,
+    /// Samples in the function itself
+    #[value(name = "self")]
+    Own,
+    /// Samples with it anywhere on the stack
+    Total,
+}
 
 /// Parts of a profile, from 0 to 1.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Shares {
     pub own: f64,
     pub total: f64,
-    /// A runtime's function has here the native and kernel code that it calls, too.
     pub charged: f64,
 }
 
@@ -32,14 +42,15 @@ impl Shares {
         Self {
             own: share(each().map(|it| it.weight.own).sum()),
             total: share(total),
-            charged: share(each().map(|it| it.charged.max(it.weight.own)).sum()),
+            charged: share(each().map(|it| it.charged).sum()),
         }
     }
 
-    fn by(self, order: Order) -> f64 {
-        match order {
-            Order::Own => self.charged,
-            Order::Total => self.total,
+    fn by(self, compared: Share) -> f64 {
+        match compared {
+            Share::Charged => self.charged,
+            Share::Own => self.own,
+            Share::Total => self.total,
         }
     }
 }
@@ -114,13 +125,13 @@ impl Change<'_> {
 pub(crate) struct Diff<'a> {
     /// Before, then after.
     pub selections: [&'a Selection<'a>; 2],
-    pub order: Order,
+    pub compared: Share,
     /// Largest first.
     pub changes: Vec<Change<'a>>,
 }
 
 impl<'a> Diff<'a> {
-    pub(crate) fn new(sides: [&'a Functions<'a>; 2], order: Order) -> Self {
+    pub(crate) fn new(sides: [&'a Functions<'a>; 2], compared: Share) -> Self {
         let (selections, pairs) = (sides.map(|it| it.selection), matching::pairs(sides));
         let noise = Noise::new(selections, pairs.len());
         let wholes = selections.map(Selection::total);
@@ -138,8 +149,8 @@ impl<'a> Diff<'a> {
                     group,
                     before,
                     after,
-                    change: after.by(order) - before.by(order),
-                    error: noise.error(before.by(order), after.by(order)),
+                    change: after.by(compared) - before.by(compared),
+                    error: noise.error(before.by(compared), after.by(compared)),
                 })
             });
         let mut changes: Vec<_> = changes.collect();
@@ -158,7 +169,7 @@ impl<'a> Diff<'a> {
         });
         Self {
             selections,
-            order,
+            compared,
             changes,
         }
     }

@@ -4,8 +4,8 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 
-use super::{Change, Diff, Shares};
-use crate::profile::{Order, Selection};
+use super::{Change, Diff, Share, Shares};
+use crate::profile::Selection;
 use crate::text::printable;
 use crate::views::clock;
 use crate::views::grid::{Column, Fit};
@@ -54,7 +54,9 @@ pub(crate) fn write_text(
         Column("FUNCTION", Fit::Name(24), 0),
         Column("SOURCE", Fit::Tail(12), 2),
     ];
-    let rows = shown.clone().map(|it| row(it, diff.order, limit.is_some()));
+    let rows = shown
+        .clone()
+        .map(|it| row(it, diff.compared, limit.is_some()));
     match diff.changes.iter().all(|it| it.group.is_empty()) {
         true => table::write(out, ungrouped(columns), rows.map(ungrouped), room)?,
         false => table::write(out, columns, rows, room)?,
@@ -67,9 +69,9 @@ fn ungrouped<T>([change, before, after, _, function, source]: [T; 6]) -> [T; 5] 
     [change, before, after, function, source]
 }
 
-fn row(change: &Change, order: Order, is_short: bool) -> [String; 6] {
+fn row(change: &Change, compared: Share, is_short: bool) -> [String; 6] {
     let mark = if change.is_significant() { "" } else { "~" };
-    let percent = |shares: Shares| format!("{:.1}%", shares.by(order) * 100.0);
+    let percent = |shares: Shares| format!("{:.1}%", shares.by(compared) * 100.0);
     [
         format!("{mark}{:+.1}", change.change * 100.0),
         percent(change.before),

@@ -23,7 +23,7 @@ fn compare(sides: [&[(&str, u64)]; 2]) -> Vec<String> {
     let functions = selections
         .each_ref()
         .map(|it| Functions::new(it, Tiers::Merged, runtimes::splitter));
-    let diff = Diff::new(functions.each_ref(), Order::Own);
+    let diff = Diff::new(functions.each_ref(), Share::Charged);
     let show = |it: &Change| {
         let (name, mark) = (
             it.function.name.as_deref().unwrap(),
@@ -105,7 +105,7 @@ fn namesakes_that_call_each_other_count_a_sample_once() {
     let functions = selections
         .each_ref()
         .map(|it| Functions::new(it, Tiers::Merged, runtimes::splitter));
-    let diff = Diff::new(functions.each_ref(), Order::Total);
+    let diff = Diff::new(functions.each_ref(), Share::Total);
     let totals = diff
         .changes
         .iter()
