@@ -48,13 +48,16 @@ pub(crate) fn start<const LANE: u32>(context: &impl EbpfContext, scratch: &mut S
 }
 
 #[inline(always)]
-fn state<W>(walkers: &PerCpuArray<W>, lane: u32) -> Option<(&'static mut Scratch, &mut W)> {
+fn state<W: 'static>(
+    walkers: &PerCpuArray<W>,
+    lane: u32,
+) -> Option<(&'static mut Scratch, &'static mut W)> {
     // SAFETY: the entry belongs to this CPU and this lane, in which programs never nest.
     scratch(lane).zip(walkers.get_ptr_mut(lane).map(|it| unsafe { &mut *it }))
 }
 
 #[inline(always)]
-fn run<const LANE: u32, W: Walker>(
+fn run<const LANE: u32, W: Walker + 'static>(
     context: &impl EbpfContext,
     walkers: &PerCpuArray<W>,
     step: impl Fn(u32) -> u32,

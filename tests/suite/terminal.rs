@@ -70,7 +70,8 @@ impl<'a> Terminal<'a> {
     fn until(&self, what: &str, test: impl Fn(&str) -> bool) -> String {
         let mut last = LastScreen(String::new());
         eventually(what, || {
-            last.0 = self.tmux(&["capture-pane", "-p"]);
+            // One space follows the mark of JIT code, or two if the names on the screen leave room.
+            last.0 = self.tmux(&["capture-pane", "-p"]).replace(" j  ", " j ");
             test(&last.0).then(|| last.0.clone())
         })
     }

@@ -97,7 +97,7 @@ fn check(lab: &Lab, command: &mut Command) {
         "{threads:?}"
     );
     let busy = Stack::export(lab, &["--event", "off-cpu", "--no-idle"]);
-    assert_eq!(waited_in(&busy, "stuck"), waited_in(&stacks, "stuck"));
+    assert_throughout(lab, waited_in(&busy, "stuck"), 1, Duration::from_secs(2));
 }
 
 fn check_script(file: &str, interpreter: Option<std::path::PathBuf>) {
