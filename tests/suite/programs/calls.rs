@@ -73,9 +73,14 @@ fn is_signal_frame(place: &Place) -> bool {
         .any(|step| is_at(place.address.wrapping_add_signed(step)))
 }
 
-/// V8's deoptimizer builds frames that return to the first instruction of a builtin.
+/// V8's deoptimizer builds frames that return to the first instruction of a builtin. The byte before
+/// that is padding.
 fn is_resumed_by_v8(site: &Place) -> bool {
-    site.name().starts_with("Builtins_") && site.at(site.address - 1).name() != site.name()
+    let starts = |it: &Place| {
+        it.name().starts_with("Builtins_") && it.at(it.address - 1).name() != it.name()
+    };
+    let is_padding = site.binary.code_at(site.address).first() == Some(&INT3);
+    starts(site) || (is_padding && starts(&site.at(site.address + 1)))
 }
 
 /// V8's prologue enters a function's code anew by pushing its address, and returning.

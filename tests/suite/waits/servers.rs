@@ -88,7 +88,9 @@ fn check(lab: &Lab, command: &mut Command) {
     let stacks = Stack::export(lab, &["--event", "off-cpu"]);
     assert_throughout(lab, waited_in(&stacks, "stuck"), 1, Duration::from_secs(2));
     let [all, busy] = [&[][..], &["--no-idle"]].map(|flags| report(lab, flags));
-    assert_eq!(all["samples"]["cut"], 0, "{:#}", all["cuts"]);
+    // A wait may end before the runtime has been recognised.
+    let [cut, total] = ["cut", "total"].map(|it| all["samples"][it].as_u64().expect("a count"));
+    assert!(cut <= total / 50, "{:#}", all["cuts"]);
     // Two threads that serve, the one that holds the lock and the one that is stuck. Java's takes requests.
     let threads =
         [&all, &busy].map(|it| it["event"]["total"].as_u64().expect("a total") / length(lab));
