@@ -14,12 +14,8 @@ const NOTABLE: Duration = Duration::from_millis(100);
 /// Those of `ancestors` that are running now, parents first. jitsym is never among them.
 pub(super) fn of(ancestors: &[Task]) -> Vec<Task> {
     let mut children = BTreeMap::<Pid, Vec<Task>>::new();
-    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    for pid in pids.filter(|&pid| pid != std::process::id()) {
-        if let Some((task, stat)) = ProcessHandle::identify(Pid(pid))
-            && ancestors.iter().all(|known| known.pid != task.pid)
-        {
+    for (task, stat) in ProcessHandle::identify_all().into_iter().flatten() {
+        if task.pid.0 != std::process::id() && ancestors.iter().all(|known| known.pid != task.pid) {
             children.entry(stat.parent).or_default().push(task);
         }
     }

@@ -98,8 +98,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 fn print(args: &Args, diff: &Diff) -> io::Result<()> {
-    let limit = args.limit.or((!args.json).then_some(DEFAULT_ROWS));
-    let limit = limit.filter(|&limit| limit > 0);
+    let limit = super::view::row_limit(args.limit, args.json, DEFAULT_ROWS);
     let mut out = BufWriter::new(io::stdout().lock());
     match args.json {
         true => diff::write_json(&mut out, diff, limit)?,

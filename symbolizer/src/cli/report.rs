@@ -74,10 +74,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
     let functions = Functions::new(&selection, tiers, runtimes::splitter);
-    let limit = args
-        .limit
-        .or((!args.json).then_some(DEFAULT_ROWS))
-        .filter(|&limit| limit > 0);
+    let limit = super::view::row_limit(args.limit, args.json, DEFAULT_ROWS);
     let options = Options {
         order,
         limit,

@@ -129,6 +129,11 @@ impl ViewArgs {
     }
 }
 
+/// The rows to show for `--limit`, or `None` for all. A table has so many by `default`, and JSON has all.
+pub(super) fn row_limit(limit: Option<usize>, is_json: bool, default: usize) -> Option<usize> {
+    limit.or((!is_json).then_some(default)).filter(|&it| it > 0)
+}
+
 /// How functions are ranked in a table.
 #[derive(clap::Args)]
 #[group(skip)]

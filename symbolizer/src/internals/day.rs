@@ -1,4 +1,4 @@
-//! Makes the files that a day of `record --rotate 5m` would leave.
+//! Makes the files that a day of `record --switch-output 5m` would leave.
 
 use std::fs::File;
 use std::path::Path;

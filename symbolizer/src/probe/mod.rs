@@ -264,7 +264,7 @@ impl Probe {
             SideBand::open(cpu, self.config.side_band_bytes()).to("open perf's side-band event")?;
         let mut waiter = JoinSet::new();
         self.wakeup.connect(&side_band, &mut waiter)?;
-        let sampler = Some(self.programs().sample(cpu, self.config.frequency)?);
+        let sampler = Some(self.programs().sample(cpu, self.config.period())?);
         self.cpus.insert(
             cpu,
             Cpu {

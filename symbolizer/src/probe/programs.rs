@@ -263,13 +263,13 @@ impl Programs {
     }
 
     /// Samples one CPU until the link is dropped. The software clock works without hardware counters.
-    pub(super) fn sample(&mut self, cpu: u32, frequency: u32) -> Result<PerfEventLink, ProbeError> {
+    pub(super) fn sample(&mut self, cpu: u32, period: u32) -> Result<PerfEventLink, ProbeError> {
         let mut attach = || -> anyhow::Result<_> {
             let program = self.program::<PerfEvent>("on_sample")?;
             let link = program.attach(
                 PerfEventConfig::Software(SoftwareEvent::CpuClock),
                 PerfEventScope::AllProcessesOneCpu { cpu },
-                SamplePolicy::Period(1_000_000_000 / u64::from(frequency.max(1))),
+                SamplePolicy::Period(period.into()),
                 false,
             )?;
             Ok(program.take_link(link)?)

@@ -15,6 +15,13 @@ pub(crate) struct Step {
     pub weight: u64,
 }
 
+impl Step {
+    /// Its weight for each second that was recorded.
+    pub(crate) fn rate(&self) -> f64 {
+        self.weight as f64 / self.length.as_secs_f64().max(1e-3)
+    }
+}
+
 impl Selection<'_> {
     /// The part of the span in which samples still have their own times.
     pub(crate) fn timed_span(&self) -> Range<Timestamp> {

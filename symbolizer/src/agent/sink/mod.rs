@@ -17,6 +17,9 @@ use crate::recording::Writer;
 /// Samples take up to this long to be named, so no file covers less.
 pub(crate) const SHORTEST: Duration = Duration::from_secs(1);
 
+/// How the name of a file in a series gives its start.
+pub(crate) const DATE_IN_NAME: &str = "%Y%m%dT%H%M%SZ";
+
 /// When a series starts a new file, and how many it keeps. A limit that was not asked for is at its type's maximum.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Policy {

@@ -12,7 +12,7 @@ use std::time::Duration;
 use foldhash::{HashMap, HashSet};
 
 use super::archive::{Archive, overlap};
-use super::{Policy, SHORTEST};
+use super::{DATE_IN_NAME, Policy, SHORTEST};
 use crate::host::output::create_private;
 use crate::profile::{Losses, Notice, Process, Record, Run, Sample, Status};
 use crate::recording::Writer;
@@ -238,7 +238,7 @@ fn create_dated(template: &Path, unix_ns: u64) -> io::Result<(PathBuf, File)> {
     let mut copy = 1;
     loop {
         let mut name = OsString::from(template.file_stem().unwrap_or_default());
-        name.push(format!("-{}", time.strftime("%Y%m%dT%H%M%SZ")));
+        name.push(format!("-{}", time.strftime(DATE_IN_NAME)));
         if copy > 1 {
             name.push(format!("_{copy}"));
         }

@@ -12,6 +12,7 @@ use std::time::Duration;
 use anyhow::{Context as _, anyhow, bail, ensure};
 
 use super::{completed, describe, progress, read};
+use crate::agent::sink::DATE_IN_NAME;
 use crate::cli::time::Period;
 use crate::perf_data;
 use crate::profile::{Filter, Merger, Profile, Run};
@@ -47,15 +48,14 @@ impl Source {
     /// The run that `record` has rotated it out of: the start of its name, and the time of its clock's zero.
     fn series(&self) -> Option<(&str, u64)> {
         let (stem, rest) = self.path.to_str()?.rsplit_once('-')?;
-        jiff::civil::DateTime::strptime("%Y%m%dT%H%M%SZ", rest.get(..16)?).ok()?;
+        jiff::civil::DateTime::strptime(DATE_IN_NAME, rest.get(..16)?).ok()?;
         Some((stem, self.run.unix_ns(Timestamp::ORIGIN)?))
     }
 }
 
 /// In nanoseconds since 1970.
-fn span_of(profile: &Profile) -> Range<u64> {
-    let run = profile.run();
-    run.started_unix_ns..run.unix_ns(profile.end()).unwrap_or(0)
+fn end_of(profile: &Profile) -> u64 {
+    profile.run().unix_ns(profile.end()).unwrap_or(0)
 }
 
 /// The profile of all `paths`, and a filter for its part in `period`.
@@ -148,7 +148,7 @@ fn latest_end(sources: &mut [Source]) -> anyhow::Result<u64> {
         if own.is_none_or(|it| series.insert(it)) && !is_older {
             let is_kept = end == 0 || source.profile.is_some();
             let profile = source.take()?;
-            end = end.max(span_of(&profile).end);
+            end = end.max(end_of(&profile));
             source.profile = is_kept.then_some(profile);
         }
     }
@@ -174,7 +174,7 @@ fn merge(sources: Vec<Source>, wanted: &Range<u64>) -> anyhow::Result<Profile> {
     bar.set_length(sources.len() as u64);
     for mut source in bar.wrap_iter(sources.into_iter()) {
         let (name, profile) = (describe(&source.path), source.take()?);
-        if span_of(&profile).end < wanted.start {
+        if end_of(&profile) < wanted.start {
             continue;
         }
         merger.add(&name, &profile).map_err(|cause| {

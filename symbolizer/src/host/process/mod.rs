@@ -121,6 +121,13 @@ impl ProcessHandle {
         Some(Self::new(task, None)).filter(Self::refresh)
     }
 
+    /// Every process in /proc.
+    pub(crate) fn identify_all() -> std::io::Result<impl Iterator<Item = (Task, Stat)>> {
+        let entries = std::fs::read_dir("/proc")?.map_while(Result::ok);
+        let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+        Ok(pids.map(Pid).filter_map(Self::identify))
+    }
+
     /// The process that now has this pid, or a thread with this id.
     pub(crate) fn identify(id: Pid) -> Option<(Task, Stat)> {
         let directory = proc_directory(id.0)?;

@@ -88,10 +88,7 @@ impl Found {
 impl Survey {
     /// Examines every process in /proc.
     pub(crate) fn take() -> io::Result<Self> {
-        let entries = std::fs::read_dir("/proc")?.map_while(Result::ok);
-        let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-        let tasks = pids.filter_map(|pid| {
-            let (task, stat) = ProcessHandle::identify(Pid(pid))?;
+        let tasks = ProcessHandle::identify_all()?.filter_map(|(task, stat)| {
             (stat.flags & KERNEL_THREAD == 0).then_some((task, stat.comm))
         });
         Ok(Self::of(tasks.collect(), PROCESS_TIME, examine))

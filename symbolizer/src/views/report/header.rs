@@ -20,7 +20,8 @@ pub(super) fn write(out: &mut impl Write, selection: &Selection) -> io::Result<(
         writeln!(out, "{}", label::headline(complete, samples))?;
     }
     writeln!(out, "{}", counts(selection))?;
-    let lines = [when(selection), kinds(selection), timeline(selection)];
+    writeln!(out, "{}", when(selection))?;
+    let lines = [kinds(selection), timeline(selection)];
     let mut lines = lines.into_iter().flatten();
     lines.try_for_each(|line| writeln!(out, "{line}"))
 }
@@ -67,7 +68,7 @@ fn counts(selection: &Selection) -> String {
 }
 
 /// `2026-12-27 03:10:05 to 03:15:00 CET: event cpu, 97% of a CPU`
-fn when(selection: &Selection) -> Option<String> {
+fn when(selection: &Selection) -> String {
     let (run, events) = (selection.profile.run(), selection.filter.events);
     let load = label::load(selection.measure, selection.total(), selection.length());
     let mut text = clock::span(run, &selection.span()).map_or("Event".into(), |it| it + ": event");
@@ -79,7 +80,7 @@ fn when(selection: &Selection) -> Option<String> {
     } else if events == Events::Main && run.has_waits {
         text += "; --event off-cpu shows the waits";
     }
-    Some(text)
+    text
 }
 
 /// `Threads spent 9.10 s sleeping, 200 ms preempted`
@@ -107,15 +108,14 @@ pub(super) fn steps(selection: &Selection) -> Vec<Step> {
 fn timeline(selection: &Selection) -> Option<String> {
     const BARS: [char; 9] = ['_', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
     let (steps, span) = (steps(selection), selection.span());
-    let rate = |step: &Step| step.weight as f64 / step.length.as_secs_f64().max(1e-3);
     let peak = steps
         .iter()
         .rev()
-        .max_by(|a, b| rate(a).total_cmp(&rate(b)));
+        .max_by(|a, b| a.rate().total_cmp(&b.rate()));
     let peak = peak.filter(|peak| steps.len() > 2 && peak.weight > 0)?;
     let bars = steps.iter().map(|step| match step.length.is_zero() {
         true => ' ',
-        false => BARS[(rate(step) / rate(peak) * 8.0).ceil().min(8.0) as usize],
+        false => BARS[(step.rate() / peak.rate() * 8.0).ceil().min(8.0) as usize],
     });
     let [from, to, when] = [span.start, span.end, peak.times.start]
         .map(|time| clock::moment(selection.profile.run(), time, &span));

@@ -4,7 +4,6 @@ use ratatui::text::Span;
 
 use super::list_view::{Link, ListItem, ListView};
 use super::{functions, theme};
-use crate::profile::Step;
 use crate::units::Timestamp;
 use crate::views::clock;
 use crate::views::grid::{Column, Fit};
@@ -29,15 +28,14 @@ pub(in crate::views::top) fn list_view(
     mark: Option<Timestamp>,
 ) -> ListView {
     let overview = &table.overview;
-    let rate = |step: &Step| step.weight as f64 / step.length.as_secs_f64().max(1e-3);
     let peak = steps
         .iter()
-        .map(|(step, _)| rate(step))
+        .map(|(step, _)| step.rate())
         .fold(1e-9, f64::max);
     let entries = steps.iter().map(|(step, busiest)| {
         let (start, end) = (step.times.start, step.times.end);
         let [from, to] = [start, end].map(|it| clock::moment(&overview.run, it, &overview.times));
-        let bar = "█".repeat((rate(step) / peak * BAR_WIDTH as f64).ceil() as usize);
+        let bar = "█".repeat((step.rate() / peak * BAR_WIDTH as f64).ceil() as usize);
         let mut cells = vec![
             match mark == Some(start) {
                 true => Span::styled(format!("{from} >"), theme::ALERT),
