@@ -28,6 +28,8 @@ const UNKNOWN_OFFSET: u32 = 1;
 
 struct Entry {
     function: Result<Arc<Function>, Reason>,
+    /// The time of the sample for which it was read. That may have met it dead, in a stale frame.
+    read_for: Timestamp,
     /// When to try again, if it could not be read in full.
     retry: Option<Timestamp>,
     /// Its latest interpreted frame.
@@ -98,7 +100,8 @@ impl Functions {
     }
 
     /// The same for a function that is inlined in `host`. The sampler has copied nothing of it, and it may
-    /// have died with its host. So it is believed only if the host still reads as it did.
+    /// have died with its host. So it is believed only if the host still reads as it did, and what was read
+    /// for a later sample does not count.
     pub(super) fn get_within(
         &mut self,
         identity: Identity,
@@ -109,6 +112,7 @@ impl Functions {
     ) -> Result<Arc<Function>, Reason> {
         let earlier = match self.known.get(&(sample.tid, identity)) {
             Some(it) if it.function.is_err() && is_copied(identity, sample) => None,
+            Some(it) if host.is_some() && sample.time < it.read_for => None,
             Some(it) if it.retry.is_none_or(|time| sample.time < time) => {
                 return it.function.clone();
             }
@@ -155,6 +159,7 @@ impl Functions {
         let function = function.ok_or(reason);
         let entry = Entry {
             function: function.clone(),
+            read_for: sample.time,
             retry,
             frame: None,
             untiered: None,

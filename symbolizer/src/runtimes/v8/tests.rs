@@ -2,7 +2,10 @@ use super::abi::{SCRIPT_ID, STRING_BODY, STRING_LENGTH, at};
 use super::frames::Running;
 use super::fuzz::{Image, engine, exercise};
 use super::layout::Engine;
+use crate::event::UserState;
 use crate::profile::{Frame, SourceLine};
+use crate::runtimes::reader::{Excerpts, Sampled};
+use crate::units::Timestamp;
 
 fn show(frame: &Frame) -> String {
     let line = |line: &Option<SourceLine>| line.as_ref().map_or(0, |it| it.line);
@@ -78,6 +81,24 @@ fn a_string_that_has_replaced_the_file_is_not_lent_to_an_inlined_function() {
     copied.put(at(copied.inner, 0), &[0; 48]);
     image.put(at(image.file, STRING_BODY), b"/b");
     let frames = image.frames(&mut Running::new(engine()), &copied.capture(true));
+    assert_eq!(show(&frames[0]), "JS:*outer /a.js at 0");
+}
+
+#[test]
+fn a_function_that_a_later_sample_met_dead_is_not_lent_to_an_earlier_one() {
+    let (mut image, mut copied) = (Image::new(), Image::new());
+    copied.put(at(copied.inner, 0), &[0; 48]);
+    image.put(at(image.file, STRING_BODY), b"/b");
+    let mut dead = image.clone();
+    dead.outer = image.inner;
+    let (capture, user) = (dead.capture(true), UserState::default());
+    let later = Sampled {
+        time: Timestamp(2),
+        ..Sampled::of(&capture, &user)
+    };
+    let mut reader = Running::new(engine());
+    reader.preview(later, &mut |_| false, &mut Excerpts(&capture.excerpts));
+    let frames = image.frames(&mut reader, &copied.capture(true));
     assert_eq!(show(&frames[0]), "JS:*outer /a.js at 0");
 }
 
