@@ -138,6 +138,8 @@ impl Tool {
         Self::Qemu,
         Self::CrossGcc,
         Self::Node20,
+        Self::Node22,
+        Self::Node,
         Self::Python39,
         Self::Python310,
         Self::Python311,
@@ -161,9 +163,7 @@ impl Tool {
     pub const FULL: &[Self] = &[
         Self::Go117,
         Self::Go121,
-        Self::Node22,
         Self::Node24,
-        Self::Node,
         Self::PythonMusl,
         Self::Java8,
         Self::Java11,
@@ -178,6 +178,9 @@ impl Tool {
         Self::Django,
         Self::Postgres,
     ];
+
+    /// What `--bench` adds.
+    pub const BENCH: &[Self] = &[Self::AsyncProfiler, Self::Express];
 
     /// What is fetched for this tool.
     pub fn pin(self) -> Pin {
@@ -278,6 +281,11 @@ impl Tool {
 
     /// The tool's program. If there is none, says that the current test is skipped.
     pub fn find_or_skip(self) -> Option<PathBuf> {
+        // The cache may hold it from an earlier `--full`, where a new machine's would not.
+        assert!(
+            cfg!(feature = "full") || Self::USUAL.contains(&self),
+            "only --full fetches {self:?}: add it to `Tool::USUAL`, or put the test under the feature `full`"
+        );
         let mut caches = cache().into_iter().chain(cache_of_sudo_user());
         let program = caches.find_map(|cache| self.find_in(&cache));
         if program.is_none() {

@@ -99,7 +99,9 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         .iter()
         .any(is_chosen)
     {
-        Command::new(tools.program("fetch-tools")?).run()?;
+        Command::new(tools.program("fetch-tools")?)
+            .arg("--bench")
+            .run()?;
     }
     let folder = host::root().join("target/bench");
     let other = args

@@ -98,6 +98,8 @@ fn compare(
 }
 
 pub(crate) fn find(tool: Tool) -> Result<PathBuf> {
+    let is_fetched = Tool::USUAL.contains(&tool) || Tool::BENCH.contains(&tool);
+    anyhow::ensure!(is_fetched, "add {tool:?} to `Tool::BENCH`");
     let program = tools::cache().and_then(|cache| tool.find_in(&cache));
     program.with_context(|| format!("{} is not fetched", tool.name()))
 }

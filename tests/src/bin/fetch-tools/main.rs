@@ -21,6 +21,9 @@ struct Args {
     /// Also fetch every version of each runtime and all the real programs, and build LuaJIT, Mesa and a CPython on musl, which takes minutes
     #[arg(long)]
     full: bool,
+    /// Also fetch what only the benchmarks use
+    #[arg(long, conflicts_with = "full")]
+    bench: bool,
     /// Run this many compilers at once [default: one for each CPU]
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
@@ -28,9 +31,13 @@ struct Args {
 
 fn main() -> ExitCode {
     let args = Args::parse();
-    let full = if args.full { Tool::FULL } else { &[] };
+    let more = match (args.full, args.bench) {
+        (true, _) => Tool::FULL,
+        (_, true) => Tool::BENCH,
+        _ => &[],
+    };
     let jobs = args.jobs.or(thread::available_parallelism().ok());
-    match fetch_missing(&[Tool::USUAL, full].concat(), jobs.map_or(1, usize::from)) {
+    match fetch_missing(&[Tool::USUAL, more].concat(), jobs.map_or(1, usize::from)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("fetch-tools: {error:#}");
