@@ -168,6 +168,41 @@ for name in ['sum', 'max'] * 12:
     );
 }
 
+/// glibc gives a new thread the id of one that has ended, whose freed state may still hold that id.
+fn after_a_dead_thread(version: Tool) {
+    require!(root);
+    let source = "import ctypes, threading
+libc, api, Word = ctypes.CDLL(None), ctypes.pythonapi, ctypes.c_size_t
+libc.malloc.restype = api.PyThreadState_Get.restype = Word
+def first():
+    global state, size
+    state = api.PyThreadState_Get()
+    size = libc.malloc_usable_size(Word(state))
+    spin(0.02)
+def second(): spin()
+def run(target):
+    thread = threading.Thread(target=target)
+    thread.start()
+    thread.join()
+    while len(os.listdir('/proc/self/task')) > 1: time.sleep(0.001)
+    return thread.ident
+for _ in range(100):
+    dead = run(first)
+    if any(libc.malloc(size) == state for _ in range(200)): break
+else: sys.exit('its state was never to be had')
+words = (Word * (size // 8)).from_address(state)
+for index in range(list(words).index(dead)): words[index] = id(spin)
+assert run(second) == dead";
+    if let Some((_lab, profile)) = run(version, source) {
+        assert_through(&profile, &["py::second:", "py::spin:", "builtin_sum"]);
+    }
+}
+
+cases! {
+    a_thread_does_not_get_the_state_of_a_dead_one_on_3_11: after_a_dead_thread(Tool::Python311);
+    a_thread_does_not_get_the_state_of_a_dead_one_on_3_14: after_a_dead_thread(Tool::Python314);
+}
+
 #[test]
 fn frames_in_an_interpreter_that_is_not_read_have_a_reason() {
     require!(root);

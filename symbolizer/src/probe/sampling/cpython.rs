@@ -15,6 +15,8 @@ const SEARCH: usize = 128;
 const WINDOW_BYTES: usize = 1024;
 /// Up to 3.12, a thread's state is no larger.
 const THREAD_BYTES: u64 = 512;
+/// In every version, it begins with a pointer to the one before it in the list.
+const THREAD_PREVIOUS: u32 = 0;
 /// A frame with this owner, or a higher one, is the evaluator's own, and runs no function.
 const OWNED_BY_EVALUATOR: u8 = 3;
 /// From 3.14, the low bits of a frame's pointer to its code say how that is counted.
@@ -95,9 +97,19 @@ impl Walk {
             });
         }
         self.thread = python_thread(self.slot as u32).map_or(0, |it| *it);
-        if !(is_alone && self.thread != 0 && self.try_thread()) {
+        if !(is_alone && self.thread != 0 && self.is_listed() && self.try_thread()) {
             self.thread = word(self.interpreter, self.layout.interpreter_threads);
         }
+    }
+
+    /// Whether `thread` is in the interpreter's list. A freed state may keep its id, which a new thread gets.
+    #[inline(never)]
+    fn is_listed(&self) -> bool {
+        let link = match word(self.thread, THREAD_PREVIOUS) {
+            0 => word(self.interpreter, self.layout.interpreter_threads),
+            previous => word(previous, self.layout.thread_next),
+        };
+        link == self.thread
     }
 
     /// Looks for the thread's state in the interpreters' lists. The C library's and CPython's own
