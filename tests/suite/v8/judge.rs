@@ -123,8 +123,8 @@ pub(crate) fn check_churn(node: Node<'_>) {
             false => Err(format!("it is not of {truth}")),
         }
     });
-    // Compiled code that is freed before it is read leaves no trace of whether it had built its frame.
-    marks.assert_none_wrong(50, 30);
+    // A leaf has no name if a later function has the same instructions at its address.
+    marks.assert_none_wrong(50, 15);
     let of_each = [1000..5000, 5000..9000].map(|it| generations.range(it).count());
     assert!(of_each.iter().all(|&count| count >= 5), "{generations:?}");
 }

@@ -28,9 +28,9 @@ const MISS_LIFE: Duration = Duration::from_millis(250);
 /// Why the code at a frame is not to be had.
 #[derive(Clone, Copy)]
 pub(super) enum Miss {
-    /// Another function's is there.
+    /// Another function's is there, and may be what the sampler saw.
     Foreign,
-    /// It has been freed, or has no `Code`, as WebAssembly has none.
+    /// It has been freed or replaced, or has no `Code`, as WebAssembly has none.
     Absent,
 }
 
@@ -102,7 +102,9 @@ impl CodeSpace {
         let found = self.budget.visit(sample.time, memory, move |memory| {
             Heap::living(&engine, memory).code_at(ip, &owners)
         });
-        let found = found.ok_or(Miss::Absent)?;
+        let found = found
+            .filter(|it| site.fits(it.start, &it.bytes))
+            .ok_or(Miss::Absent)?;
         let mut function = |identity, host| {
             let function = functions.get_within(identity, host, sample, &engine, memory);
             function.ok()
