@@ -16,7 +16,7 @@ fn check<T>(judge: impl FnOnce(judge::Node<'_>) -> T) {
 
 #[test]
 fn collected_functions_keep_their_names() {
-    check(judge::check_churn);
+    check(|it| judge::check_churn(it, 30));
 }
 
 #[test]

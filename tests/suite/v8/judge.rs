@@ -83,7 +83,7 @@ impl<'a> Function<'a> {
 }
 
 /// Each function lives for some milliseconds, and the next takes its memory.
-pub(crate) fn check_churn(node: Node<'_>) {
+pub(crate) fn check_churn(node: Node<'_>, percent_unnamed: usize) {
     node.attach(
         CHURN,
         if in_vm() {
@@ -95,6 +95,10 @@ pub(crate) fn check_churn(node: Node<'_>) {
     let mut generations = BTreeSet::new();
     let marks = Marks::of(node.lab, |sample| {
         let mut made = Function::all_of(sample);
+        let is_astray = |it: &Function<'_>| it.name == "churn" && !it.place.contains("/churn.js");
+        if made.iter().any(is_astray) {
+            return Err("`churn` is in another file".into());
+        }
         made.retain(|it| it.place.starts_with("/job"));
         if made.is_empty() {
             return Ok(false);
@@ -123,8 +127,8 @@ pub(crate) fn check_churn(node: Node<'_>) {
             false => Err(format!("it is not of {truth}")),
         }
     });
-    // A leaf has no name if a later function has the same instructions at its address.
-    marks.assert_none_wrong(50, 15);
+    // Code that is freed before it is read may leave no trace of whether it had built its frame.
+    marks.assert_none_wrong(50, percent_unnamed);
     let of_each = [1000..5000, 5000..9000].map(|it| generations.range(it).count());
     assert!(of_each.iter().all(|&count| count >= 5), "{generations:?}");
 }

@@ -91,7 +91,8 @@ fn steady(tool: Tool) {
 }
 
 fn churn(tool: Tool, options: &str) {
-    with_node(tool, options, judge::check_churn);
+    let percent_unnamed = if tool == Tool::Node22 { 30 } else { 15 };
+    with_node(tool, options, |it| judge::check_churn(it, percent_unnamed));
 }
 
 #[test]

@@ -10,7 +10,7 @@ use super::stamp::{Peek as _, mix};
 use super::v8_abi::{
     ADDRESS_BITS, CALL_WORDS, ENTERING, Layout, MAP_TYPE, MAX_TEXT, SCOPE_FLAGS, SCOPE_LOCALS,
     SCRIPT_ID, SCRIPT_NAME, SCRIPT_SOURCE, SHARED_BYTES, STRING_BODY, STRING_LENGTH, Stamper, at,
-    call_mark, is_pointer, string,
+    call_mark, is_pointer, moved_to, string,
 };
 use super::verifier::fresh;
 
@@ -110,17 +110,31 @@ fn send_object(capturer: &mut Capturer, object: u64, bytes: u64) {
     send_type(capturer, object);
 }
 
+/// The string that the word at `place` points to, or the one by which the collector has replaced that.
+#[inline(never)]
+fn find_string(capturer: &mut Capturer, place: u64) -> u64 {
+    let text = word(place, 0_u32);
+    if is_pointer(text)
+        && let Some(new) = moved_to(word(at(text, 0), 0_u32))
+    {
+        capturer.send_excerpt(at(text, 0), 8);
+        return new;
+    }
+    text
+}
+
 /// A name such as `a.b.c` is a list of its parts.
 #[inline(never)]
 fn send_name(capturer: &mut Capturer, object: u64, offset: u64) {
     let mut place = at(object, offset);
     for _ in 0..if offset == 0 { 0 } else { MAX_NAME_PARTS } {
-        let text = word(place, 0_u32);
+        let text = find_string(capturer, place);
         place = at(text, STRING_BODY);
         match send_v8_string(capturer, text) as u16 {
             string::THIN => {}
             string::CONS => {
-                send_v8_string(capturer, word(place, 0_u32));
+                let first = find_string(capturer, place);
+                send_v8_string(capturer, first);
                 place += 8;
             }
             _ => return,

@@ -82,6 +82,12 @@ pub(crate) fn is_pointer(word: u64) -> bool {
     word % 8 == 1 && (1 << 12..1 << 47).contains(&word)
 }
 
+/// The new address of an object that begins with `map`, if the collector has moved it.
+#[inline(always)]
+pub(crate) fn moved_to(map: u64) -> Option<u64> {
+    Some(map.wrapping_add(1)).filter(|&it| is_pointer(it))
+}
+
 /// The address of a field.
 #[inline(always)]
 pub(crate) fn at(object: u64, offset: u64) -> u64 {

@@ -118,7 +118,7 @@ impl Heap<'_> {
         let pieces = |heap: &mut Self| {
             let script = heap.script(shared)?;
             let source = heap.word(script, SCRIPT_SOURCE)?;
-            Some(heap.pieces(source))
+            heap.type_of(source).map(|_| heap.pieces(source))
         };
         let before = pieces(self)?;
         let length: u64 = before.iter().flatten().map(|it| it.length).sum();
@@ -190,6 +190,14 @@ impl Heap<'_> {
             positions,
             blurred,
         })
+    }
+}
+
+impl Bytecode {
+    /// A dead function may point to where another now has its table. Each begins at its function's start.
+    pub(super) fn may_be_of(&self, function: &Outline) -> bool {
+        let entry = self.positions.first();
+        entry.is_none_or(|(_, position)| position.script_offset() == Some(function.start))
     }
 }
 

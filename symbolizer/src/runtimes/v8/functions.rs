@@ -66,8 +66,9 @@ fn read_late(
     known: Option<&Script>,
 ) -> Option<(Outline, Option<Bytecode>, Option<Lines>)> {
     let read = |heap: &mut Heap<'_>| {
-        let found = (heap.outline(object, stamp)?, heap.bytecode(object));
-        (heap.stamp(object)? == stamp).then_some(found)
+        let (outline, bytecode) = (heap.outline(object, stamp)?, heap.bytecode(object));
+        let is_own = bytecode.as_ref().is_none_or(|it| it.may_be_of(&outline));
+        (is_own && heap.stamp(object)? == stamp).then_some((outline, bytecode))
     };
     let first = read(heap)?;
     let lines = match known != Some(&first.0.script) {

@@ -49,6 +49,8 @@ pub(super) struct Image {
     pub script: u64,
     pub source: u64,
     pub file: u64,
+    /// That of `outer`'s bytecode.
+    pub table: u64,
     pub inner: u64,
     pub outer: u64,
     /// A return address within the inlined call.
@@ -86,8 +88,9 @@ impl Image {
             [SOURCE, "/a.js"].map(|it| image.array(ONE_BYTE_STRING, it.as_bytes()));
         (image.source, image.file) = (source, file);
         image.script = image.add(TYPES.script, &[source, file, 0, 0, 0, 0, 0, smi(9)], &[]);
-        // Of three bytecodes, the second and the third are at character 7.
-        let table = image.array(TYPES.bytes, &[4, 32]);
+        // Of three bytecodes, the first is at the function's start, and the others are at character 7.
+        let table = image.array(TYPES.bytes, &[0, 4, 4, 28]);
+        image.table = table;
         let bytecode = image.add(TYPES.bytecode, &[smi(3), 0, table, 0, 0, 0, 0], &[14; 3]);
         image.inner = image.function("inner", 2, 0);
         image.outer = image.function("outer", 1, bytecode);

@@ -3,7 +3,7 @@
 use super::abi::string::{
     self, CONS, EXTERNAL, FIRST_OTHER_TYPE, SEQUENTIAL, SHAPE, SLICED, THIN, UNCACHED,
 };
-use super::abi::{MAP_TYPE, STRING_BODY, STRING_LENGTH, Stamper, at, is_pointer};
+use super::abi::{MAP_TYPE, STRING_BODY, STRING_LENGTH, Stamper, at, is_pointer, moved_to};
 use super::layout::Engine;
 use crate::runtimes::reader::{Excerpts, Memory};
 
@@ -67,6 +67,14 @@ impl Heap<'_> {
         Some(self.word(map, MAP_TYPE)? as u16)
     }
 
+    /// Where a string is now. The collector may have replaced it by its only part, which has another shape.
+    fn forwarded(&mut self, string: u64) -> Option<u64> {
+        Some(match self.is_copy {
+            true => moved_to(self.word(string, 0)?).unwrap_or(string),
+            false => string,
+        })
+    }
+
     /// The object in a field, if it has the type `wanted`.
     pub(super) fn object(&mut self, holder: u64, offset: u64, wanted: u16) -> Option<u64> {
         let object = self.word(holder, offset)?;
@@ -115,6 +123,7 @@ impl Heap<'_> {
             let Some((string, slice)) = pending.pop() else {
                 return Some(pieces);
             };
+            let string = self.forwarded(string)?;
             let bits = self.type_of(string).filter(|&it| it < FIRST_OTHER_TYPE)?;
             let (skipped, length) = slice.or_else(|| Some((0, self.length(string)?)))?;
             let start = match bits & SHAPE {

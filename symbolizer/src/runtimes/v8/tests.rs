@@ -1,4 +1,4 @@
-use super::abi::{SCRIPT_ID, STRING_BODY, STRING_LENGTH, at};
+use super::abi::{SCRIPT_ID, SCRIPT_NAME, STRING_BODY, STRING_LENGTH, at};
 use super::frames::Running;
 use super::fuzz::{Image, engine, exercise};
 use super::layout::Engine;
@@ -72,6 +72,22 @@ fn a_string_that_has_replaced_the_source_gives_no_lines() {
         image.put(at(image.source, STRING_LENGTH + 4), &[3])
     });
     assert_eq!(frames[1], "JS:~outer /a.js at 0");
+}
+
+#[test]
+fn a_table_that_has_replaced_the_functions_gives_no_lines() {
+    let frames = named_after(true, |image| image.put(at(image.table, 17), &[20]));
+    assert_eq!(frames[1], "JS:~outer /a.js at 0");
+}
+
+#[test]
+fn a_string_that_the_collector_has_replaced_is_read_at_its_new_place() {
+    let mut image = Image::new();
+    let [old, new] = [image.source, image.file];
+    image.put(at(image.script, SCRIPT_NAME), &old.to_le_bytes());
+    image.put(at(old, 0), &at(new, 0).to_le_bytes());
+    let frames = image.frames(&mut Running::new(engine()), &image.capture(true));
+    assert_eq!(show(&frames[1]), "JS:~outer /a.js at 0");
 }
 
 #[test]
