@@ -156,6 +156,7 @@ impl Search {
         self.note_link(register(Register::Bp), word(self.sp, 0_u32));
         if self.stamp(register(Register::Di)) {
             self.push(capturer, ENTERING, 0);
+            self.send_if_new(capturer);
         }
     }
 
@@ -177,11 +178,7 @@ impl Search {
         }
         if is_pointer(self.scan.below(2)) && self.stamp(self.scan.below(3)) {
             self.push(capturer, bp, if own_bp == bp { return_address } else { 0 });
-            let hash = mix(mix(self.thread, self.last_shared), self.last_stamp);
-            if bp >= self.sp && fresh(&self.sent) < MAX_SENT && is_first_sight(hash) {
-                self.sent += 1;
-                self.send_function(capturer);
-            }
+            self.send_if_new(capturer);
         }
     }
 
@@ -229,6 +226,15 @@ impl Search {
             position: fresh(&self.last_mark),
             anchor,
         });
+    }
+
+    #[inline(always)]
+    fn send_if_new(&mut self, capturer: &mut Capturer) {
+        let hash = mix(mix(self.thread, self.last_shared), self.last_stamp);
+        if fresh(&self.sent) < MAX_SENT && is_first_sight(hash) {
+            self.sent += 1;
+            self.send_function(capturer);
+        }
     }
 
     /// Sends all that the agent reads to name the function that was stamped last.

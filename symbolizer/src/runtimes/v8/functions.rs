@@ -40,6 +40,8 @@ struct Entry {
 pub(super) struct Functions {
     known: HashMap<(Pid, Identity), Entry>,
     scripts: HashMap<(Pid, u32), (Script, Arc<Lines>)>,
+    /// Each script as the sampler first copied it, to check the functions of which it has copied nothing.
+    copied_scripts: HashMap<(Pid, u32), Script>,
     /// About how much has been put into those.
     pub bytes: usize,
     keys: Keys,
@@ -51,6 +53,7 @@ impl Default for Functions {
         Self {
             known: HashMap::default(),
             scripts: HashMap::default(),
+            copied_scripts: HashMap::default(),
             bytes: 0,
             keys: Keys::default(),
             budget: BUDGET,
@@ -86,7 +89,7 @@ pub(super) fn is_copied(identity: Identity, sample: Sampled<'_>) -> bool {
 
 impl Functions {
     pub(super) fn clear(&mut self) {
-        (self.known, self.scripts, self.bytes) = Default::default();
+        (self.known, self.scripts, self.copied_scripts, self.bytes) = Default::default();
     }
 
     /// `memory` is that of the living process. The sampler's copy has the name, and that has the rest.
@@ -122,8 +125,12 @@ impl Functions {
         let excerpts = &mut Excerpts(sample.excerpts());
         let mut copy = Heap::copied(&engine, excerpts);
         let copied = copy.outline(identity.object, identity.stamp);
-        let copied = copied.or_else(|| Some(earlier.as_ref()?.outline.clone()));
         let script = (sample.tid, (identity.stamp >> 32) as u32);
+        if let Some(outline) = &copied {
+            let first = self.copied_scripts.entry(script);
+            first.or_insert_with(|| outline.script.clone());
+        }
+        let copied = copied.or_else(|| Some(earlier.as_ref()?.outline.clone()));
         let known = self.scripts.get(&script).map(|(script, _)| script.clone());
         let reason = if self.budget.has_room(sample.time) {
             Reason::Changed
@@ -138,7 +145,10 @@ impl Functions {
                 .then_some(late)
         });
         // What a dead function points to may have been reused, while it still has its stamp.
-        let late = late.filter(|(it, ..)| copied.as_ref().is_none_or(|copied| copied == it));
+        let late = late.filter(|(it, ..)| match &copied {
+            Some(copied) => copied == it,
+            None => (self.copied_scripts.get(&script)).is_none_or(|copied| *copied == it.script),
+        });
         let retry = late.is_none().then(|| sample.time + RETRY_AFTER);
         let function = match (late, earlier) {
             (Some((outline, bytecode, lines)), _) => {

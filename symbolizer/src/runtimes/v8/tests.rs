@@ -119,6 +119,16 @@ fn a_function_that_a_later_sample_met_dead_is_not_lent_to_an_earlier_one() {
 }
 
 #[test]
+fn a_function_with_no_copy_must_have_the_script_that_was_copied_with_another() {
+    let (mut image, mut reader) = (Image::new(), Running::new(engine()));
+    image.frames(&mut reader, &image.capture(true));
+    image.outer = image.function("call", 3, 0);
+    image.put(at(image.file, STRING_BODY), b"/b");
+    let frames = image.frames(&mut reader, &image.capture(false));
+    assert_eq!(show(&frames[1]), "changed at 0");
+}
+
+#[test]
 fn another_isolate_on_the_thread_does_not_get_the_names_of_the_first() {
     let (mut image, mut reader) = (Image::new(), Running::new(engine()));
     let stamps = [image.outer, image.function("call", 1, 0)].map(|function| {
