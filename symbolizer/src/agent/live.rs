@@ -1,7 +1,7 @@
 //! The event loop of a live run.
 
 use std::process::ExitStatus;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, anyhow};
@@ -11,6 +11,7 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::descendants::{self, LeftOut};
+use super::outlet::Outlet;
 use super::pipeline::Pipeline;
 use super::stops::Stops;
 use super::ticker::Ticker;
@@ -19,7 +20,7 @@ use crate::event::{EventKind, Task};
 use crate::host::{ProcessHandle, clock, open};
 use crate::jit_files::{self, Progress};
 use crate::probe::{self, Probe, Scope, preflight};
-use crate::profile::{Record, Run};
+use crate::profile::Run;
 use crate::units::Pid;
 
 /// Samples are collected this often. A wake-up costs about as much as a sample does.
@@ -89,12 +90,12 @@ fn choose(config: &Config) -> anyhow::Result<(Vec<Task>, Scope, String)> {
 }
 
 impl Live {
-    /// Starts sampling, and sends [`Record::Run`].
+    /// Starts sampling.
     pub(super) fn start(
         config: Config,
-        records: mpsc::SyncSender<Vec<Record>>,
+        outlet: Outlet,
         stops: UnboundedReceiver<()>,
-    ) -> anyhow::Result<Self> {
+    ) -> anyhow::Result<(Self, Run)> {
         let open_files = open::raise_open_files_limit();
         let stops = Stops::new(stops).context("cannot handle signals")?;
         let ticker = Ticker::every(TICK).context("cannot make a timer")?;
@@ -137,8 +138,8 @@ impl Live {
             watch_pointers,
             sampler: Arc::new(move |pid, wanted| capturers.request(pid, wanted)),
         };
-        let mut pipeline = Pipeline::new(settings, config.naming, records.clone())
-            .context("cannot start a thread")?;
+        let mut pipeline =
+            Pipeline::new(settings, config.naming, outlet).context("cannot start a thread")?;
         let mut unscanned = Vec::new();
         for task in &running {
             // One that exited before the probe was up would never be heard of.
@@ -164,14 +165,13 @@ impl Live {
         {
             pipeline.table.expect(task);
         }
-        let _ = records.send(vec![Record::Run(run)]);
         // Parsing the kernel's BTF has left tens of megabytes with the allocator.
         #[cfg(target_env = "gnu")]
         // SAFETY: it only returns free memory to the kernel.
         unsafe {
             libc::malloc_trim(0);
         }
-        Ok(Self {
+        let live = Self {
             probe,
             pipeline,
             stops,
@@ -181,7 +181,8 @@ impl Live {
             unscanned,
             left_out,
             duration: config.duration,
-        })
+        };
+        Ok((live, run))
     }
 
     /// Waits until the processes that were given could exit and still be named.
@@ -236,9 +237,12 @@ impl Live {
                 Some(status) = async { self.command.as_mut()?.wait().await.ok() } => return (Ending::CommandExited(status), None),
                 () = &mut time_limit => return (Ending::Stopped, None),
                 () = self.ticker.tick() => true,
-                () = self.probe.urgent() => false,
-                () = &mut linking, if is_linking => false,
+                () = self.probe.urgent(), if !self.pipeline.is_full() => false,
+                () = &mut linking, if is_linking && !self.pipeline.is_full() => false,
             };
+            if self.pipeline.is_full() {
+                continue;
+            }
             let batch = self.probe.drain();
             let mut kinds = batch.events.iter().map(|event| &event.kind);
             is_linking &= !linking.is_elapsed();

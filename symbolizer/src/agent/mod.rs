@@ -4,6 +4,7 @@ mod descendants;
 mod launch;
 mod live;
 mod long_waits;
+pub(crate) mod outlet;
 pub(crate) mod pipeline;
 #[cfg(test)]
 mod replay_tests;
@@ -13,24 +14,29 @@ mod stops;
 mod table;
 mod ticker;
 
+use std::io;
 use std::path::PathBuf;
 use std::process::ExitStatus;
-use std::sync::mpsc;
+use std::sync::mpsc::{self, TryRecvError};
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, anyhow};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
 pub(crate) use self::launch::{Launch, LaunchError};
 use self::live::Live;
+use self::outlet::Records;
+use self::sink::Sink;
 use crate::jit_files::Ask;
-use crate::profile::{HookSet, Record, Run};
+use crate::profile::{HookSet, Run};
 use crate::symbolize;
 use crate::units::Pid;
 
 /// How long an idle worker stays. The pool takes turns, and the fewer there are, the warmer.
 const WORKER_LIFE: Duration = Duration::from_millis(300);
+/// With the time that a sample may wait for its name, this bounds what a crash loses.
+const FLUSH_EVERY: Duration = Duration::from_millis(500);
 
 #[derive(Debug)]
 pub(crate) enum Target {
@@ -81,18 +87,16 @@ impl Stopper {
 /// A run in progress. SIGINT, SIGTERM and SIGHUP stop it.
 pub(crate) struct Session {
     pub run: Run,
-    /// Everything after [`Record::Run`]. It closes when the run is over.
-    pub records: mpsc::Receiver<Vec<Record>>,
+    /// Everything that follows the run's own record.
+    pub records: Records,
     pub stopper: Stopper,
-    /// Speaks once, at the start, and closes when the run is over.
-    running: mpsc::Receiver<()>,
     thread: JoinHandle<anyhow::Result<Ending>>,
 }
 
 impl Session {
     /// Returns once sampling has begun, or has failed to.
     pub(crate) fn start(config: Config) -> anyhow::Result<Self> {
-        let (sender, records) = mpsc::sync_channel(pipeline::MAX_WAITING_BATCHES);
+        let (outlet, records) = outlet::channel();
         let (stopper, stops) = unbounded_channel();
         let (is_running, running) = mpsc::channel();
         let drive = move || {
@@ -103,9 +107,9 @@ impl Session {
                 .build();
             let runtime = runtime.context("cannot start the event loop")?;
             let ending = runtime.block_on(async {
-                let mut live = Live::start(config, sender, stops)?;
+                let (mut live, run) = Live::start(config, outlet, stops)?;
                 live.take_hold().await;
-                let _ = is_running.send(());
+                let _ = is_running.send(run);
                 live.run().await
             });
             // A worker may be stuck on a process's filesystem.
@@ -116,23 +120,38 @@ impl Session {
             .name("jitsym-probe".into())
             .spawn(drive)
             .context("cannot start a thread")?;
-        match running.recv().and_then(|()| records.recv()).as_deref() {
-            Ok([Record::Run(run)]) => Ok(Self {
-                run: run.clone(),
+        match running.recv() {
+            Ok(run) => Ok(Self {
+                run,
                 records,
                 stopper: Stopper(stopper),
-                running,
                 thread,
             }),
-            _ => Err(join(thread)
+            Err(_) => Err(join(thread)
                 .err()
                 .unwrap_or_else(|| anyhow!("the run ended before it began"))),
         }
     }
 
-    /// Sleeps for `time`, or until the run is over. Waiting on the records would wake at each tick.
-    pub(crate) fn rest(&self, time: Duration) {
-        let _ = self.running.recv_timeout(time);
+    /// Gives `sink` every record, until the run is over or the sink fails.
+    pub(crate) fn feed(&self, sink: &mut impl Sink) -> io::Result<()> {
+        let mut flushed = Instant::now();
+        loop {
+            match self.records.try_recv() {
+                Ok(batch) => batch.iter().try_for_each(|record| sink.write(record))?,
+                Err(TryRecvError::Disconnected) => return Ok(()),
+                Err(TryRecvError::Empty) => {
+                    sink.flush()?;
+                    self.records.rest(FLUSH_EVERY);
+                    flushed = Instant::now();
+                }
+            }
+            // A sink that never catches up must still flush.
+            if flushed.elapsed() > FLUSH_EVERY {
+                sink.flush()?;
+                flushed = Instant::now();
+            }
+        }
     }
 
     /// Stops the run if it is not over, and waits for it.

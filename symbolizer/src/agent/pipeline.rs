@@ -9,17 +9,20 @@ use std::time::{Duration, Instant};
 use tokio::sync::Semaphore;
 
 use super::long_waits::LongWaits;
+use super::outlet::Outlet;
 use super::table::Table;
 use crate::event::{Batch, EventKind};
 use crate::jit_files::{self, JitFiles, Job};
-use crate::profile::{Notice, Record, Status};
+use crate::profile::{Notice, Status};
 use crate::symbolize::{self, KernelNames, Sender, Symbolizer, Update};
 use crate::units::Timestamp;
 
-/// How many batches of records may wait for a stalled output. The symbolizer then waits too.
-pub(crate) const MAX_WAITING_BATCHES: usize = 4096;
 /// How many samples of the usual size may wait for the symbolizer. More than that are counted as lost.
 const MAX_WAITING_SAMPLES: usize = 16 * 1024;
+/// With so many other updates waiting, events are left with the kernel, which counts those that do not fit.
+const MAX_WAITING_UPDATES: usize = 256 * 1024;
+/// A new process counts as so many, since it holds descriptors.
+const UPDATES_PER_PROCESS: usize = 128;
 
 /// How long a busy symbolizer keeps its records to itself.
 const MAX_BURST: Duration = Duration::from_millis(20);
@@ -28,7 +31,7 @@ const MAX_BURST: Duration = Duration::from_millis(20);
 fn run_symbolizer(
     mut symbolizer: Symbolizer,
     incoming: &mpsc::Receiver<symbolize::Batch>,
-    records: &mpsc::SyncSender<Vec<Record>>,
+    mut outlet: Outlet,
 ) {
     let mut burst = Instant::now();
     loop {
@@ -42,14 +45,14 @@ fn run_symbolizer(
             }
             Err(TryRecvError::Empty) => true,
             // An empty batch ends the run. A worker that is stuck may still hold a sender.
-            _ => return symbolizer.finish(|last| records.send(last).is_ok()),
+            _ => return symbolizer.finish(|last| outlet.send(last)),
         };
         symbolizer.resume();
         if is_idle || burst.elapsed() >= MAX_BURST {
             let named = symbolizer.take_records();
             if named.is_empty() && is_idle {
                 std::thread::park();
-            } else if !named.is_empty() && records.send(named).is_err() {
+            } else if !named.is_empty() && !outlet.send(named) {
                 return;
             }
             burst = Instant::now();
@@ -63,6 +66,7 @@ pub(crate) struct Pipeline {
     sender: Sender,
     symbolizer: JoinHandle<()>,
     room: Arc<Semaphore>,
+    room_for_updates: Arc<Semaphore>,
     pub(super) dropped_samples: u64,
     long_waits: LongWaits,
     status: Status,
@@ -73,7 +77,7 @@ impl Pipeline {
     pub(crate) fn new(
         jit_files: jit_files::Settings,
         naming: symbolize::Options,
-        records: mpsc::SyncSender<Vec<Record>>,
+        outlet: Outlet,
     ) -> std::io::Result<Self> {
         let (batches, incoming) = mpsc::channel::<symbolize::Batch>();
         let sampler = Some(Arc::clone(&jit_files.sampler));
@@ -83,7 +87,7 @@ impl Pipeline {
                 run_symbolizer(
                     Symbolizer::new(naming, Box::<KernelNames>::default(), sampler),
                     &incoming,
-                    &records,
+                    outlet,
                 )
             })?;
         let sender = Sender::new(batches, symbolizer.thread().clone());
@@ -94,6 +98,7 @@ impl Pipeline {
             sender,
             symbolizer,
             room: Arc::new(Semaphore::new(MAX_WAITING_SAMPLES)),
+            room_for_updates: Arc::new(Semaphore::new(MAX_WAITING_UPDATES)),
             dropped_samples: 0,
             long_waits: LongWaits::default(),
             status: Status::default(),
@@ -103,6 +108,11 @@ impl Pipeline {
     /// Whether whoever takes the records has gone.
     pub(super) fn is_unwanted(&self) -> bool {
         self.symbolizer.is_finished()
+    }
+
+    /// Whether the symbolizer must catch up before it is given more.
+    pub(super) fn is_full(&self) -> bool {
+        self.room_for_updates.available_permits() == 0
     }
 
     /// For how long there has been nothing to do but name a few samples.
@@ -162,13 +172,19 @@ impl Pipeline {
         let orders = std::mem::take(&mut self.table.orders);
         // The symbolizer must hear of a process before any worker speaks of it.
         if !orders.updates.is_empty() {
+            let weights = orders.updates.iter().map(|update| match update {
+                Update::Started(..) => UPDATES_PER_PROCESS,
+                _ => 1,
+            });
+            let room = Arc::clone(&self.room_for_updates);
+            let weight = weights.sum::<usize>().min(room.available_permits());
             let batch = symbolize::Batch {
                 updates: orders.updates,
-                _permit: permit,
+                _permits: [permit, room.try_acquire_many_owned(weight as u32).ok()],
             };
             // The answer will wake it, or else the next batch.
             let is_question = |(_, job): &(_, Job)| matches!(job, Job::Sync(..));
-            match orders.jobs.iter().any(is_question) {
+            match orders.jobs.iter().any(is_question) && !self.is_full() {
                 true => self.sender.leave(batch),
                 false => self.sender.send(batch),
             }

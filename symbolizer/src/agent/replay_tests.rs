@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
+use super::outlet::{self, Records};
 use super::pipeline::Pipeline;
 use crate::event::{
     Batch, Event, EventKind, Excerpt, FileId, FileWrite, JitFileRef, RawSample, Region, Registers,
@@ -23,7 +24,7 @@ const CODE: u64 = 0x1000;
 struct Replay {
     runtime: tokio::runtime::Runtime,
     pipeline: Pipeline,
-    records: mpsc::Receiver<Vec<Record>>,
+    records: Records,
     task: Task,
     events: Vec<Event>,
     lost: Losses,
@@ -46,7 +47,7 @@ impl Replay {
             clock: Box::new(move || Timestamp(clock.load(Ordering::Relaxed))),
             ..jit_files::Settings::for_replay(time)
         };
-        let (sender, records) = mpsc::sync_channel(super::pipeline::MAX_WAITING_BATCHES);
+        let (sender, records) = outlet::channel();
         let mut replay = Self {
             runtime: tokio::runtime::Builder::new_current_thread()
                 .max_blocking_threads(1)
@@ -180,7 +181,6 @@ impl Replay {
         writer.write(&Record::Run(Default::default())).unwrap();
         self.records
             .iter()
-            .flatten()
             .for_each(|record| writer.write(&record).unwrap());
         writer.finish().unwrap();
         Recording::open(file.path()).unwrap()

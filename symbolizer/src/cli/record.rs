@@ -5,30 +5,22 @@ mod progress;
 mod rotation;
 
 use std::io;
-use std::os::fd::AsFd as _;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::mpsc::TryRecvError;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{anyhow, bail};
 
-use self::output::Output;
+pub(super) use self::output::Output;
 use self::progress::Progress;
-use self::rotation::RotationArgs;
+pub(super) use self::rotation::{RotationArgs, parse_size};
 use super::live::{self, LiveArgs};
 use super::{say, warn};
-use crate::agent::sink::{Policy, Sink};
-use crate::agent::{Ending, Session, Target};
+use crate::agent::sink::{Files, Sink};
+use crate::agent::{Ending, Target};
 use crate::profile::{Filter, Profile, Record, Run, Tally};
 use crate::runtimes;
 use crate::views::report;
-
-/// With the time that a sample may wait for its name, this bounds what a crash loses.
-const FLUSH_EVERY: Duration = Duration::from_millis(500);
-
-/// How many batches of records are taken at a time.
-const MANY_BATCHES: usize = 64;
 
 /// Sample processes into a recording
 #[derive(clap::Args)]
@@ -58,31 +50,23 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
         bail!("record needs a target: give --pid PID, --cgroup PATH, --all, or -- COMMAND");
     }
     let mut config = args.live.into_config(args.duration);
-    let policy = args.rotation.policy()?;
-    let output = Output::prepare(&args.output)?;
-    if policy.is_some() && !matches!(output, Output::File(..)) {
-        bail!(
-            "{} cannot be split into files: give -o a file's name",
-            output.name()
-        );
-    }
-    let mut shares_terminal = false;
-    if let Target::Command(launch) = &mut config.target {
-        shares_terminal = true;
-        if output.is_stdout() {
-            launch.stdout = Some(io::stderr().as_fd().try_clone_to_owned()?.into());
-        }
-    }
+    let output = Output::prepare(&args.output, args.rotation.policy()?, &mut config.target)?;
+    let shares_terminal = matches!(config.target, Target::Command(_));
     let session = live::start(config, Some("recording"))?;
 
     let (name, mut tally) = (
         output.name(),
         Tally::new(runtimes::hints, runtimes::interpreting),
     );
-    let mut progress = Progress::new(shares_terminal);
-    let written = begin(output, policy, &session.run)
-        .and_then(|sink| write(&session, sink, &mut tally, &mut progress));
-    drop(progress);
+    let written = output.begin(&session.run).and_then(|files| {
+        let mut sink = Watched {
+            files,
+            tally: &mut tally,
+            progress: Progress::new(shares_terminal),
+        };
+        session.feed(&mut sink)?;
+        sink.files.finish()
+    });
     let run = session.run.clone();
     let ending = session.finish()?;
     // A closed pipe is no quiet end here, as it is for a report.
@@ -90,43 +74,27 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     conclude(run, &tally, &files.unwrap_or(name), ending)
 }
 
-fn begin(output: Output, policy: Option<Policy>, run: &Run) -> io::Result<Sink> {
-    match (&output, policy) {
-        (Output::File(path, _), Some(policy)) => Sink::series(path, policy, run),
-        _ => Sink::one(output.begin()?, run),
-    }
+/// A recording, and what the user is told of it.
+struct Watched<'a> {
+    files: Files,
+    tally: &'a mut Tally,
+    progress: Progress,
 }
 
-fn write(
-    session: &Session,
-    mut sink: Sink,
-    tally: &mut Tally,
-    progress: &mut Progress,
-) -> io::Result<Option<String>> {
-    let (mut next_flush, mut rest) = (Instant::now(), Duration::ZERO);
-    loop {
-        session.rest(rest);
-        let mut batches: Vec<_> = session.records.try_iter().take(MANY_BATCHES).collect();
-        match session.records.try_recv() {
-            Ok(batch) => batches.push(batch),
-            Err(TryRecvError::Disconnected) if batches.is_empty() => return sink.finish(),
-            Err(_) => {}
+impl Sink for Watched<'_> {
+    fn write(&mut self, record: &Record) -> io::Result<()> {
+        self.files.write(record)?;
+        self.tally.apply(record);
+        if let Record::Notice(notice) = record {
+            self.progress.warn(&notice.text);
         }
-        for record in batches.iter().flatten() {
-            sink.write(record)?;
-            tally.apply(record);
-            if let Record::Notice(notice) = record {
-                progress.warn(&notice.text);
-            }
-        }
-        if Instant::now() >= next_flush {
-            next_flush = Instant::now() + FLUSH_EVERY;
-            progress.show(tally, sink.flush()?);
-        }
-        rest = match batches.len() < MANY_BATCHES {
-            true => next_flush.saturating_duration_since(Instant::now()),
-            false => Duration::ZERO,
-        };
+        Ok(())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.files.flush()?;
+        self.progress.show(self.tally, self.files.bytes());
+        Ok(())
     }
 }
 

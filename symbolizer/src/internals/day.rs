@@ -4,7 +4,7 @@ use std::fs::File;
 use std::path::Path;
 use std::time::Duration;
 
-use crate::agent::sink::{Policy, Sink};
+use crate::agent::sink::{Files, Policy, Sink as _};
 use crate::profile::{Filter, Record, Run, Sample, Status};
 use crate::recording;
 
@@ -24,7 +24,7 @@ pub(super) fn write(source: &Path, template: &Path) -> anyhow::Result<super::Fig
         frequency: FREQUENCY,
         ..profile.run().clone()
     };
-    let mut sink = Sink::series(template, POLICY, &run)?;
+    let mut sink = Files::series(template, POLICY, &run)?;
     for process in profile.processes() {
         let mut process = (**process).clone();
         process.ended = None;
@@ -51,7 +51,8 @@ pub(super) fn write(source: &Path, template: &Path) -> anyhow::Result<super::Fig
             ..Status::default()
         }))?;
     }
-    let bytes = sink.flush()?;
+    sink.flush()?;
+    let bytes = sink.bytes();
     sink.finish()?;
     Ok(vec![("megabytes", bytes as f64 / 1e6)])
 }

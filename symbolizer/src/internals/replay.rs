@@ -11,6 +11,7 @@ use rustix::time::{ClockId, clock_gettime};
 
 use super::Figures;
 use super::one_process::task;
+use crate::agent::outlet::{self, Records};
 use crate::agent::pipeline::Pipeline;
 use crate::event::{
     Batch, Event, EventKind, Excerpt, FileId, FileWrite, JitFileRef, RawSample, Region, Registers,
@@ -148,16 +149,13 @@ impl Host {
 }
 
 /// Does with the records what `record` does, and tells `reached` how far it has come.
-fn consume(
-    records: &mpsc::Receiver<Vec<Record>>,
-    reached: &mpsc::Sender<Timestamp>,
-) -> io::Result<(Tally, usize)> {
+fn consume(records: &Records, reached: &mpsc::Sender<Timestamp>) -> io::Result<(Tally, usize)> {
     let (mut writer, mut tally, mut frames) = (
         Writer::new(io::sink())?,
         Tally::new(runtimes::hints, runtimes::interpreting),
         0,
     );
-    for record in records.iter().flatten() {
+    for record in records.iter() {
         writer.write(&record)?;
         tally.apply(&record);
         match record {
@@ -181,7 +179,7 @@ pub(super) fn measure(rate: u64, seconds: u32) -> Result<Figures> {
         jit_files::Settings::for_replay(time),
         symbolize::Options::DEFAULT,
     );
-    let (sender, records) = mpsc::sync_channel(crate::agent::pipeline::MAX_WAITING_BATCHES);
+    let (sender, records) = outlet::channel();
     let (reached, times) = mpsc::channel();
     let consumer = thread::spawn(move || consume(&records, &reached));
     let mut host = Host {

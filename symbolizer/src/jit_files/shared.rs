@@ -146,7 +146,7 @@ impl<'a> Outbox<'a> {
         self.announced = 0;
         self.shared.sender.send(Batch {
             updates: std::mem::take(&mut self.updates),
-            _permit: permit,
+            _permits: [permit, None],
         });
     }
 }

@@ -14,8 +14,8 @@ use crate::symbolize::Update;
 #[derive(Default)]
 pub(crate) struct Batch {
     pub updates: Vec<Update>,
-    /// Dropping it lets another batch in.
-    pub _permit: Option<OwnedSemaphorePermit>,
+    /// Dropping them lets other batches in.
+    pub _permits: [Option<OwnedSemaphorePermit>; 2],
 }
 
 #[derive(Clone)]

@@ -105,6 +105,7 @@ pub(crate) struct Series {
     closing: Option<Part>,
     archive: Archive,
     begun: usize,
+    pub(super) bytes: u64,
 }
 
 impl Series {
@@ -125,6 +126,7 @@ impl Series {
             closing: None,
             archive: Archive::default(),
             begun: 1,
+            bytes: 0,
         })
     }
 
@@ -196,8 +198,8 @@ impl Series {
         Ok(())
     }
 
-    /// Writes what is buffered, applies the caps, and returns the bytes on disk.
-    pub(super) fn flush(&mut self) -> io::Result<u64> {
+    /// Writes what is buffered, and applies the caps.
+    pub(super) fn flush(&mut self) -> io::Result<()> {
         let (mut files, mut bytes) = (0, 0);
         for part in self.parts() {
             part.writer.flush()?;
@@ -206,11 +208,11 @@ impl Series {
         let policy = self.policy;
         let files = policy.files.saturating_sub(files);
         let room = policy.total_bytes.saturating_sub(bytes);
-        bytes += self.archive.settle(files, room, false)?;
+        self.bytes = bytes + self.archive.settle(files, room, false)?;
         if (policy.files, policy.total_bytes) == (usize::MAX, u64::MAX) {
             self.archive.forget_oldest();
         }
-        Ok(bytes)
+        Ok(())
     }
 
     /// Ends the open files, and says in words what was written.

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, IsTerminal as _};
+use std::os::fd::AsFd as _;
 use std::path::{Path, PathBuf};
 
 use anyhow::{anyhow, bail};
@@ -9,18 +10,28 @@ use rustix::fs::Access;
 use rustix::io::Errno;
 use tempfile::NamedTempFile;
 
+use crate::agent::Target;
+use crate::agent::sink::{Files, Policy};
 use crate::host::output::{Destination, create_private, directory};
+use crate::profile::Run;
 
-pub(super) enum Output {
+pub(in crate::cli) enum Output {
     Stdout(File),
     /// A device or a pipe, which is written as it is.
     Stream(PathBuf, File),
     /// A new file, with mode 0600, that will take the path's place.
     File(PathBuf, NamedTempFile),
+    /// Files that are named for the path.
+    Series(PathBuf, Policy),
 }
 
 impl Output {
-    pub(super) fn prepare(path: &Path) -> anyhow::Result<Self> {
+    /// If the recording takes standard output, a command that is the `target` gets standard error for it.
+    pub(in crate::cli) fn prepare(
+        path: &Path,
+        policy: Option<Policy>,
+        target: &mut Target,
+    ) -> anyhow::Result<Self> {
         let output = Self::at(path).map_err(|error| {
             let remedy = match error.kind() {
                 io::ErrorKind::NotFound => "create its directory, or give another file with -o",
@@ -28,10 +39,22 @@ impl Output {
             };
             anyhow!("cannot write {}: {error}; {remedy}", path.display())
         })?;
-        if output.is_stdout() && io::stdout().is_terminal() {
-            bail!("a recording is not text: redirect standard output, or give -o FILE");
+        if let Self::Stdout(_) = output {
+            if io::stdout().is_terminal() {
+                bail!("a recording is not text: redirect standard output, or give -o FILE");
+            }
+            if let Target::Command(launch) = target {
+                launch.stdout = Some(io::stderr().as_fd().try_clone_to_owned()?.into());
+            }
         }
-        Ok(output)
+        match (output, policy) {
+            (output, None) => Ok(output),
+            (Self::File(path, _), Some(policy)) => Ok(Self::Series(path, policy)),
+            (output, Some(_)) => bail!(
+                "{} cannot be split into files: give -o a file's name",
+                output.name()
+            ),
+        }
     }
 
     fn at(path: &Path) -> io::Result<Self> {
@@ -51,21 +74,20 @@ impl Output {
         Ok(Self::File(path, file))
     }
 
-    pub(super) fn is_stdout(&self) -> bool {
-        matches!(self, Self::Stdout(_))
-    }
-
-    pub(super) fn name(&self) -> String {
+    pub(in crate::cli) fn name(&self) -> String {
         match self {
             Self::Stdout(_) => "standard output".to_owned(),
-            Self::Stream(path, _) | Self::File(path, _) => path.display().to_string(),
+            Self::Stream(path, _) | Self::File(path, _) | Self::Series(path, _) => {
+                path.display().to_string()
+            }
         }
     }
 
-    pub(super) fn begin(self) -> io::Result<File> {
+    pub(in crate::cli) fn begin(self, run: &Run) -> io::Result<Files> {
         match self {
-            Self::Stdout(file) | Self::Stream(_, file) => Ok(file),
-            Self::File(path, file) => Ok(file.persist(path)?),
+            Self::Stdout(file) | Self::Stream(_, file) => Files::one(file, run),
+            Self::File(path, file) => Files::one(file.persist(path)?, run),
+            Self::Series(path, policy) => Files::series(&path, policy, run),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! When `record` starts a new file, and how many it keeps. The units are perf's.
+//! When a run starts a new file, and how many it keeps. The units are perf's.
 
 use std::time::Duration;
 
@@ -17,7 +17,7 @@ enum Switch {
 #[derive(clap::Args)]
 #[group(skip)]
 #[command(next_help_heading = "Rotation")]
-pub(super) struct RotationArgs {
+pub(in crate::cli) struct RotationArgs {
     /// Start a new file after a time (30s, 10m, 1h, 1d) or a size (512K, 50M, 1G); give it twice for both
     #[arg(long, value_name = "TIME|SIZE", value_parser = parse_switch)]
     switch_output: Vec<Switch>,
@@ -31,7 +31,7 @@ pub(super) struct RotationArgs {
 
 impl RotationArgs {
     /// `None` where the run goes into one file.
-    pub(super) fn policy(&self) -> anyhow::Result<Option<Policy>> {
+    pub(in crate::cli) fn policy(&self) -> anyhow::Result<Option<Policy>> {
         let (mut period, mut size) = (None, None);
         for switch in &self.switch_output {
             match *switch {
@@ -63,7 +63,7 @@ fn scaled(text: &str, units: [(char, u32); 4]) -> Option<f64> {
     })
 }
 
-fn parse_size(text: &str) -> Result<u64, &'static str> {
+pub(in crate::cli) fn parse_size(text: &str) -> Result<u64, &'static str> {
     let bytes = scaled(
         text,
         [('B', 1), ('K', 1 << 10), ('M', 1 << 20), ('G', 1 << 30)],

@@ -65,7 +65,7 @@ pub(crate) fn run(
     let (mut feed, mut meter) = (Feed::new(options.pace), Meter::start());
     let (mut advised, mut shown) = (Advised::default(), 0);
     while options.refreshes != Some(shown) && !sample_window.is_over && !printer.is_finished() {
-        session.rest(feed.pause());
+        session.records.rest(feed.pause());
         let wake = match feed.poll(&session.records) {
             None | Some(Wake::Preview) => continue,
             Some(wake) => wake,

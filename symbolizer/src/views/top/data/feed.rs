@@ -1,8 +1,9 @@
 //! Collects a session's records, and says when they are due to be shown.
 
-use std::sync::mpsc::{Receiver, TryRecvError};
+use std::sync::mpsc::TryRecvError;
 use std::time::{Duration, Instant};
 
+use crate::agent::outlet::Records;
 use crate::profile::{Reason, Record};
 use crate::units::Timestamp;
 
@@ -74,7 +75,7 @@ impl Feed {
         }
     }
 
-    pub(in crate::views::top) fn poll(&mut self, records: &Receiver<Vec<Record>>) -> Option<Wake> {
+    pub(in crate::views::top) fn poll(&mut self, records: &Records) -> Option<Wake> {
         let before = self.samples;
         loop {
             match records.try_recv() {
