@@ -8,10 +8,22 @@ use jitsym_tests::{Lab, Profile, Recorder, in_vm};
 
 /// Starts a program, and records it from when it is up until it is done. The VM has a rate of its own.
 pub(crate) fn attach(lab: &Lab, command: &mut Command, rate: &str, flags: &[&str]) -> Profile {
+    attach_and(lab, command, rate, flags, || {})
+}
+
+/// The same, with `prepare` called once the recording has begun and before the program is told to go.
+pub(crate) fn attach_and(
+    lab: &Lab,
+    command: &mut Command,
+    rate: &str,
+    flags: &[&str],
+    prepare: impl FnOnce(),
+) -> Profile {
     let mut target = lab.spawn(command);
     let pid = target.await_stdout("START ").replace("START ", "");
     let rate = if in_vm() { "199" } else { rate };
     let recorder = Recorder::start(lab, &[&["-F", rate, "--pid", &pid], flags].concat());
+    prepare();
     target.send("go");
     target.await_stdout("DONE");
     let profile = recorder.interrupt();

@@ -234,7 +234,10 @@ fn a_command_prints_into_the_log_and_gives_its_status() {
     assert!(!screen.contains("\ntwo"), "{screen}");
     terminal.press(&["4"]).shows("two\n\\u{1b}[31mone");
     terminal.press(&["q"]);
-    assert!(terminal.is_restored_with(3).contains("one\ntwo\n"));
+    terminal.is_restored_with(3);
+    // If the command happened to be sampled, its table has pushed these lines off the screen.
+    let printed = terminal.tmux(&["capture-pane", "-p", "-S", "-"]);
+    assert!(printed.contains("one\ntwo\n"), "{printed}");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The arguments that `top` and `record` share.
+//! The arguments that `top`, `record` and `agent` share.
 
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt as _;
@@ -77,7 +77,7 @@ pub(super) struct LiveArgs {
     /// Ask JVMs to write their perf maps, which signals them and pauses them briefly. Java 8, 11, 17, 21 and 25 need none
     #[arg(long, help_heading = "Sampling")]
     ask_jvm: bool,
-    /// Ask running .NET processes to write their perf maps until the run ends, through their diagnostics sockets
+    /// Ask running .NET processes to write their perf maps until the run ends, through their diagnostics sockets. It can crash one that is unloading an assembly just then
     #[arg(long, help_heading = "Sampling")]
     ask_dotnet: bool,
     /// Do not give COMMAND the variables that make .NET, Julia, QEMU and Erlang name their code

@@ -104,7 +104,14 @@ fn churn(dotnet: Option<PathBuf>) {
         .args(bench.variables())
         .arg(dotnet)
         .args(["Churn.dll", "250", "6"]);
-    marks::attach(&bench.lab, &mut command, "1999", &["--ask-dotnet"]);
+    let await_listing = || await_name(&bench, "<Main>b__0");
+    marks::attach_and(
+        &bench.lab,
+        &mut command,
+        "1999",
+        &["--ask-dotnet"],
+        await_listing,
+    );
     let mut tenants = BTreeMap::<_, BTreeSet<_>>::new();
     let marks = Marks::of(&bench.lab, |sample| {
         let is_job = |name: &str| name.contains("::job");

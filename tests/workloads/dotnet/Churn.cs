@@ -1,6 +1,7 @@
 // usage: dotnet Churn.dll GENERATIONS MILLISECONDS
 // Makes a method, runs it, and has it collected, so that the next takes its memory. The thread bears the
 // method's name. This goes on from the start, and for so many generations after a line of input.
+// Only those later ones have assemblies: .NET may crash if it unloads one while it lists its code.
 using System;
 using System.Diagnostics;
 using System.IO;
@@ -45,17 +46,17 @@ static class Churn {
     }
 
     [MethodImpl(MethodImplOptions.NoInlining)]
-    static void Live(int generation, double milliseconds) {
+    static void Live(int generation, bool inAssembly, double milliseconds) {
         string name = "job" + generation;
         File.WriteAllText("/proc/thread-self/comm", name);
-        var job = Make(name, generation % 4 == 0).CreateDelegate<Func<int, int>>();
+        var job = Make(name, inAssembly).CreateDelegate<Func<int, int>>();
         for (var clock = Stopwatch.StartNew(); clock.Elapsed.TotalMilliseconds < milliseconds;) job(1);
     }
 
     static void Main(string[] arguments) {
         var thread = new Thread(() => {
             for (int generation = 0; Interlocked.Decrement(ref left) > 0; generation++) {
-                Live(generation, double.Parse(arguments[1]));
+                Live(generation, generation % 4 == 0 && left < int.Parse(arguments[0]), double.Parse(arguments[1]));
                 GC.Collect();
                 GC.WaitForPendingFinalizers();
                 if (generation == 20) Console.WriteLine("START " + Environment.ProcessId);
