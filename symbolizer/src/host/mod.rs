@@ -1,6 +1,7 @@
 //! Careful access to this machine: its clocks, and other processes' /proc entries, files and memory.
 
 mod access;
+mod cgroup;
 pub(crate) mod channel;
 pub(crate) mod clock;
 mod credentials;

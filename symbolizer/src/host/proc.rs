@@ -144,15 +144,6 @@ impl TimeOffsets {
     }
 }
 
-/// The short id of the innermost container in /proc/PID/cgroup. Docker, Podman, containerd and
-/// CRI-O all put 64 hex digits in the path.
-pub(super) fn container_id(cgroups: &str) -> Option<String> {
-    let id = cgroups
-        .rsplit(|c: char| !c.is_ascii_hexdigit())
-        .find(|word| word.len() == 64)?;
-    Some(id[..12].to_owned())
-}
-
 /// The device of the mount with this id in /proc/PID/mountinfo.
 pub(super) fn mount_device(mountinfo: &str, mount_id: &str) -> Option<(u32, u32)> {
     let mut lines = mountinfo.lines().map(|line| line.split(' '));
@@ -204,14 +195,6 @@ mod tests {
             }
         );
         assert!(maps[0].executable && maps[0].region.shared && maps[1].writable);
-    }
-
-    #[test]
-    fn the_innermost_container_counts() {
-        let (outer, inner) = ("a".repeat(64), "0123456789abcdef".repeat(4));
-        let cgroups = format!("0::/docker/{outer}/kubepods/cri-containerd-{inner}.scope\n");
-        assert_eq!(container_id(&cgroups).as_deref(), Some("0123456789ab"));
-        assert_eq!(container_id("0::/user.slice/session-3.scope\n"), None);
     }
 
     #[test]

@@ -245,9 +245,14 @@ impl WatchedProcess {
 
     /// Scans it before a search for its files, and asks its runtime to write one.
     pub(super) fn begin_rescan(&mut self, out: &mut Outbox<'_>) -> Vec<MapsEntry> {
+        let (ask, read_memory) = (out.shared.settings.ask, out.shared.settings.read_memory);
+        if !self.was_rescanned()
+            && let Some(service) = runtimes::read_service(self.handle(), read_memory)
+        {
+            out.push(Update::Serves(self.birth.id, service));
+        }
         let maps = self.scan(out);
         self.progress.note_scan();
-        let (ask, read_memory) = (out.shared.settings.ask, out.shared.settings.read_memory);
         let mut switches = switches::read(self.handle(), &maps, read_memory);
         // What a runtime forks has its mappings, but no thread to answer.
         if !self.handle().task().forked {
@@ -265,6 +270,7 @@ impl WatchedProcess {
     fn ask(&mut self, maps: &[MapsEntry], out: &mut Outbox<'_>) {
         let (id, process, ask) = (self.birth.id, &self.live.handle, out.shared.settings.ask);
         let requests = &out.shared.dotnet_requests;
+        let read_memory = out.shared.settings.read_memory;
         // Code may have come and gone unlisted, so a line must not name the samples before it.
         let note_gap = || {
             out.push(Update::Missed(
@@ -273,7 +279,8 @@ impl WatchedProcess {
             ))
         };
         let warnings = [
-            ask.jvm.then(|| self.jvm.consider(process, maps)),
+            ask.jvm
+                .then(|| self.jvm.consider(process, maps, read_memory)),
             ask.dotnet
                 .then(|| self.dotnet.consider((process, maps), requests, note_gap)),
         ];

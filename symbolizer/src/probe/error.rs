@@ -29,6 +29,12 @@ pub(crate) enum ProbeError {
     )]
     BadCgroup { path: PathBuf, reason: String },
     #[error(
+        "{path} is a cgroup of version 1, which eBPF cannot test for: give its processes instead, \
+         with --pid $(paste -sd, {path}/cgroup.procs)",
+        path = .0.display()
+    )]
+    OldCgroup(PathBuf),
+    #[error(
         "the kernel allows at most {0} samples a second: lower -F, or raise \
          kernel.perf_event_max_sample_rate"
     )]

@@ -103,9 +103,7 @@ pub(super) fn open_cgroup(path: &Path) -> Result<File, ProbeError> {
     match filesystem.f_type {
         _ if !path.is_dir() => Err(bad("it is not a directory".into())),
         libc::CGROUP2_SUPER_MAGIC => Ok(directory),
-        libc::CGROUP_SUPER_MAGIC => {
-            Err(bad("it is of version 1, which eBPF cannot test for".into()))
-        }
+        libc::CGROUP_SUPER_MAGIC => Err(ProbeError::OldCgroup(path.to_owned())),
         _ => Err(bad("it is on another kind of filesystem".into())),
     }
 }

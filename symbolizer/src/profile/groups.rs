@@ -76,7 +76,7 @@ impl<'a> Groups<'a> {
             let group = match by {
                 GroupBy::Process => Group::Process(process.id),
                 GroupBy::Program => Group::Program(&process.comm),
-                GroupBy::Container => Group::Container(process.container.as_deref()),
+                GroupBy::Container => Group::Container(process.container()),
                 GroupBy::Thread => Group::Thread(process.id, thread.tid),
                 GroupBy::None => Group::All,
             };

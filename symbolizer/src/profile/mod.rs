@@ -53,7 +53,7 @@ pub(crate) use hint::Hint;
 pub(crate) use jit_name::{JitName, Splitter, Tier, TierClass, Usage};
 pub(crate) use merge::Merger;
 pub(crate) use names::{file_name, is_c_library, unknown};
-pub(crate) use process::{JitFile, JitFormat, Process, ReadRuntime};
+pub(crate) use process::{Deployment, JitFile, JitFormat, Process, ReadRuntime, Service};
 pub(crate) use processes::{Counts, CutRow, ProcessRow, Shortfall};
 pub(crate) use record::{Correction, Record, Sample};
 pub(crate) use run::{HookSet, Losses, Machine, Notice, Run, Status};
@@ -204,6 +204,10 @@ impl Profile {
     /// Panics unless `id` comes from one of this profile's threads or stacks.
     pub(crate) fn process(&self, id: ProcessId) -> &Arc<Process> {
         &self.processes[&id]
+    }
+
+    pub(crate) fn process_mut(&mut self, id: ProcessId) -> Option<&mut Process> {
+        self.processes.get_mut(&id).map(Arc::make_mut)
     }
 
     pub(crate) fn stacks(&self) -> &Stacks {

@@ -12,8 +12,8 @@ pub(crate) struct Process {
     pub inner_pid: Option<Pid>,
     /// The main thread's name.
     pub comm: String,
-    /// The first 12 digits of its container's id, where its cgroup shows one.
-    pub container: Option<String>,
+    pub deployment: Deployment,
+    pub service: Service,
     /// The file names, without directories, of its executable and then of its libraries. They tell
     /// which runtime it is.
     pub binaries: Vec<String>,
@@ -23,6 +23,26 @@ pub(crate) struct Process {
     /// Those of its runtime's switches, and of jitsym's, that hints speak of and that are known to be on.
     pub switches: Vec<String>,
     pub read_runtime: Option<ReadRuntime>,
+}
+
+/// Where its cgroup shows a process to be.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Deployment {
+    /// Its id, or its name where the engine has no ids. Older recordings have only 12 digits of an id.
+    pub container: Option<String>,
+    /// The uid of a Kubernetes pod.
+    pub pod: Option<String>,
+    /// A service of systemd, such as `nginx.service`.
+    pub unit: Option<String>,
+}
+
+/// What a process's start tells of the service that it is part of.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Service {
+    /// Its own `OTEL_SERVICE_NAME`.
+    pub declared: Option<String>,
+    /// The script, jar, module or main class that its runtime was given, without directories.
+    pub script: Option<String>,
 }
 
 /// A runtime that jitsym has a reader for, which names its functions from its memory.
@@ -35,6 +55,15 @@ pub(crate) struct ReadRuntime {
 }
 
 impl Process {
+    /// Its container as people call it: by its name, or by the first 12 digits of its id.
+    pub(crate) fn container(&self) -> Option<&str> {
+        let whole = self.deployment.container.as_deref()?;
+        whole
+            .get(..12)
+            .filter(|_| whole.len() == 64)
+            .or(Some(whole))
+    }
+
     /// Gives it its executable's name, if its runtime has named the main thread for being that.
     pub(crate) fn named_for_program(mut self) -> Self {
         if let (true, Some(program)) = (self.comm.ends_with("MainThread"), self.binaries.first()) {

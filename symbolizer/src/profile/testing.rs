@@ -118,6 +118,14 @@ fn optimised() -> Arc<Frame> {
     })
 }
 
+pub(crate) fn in_container() -> super::Deployment {
+    super::Deployment {
+        container: Some("0123456789abcdef".repeat(4)),
+        pod: Some("5b2e9c1a-7d3f-4e60-9a8b-0c1d2e3f4a5b".into()),
+        unit: Some("shop@2.service".into()),
+    }
+}
+
 fn node() -> Process {
     let file = |path: &str, format, damaged, written| JitFile {
         path: path.into(),
@@ -132,7 +140,11 @@ fn node() -> Process {
         pid: Pid(42),
         inner_pid: Some(Pid(1)),
         comm: "node".into(),
-        container: Some("0123456789ab".into()),
+        deployment: in_container(),
+        service: super::Service {
+            declared: Some("shop".into()),
+            script: Some("app.js".into()),
+        },
         binaries: vec!["node".into(), "libc.so.6".into()],
         jit_files: vec![
             file("/app/jit-1.dump", JitFormat::Jitdump, 2, None),

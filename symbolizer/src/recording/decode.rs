@@ -6,8 +6,8 @@ use foldhash::HashSet;
 
 use super::wire;
 use crate::profile::{
-    Counter, Frame, InlinedCall, JitDetail, JitFile, LineRow, Losses, Machine, Module, Placement,
-    Process, ReadRuntime, Run, SourceLine, Status, Symbol, UnwindData,
+    Counter, Deployment, Frame, InlinedCall, JitDetail, JitFile, LineRow, Losses, Machine, Module,
+    Placement, Process, ReadRuntime, Run, Service, SourceLine, Status, Symbol, UnwindData,
 };
 use crate::units::{Address, Pid, ProcessId, Timestamp};
 
@@ -171,7 +171,11 @@ pub(super) fn process(
         pid: Pid(process.pid),
         inner_pid: process.inner_pid.map(Pid),
         comm: process.comm.into(),
-        container: process.container.map(Into::into),
+        deployment: Deployment {
+            container: process.container.map(Into::into),
+            ..Deployment::default()
+        },
+        service: Service::default(),
         binaries: process.binaries.0.into_iter().map(Into::into).collect(),
         jit_files: jit_files.collect(),
         ended: process.ended.map(Timestamp),
@@ -182,6 +186,18 @@ pub(super) fn process(
             is_supported: runtime.is_supported,
         }),
     }
+}
+
+pub(super) fn add_details(process: &mut Process, details: wire::ProcessDetails) {
+    process.deployment = Deployment {
+        container: details.container.map(Into::into),
+        pod: details.pod.map(Into::into),
+        unit: details.unit.map(Into::into),
+    };
+    process.service = Service {
+        declared: details.service.map(Into::into),
+        script: details.script.map(Into::into),
+    };
 }
 
 pub(super) fn status(status: wire::Status) -> Status {

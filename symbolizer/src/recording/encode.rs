@@ -159,7 +159,7 @@ pub(super) fn process(process: &Process) -> wire::ChunkEntry<'_> {
         pid: process.pid.0,
         inner_pid: process.inner_pid.map(|pid| pid.0),
         comm: text(&process.comm),
-        container: process.container.as_deref().map(text),
+        container: process.container().map(text),
         binaries: process.binaries.iter().map(|name| item(name)).collect(),
         jit_files: jit_files.collect(),
         ended: process.ended.map(|time| time.0),
@@ -177,6 +177,28 @@ pub(super) fn process(process: &Process) -> wire::ChunkEntry<'_> {
             ChunkEntry::ProcessWithReader(fields, switches, runtime)
         }
     }
+}
+
+/// `None` if the process's own entry has said all.
+pub(super) fn process_details(process: &Process) -> Option<wire::ProcessDetails<'_>> {
+    let (deployment, service) = (&process.deployment, &process.service);
+    let texts = [
+        &deployment.container,
+        &deployment.pod,
+        &deployment.unit,
+        &service.declared,
+        &service.script,
+    ];
+    let texts = texts.map(|it| it.as_deref().map(item));
+    let [container, pod, unit, service, script] = texts;
+    (texts != [None; 5]).then_some(wire::ProcessDetails {
+        process: process.id.0,
+        container,
+        pod,
+        unit,
+        service,
+        script,
+    })
 }
 
 pub(super) fn status(status: &Status) -> wire::Status {

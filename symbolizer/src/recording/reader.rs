@@ -173,6 +173,12 @@ impl Loader {
                 let run = decode::detailed(self.profile.run(), details);
                 self.profile.apply(Record::Run(run));
             }
+            wire::PROCESS_DETAILS => {
+                let details: wire::ProcessDetails =
+                    postcard::from_bytes(body).or(Err(UNDECODABLE))?;
+                let process = self.profile.process_mut(ProcessId(details.process));
+                decode::add_details(process.ok_or(BAD_REFERENCE)?, details);
+            }
             _ => self.skipped += 1,
         }
         Ok(())

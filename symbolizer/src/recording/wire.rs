@@ -72,6 +72,7 @@ pub(super) enum ChunkEntry<'a> {
 pub(super) const FIRST_SIZED: u32 = WEIGHED_SAMPLE;
 pub(super) const WEIGHED_SAMPLE: u32 = 16;
 pub(super) const RUN_DETAILS: u32 = 17;
+pub(super) const PROCESS_DETAILS: u32 = 18;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Sample {
@@ -133,6 +134,18 @@ pub(super) struct RunDetails<'a> {
     /// The name and the frequency of each.
     #[serde(borrow)]
     pub counters: List<(&'a str, u32), 256>,
+}
+
+/// It follows each entry of its process.
+#[derive(Serialize, Deserialize)]
+pub(super) struct ProcessDetails<'a> {
+    pub process: u64,
+    /// The whole id.
+    pub container: Option<&'a str>,
+    pub pod: Option<&'a str>,
+    pub unit: Option<&'a str>,
+    pub service: Option<&'a str>,
+    pub script: Option<&'a str>,
 }
 
 #[derive(Serialize, Deserialize)]

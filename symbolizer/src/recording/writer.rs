@@ -104,7 +104,9 @@ impl<W: Write> Writer<W> {
                     None => self.running.insert(process.id),
                     Some(_) => self.running.remove(&process.id),
                 };
-                self.push(&encode::process(process))
+                self.push(&encode::process(process))?;
+                let details = encode::process_details(process);
+                details.map_or(Ok(()), |it| self.push_sized(wire::PROCESS_DETAILS, &it))
             }
             Record::Sample(sample) => self.sample(sample),
             Record::Correction(correction) => {

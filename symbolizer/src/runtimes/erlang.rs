@@ -6,6 +6,7 @@ use super::variables::Variables;
 use crate::unwind::Role;
 
 pub(super) static ERLANG: Runtime = Runtime {
+    frame_type: Some("beam"),
     is_program: |name| name == "beam" || name.starts_with("beam.") && name.ends_with(".smp"),
     whole_stacks: Some("run erl with +JPperf true, which also keeps frame pointers from OTP 25"),
     // An emulator with no JIT would refuse to start, so not `ERL_FLAGS`, which those before 24 read too.

@@ -1,10 +1,17 @@
 //! JavaScriptCore: Bun and WebKit.
 
+use super::command_line::CommandLine;
 use super::name::{JitName, Tier, strip_tier};
 use super::runtime::{FramePointers, Runtime, is_one_of};
 use super::script;
 
 pub(super) static BUN: Runtime = Runtime {
+    command_line: Some(CommandLine {
+        naming: "",
+        valued: "-r --preload -c --config --cwd",
+        inline: "-e --eval -p --print",
+        extensions: "js mjs ts tsx",
+    }),
     is_program: |name| is_one_of(name, &["bun", "bun-profile", "bun.exe"]),
     frame_pointers: FramePointers::Kept,
     ..Runtime::new("Bun", "set BUN_JSC_useJITDump=1")

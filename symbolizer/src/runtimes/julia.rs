@@ -1,10 +1,17 @@
 //! Julia.
 
+use super::command_line::CommandLine;
 use super::name::{JitName, Tier, trailing_number};
 use super::runtime::{FramePointers, Runtime, is_one_of};
 use super::variables::Variables;
 
 pub(super) static JULIA: Runtime = Runtime {
+    command_line: Some(CommandLine {
+        naming: "-m --module",
+        valued: "-t --threads -p --procs -J --sysimage -L --load -C --cpu-target",
+        inline: "-e --eval -E --print",
+        extensions: "jl",
+    }),
     is_program: |name| is_one_of(name, &["julia"]),
     libraries: &["libjulia"],
     variables: Some(Variables {

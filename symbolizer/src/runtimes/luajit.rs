@@ -1,9 +1,16 @@
 //! LuaJIT.
 
+use super::command_line::CommandLine;
 use super::name::{JitName, Tier, is_decimal, trailing_number};
 use super::runtime::{FramePointers, Runtime, is_one_of};
 
 pub(super) static LUAJIT: Runtime = Runtime {
+    command_line: Some(CommandLine {
+        naming: "",
+        valued: "-l -j",
+        inline: "-e",
+        extensions: "lua",
+    }),
     is_program: |name| is_one_of(name, &["luajit"]),
     libraries: &["libluajit"],
     frame_pointers: FramePointers::Absent,

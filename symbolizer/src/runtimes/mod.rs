@@ -1,6 +1,7 @@
 //! What is known of each runtime: how it is recognised, how it spells names, what turns its output
 //! on, and how its memory is read. To add one, give it a module and a line in [`RUNTIMES`].
 
+mod command_line;
 mod hint;
 mod library;
 mod name;
@@ -34,6 +35,7 @@ mod testing;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use command_line::read_service;
 #[cfg(feature = "internals")]
 pub(crate) use cpython::fuzz::exercise as exercise_cpython;
 pub(crate) use cpython::{abi as cpython_abi, is_salted};
@@ -101,6 +103,13 @@ pub(crate) fn split<'a>(name: &'a str, runtime: Option<&Runtime>) -> JitName<'a>
         parts.usage = library.usage(&parts);
     }
     parts
+}
+
+/// The runtime that has written a JIT symbol's name, in a process whose main one is `runtime`.
+pub(crate) fn author(name: &str, runtime: Option<&'static Runtime>) -> Option<&'static Runtime> {
+    let mut all = RUNTIMES.iter().copied();
+    all.find(|any| (any.split_unmistakable)(name).is_some())
+        .or(runtime)
 }
 
 /// Whether a stack of `process` that shows none of the program's functions is sure to be in none.

@@ -1,9 +1,16 @@
 //! Mono.
 
+use super::command_line::CommandLine;
 use super::name::{JitName, Tier};
 use super::runtime::{Runtime, is_one_of};
 
 pub(super) static MONO: Runtime = Runtime {
+    command_line: Some(CommandLine {
+        naming: "",
+        valued: "--config",
+        inline: "",
+        extensions: "exe",
+    }),
     is_program: |name| is_one_of(name, &["mono", "mono-sgen", "mono-boehm"]),
     libraries: &[
         "libmonosgen-",

@@ -1,9 +1,16 @@
 //! PHP's opcache JIT.
 
+use super::command_line::CommandLine;
 use super::name::{JitName, Tier, trailing_number};
 use super::runtime::{FramePointers, Runtime, is_one_of};
 
 pub(super) static PHP: Runtime = Runtime {
+    command_line: Some(CommandLine {
+        naming: "-f",
+        valued: "-d -c -z -S -t -y --fpm-config",
+        inline: "-r",
+        extensions: "php phar",
+    }),
     interpreter_loops: &["execute_ex"],
     is_program: |name| is_one_of(name, &["php", "php-fpm", "php-cgi", "frankenphp"]),
     libraries: &["libphp"],

@@ -1,9 +1,16 @@
 //! Ruby's YJIT and ZJIT.
 
+use super::command_line::CommandLine;
 use super::name::{JitName, Tier, strip_tier, trailing_number};
 use super::runtime::{Runtime, is_one_of};
 
 pub(super) static RUBY: Runtime = Runtime {
+    command_line: Some(CommandLine {
+        naming: "",
+        valued: "-I -r -C -E",
+        inline: "-e",
+        extensions: "rb",
+    }),
     interpreter_loops: &["vm_exec_core"],
     is_program: |name| is_one_of(name, &["ruby"]),
     libraries: &["libruby"],

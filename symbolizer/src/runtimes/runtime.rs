@@ -1,5 +1,6 @@
 //! The description that each runtime's module fills in.
 
+use super::command_line::CommandLine;
 use super::library::Library;
 use super::name::JitName;
 use super::reader::Attach;
@@ -12,6 +13,11 @@ type Splitter = fn(&str) -> Option<JitName<'_>>;
 #[derive(Debug)]
 pub(crate) struct Runtime {
     pub name: &'static str,
+    /// OpenTelemetry's word for it, if that is not its name's first word in small letters.
+    pub(super) keyword: Option<&'static str>,
+    /// OpenTelemetry's word for its frames, if that is not its keyword.
+    pub(super) frame_type: Option<&'static str>,
+    pub(super) command_line: Option<CommandLine>,
     /// What makes it write a perf map or a jitdump, as an instruction: "run node with ...".
     pub(super) switch: &'static str,
     /// The switches in its advice that a process is searched for, as arguments or as variables.
@@ -51,6 +57,9 @@ impl Runtime {
     pub(super) const fn new(name: &'static str, switch: &'static str) -> Self {
         Self {
             name,
+            keyword: None,
+            frame_type: None,
+            command_line: None,
             switch,
             switches: &[],
             variables: None,
@@ -68,6 +77,15 @@ impl Runtime {
             split_ambiguous: |_| None,
             respells: |_, _| false,
         }
+    }
+
+    pub(crate) fn keyword(&self) -> String {
+        let first_word = self.name.split(' ').next().unwrap_or_default();
+        self.keyword.unwrap_or(first_word).to_ascii_lowercase()
+    }
+
+    pub(crate) fn frame_type(&self) -> String {
+        self.frame_type.map_or_else(|| self.keyword(), Into::into)
     }
 
     /// What to do about the frames of `process` that have no name for this reason.

@@ -29,7 +29,7 @@ pub(crate) fn read(process: &ProcessHandle, maps: &[MapsEntry], read_memory: boo
     }
     let text = |name| String::from_utf8_lossy(&process.read(name).unwrap_or_default()).into_owned();
     let (arguments, environment) = match jvm::is_jvm(&known)
-        .then(|| jvm::options(process, maps))
+        .then(|| jvm::options::read(process, maps, read_memory))
         .flatten()
     {
         Some(options) => (options.replace(' ', "\0"), String::new()),

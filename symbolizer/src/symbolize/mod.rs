@@ -142,6 +142,7 @@ impl Symbolizer {
             }
             Update::Scanned(id, scan) => self.with(id, |state| state.scans.push_back(scan)),
             Update::Switches(id, switches) => self.with(id, |state| state.note_switches(switches)),
+            Update::Serves(id, service) => self.with(id, |state| state.note_service(service)),
             Update::Recognised(id, reader) => self.set_reader(id, reader),
             Update::Emulates(id, guest) => self.with(id, |state| state.guest = Some(guest)),
             Update::Announced(announcements) => self.announce(announcements),

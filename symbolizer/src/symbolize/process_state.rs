@@ -16,7 +16,7 @@ use crate::binary::{self, JobKind, Pending, Root};
 use crate::event::RawSample;
 use crate::host::{ProcessHandle, proc};
 use crate::index::{Birth, Index, Mapping, Scan};
-use crate::profile::{Process, Reason, Record};
+use crate::profile::{Process, Reason, Record, Service};
 use crate::runtimes::{self, Guest};
 use crate::units::{Address, Pid, ProcessId, Timestamp};
 use crate::unwind::Conventions;
@@ -74,6 +74,9 @@ impl ProcessState {
             switches: parent
                 .map(|parent| parent.info.switches.clone())
                 .unwrap_or_default(),
+            service: parent
+                .map(|parent| parent.info.service.clone())
+                .unwrap_or_default(),
             read_runtime: parent.and_then(|parent| parent.info.read_runtime.clone()),
             ..Process::default()
         };
@@ -117,6 +120,13 @@ impl ProcessState {
 
     pub(super) fn note_switches(&mut self, switches: Vec<String>) {
         (self.info.switches, self.conventions) = (switches, None);
+    }
+
+    /// A child that has overwritten its arguments, to show a title, keeps what its parent had.
+    pub(super) fn note_service(&mut self, found: Service) {
+        let known = &mut self.info.service;
+        known.declared = known.declared.take().or(found.declared);
+        known.script = known.script.take().or(found.script);
     }
 
     /// Works out which runtime it is, and returns what that means for unwinding.
@@ -256,7 +266,9 @@ impl ProcessState {
 
     /// Sends what is known of the process, if that has changed.
     pub(super) fn send(&mut self, records: &mut Vec<Record>) {
-        self.info.container = self.handle.as_ref().and_then(|handle| handle.container());
+        if let Some(handle) = &self.handle {
+            self.info.deployment = handle.deployment();
+        }
         self.info = std::mem::take(&mut self.info).named_for_program();
         if self.sent.as_deref() != Some(&self.info) {
             records.push(Record::Process(Arc::clone(

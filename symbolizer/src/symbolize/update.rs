@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use crate::event::{KernelCode, RawSample};
 use crate::host::ProcessHandle;
 use crate::index::{Announcement, Birth, Mapping, Scan};
-use crate::profile::{JitFile, Notice, Status};
+use crate::profile::{JitFile, Notice, Service, Status};
 use crate::runtimes::{Guest, Reader};
 use crate::units::{ProcessId, Timestamp, Window};
 
@@ -29,6 +29,7 @@ pub(crate) enum Update {
     Scanned(ProcessId, Scan),
     /// The switches that are known to be on in it.
     Switches(ProcessId, Vec<String>),
+    Serves(ProcessId, Service),
     /// It holds a runtime that has a reader.
     Recognised(ProcessId, Box<dyn Reader>),
     /// What a user-mode QEMU is running, in place of what was known of that.

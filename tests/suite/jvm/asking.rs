@@ -151,13 +151,12 @@ fn a_jvm_that_sigquit_would_kill_is_never_signalled() {
     assert_unharmed(&jvm, jvm.pid());
 }
 
-#[test]
-fn a_jvm_that_forbids_attaching_is_left_alone() {
-    require!(root);
+fn forbids_attaching(other_options: &str) {
     let Some(java) = java_17() else { return };
     // In a file, the option does not show among the process's arguments.
     let bench = java_bench(&java).command(&java, "@options Hot");
-    bench.lab.write("options", "-XX:+DisableAttachMechanism");
+    let options = format!("-XX:+DisableAttachMechanism {other_options}");
+    bench.lab.write("options", options);
     let (jvm, pid) = bench.start();
     let profile = record(&bench, &format!("--ask-jvm --pid {pid} --duration 0.5"));
     assert!(
@@ -166,6 +165,28 @@ fn a_jvm_that_forbids_attaching_is_left_alone() {
             .contains("DisableAttachMechanism")
     );
     assert_unharmed(&jvm, jvm.pid());
+}
+
+cases! {
+    a_jvm_that_forbids_attaching_is_left_alone: forbids_attaching("");
+    so_is_one_that_shares_no_counters: forbids_attaching("-XX:+PerfDisableSharedMem");
+    and_one_that_has_none: forbids_attaching("-XX:-UsePerfData");
+}
+
+#[test]
+fn a_jvm_that_cannot_create_its_map_is_not_believed() {
+    require!(root, "setpriv");
+    let Some(java) = java_17() else { return };
+    let as_user = "--reuid=4321 --regid=4321 --clear-groups";
+    let arguments = format!("{as_user} {} -XX:+StartAttachListener Hot", java.display());
+    let bench = java_bench(&java).command("setpriv", &arguments);
+    let (_jvm, pid) = bench.start();
+    bench.lab.shell(&format!(
+        "until [ -S /tmp/.java_pid{pid} ]; do sleep 0.1; done; chmod 755 /tmp"
+    ));
+    let profile = record(&bench, &format!("--ask-jvm --pid {pid} --duration 0.5"));
+    let expected = format!("could not create /tmp/perf-{pid}.map");
+    assert!(profile.warning_about("cannot ask").contains(&expected));
 }
 
 #[test]

@@ -65,7 +65,7 @@ fn labels(
     event: Event,
 ) -> Vec<proto::Label> {
     let process = selection.profile.process(thread.process);
-    let container = process.container.as_deref().unwrap_or("");
+    let container = process.container().unwrap_or("");
     let state = match event {
         Event::Wait(wait) => wait.name(),
         _ if selection.measure.unit == Unit::Nanoseconds => "running",

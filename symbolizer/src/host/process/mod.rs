@@ -15,11 +15,12 @@ use rustix::fs::{AtFlags, Dir, Mode, OFlags};
 use rustix::process::{PidfdFlags, Signal};
 
 pub(crate) use self::mapped::Likeness;
-use super::clock;
 use super::credentials::Credentials;
 use super::proc::{self, MapsEntry, Stat, TimeOffsets};
 use super::proxy::Proxy;
+use super::{cgroup, clock};
 use crate::event::Task;
+use crate::profile::Deployment;
 use crate::units::Pid;
 
 const FORKED_WITHOUT_EXEC: u32 = libc::PF_FORKNOEXEC.cast_unsigned();
@@ -41,7 +42,7 @@ struct View {
     user_namespace: Option<OwnedFd>,
     credentials: Credentials,
     time_offsets: TimeOffsets,
-    container: Option<String>,
+    deployment: Deployment,
     working_directory: Option<PathBuf>,
 }
 
@@ -228,13 +229,14 @@ impl ProcessHandle {
                 .flatten(),
             time_offsets: TimeOffsets::parse(&text_at(directory, "timens_offsets")),
             working_directory: self.link("cwd"),
-            container: proc::container_id(&text_at(directory, "cgroup")),
+            deployment: cgroup::deployment(&text_at(directory, "cgroup")),
             credentials: Credentials::parse(&text_at(directory, "status"), &uid_map, is_own)?,
         })
     }
 
-    pub(crate) fn container(&self) -> Option<String> {
-        self.view()?.container.clone()
+    pub(crate) fn deployment(&self) -> Deployment {
+        let view = self.view();
+        view.map(|it| it.deployment.clone()).unwrap_or_default()
     }
 
     pub(crate) fn working_directory(&self) -> Option<PathBuf> {

@@ -133,6 +133,10 @@ impl Merger {
         if self.has_mixed_rates {
             self.merged.run.frequency = 0;
         }
+        let name = &mut self.merged.run.machine.name;
+        if self.hosts.iter().any(|it| it.run.machine.name != *name) {
+            name.clear();
+        }
         self.merged
     }
 

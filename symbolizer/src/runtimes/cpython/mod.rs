@@ -11,6 +11,7 @@ mod reader;
 #[cfg(test)]
 mod tests;
 
+use super::command_line::CommandLine;
 use super::library::Library;
 use super::name::{JitName, Tier};
 use super::runtime::{Runtime, is_one_of};
@@ -21,6 +22,12 @@ use crate::profile::Process;
 const EVALUATOR: &str = "_PyEval_EvalFrameDefault";
 
 pub(super) static CPYTHON: Runtime = Runtime {
+    command_line: Some(CommandLine {
+        naming: "-m -um -Im",
+        valued: "-X -W",
+        inline: "-c -uc -Ic -",
+        extensions: "py pyc pyz",
+    }),
     library: Some(Library {
         has: |name| {
             let file = name.file.unwrap_or_default();

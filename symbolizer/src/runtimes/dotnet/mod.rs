@@ -5,6 +5,7 @@ mod asker;
 mod diagnostics;
 
 pub(crate) use self::asker::{DotnetAsker, DotnetRequests};
+use super::command_line::CommandLine;
 use super::library::Library;
 use super::name::{JitName, Tier, is_decimal};
 use super::runtime::{FramePointers, Runtime};
@@ -17,6 +18,13 @@ const LIBRARY: &str = "libcoreclr.so";
 const CODE_MEMORY: &str = "memfd:doublemapper";
 
 pub(super) static DOTNET: Runtime = Runtime {
+    keyword: Some("dotnet"),
+    command_line: Some(CommandLine {
+        naming: "",
+        valued: "--depsfile --runtimeconfig --additionalprobingpath --fx-version --roll-forward",
+        inline: "",
+        extensions: "dll",
+    }),
     library: Some(Library {
         has: |name| {
             let assembly = name.file.unwrap_or_default();

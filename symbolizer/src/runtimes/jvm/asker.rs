@@ -41,6 +41,7 @@ impl JvmAsker {
         &mut self,
         process: &Arc<ProcessHandle>,
         maps: &[MapsEntry],
+        read_memory: bool,
     ) -> Option<String> {
         let mut wait = Duration::ZERO;
         if matches!(self, Self::NoJvmYet) && is_jvm(process, maps) {
@@ -48,7 +49,7 @@ impl JvmAsker {
             if readiness::has_started(process) {
                 wait = FIRST_WAIT;
             }
-            *self = Self::start(Arc::clone(process));
+            *self = Self::start(Arc::clone(process), read_memory);
         }
         let Self::Asking { wishes, results } = self else {
             return None;
@@ -68,13 +69,15 @@ impl JvmAsker {
         (!matches!(failure, Failure::Gone)).then_some(text)
     }
 
-    fn start(process: Arc<ProcessHandle>) -> Self {
+    fn start(process: Arc<ProcessHandle>, read_memory: bool) -> Self {
         let (wishes, wished) = mpsc::sync_channel(1);
         let (report, results) = mpsc::channel();
         let thread = std::thread::Builder::new().name("jitsym-jvm".into());
         let no_thread = report.clone();
         if let Err(error) = thread.spawn(move || {
-            let outcome = serve(&process, Wishes::new(wished), || drop(report.send(Ok(()))));
+            let outcome = serve(&process, read_memory, Wishes::new(wished), || {
+                drop(report.send(Ok(())))
+            });
             let _ = report.send(outcome);
         }) {
             let _ = no_thread.send(Err(Failure::NoThread(error)));
@@ -137,12 +140,13 @@ impl Wishes {
 /// Grants wishes at a limited rate, and calls `on_first` once the first has been granted.
 fn serve(
     process: &ProcessHandle,
+    read_memory: bool,
     mut wishes: Wishes,
     on_first: impl FnOnce(),
 ) -> Result<(), Failure> {
     let (mut pause, mut on_first) = (FIRST_PAUSE, Some(on_first));
     while wishes.next() {
-        let connection = attach::connect(process, |time| wishes.sleep(time))?;
+        let connection = attach::connect(process, read_memory, |time| wishes.sleep(time))?;
         let asked = Instant::now();
         attach::write_map(process, connection)?;
         if let Some(on_first) = on_first.take() {

@@ -60,6 +60,8 @@ pub(crate) enum Failure {
     NoAnswer(io::Error),
     #[error("it answered `{0}`; perf maps need Java 17 or later")]
     Refused(String),
+    #[error("it could not create {0}; let its user write there")]
+    NoMap(String),
 }
 
 /// A JVM that is on its way out fails in many ways, and none is worth a warning.
@@ -152,13 +154,15 @@ fn try_connect(process: &ProcessHandle) -> Result<Option<UnixStream>, Failure> {
 /// Connects to a JVM, first making it listen if it does not. `sleep` may call the attempt off.
 pub(super) fn connect(
     process: &ProcessHandle,
+    read_memory: bool,
     sleep: impl FnMut(Duration) -> Result<(), Failure>,
 ) -> Result<UnixStream, Failure> {
-    connect_retrying(process, sleep).map_err(|failure| unless_gone(process, failure))
+    connect_retrying(process, read_memory, sleep).map_err(|failure| unless_gone(process, failure))
 }
 
 fn connect_retrying(
     process: &ProcessHandle,
+    read_memory: bool,
     mut sleep: impl FnMut(Duration) -> Result<(), Failure>,
 ) -> Result<UnixStream, Failure> {
     let start = Instant::now();
@@ -171,7 +175,7 @@ fn connect_retrying(
             [first, _] if first.elapsed() > ATTACH_TIMEOUT => return Err(Failure::Deaf),
             [_, _] => {}
             [first] if first.elapsed() < RESEND_AFTER => {}
-            _ => match readiness::of(process) {
+            _ => match readiness::of(process, read_memory) {
                 Readiness::AttachDisabled => return Err(Failure::Disabled),
                 Readiness::Embedded => return Err(Failure::Embedded),
                 // Under -Xrs the listening thread is up a moment before its socket.
@@ -210,7 +214,13 @@ pub(super) fn write_map(process: &ProcessHandle, mut stream: UnixStream) -> Resu
         .write_all(REQUEST)
         .and_then(|()| stream.take(MAX_REPLY_BYTES).read_to_end(&mut reply));
     match exchange {
-        Ok(_) => check_reply(&String::from_utf8_lossy(&reply)),
+        // It reports success whether or not it could create the file.
+        Ok(_) => check_reply(&String::from_utf8_lossy(&reply)).and_then(|()| {
+            match process.peek_path(&path) {
+                Err(OpenError::Missing) => Err(Failure::NoMap(path.display().to_string())),
+                _ => Ok(()),
+            }
+        }),
         Err(error) => Err(Failure::NoAnswer(error)),
     }
     .map_err(|failure| unless_gone(process, failure))

@@ -12,6 +12,7 @@ pub(crate) mod fuzz;
 mod layout;
 mod method;
 mod names;
+pub(super) mod options;
 mod reader;
 mod readiness;
 mod scopes;
@@ -22,18 +23,25 @@ mod tests;
 
 pub(crate) use self::asker::JvmAsker;
 use self::names::{INTERPRETER, from_descriptors, method, split};
+use super::command_line::CommandLine;
 use super::library::Library;
 use super::name::JitName;
 use super::runtime::{Runtime, loads};
 use super::switches::{ASK_JVM, NO_READ_MEMORY};
-use crate::host::ProcessHandle;
-use crate::host::proc::MapsEntry;
 use crate::profile::{Process, Reason};
 use crate::unwind::Role;
 
 pub(super) const KEEPS_FRAME_POINTERS: &str = "-XX:+PreserveFramePointer";
 
 pub(super) static JVM: Runtime = Runtime {
+    command_line: Some(CommandLine {
+        naming: "-jar -m --module",
+        valued: "-cp -classpath --class-path -p --module-path --upgrade-module-path --add-modules \
+                 --limit-modules --add-opens --add-exports --add-reads --patch-module \
+                 --enable-native-access --source",
+        inline: "",
+        extensions: "",
+    }),
     library: Some(Library {
         has: |name| {
             let packages = ["java.", "javax.", "jdk.", "sun.", "com.sun."];
@@ -92,12 +100,6 @@ fn instead(process: &Process, reason: Reason) -> Option<&'static str> {
             "jitsym has asked the JVM for its map, and got none; a warning says why, unless it ended too soon"
         }
     })
-}
-
-/// The options that the JVM has taken, with spaces between them.
-pub(super) fn options(process: &ProcessHandle, maps: &[MapsEntry]) -> Option<String> {
-    let options = counters::read(process, maps, "java.rt.vmArgs")?;
-    Some(String::from_utf8_lossy(&options).into_owned())
 }
 
 pub(super) fn role(name: &str) -> Option<Role> {

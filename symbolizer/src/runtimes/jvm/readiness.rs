@@ -2,7 +2,7 @@
 //!
 //! With no handler the signal kills it. With attaching disabled, it prints all its threads' stacks.
 
-use super::counters;
+use super::{counters, options};
 use crate::host::ProcessHandle;
 use crate::host::proc::{self, MapsEntry};
 
@@ -29,14 +29,14 @@ pub(super) fn has_started(process: &ProcessHandle) -> bool {
     names.any(|name| name == DISPATCHER || name == LISTENER)
 }
 
-pub(super) fn of(process: &ProcessHandle) -> Readiness {
+pub(super) fn of(process: &ProcessHandle, read_memory: bool) -> Readiness {
     let maps = process.maps();
     let names = proc::binary_names(&maps, process.link("exe").as_deref());
     let has_launcher = |name: &String| name == "java" || name == "libjli.so";
     let status = process.read("status").unwrap_or_default();
     let threads: Vec<_> = process.thread_names().collect();
     let has_thread = |wanted| threads.iter().any(|name| name == wanted);
-    if is_attach_disabled(process, &maps) {
+    if is_attach_disabled(process, &maps, read_memory) {
         Readiness::AttachDisabled
     } else if has_thread(LISTENER) && !has_thread(DISPATCHER) {
         Readiness::NoHandler
@@ -55,14 +55,17 @@ fn catches_quit(status: &str) -> bool {
     caught.is_some_and(|mask| mask & (1 << (libc::SIGQUIT - 1)) != 0)
 }
 
-/// The JVM's counters know, wherever the option was given. Without them, its arguments have to do.
-fn is_attach_disabled(process: &ProcessHandle, maps: &[MapsEntry]) -> bool {
+/// If neither its counters nor its memory can be read, its arguments have to do.
+fn is_attach_disabled(process: &ProcessHandle, maps: &[MapsEntry], read_memory: bool) -> bool {
     let capabilities = counters::read(process, maps, "sun.rt.jvmCapabilities");
     let from_counters = capabilities.and_then(|flags| Some(*flags.first()? == b'0'));
     from_counters.unwrap_or_else(|| {
-        let arguments = process.read("cmdline").unwrap_or_default();
-        let mut arguments = arguments.split(|&byte| byte == 0);
-        arguments.any(|argument| argument == b"-XX:+DisableAttachMechanism")
+        let options = options::read(process, maps, read_memory).unwrap_or_else(|| {
+            String::from_utf8_lossy(&process.read("cmdline").unwrap_or_default()).into_owned()
+        });
+        let mut options = options.split([' ', '\0']);
+        options.rfind(|it| it.ends_with("DisableAttachMechanism"))
+            == Some("-XX:+DisableAttachMechanism")
     })
 }
 

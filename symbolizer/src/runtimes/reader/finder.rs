@@ -4,9 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::Reader;
-use crate::binary::{BinaryFile, span};
+use crate::binary::{self, BinaryFile, span};
 use crate::event::Region;
-use crate::host::proc;
+use crate::host::{ProcessHandle, proc};
 use crate::runtimes::RUNTIMES;
 
 /// Makes a runtime's reader, if the image is that runtime's.
@@ -45,6 +45,19 @@ pub(crate) struct Image<'a> {
 }
 
 impl Image<'_> {
+    /// Opens the binary whose code `process` has at `region`, for one question.
+    pub(crate) fn examine<T>(
+        process: &ProcessHandle,
+        region: &Region,
+        question: impl FnOnce(Image<'_>) -> Option<T>,
+    ) -> Option<T> {
+        let file = binary::store().open(process.open_mapped(region).ok()?);
+        question(Image {
+            binary: &Loaded::new(&file.ok()??, region)?,
+            program: None,
+        })
+    }
+
     pub(crate) fn is_x86_64(self) -> bool {
         let layout = &self.binary.file.layout;
         layout.is_64 && !layout.is_foreign()

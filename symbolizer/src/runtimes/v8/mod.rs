@@ -18,6 +18,7 @@ mod site;
 #[cfg(test)]
 mod tests;
 
+use super::command_line::CommandLine;
 use super::library::Library;
 use super::name::{JitName, Tier, strip_tier, trailing_number};
 use super::runtime::{FramePointers, Runtime, is_one_of};
@@ -26,6 +27,14 @@ use crate::profile::Reason;
 use crate::unwind::Role;
 
 pub(super) static NODE: Runtime = Runtime {
+    keyword: Some("nodejs"),
+    frame_type: Some("v8js"),
+    command_line: Some(CommandLine {
+        naming: "",
+        valued: "-r --require --import --loader --experimental-loader -C --conditions --env-file --title",
+        inline: "-e --eval -p --print",
+        extensions: "js mjs cjs ts mts cts",
+    }),
     library: Some(Library {
         has: |name| name.file.is_some_and(|file| file.starts_with("node:")),
         idlers: &[],
@@ -56,6 +65,13 @@ pub(super) static NODE: Runtime = Runtime {
 };
 
 pub(super) static DENO: Runtime = Runtime {
+    command_line: Some(CommandLine {
+        naming: "",
+        valued: "-c --config --import-map",
+        inline: "eval",
+        extensions: "js mjs ts tsx",
+    }),
+    frame_type: Some("v8js"),
     is_program: |name| is_one_of(name, &["deno"]),
     frame_pointers: FramePointers::Kept,
     ..Runtime::new(
@@ -65,6 +81,7 @@ pub(super) static DENO: Runtime = Runtime {
 };
 
 pub(super) static CHROMIUM: Runtime = Runtime {
+    frame_type: Some("v8js"),
     is_program: |name| {
         let browsers = ["chrome", "chromium", "chromium-browser", "msedge", "brave"];
         let others = ["electron", "headless_shell", "chrome-headless-shell"];
@@ -80,6 +97,7 @@ pub(super) static CHROMIUM: Runtime = Runtime {
 
 /// It holds the name syntax for all four, which is tried whatever the runtime.
 pub(super) static EMBEDDED: Runtime = Runtime {
+    frame_type: Some("v8js"),
     is_program: |name| name == "d8",
     libraries: &["libv8.so"],
     split_unmistakable: split,

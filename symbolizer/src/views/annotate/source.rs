@@ -72,7 +72,7 @@ pub(super) fn fill(rows: &mut [Row], profile: &Profile, process: &Process) -> Ve
             rest.len()
         )),
     }
-    if shown && process.container.is_some() {
+    if shown && process.container().is_some() {
         notes.push("the process ran in a container, and the source shown is from this machine's files of the same names".into());
     }
     notes

@@ -46,8 +46,8 @@ fn rows(found: &Found) -> Vec<[String; 9]> {
     let runtimes: Vec<_> = found.runtimes.iter().map(|runtime| runtime.name).collect();
     let inner_pid = process.inner_pid.map(|pid| format!("pid {pid}"));
     let place: Vec<_> = process
-        .container
-        .clone()
+        .container()
+        .map(|it| printable(it).into_owned())
         .into_iter()
         .chain(inner_pid)
         .collect();
@@ -195,7 +195,7 @@ pub(crate) fn write_json(out: &mut impl Write, survey: &Survey) -> io::Result<()
             "pid": process.pid,
             "inner_pid": process.inner_pid,
             "comm": printable(&process.comm),
-            "container": process.container,
+            "container": process.container(),
             "runtime": found.runtimes.first().map(|runtime| runtime.name),
             "reader": process.read_runtime.as_ref().map(report::reader_json),
             "names_from": found.named_from(),

@@ -166,7 +166,7 @@ fn examine(task: Task, comm: String) -> Examined {
         pid: task.pid,
         inner_pid: (task.inner_pid != task.pid).then_some(task.inner_pid),
         comm,
-        container: handle.container(),
+        deployment: handle.deployment(),
         binaries: proc::binary_names(&maps, handle.link("exe").as_deref()),
         read_runtime: read_runtime(&handle, &maps),
         ..Process::default()

@@ -245,7 +245,7 @@ fn process(
         "pid": process.pid,
         "inner_pid": process.inner_pid,
         "comm": printable(&process.comm),
-        "container": process.container.as_deref().map(printable),
+        "container": process.container().map(printable),
         "runtime": runtimes::recognise(process).map(|runtime| runtime.name),
         "reader": process.read_runtime.as_ref().map(reader),
         "samples": counts.total,

@@ -43,7 +43,7 @@ pub(super) fn format(format: JitFormat) -> &'static str {
 
 /// `node 4242`, or in a container `node 4242 (1 in 0123456789ab)`.
 pub(crate) fn process(process: &Process) -> String {
-    let place = match (process.inner_pid, &process.container) {
+    let place = match (process.inner_pid, process.container()) {
         (Some(pid), Some(container)) => format!(" ({pid} in {container})"),
         (Some(pid), None) => format!(" ({pid} inside)"),
         (None, Some(container)) => format!(" (in {container})"),

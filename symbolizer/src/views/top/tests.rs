@@ -96,7 +96,7 @@ fn host() -> SampleWindow {
         unnamed(Reason::NoJitFile, 7),
     );
     let node = |loads| Process {
-        container: Some("0123456789ab".into()),
+        deployment: crate::profile::testing::in_container(),
         inner_pid: Some(Pid(1)),
         ..process(41, "node", Some(loads))
     };

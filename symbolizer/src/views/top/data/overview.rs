@@ -69,7 +69,7 @@ impl ProcessLine {
     fn new(row: ProcessRow, compile_rate: Option<f64>) -> Self {
         let process = row.process;
         let name = printable(&process.comm).into_owned();
-        let container = match (&process.container, process.inner_pid) {
+        let container = match (process.container(), process.inner_pid) {
             (Some(id), _) => printable(id).into_owned(),
             (None, Some(inner)) => format!("ns pid {inner}"),
             (None, None) => String::new(),
