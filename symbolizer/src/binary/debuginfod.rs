@@ -4,18 +4,18 @@ use std::fs::{self, DirBuilder, File};
 use std::io::{self, Read};
 use std::os::unix::fs::DirBuilderExt as _;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 use std::{env, fmt};
 
 use anyhow::{Context as _, Result, ensure};
 use tempfile::NamedTempFile;
 use ureq::Agent;
-use ureq::tls::{RootCerts, TlsConfig};
 
 use super::jobs::lock;
 use super::store::Store;
 use crate::host::open::OpenFile;
+use crate::host::tls;
 use crate::text::hex;
 
 /// An empty file in the cache says that no server had it. elfutils believes that for this long.
@@ -182,16 +182,8 @@ impl Request {
 fn get(url: &str) -> Result<Option<Box<dyn Read>>> {
     static AGENT: LazyLock<Agent> = LazyLock::new(|| {
         let seconds = |name, default| Some(Duration::from_secs(number(name, default)));
-        #[expect(
-            deprecated,
-            reason = "aws-lc, which is the alternative, takes minutes to build"
-        )]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let tls = TlsConfig::builder()
-            .root_certs(RootCerts::PlatformVerifier)
-            .unversioned_rustls_crypto_provider(provider);
         let config = Agent::config_builder()
-            .tls_config(tls.build())
+            .tls_config(tls::config().build())
             .user_agent(concat!("jitsym/", env!("CARGO_PKG_VERSION")))
             .timeout_connect(seconds("DEBUGINFOD_TIMEOUT", DEFAULT_TIMEOUT_SECONDS))
             .timeout_recv_response(seconds("DEBUGINFOD_TIMEOUT", DEFAULT_TIMEOUT_SECONDS))

@@ -1,5 +1,6 @@
 //! `jitsym export`.
 
+mod otlp;
 pub(super) mod output;
 mod perf;
 
@@ -12,7 +13,7 @@ use anyhow::{Context as _, ensure};
 use super::view::ViewArgs;
 use super::{filter, input};
 use crate::export::{firefox, folded, pprof, svg};
-use crate::profile::{Selection, Tiers};
+use crate::profile::{Filter, Profile, Selection, Tiers};
 
 /// Convert a recording for other tools
 #[derive(clap::Args)]
@@ -24,7 +25,8 @@ Examples:
   jitsym export app.jitsym --format folded -o - | less  Folded stacks, to a pipe
   jitsym export --pid 4242 --time 5..10 -o part.pprof   Five seconds of one process, for pprof
   jitsym export --format perf -o out                    For `perf report -i out/perf.data`
-  jitsym export perf.data --format perf -o out          In place of `perf inject --jit`")]
+  jitsym export perf.data --format perf -o out          In place of `perf inject --jit`
+  jitsym export --otlp http://127.0.0.1:4318            To an OpenTelemetry backend")]
 pub(super) struct Args {
     /// Recordings or perf.data files, directories of them, or - for standard input. For --format perf, also a jitdump
     #[arg(value_name = "FILE|DIR", default_value = input::DEFAULT_FILE)]
@@ -33,8 +35,14 @@ pub(super) struct Args {
     #[arg(short, long)]
     format: Option<Format>,
     /// Where to write it, or - for standard output
-    #[arg(short, long, value_name = "PATH")]
-    output: PathBuf,
+    #[arg(short, long, value_name = "PATH", required_unless_present = "otlp")]
+    output: Option<PathBuf>,
+    /// Send it to the OpenTelemetry backend with this base address
+    #[arg(long, value_name = "URL")]
+    otlp: Option<String>,
+    /// With --format otlp, also label by pid and thread id
+    #[arg(long)]
+    with_ids: bool,
     /// With --format perf, also write the functions that were not sampled
     #[arg(long)]
     all_code: bool,
@@ -44,7 +52,7 @@ pub(super) struct Args {
     view: ViewArgs,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Format {
     /// One line for each stack, for flame graph tools (.folded, .collapsed)
     Folded,
@@ -56,6 +64,8 @@ enum Format {
     Firefox,
     /// A directory with a perf.data, and an ELF file for each JIT function
     Perf,
+    /// The body of a request to an OpenTelemetry backend (.otlp, .otlp.gz)
+    Otlp,
 }
 
 fn is_gzip(path: &Path) -> bool {
@@ -75,28 +85,50 @@ impl Format {
             "folded" | "collapsed" if !gzip => Some(Self::Folded),
             "svg" if !gzip => Some(Self::Svg),
             "pprof" | "pb" => Some(Self::Pprof),
+            "otlp" => Some(Self::Otlp),
             "json" => Some(Self::Firefox),
             _ => None,
         }
     }
 }
 
+impl Args {
+    fn format(&self, path: &Path) -> anyhow::Result<Format> {
+        let implied = Format::of(path).or(self.otlp.as_ref().map(|_| Format::Otlp));
+        let format = self.format.or(implied).with_context(|| {
+            format!(
+                "the name `{}` implies no format; choose one with --format, such as --format folded",
+                path.display()
+            )
+        })?;
+        ensure!(
+            !self.all_code || format == Format::Perf,
+            "only --format perf holds code; leave out --all-code"
+        );
+        ensure!(
+            (self.otlp.is_none() && !self.with_ids) || format == Format::Otlp,
+            "--otlp and --with-ids go with --format otlp; leave them out, or change the format"
+        );
+        Ok(format)
+    }
+
+    fn open(&self) -> anyhow::Result<(Profile, Filter)> {
+        let (mut profile, filter) = self.filter.open(&self.files, false)?;
+        let filter = self.view.filter(profile.run(), filter)?;
+        self.view.lens().apply(&mut profile);
+        Ok((profile, filter))
+    }
+}
+
 pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let path = &args.output;
-    let format = args.format.or_else(|| Format::of(path)).with_context(|| {
-        format!(
-            "the name `{}` implies no format; choose one with --format, such as --format folded",
-            path.display()
-        )
-    })?;
+    // Only a request that is sent needs no path.
+    let path = args.output.as_deref().unwrap_or(Path::new(""));
+    let format = args.format(path)?;
     output::check_apart(Some(path), &args.files)?;
-    ensure!(
-        !args.all_code || matches!(format, Format::Perf),
-        "only --format perf holds code; leave out --all-code"
-    );
     let write: fn(&mut BufWriter<&mut dyn Write>, &Selection, Tiers) -> io::Result<()> =
         match format {
-            Format::Perf => return perf::run(&args),
+            Format::Perf => return perf::run(&args, path),
+            Format::Otlp => return otlp::run(&args).map(|()| ExitCode::SUCCESS),
             Format::Folded => |out, selection, tiers| folded::write(out, selection, tiers),
             Format::Svg => |out, selection, tiers| svg::write(out, selection, tiers),
             Format::Pprof => |out, selection, tiers| pprof::write(out, selection, tiers),
@@ -105,9 +137,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
             }
             Format::Firefox => |out, selection, tiers| firefox::write(out, selection, tiers),
         };
-    let (mut profile, filter) = args.filter.open(&args.files, false)?;
-    let filter = args.view.filter(profile.run(), filter)?;
-    args.view.lens().apply(&mut profile);
+    let (profile, filter) = args.open()?;
     let selection = filter::select(&profile, &filter)?;
     let tiers = match args.view.merge_tiers {
         true => Tiers::Merged,

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod agent;
 mod annotate;
 mod diff;
 mod doctor;
@@ -37,7 +38,8 @@ Examples:
   sudo jitsym record -- node app.js  Record a command
   jitsym report                      Its hottest functions
   jitsym export -o flame.svg         Its flame graph
-  jitsym diff old.jitsym new.jitsym  What has changed"
+  jitsym diff old.jitsym new.jitsym  What has changed
+  sudo jitsym agent --otlp URL       Push every profile to a backend"
 )]
 struct Cli {
     #[command(subcommand)]
@@ -51,6 +53,7 @@ struct Cli {
 enum Command {
     Top(top::Args),
     Record(record::Args),
+    Agent(agent::Args),
     Report(report::Args),
     Diff(diff::Args),
     Annotate(annotate::Args),
@@ -72,6 +75,7 @@ pub fn main() -> ExitCode {
     let outcome = match cli.command {
         Command::Top(args) => top::run(args),
         Command::Record(args) => record::run(args),
+        Command::Agent(args) => agent::run(args),
         Command::Report(args) => report::run(args),
         Command::Diff(args) => diff::run(args),
         Command::Annotate(args) => annotate::run(args),

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use crate::profile::{
     CodeKind, FrameId, GroupBy, GroupRow, JitName, Profile, Selection, SourceLine, TierClass, Tiers,
 };
+use crate::runtimes::Runtime;
 use crate::views::lens::Names;
 use crate::views::report::label;
 
@@ -110,6 +111,11 @@ impl<'a> Labeller<'a> {
             }
         };
         calls.map(label).collect()
+    }
+
+    /// The main runtime of a frame's process.
+    pub(super) fn runtime(&mut self, id: FrameId) -> Option<&'static Runtime> {
+        self.names.runtime(id).0
     }
 
     fn category(&self, kind: CodeKind, name: Option<&JitName>) -> Category {

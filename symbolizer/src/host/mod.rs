@@ -15,6 +15,7 @@ mod process;
 mod proxy;
 pub(crate) mod socket;
 mod timeout;
+pub(crate) mod tls;
 pub(crate) mod user;
 
 pub(crate) use process::{Likeness, ProcessHandle};

@@ -46,7 +46,7 @@ pub(crate) use jvm::{JvmAsker, abi as hotspot_abi};
 pub(crate) use library::waits_for_work;
 pub(crate) use qemu::{Guest, GuestWatcher, guest_address, guest_name, is_user_mode_qemu};
 pub(crate) use reader::{Finder, Memory, Reader, Sampled, UserStack, Visit};
-pub(crate) use runtime::Runtime;
+pub(crate) use runtime::{Runtime, program};
 #[cfg(feature = "internals")]
 pub(crate) use v8::fuzz::exercise as exercise_v8;
 pub(crate) use v8::{abi as v8_abi, is_freed};

@@ -119,7 +119,7 @@ impl Runtime {
 
 /// The executable's file name. The thread name is a last resort, since a wrapper script bears the
 /// name of what it starts.
-pub(super) fn program(process: &Process) -> &str {
+pub(crate) fn program(process: &Process) -> &str {
     let name = process.binaries.first().unwrap_or(&process.comm);
     name.strip_suffix(" (deleted)").unwrap_or(name)
 }

@@ -85,7 +85,7 @@ impl<'a> Names<'a> {
         Self { profile, runtimes }
     }
 
-    fn runtime(&mut self, id: FrameId) -> (Option<&'static Runtime>, bool) {
+    pub(crate) fn runtime(&mut self, id: FrameId) -> (Option<&'static Runtime>, bool) {
         let entry = self.runtimes.entry(self.profile.stacks().process(id));
         *entry.or_insert_with_key(|&id| {
             let process = self.profile.process(id);

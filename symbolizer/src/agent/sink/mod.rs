@@ -2,6 +2,7 @@
 
 mod archive;
 mod files;
+pub(crate) mod push;
 mod series;
 #[cfg(test)]
 mod tests;

@@ -16,15 +16,15 @@ use crate::perf_data::layout::feature;
 use crate::profile::Events;
 use crate::views::report::label::count;
 
-pub(super) fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    let (path, lens) = (&args.output, args.view.lens());
-    check(args)?;
+pub(super) fn run(args: &Args, path: &Path) -> anyhow::Result<ExitCode> {
+    let lens = args.view.lens();
+    check(args, path)?;
     let (first, mut data) = (&args.files[0], None);
     let is_one = args.files.len() == 1 && !first.is_dir();
     let (mut profile, filter) = match is_one.then(|| input::identify(first)).transpose()? {
         None => args.filter.open(&args.files, false)?,
         Some(Input::Recording(profile)) => args.filter.apply_to(*profile, first)?,
-        Some(Input::Jitdump(dump)) => return write_dump(args, &dump, first),
+        Some(Input::Jitdump(dump)) => return write_dump(args, &dump, first, path),
         Some(Input::PerfData(found)) => {
             ensure!(
                 !found.header.features.contains_key(&feature::AUXTRACE),
@@ -72,8 +72,7 @@ pub(super) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn check(args: &Args) -> anyhow::Result<()> {
-    let path = &args.output;
+fn check(args: &Args, path: &Path) -> anyhow::Result<()> {
     ensure!(
         path != "-",
         "--format perf writes a directory; name one with -o"
@@ -92,8 +91,7 @@ fn check(args: &Args) -> anyhow::Result<()> {
     Directory::check(path).map_err(|error| cannot_write(path, &error))
 }
 
-fn write_dump(args: &Args, dump: &File, name: &Path) -> anyhow::Result<ExitCode> {
-    let path = &args.output;
+fn write_dump(args: &Args, dump: &File, name: &Path, path: &Path) -> anyhow::Result<ExitCode> {
     ensure!(
         !args.filter.is_set(),
         "a jitdump has no samples to filter; leave out --pid, --tid, --time, --from and --to"
