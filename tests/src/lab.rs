@@ -92,7 +92,12 @@ impl Lab {
         for variable in ["SUDO_UID", "SUDO_GID", "SUDO_USER"] {
             command.env_remove(variable);
         }
-        // No test may ask the user's debuginfod servers, or use their cache.
+        // No test may push to the user's backend.
+        let names = std::env::vars_os().map(|(name, _)| name);
+        for name in names.filter(|it| it.as_bytes().starts_with(b"OTEL_")) {
+            command.env_remove(name);
+        }
+        // Nor may one ask the user's debuginfod servers, or use their cache.
         command.env_remove("DEBUGINFOD_URLS");
         command.env("DEBUGINFOD_CACHE_PATH", self.path("debuginfod"));
         command
@@ -103,7 +108,7 @@ impl Lab {
         let mut command = self.command(jitsym_path());
         let (verb, rest) = arguments.split_first().expect("a subcommand");
         command.arg(verb);
-        if matches!(*verb, "record" | "top") {
+        if matches!(*verb, "record" | "top" | "agent") {
             let has = |flags: &[&str]| rest.iter().any(|argument| flags.contains(argument));
             let targeted = has(&["-p", "--pid", "--cgroup", "--"]) && !has(&["-a", "--all"]);
             let contained = self.namespaces.is_some() || in_vm();

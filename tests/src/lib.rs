@@ -11,6 +11,7 @@
 //! | `JITSYM_TEST_VM` | `1` in a machine that exists only for the tests. |
 //! | `CI` | `true` makes a test that cannot run a failure. |
 
+mod agent;
 mod environment;
 mod jit;
 mod judge;
@@ -21,6 +22,7 @@ mod recorder;
 pub mod scenarios;
 pub mod tools;
 
+pub use agent::{Agent, Ending, NullBackend};
 pub use environment::{has_program, hooks, in_vm, is_root, jitsym_path, skip, test_jit_path};
 pub use jit::{CODE_BASE, Jit, map_line};
 pub use judge::{Judge, Verdict};

@@ -99,6 +99,10 @@ pub enum Tool {
     Django,
     /// `postgres`, beside its other programs.
     Postgres,
+    /// A `python` that can import OpenTelemetry's classes for OTLP.
+    OtlpDecoder,
+    /// An OpenTelemetry Collector.
+    Collector,
 }
 
 /// Where a tool comes from.
@@ -116,6 +120,8 @@ pub enum Origin {
     Maven(&'static str),
     /// A source package of Debian 12, built here.
     DebianSource,
+    /// The modules that tests/collector pins, built here with [`Tool::Go`].
+    GoModules,
 }
 
 /// What is fetched for a tool.
@@ -157,6 +163,7 @@ impl Tool {
         Self::Ruby,
         Self::Wasmtime,
         Self::TypeScript,
+        Self::OtlpDecoder,
     ];
 
     /// What `--full` adds: the other versions, most real programs, and the tools that take minutes to build.
@@ -177,6 +184,7 @@ impl Tool {
         Self::Express,
         Self::Django,
         Self::Postgres,
+        Self::Collector,
     ];
 
     /// What `--bench` adds.
@@ -184,7 +192,7 @@ impl Tool {
 
     /// What is fetched for this tool.
     pub fn pin(self) -> Pin {
-        use Origin::{CondaForge, DebianSource, Maven, Npm, PyPi, PyPiLibrary};
+        use Origin::{CondaForge, DebianSource, GoModules, Maven, Npm, PyPi, PyPiLibrary};
         let (origin, package, version, program) = match self {
             Self::Go => (CondaForge, "go-nocgo", "1.26.3", "bin/go"),
             Self::Go117 => (CondaForge, "go-nocgo", "1.17.8", "bin/go"),
@@ -253,6 +261,8 @@ impl Tool {
             Self::Express => (Npm, "express", "5.3.0", "node_modules"),
             Self::Django => (PyPiLibrary, "django", "5.2.20", "django"),
             Self::Postgres => (CondaForge, "postgresql", "18.6", "bin/postgres"),
+            Self::OtlpDecoder => (PyPi, "opentelemetry-proto", "1.46.2", "bin/python"),
+            Self::Collector => (GoModules, "otelcol", "0.165.0", "otelcol"),
         };
         Pin {
             origin,
@@ -290,7 +300,7 @@ impl Tool {
         let program = caches.find_map(|cache| self.find_in(&cache));
         if program.is_none() {
             let needs = match self.pin().origin {
-                Origin::CondaForge => ", with micromamba on PATH",
+                Origin::CondaForge | Origin::GoModules => ", with micromamba on PATH",
                 Origin::Npm => ", with npm on PATH",
                 Origin::Maven(_) => ", with mvn on PATH",
                 Origin::PyPi | Origin::PyPiLibrary | Origin::DebianSource => "",

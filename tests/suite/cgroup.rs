@@ -40,6 +40,14 @@ impl Cgroup {
 
 impl Drop for Cgroup {
     fn drop(&mut self) {
-        let _ = fs::remove_dir(&self.0);
+        remove(&self.0);
     }
+}
+
+/// With the groups that a container's runtime has left in it.
+fn remove(group: &Path) {
+    let entries = fs::read_dir(group).into_iter().flatten().flatten();
+    let below = entries.map(|it| it.path()).filter(|it| it.is_dir());
+    below.for_each(|it| remove(&it));
+    let _ = fs::remove_dir(group);
 }

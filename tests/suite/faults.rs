@@ -4,7 +4,7 @@ use std::fs;
 use std::thread::sleep;
 use std::time::Duration;
 
-use jitsym_tests::{Jit, Judge, Lab, Recorder, Session, Stack, require};
+use jitsym_tests::{Jit, Judge, Lab, Recorder, Session, Stack, eventually, jitsym_path, require};
 
 #[test]
 fn stopped_for_five_seconds_it_names_what_ran_meanwhile() {
@@ -19,6 +19,33 @@ fn stopped_for_five_seconds_it_names_what_ran_meanwhile() {
     let profile = session.finish("load 4; spin 4 200");
     profile.judge().assert_right(0..5);
     assert_eq!(profile.number("/lost/samples"), 0);
+}
+
+#[test]
+fn an_output_that_nobody_reads_holds_no_process_open() {
+    require!(root);
+    let lab = Lab::new();
+    let mut jit = Jit::start(&lab, "open map; load 0");
+    // The zeros fill the pipe.
+    let script = format!(
+        "mkfifo pipe
+        {{ until [ -e go ]; do sleep 0.1; done; tail -c +65537 >profile.jitsym; }} <pipe &
+        exec >pipe; head -c 65536 /dev/zero; exec \"$0\" record -F 999 --pid {} -o -",
+        jit.pid
+    );
+    let mut command = lab.command("sh");
+    let recorder = Recorder::adopt(
+        &lab,
+        lab.spawn(command.args(["-ec", &script]).arg(jitsym_path())),
+    );
+    jit.run("for n 0 5000 { fork { become /bin/true }; join }; spin 0 200");
+    eventually("the processes to be let go", || {
+        let open = fs::read_dir(format!("/proc/{}/fd", recorder.process.pid()));
+        (open.unwrap().count() < 300).then_some(())
+    });
+    lab.write("go", "");
+    jit.finish();
+    recorder.finish().judge().assert_right([0]);
 }
 
 #[test]

@@ -11,6 +11,7 @@ macro_rules! cases {
     )+};
 }
 
+mod agent;
 mod annotate;
 mod bad_input;
 mod binaries;
@@ -41,6 +42,7 @@ mod quirks;
 mod record;
 mod recovery;
 mod rotation;
+mod runc;
 mod runtimes;
 mod soak;
 mod source;

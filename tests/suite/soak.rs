@@ -3,7 +3,7 @@
 use jitsym_tests::{Lab, jitsym_path, require, test_jit_path};
 
 #[test]
-fn top_and_record_stay_right_and_level_over_churning_jits() {
+fn top_record_and_agent_stay_right_and_level_over_churning_jits() {
     require!(root);
     let lab = Lab::new();
     let mut soak = lab.command(env!("CARGO_BIN_EXE_soak"));

@@ -2,6 +2,7 @@
 //!
 //! Emulation makes each start of jitsym slow, so many scenarios share one recording.
 
+mod agent;
 mod container;
 mod costs;
 mod cpus;

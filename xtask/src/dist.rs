@@ -1,4 +1,4 @@
-//! `cargo xtask dist`: one static binary, with its manual page and completions.
+//! `cargo xtask dist`: one static binary, with its manual page, completions and files for deploying it.
 
 use std::fs;
 use std::path::PathBuf;
@@ -51,6 +51,10 @@ pub(crate) fn run(Args {}: &Args) -> Result<()> {
     }
     for file in ["README.md", "LICENSE-APACHE", "LICENSE-MIT"] {
         fs::copy(root.join(file), place(&format!("share/doc/jitsym/{file}"))?)?;
+    }
+    for file in fs::read_dir(root.join("deploy"))? {
+        let name = format!("deploy/{}", file?.file_name().display());
+        fs::copy(root.join(&name), place(&format!("share/jitsym/{name}"))?)?;
     }
     let archive = dist.join(format!("{name}.tar.gz"));
     Command::new("tar")

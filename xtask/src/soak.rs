@@ -1,4 +1,4 @@
-//! `cargo xtask soak`: a long run of `top` and `record` over churning JITs.
+//! `cargo xtask soak`: a long run of `top`, `record` and `agent` over churning JITs.
 
 use anyhow::Result;
 
@@ -9,7 +9,7 @@ use crate::process::Run as _;
 /// Twenty minutes make 5 million lines and 5,000 processes.
 const ROUNDS_PER_MINUTE: u32 = 25;
 
-/// Run top and record over churning JITs, and judge their names, memory and descriptors
+/// Run top, record and agent over churning JITs, and judge their names, memory and descriptors
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// How long to run

@@ -120,10 +120,26 @@ fn optimised() -> Arc<Frame> {
 
 pub(crate) fn in_container() -> super::Deployment {
     super::Deployment {
-        container: Some("0123456789abcdef".repeat(4)),
-        pod: Some("5b2e9c1a-7d3f-4e60-9a8b-0c1d2e3f4a5b".into()),
-        unit: Some("shop@2.service".into()),
+        container: Some("0123456789ab".into()),
+        ..Default::default()
     }
+}
+
+/// [`every_kind`], with all that a process's cgroup and its start can tell.
+pub(crate) fn with_labels() -> Vec<Record> {
+    let process = Process {
+        deployment: super::Deployment {
+            container: Some("0123456789abcdef".repeat(4)),
+            pod: Some("5b2e9c1a-7d3f-4e60-9a8b-0c1d2e3f4a5b".into()),
+            unit: Some("shop@2.service".into()),
+        },
+        service: super::Service {
+            declared: Some("checkout".into()),
+            script: Some("app.js".into()),
+        },
+        ..node()
+    };
+    [every_kind(), vec![Record::Process(Arc::new(process))]].concat()
 }
 
 fn node() -> Process {
@@ -141,10 +157,6 @@ fn node() -> Process {
         inner_pid: Some(Pid(1)),
         comm: "node".into(),
         deployment: in_container(),
-        service: super::Service {
-            declared: Some("shop".into()),
-            script: Some("app.js".into()),
-        },
         binaries: vec!["node".into(), "libc.so.6".into()],
         jit_files: vec![
             file("/app/jit-1.dump", JitFormat::Jitdump, 2, None),

@@ -191,7 +191,7 @@ pub(super) fn process_details(process: &Process) -> Option<wire::ProcessDetails<
     ];
     let texts = texts.map(|it| it.as_deref().map(item));
     let [container, pod, unit, service, script] = texts;
-    (texts != [None; 5]).then_some(wire::ProcessDetails {
+    (texts != [process.container(), None, None, None, None]).then_some(wire::ProcessDetails {
         process: process.id.0,
         container,
         pod,

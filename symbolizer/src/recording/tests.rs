@@ -7,7 +7,7 @@ use super::chunk::MAX_UNPACKED;
 use super::repack::{entries, file_of};
 use super::*;
 use crate::profile::testing::{
-    SECOND, correction, every_kind, jit, named, profile_of, sample, weighed,
+    SECOND, correction, every_kind, jit, named, profile_of, sample, weighed, with_labels,
 };
 use crate::profile::{
     CodeKind, CodeOrigin, Cut, Event, Filter, Frame, Functions, JitDetail, LineRow, Module,
@@ -225,6 +225,17 @@ fn events_and_weights_open_whole_and_the_library_leaves_out_waits() {
             contents(&profile_of(with_events()))
         );
         assert_eq!(Recording::from_reader(file).unwrap().samples().count(), 7);
+    }
+}
+
+#[test]
+fn the_labels_of_a_process_open_whole() {
+    let fixture = include_bytes!("../../tests/fixtures/v4-labels.jitsym");
+    for file in [&fixture[..], &written(&with_labels())] {
+        assert_eq!(
+            contents(&read(file).unwrap()),
+            contents(&profile_of(with_labels()))
+        );
     }
 }
 

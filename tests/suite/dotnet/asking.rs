@@ -287,10 +287,10 @@ fn a_single_file_program_is_asked_for_its_precompiled_methods_too() {
         .command("single/Churn", "1 6");
     let (process, pid) = bench.start();
     for _ in 0..2 {
-        let profile = record_until(&bench, &pid, "PreJIT");
+        let profile = record_until(&bench, &pid, "StartCallback");
         let stacks = commonest(&profile.stacks);
         assert!(
-            profile.samples_through(&["Churn::Live(", "::job"]) > 0,
+            profile.samples_through(&["StartCallback()[PreJIT]", "Churn::Live(", "::job"]) > 0,
             "{stacks}"
         );
         assert_eq!(profile.outcome.warnings(), [""; 0]);

@@ -158,7 +158,8 @@ fn forbids_attaching(other_options: &str) {
     let options = format!("-XX:+DisableAttachMechanism {other_options}");
     bench.lab.write("options", options);
     let (jvm, pid) = bench.start();
-    let profile = record(&bench, &format!("--ask-jvm --pid {pid} --duration 0.5"));
+    let flags = ["--ask-jvm", "--pid", &pid, "--duration", "0.5"];
+    let profile = Recorder::start(&bench.lab, &flags).finish();
     assert!(
         profile
             .warning_about("cannot ask")

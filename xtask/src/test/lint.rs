@@ -154,14 +154,15 @@ fn go(files: &[&str]) -> Result<()> {
     debian::install(debian::GO_LINTERS)?;
     let unformatted = tool("gofmt", "-l").args(files).read()?;
     ensure!(unformatted.is_empty(), "run gofmt on {unformatted}");
-    // Each file is a program of its own.
+    // Each workload is a program of its own. The Collector's modules are vetted when it is built.
     let vet = |file| {
         tool("go", "vet")
             .arg(file)
             .env("GOTOOLCHAIN", "local")
             .run()
     };
-    files.iter().try_for_each(vet)
+    let mut workloads = files.iter().filter(|it| it.contains("/workloads/"));
+    workloads.try_for_each(vet)
 }
 
 fn lua(files: &[&str]) -> Result<()> {

@@ -3,6 +3,7 @@
 //! A location has no address, and a function no tier. So a stack is the same in every process and on every
 //! host that runs the same code, and a backend can add them up.
 
+use std::borrow::Cow;
 use std::hash::Hash;
 
 use foldhash::HashMap;
@@ -11,7 +12,7 @@ use prost::Message;
 
 use super::attributes::{clip, text};
 use super::proto;
-use crate::export::labels::Labeller;
+use crate::export::labels::{Category, Label, Labeller};
 use crate::profile::{CodeKind, Cut, FrameId, Module, Profile, StackEnd, StackId, Tiers};
 use crate::runtimes;
 use crate::text::hex;
@@ -44,6 +45,17 @@ impl<T: Eq + Hash + Message> Table<T> {
 
     fn finish(self) -> Vec<T> {
         self.entries.into_iter().collect()
+    }
+}
+
+/// A backend's flame graph shows only names, so `(anonymous)` or `<lambda>` is told by its place.
+fn name<'a>(label: &'a Label) -> Cow<'a, str> {
+    let is_nameless = label.function.starts_with(['(', '<']) && label.category != Category::Native;
+    let file = label.file.filter(|_| is_nameless);
+    match (file.and_then(|it| it.rsplit('/').next()), label.start_line) {
+        (Some(file), Some(line)) => format!("{} {file}:{line}", label.function).into(),
+        (Some(file), None) => format!("{} {file}", label.function).into(),
+        (None, _) => Cow::Borrowed(&label.function),
     }
 }
 
@@ -133,7 +145,7 @@ impl<'a> Dictionary<'a> {
         let lines = labels.map(|it| {
             let (file, start) = (it.file.unwrap_or(""), it.start_line.unwrap_or(0));
             proto::Line {
-                function: self.function(&it.function, file, start),
+                function: self.function(&name(&it), file, start),
                 line: it.line.unwrap_or(0).into(),
             }
         });

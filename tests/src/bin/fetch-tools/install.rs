@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use jitsym_tests::tools::{Origin, Tool};
 
 use crate::rebuild;
@@ -17,6 +17,7 @@ pub(crate) fn describe(origin: Origin) -> &'static str {
         Origin::Npm => "from npm",
         Origin::Maven(_) => "from Maven Central",
         Origin::DebianSource => "built from Debian's source",
+        Origin::GoModules => "built from its Go modules",
     }
 }
 
@@ -71,6 +72,20 @@ pub(crate) fn run(tool: Tool, folder: &Path, cache: &Path, jobs: usize) -> Resul
             let scratch = tempfile::tempdir_in(cache)?;
             let source = rebuild::unpack(pin.package, pin.version, scratch.path())?;
             build(&source, folder, jobs)?;
+        }
+        Origin::GoModules => {
+            let program = Tool::Go
+                .find_in(cache)
+                .context("it needs Go, which was not fetched")?;
+            let go = |step| {
+                let mut go = Command::new(&program);
+                go.args([step, "-buildvcs=false"]);
+                go.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/collector"));
+                go.envs([("GOTOOLCHAIN", "local"), ("CGO_ENABLED", "0")]);
+                go
+            };
+            output(go("build").arg("-o").arg(folder.join(pin.program)))?;
+            output(&mut go("vet"))?;
         }
     }
     Ok(())

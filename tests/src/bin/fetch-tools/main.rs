@@ -18,7 +18,7 @@ use jitsym_tests::tools::{self, Origin, Tool};
 /// Fetch the tools of jitsym's tests into ${XDG_CACHE_HOME:-~/.cache}/jitsym
 #[derive(Parser)]
 struct Args {
-    /// Also fetch every version of each runtime and all the real programs, and build LuaJIT, Mesa and a CPython on musl, which takes minutes
+    /// Also fetch every version of each runtime and all the real programs, and build LuaJIT, Mesa, a CPython on musl and a Collector, which takes minutes
     #[arg(long)]
     full: bool,
     /// Also fetch what only the benchmarks use

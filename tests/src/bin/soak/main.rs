@@ -1,4 +1,4 @@
-//! Runs `top --batch` and `record` at once over churning JITs, then judges every name and whether
+//! Runs `top --batch`, `record` and `agent` at once over churning JITs, then judges every name and whether
 //! memory and descriptors levelled off. `cargo xtask soak` builds and runs it, as root.
 
 mod names;
@@ -9,7 +9,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use clap::Parser;
-use jitsym_tests::{Jit, Lab, Recorder};
+use jitsym_tests::{Agent, Jit, Lab, NullBackend, Recorder};
 
 use crate::usage::{History, Usage};
 
@@ -66,33 +66,62 @@ fn main() -> ExitCode {
     let mut top = lab.spawn(&mut lab.jitsym_command(&top));
     let mut record = Recorder::start(&lab, &[&target[..], &[&switch]].concat()).process;
     top.await_stderr("jitsym: profiling ");
+    let backend = NullBackend::start();
+    let pushing = [
+        "agent",
+        "--otlp",
+        &backend.url,
+        "--interval",
+        &delay,
+        "--off-cpu",
+    ];
+    let agent = Agent::start(
+        &lab,
+        &mut lab.jitsym_command(&[&pushing, &target[..]].concat()),
+    );
 
-    println!("seconds     lines  processes   top: MB  files   record: MB  files");
-    let (start, mut histories) = (Instant::now(), [History::default(), History::default()]);
+    println!(
+        "seconds     lines  processes   top: MB  files   record: MB  files    agent: MB  files"
+    );
+    let (start, mut histories) = (Instant::now(), <[History; 3]>::default());
     for round in 1..=rounds {
+        // In each quarter of the run, the backend is down for a while.
+        backend.set_available(round * STAGES / rounds % 5 != 1);
         churner.run(&churn(round));
         parent.run(&lives(round));
         sleep((length * round / rounds).saturating_sub(start.elapsed()));
-        let now = [&top, &record].map(|jitsym| Usage::of(jitsym.pid()));
+        let now = [&top, &record, &agent.process].map(|jitsym| Usage::of(jitsym.pid()));
         for (history, usage) in histories.iter_mut().zip(now) {
             history.push(usage);
         }
         if round * STAGES / rounds > (round - 1) * STAGES / rounds {
-            let (seconds, [top, record]) = (start.elapsed().as_secs(), now);
+            let (seconds, [top, record, agent]) = (start.elapsed().as_secs(), now);
             let (lines, lives) = (round * ADDRESSES, round * LIVES_PER_ROUND);
-            println!("{seconds:7} {lines:9} {lives:10} {top}    {record}");
+            println!("{seconds:7} {lines:9} {lives:10} {top}    {record}    {agent}");
         }
     }
     churner.finish();
     parent.finish();
     let (top, record) = (top.finish().success(), record.finish().success());
     println!("{}", record.stderr.lines().last().unwrap_or_default());
+    let pushed = agent.finish();
+    let delivery = format!("{} of {} samples", pushed.delivered, pushed.samples);
+    let is_whole = pushed.samples > 0 && pushed.delivered == pushed.samples;
 
     let checks = [
         ("top's names", names::in_refreshes(&top.stdout)),
         ("record's names", names::in_recordings(&lab)),
         ("top's use", histories[0].verdict()),
         ("record's use", histories[1].verdict()),
+        (
+            "agent's delivery",
+            if is_whole {
+                Ok(delivery)
+            } else {
+                Err(delivery)
+            },
+        ),
+        ("agent's use", histories[2].verdict()),
     ];
     for (subject, Ok(text) | Err(text)) in &checks {
         println!("{subject}: {text}");
