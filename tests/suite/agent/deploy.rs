@@ -74,7 +74,8 @@ fn under_systemd_the_unit_names_another_users_service() {
     let row = receiver.await_row("its code", |row| row.frames[0].name == "hot_a");
     let keys = ["service.name", "systemd.unit.name"];
     assert_eq!(keys.map(|it| row.label(it)), ["shop", "shop.service"]);
-    assert!(row.frame("node::Start").is_some(), "{row:?}");
+    let mut names = row.frames.iter().map(|it| &it.name);
+    assert!(names.any(|it| it.starts_with("node::Start")), "{row:?}");
     let root = format!("/proc/{}/cwd/root", container.pid());
     let log = std::fs::read_to_string(format!("{root}/log")).unwrap();
     assert!(

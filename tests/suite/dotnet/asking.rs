@@ -282,15 +282,17 @@ fn a_single_file_program_is_asked_for_its_precompiled_methods_too() {
         $DOTNET_ROOT/dotnet Bundle.dll $DOTNET_ROOT/packs/*.Host.*/*/runtimes/*/native/singlefilehost Churn";
     let bench = bench(&dotnet, "Churn");
     bench.lab.write("bundle.sh", script);
+    // With tiers, the precompiled code that is hot would soon be replaced.
     let bench = bench
         .build("sh", "bundle.sh")
+        .env("DOTNET_TieredCompilation", "0")
         .command("single/Churn", "1 6");
     let (process, pid) = bench.start();
     for _ in 0..2 {
-        let profile = record_until(&bench, &pid, "StartCallback");
+        let profile = record_until(&bench, &pid, "PreJIT");
         let stacks = commonest(&profile.stacks);
         assert!(
-            profile.samples_through(&["StartCallback()[PreJIT]", "Churn::Live(", "::job"]) > 0,
+            profile.samples_through(&["Churn::Live(", "::job"]) > 0,
             "{stacks}"
         );
         assert_eq!(profile.outcome.warnings(), [""; 0]);

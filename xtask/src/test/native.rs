@@ -9,7 +9,7 @@ use anyhow::{Result, bail, ensure};
 use crate::cargo::{Built, cargo};
 use crate::process::Run as _;
 use crate::skips::Skips;
-use crate::{debian, host, libtest};
+use crate::{debian, dist, host, libtest};
 
 /// The caller's settings that the suite must see on the far side of sudo.
 const PASSED_ON: &[&str] = &["CI", "JITSYM_TEST_HOOKS", "RUST_BACKTRACE"];
@@ -49,6 +49,15 @@ pub(super) fn suite(jitsym: PathBuf, full: bool, skips: &mut Skips) -> Result<()
     let mut fetch = Command::new(built.program("fetch-tools")?);
     let fetched = fetch.args(full.then_some("--full")).run();
 
+    run_suite(&built, jitsym, "", skips)?;
+    if full {
+        run_suite(&built, dist::binary()?, "agent::tls", skips)?;
+    }
+    fetched
+}
+
+/// Runs the tests whose names have `filter` in them.
+fn run_suite(built: &Built, jitsym: PathBuf, filter: &str, skips: &mut Skips) -> Result<()> {
     let mut variables = vec![
         ("JITSYM_BIN", jitsym.into_os_string()),
         ("JITSYM_TEST_JIT", built.program("test-jit")?.into()),
@@ -66,10 +75,10 @@ pub(super) fn suite(jitsym: PathBuf, full: bool, skips: &mut Skips) -> Result<()
     suite
         .args(["-u", "SUDO_UID", "-u", "SUDO_GID", "-u", "SUDO_USER"])
         .arg(built.program("suite")?)
-        .args(["--test-threads=2", "--color=never"])
+        .args(["--test-threads=2", "--color=never", filter])
         .current_dir(&scratch);
     ensure!(count(suite, skips)? > 0, "no test ran");
-    fetched
+    Ok(())
 }
 
 /// Runs tests and returns how many passed. The error names those that failed.

@@ -52,10 +52,11 @@ impl Labelling {
 
     pub(super) fn resource(&self, run: &Run, process: &Process, is_kernel: bool) -> Vec<KeyValue> {
         let (runtime, deployment) = (runtimes::recognise(process), &process.deployment);
-        let version = process
-            .read_runtime
-            .as_ref()
-            .filter(|read| read.is_supported && runtime.is_some_and(|it| it.name == read.name));
+        // Node's reader knows only the version of V8, and gives that in words.
+        let version = process.read_runtime.as_ref().filter(|read| {
+            read.version.starts_with(char::is_numeric)
+                && runtime.is_some_and(|it| it.name == read.name)
+        });
         let keyword = runtime.map(|it| it.keyword());
         let guessed = [
             ("host.name", &*run.machine.name),
