@@ -24,6 +24,7 @@ mod jit_files;
 mod perf_data;
 mod probe;
 mod profile;
+mod push;
 mod recent;
 mod recording;
 mod runtimes;

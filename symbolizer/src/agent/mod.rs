@@ -4,7 +4,6 @@ mod descendants;
 mod launch;
 mod live;
 mod long_waits;
-pub(crate) mod metrics;
 pub(crate) mod outlet;
 pub(crate) mod pipeline;
 #[cfg(test)]

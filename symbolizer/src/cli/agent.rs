@@ -1,6 +1,5 @@
 //! `jitsym agent`.
 
-use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -12,11 +11,8 @@ use anyhow::{Context as _, anyhow, ensure};
 use super::live::{self, LiveArgs};
 use super::record::{Output, RotationArgs, parse_size};
 use super::{say, warn};
-use crate::agent::metrics::{Metrics, Server};
-use crate::agent::sink::push::{self, Push};
-use crate::agent::sink::{Files, Sink};
 use crate::export::otlp::{Backend, Labelling, Variables};
-use crate::profile::Record;
+use crate::push::{self, Metrics, Push, Recorded, Server};
 
 /// Sample without end, and push the profiles to an OpenTelemetry backend
 #[derive(clap::Args)]
@@ -102,67 +98,25 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     say(format_args!("pushing to {backend} every {seconds} s"));
     let push = Push::start(settings, &session.run, Arc::clone(&metrics));
-    let mut sinks = Sinks {
-        push: push.context("cannot start a thread")?,
-        files: None,
-        name: output.as_ref().map(Output::name).unwrap_or_default(),
-        metrics: &metrics,
+    let mut push = push.context("cannot start a thread")?;
+    let written = match output {
+        Some(output) => {
+            let mut both = Recorded::new(push, output.name(), output.begin(&session.run));
+            session.feed(&mut both)?;
+            both.finish()
+        }
+        None => {
+            session.feed(&mut push)?;
+            push.finish();
+            None
+        }
     };
-    sinks.files = output.and_then(|it| sinks.check(it.begin(&session.run)));
-    session.feed(&mut sinks)?;
-    let written = sinks.files.take().and_then(|it| sinks.check(it.finish()));
-    let written = written.map(|files| files.unwrap_or(sinks.name));
-    sinks.push.finish();
     conclude(&metrics, &backend, written);
     let status = match metrics.recording_failures.get() {
         0 => ExitCode::SUCCESS,
         _ => ExitCode::FAILURE,
     };
     Ok(live::command_status(session.finish()?).unwrap_or(status))
-}
-
-/// The pushes go on if the recording fails.
-struct Sinks<'a> {
-    push: Push,
-    files: Option<Files>,
-    name: String,
-    metrics: &'a Metrics,
-}
-
-impl Sinks<'_> {
-    fn check<T>(&self, outcome: io::Result<T>) -> Option<T> {
-        let report = |error: &io::Error| {
-            self.metrics.recording_failures.inc();
-            warn(format_args!(
-                "cannot write {}, so profiles are now only pushed; what came before opens: free some space, or give another -o, and restart: {error}",
-                self.name
-            ));
-        };
-        outcome.inspect_err(report).ok()
-    }
-
-    fn record(&mut self, step: impl FnOnce(&mut Files) -> io::Result<()>) {
-        if let Some(outcome) = self.files.as_mut().map(step)
-            && self.check(outcome).is_none()
-        {
-            self.files = None;
-        }
-    }
-}
-
-impl Sink for Sinks<'_> {
-    fn write(&mut self, record: &Record) -> io::Result<()> {
-        if let Record::Notice(notice) = record {
-            warn(&notice.text);
-        }
-        self.record(|files| files.write(record));
-        self.push.write(record)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.record(Files::flush);
-        self.push.flush()
-    }
 }
 
 /// Prints the closing lines.

@@ -19,7 +19,9 @@ from pathlib import Path
 from typing import Any
 
 from google.protobuf.json_format import MessageToDict
-from opentelemetry.proto.collector.profiles.v1development import profiles_service_pb2 as service
+from opentelemetry.proto.collector.profiles.v1development import (
+    profiles_service_pb2 as service,
+)
 
 plan: list[str] = []
 lock = threading.Lock()

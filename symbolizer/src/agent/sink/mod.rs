@@ -1,8 +1,7 @@
-//! Where a live run's records go: into recordings, or to a backend.
+//! Where a live run's records go. The sinks that write recordings are here, and `push` has another.
 
 mod archive;
 mod files;
-pub(crate) mod push;
 mod series;
 #[cfg(test)]
 mod tests;

@@ -7,7 +7,7 @@ use std::io;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use crate::agent::metrics::{Dropped, Metrics};
+use super::metrics::{Dropped, Metrics};
 use crate::export::otlp::{Answer, Backend, Backoff, Limits, Request};
 
 /// Pyroscope refuses what is older.

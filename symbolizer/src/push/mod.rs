@@ -1,7 +1,9 @@
 //! The sink that pushes each interval of a run to an OpenTelemetry backend.
 
 mod intervals;
+mod metrics;
 mod queue;
+mod recorded;
 #[cfg(test)]
 mod tests;
 
@@ -12,9 +14,10 @@ use std::time::Duration;
 use foldhash::HashSet;
 
 use self::intervals::Intervals;
+pub(crate) use self::metrics::{Metrics, Server};
 use self::queue::Queue;
-use super::Sink;
-use crate::agent::metrics::Metrics;
+pub(crate) use self::recorded::Recorded;
+use crate::agent::sink::Sink;
 use crate::export::otlp::{self, Backend, Labelling};
 use crate::host::clock;
 use crate::profile::{Completeness, Filter, Profile, Record, Run, Selection};
@@ -97,11 +100,15 @@ impl Push {
 impl Sink for Push {
     fn write(&mut self, record: &Record) -> io::Result<()> {
         self.intervals.apply(record);
-        if let Record::Status(status) = record {
-            self.metrics.note(status, self.intervals.late_corrections);
-            while let Some(profile) = self.intervals.take_due() {
-                self.push(profile);
+        match record {
+            Record::Notice(notice) => (self.say)(&format!("warning: {}", notice.text)),
+            Record::Status(status) => {
+                self.metrics.note(status, self.intervals.late_corrections);
+                while let Some(profile) = self.intervals.take_due() {
+                    self.push(profile);
+                }
             }
+            _ => {}
         }
         Ok(())
     }
