@@ -8,6 +8,8 @@ receivers:
         endpoint: ${env:LISTEN:-127.0.0.1:4318}
 
 exporters:
+  # Pyroscope 2.2 does not read labels in the form that Collector 0.165 passes them on. With those
+  # two releases, have the agents push to Pyroscope directly.
   otlp_http/pyroscope:
     endpoint: ${env:PYROSCOPE:-http://127.0.0.1:4040}
   # Parca takes only gRPC. To use it, list this among the pipeline's exporters.

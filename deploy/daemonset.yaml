@@ -29,7 +29,8 @@ spec:
           args: [agent, --metrics, "0.0.0.0:9464", --max-memory, "1024"]
           env:
             - name: OTEL_EXPORTER_OTLP_ENDPOINT
-              value: http://otel-collector:4318
+              # Or a Collector, on port 4318.
+              value: http://pyroscope:4040
             - name: NODE
               valueFrom:
                 fieldRef:

@@ -14,12 +14,11 @@ mod stops;
 mod table;
 mod ticker;
 
-use std::io;
 use std::path::PathBuf;
 use std::process::ExitStatus;
-use std::sync::mpsc::{self, TryRecvError};
+use std::sync::mpsc;
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context as _, anyhow};
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
@@ -27,7 +26,6 @@ use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 pub(crate) use self::launch::{Launch, LaunchError};
 use self::live::Live;
 use self::outlet::Records;
-use self::sink::Sink;
 use crate::jit_files::Ask;
 use crate::profile::{HookSet, Run};
 use crate::symbolize;
@@ -35,8 +33,6 @@ use crate::units::Pid;
 
 /// How long an idle worker stays. The pool takes turns, and the fewer there are, the warmer.
 const WORKER_LIFE: Duration = Duration::from_millis(300);
-/// With the time that a sample may wait for its name, this bounds what a crash loses.
-const FLUSH_EVERY: Duration = Duration::from_millis(500);
 
 #[derive(Debug)]
 pub(crate) enum Target {
@@ -130,27 +126,6 @@ impl Session {
             Err(_) => Err(join(thread)
                 .err()
                 .unwrap_or_else(|| anyhow!("the run ended before it began"))),
-        }
-    }
-
-    /// Gives `sink` every record, until the run is over or the sink fails.
-    pub(crate) fn feed(&self, sink: &mut impl Sink) -> io::Result<()> {
-        let mut flushed = Instant::now();
-        loop {
-            match self.records.try_recv() {
-                Ok(batch) => batch.iter().try_for_each(|record| sink.write(record))?,
-                Err(TryRecvError::Disconnected) => return Ok(()),
-                Err(TryRecvError::Empty) => {
-                    sink.flush()?;
-                    self.records.rest(FLUSH_EVERY);
-                    flushed = Instant::now();
-                }
-            }
-            // A sink that never catches up must still flush.
-            if flushed.elapsed() > FLUSH_EVERY {
-                sink.flush()?;
-                flushed = Instant::now();
-            }
         }
     }
 

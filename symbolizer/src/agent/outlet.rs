@@ -1,21 +1,25 @@
-//! The queue between the symbolizer and whoever takes a run's records.
+//! The queue before whoever takes a run's records.
 //!
-//! The symbolizer never waits for the reader, which may be stuck on a pipe or a disk. Once [`MAX_BYTES`]
+//! The sender never waits for the reader, which may be stuck on a pipe or a disk. Once [`MAX_BYTES`]
 //! of records are unread, further samples are counted as lost. What the reader will need to be right
 //! about the samples that it does have, such as their corrections, is held back until there is room.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, TryRecvError};
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use foldhash::HashSet;
 
+use super::sink::Sink;
 use crate::profile::{Process, Record, Status};
 use crate::units::{ProcessId, Timestamp};
 
 const MAX_BYTES: usize = 24 << 20;
+/// With the time that a sample may wait for its name, this bounds what a crash loses.
+const FLUSH_EVERY: Duration = Duration::from_millis(500);
 /// Of the warnings and the code that are held back.
 const MAX_HELD: usize = 4096;
 /// A process's last samples may come so long after its end.
@@ -50,7 +54,7 @@ fn bytes(record: &Record) -> usize {
     }
 }
 
-/// The symbolizer's end.
+/// The sender's end.
 pub(crate) struct Outlet {
     batches: mpsc::Sender<(usize, Vec<Record>)>,
     wakeup: mpsc::SyncSender<()>,
@@ -72,7 +76,7 @@ struct Held {
 
 impl Outlet {
     /// Says whether there is still a reader.
-    pub(super) fn send(&mut self, records: Vec<Record>) -> bool {
+    pub(crate) fn send(&mut self, records: Vec<Record>) -> bool {
         match self.unread.upgrade().map(|it| it.load(Ordering::Relaxed)) {
             Some(..MAX_BYTES) => self.pass_on(records),
             Some(_) => records.into_iter().for_each(|record| self.hold(record)),
@@ -151,6 +155,27 @@ impl Records {
     /// Waits for each record, up to the last.
     pub(crate) fn iter(&self) -> impl Iterator<Item = Record> {
         self.batches.iter().flat_map(|batch| self.take(batch))
+    }
+
+    /// Gives `sink` every record, until the run is over or the sink fails.
+    pub(crate) fn feed(&self, sink: &mut impl Sink) -> io::Result<()> {
+        let mut flushed = Instant::now();
+        loop {
+            match self.try_recv() {
+                Ok(batch) => batch.iter().try_for_each(|record| sink.write(record))?,
+                Err(TryRecvError::Disconnected) => return Ok(()),
+                Err(TryRecvError::Empty) => {
+                    sink.flush()?;
+                    self.rest(FLUSH_EVERY);
+                    flushed = Instant::now();
+                }
+            }
+            // A sink that never catches up must still flush.
+            if flushed.elapsed() > FLUSH_EVERY {
+                sink.flush()?;
+                flushed = Instant::now();
+            }
+        }
     }
 
     /// Sleeps for `time`, or until the queue is filling up or the run is over. Waiting for the next

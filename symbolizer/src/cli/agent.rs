@@ -36,7 +36,7 @@ pub(super) struct Args {
     /// Also label by pid and thread id, which makes many more series
     #[arg(long)]
     with_ids: bool,
-    /// The most memory for requests that wait for the backend. Past it, the oldest are dropped
+    /// The most memory for requests that wait for the backend. It must hold an interval's. Past it, the oldest are dropped
     #[arg(long, value_name = "SIZE", default_value = "16M", value_parser = parse_size)]
     max_queue: u64,
     /// Serve /metrics and /healthz here, such as 127.0.0.1:9464
@@ -101,12 +101,14 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut push = push.context("cannot start a thread")?;
     let written = match output {
         Some(output) => {
-            let mut both = Recorded::new(push, output.name(), output.begin(&session.run));
-            session.feed(&mut both)?;
+            let (name, run) = (output.name(), session.run.clone());
+            let both = Recorded::start(push, name, move || output.begin(&run));
+            let mut both = both.context("cannot start a thread")?;
+            session.records.feed(&mut both)?;
             both.finish()
         }
         None => {
-            session.feed(&mut push)?;
+            session.records.feed(&mut push)?;
             push.finish();
             None
         }

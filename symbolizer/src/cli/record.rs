@@ -64,7 +64,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
             tally: &mut tally,
             progress: Progress::new(shares_terminal),
         };
-        session.feed(&mut sink)?;
+        session.records.feed(&mut sink)?;
         sink.files.finish()
     });
     let run = session.run.clone();

@@ -18,8 +18,8 @@ fn of_path(path: &str) -> Deployment {
         if let Some(container) = container(parent, name) {
             // The unit that holds a container is its engine's.
             (found.container, found.unit) = (Some(container), None);
-        } else if name.ends_with(".service") && !name.starts_with("user@") {
-            found.unit = Some(name.into());
+        } else {
+            found.unit = unit(name).or(found.unit);
         }
         parent = name;
     }
@@ -40,6 +40,22 @@ fn container(parent: &str, name: &str) -> Option<String> {
         _ => name.strip_prefix("lxc.payload."),
     };
     Some(id.or(named)?.replace(r"\x2d", "-"))
+}
+
+/// A user's manager is no service. Nor is the name that systemd makes up for one command, and the
+/// instance that it makes up for one connection or one crash is left out.
+fn unit(name: &str) -> Option<String> {
+    let stem = name.strip_suffix(".service")?;
+    let is_serial =
+        |it: &str| it.contains(|c: char| c.is_ascii_digit()) && it.starts_with(['u', 'r', 'p']);
+    let is_made_up =
+        |it: &str| it.contains(':') || it.contains('-') && !it.contains(char::is_alphabetic);
+    match stem.split_once('@') {
+        Some(("user", _)) => None,
+        Some((template, instance)) if is_made_up(instance) => Some(format!("{template}@.service")),
+        _ if stem.strip_prefix("run-").is_some_and(is_serial) => None,
+        _ => Some(name.into()),
+    }
 }
 
 /// The kubelet writes `pod` and the uid, and under systemd turns its dashes into underscores.
@@ -64,6 +80,10 @@ fn each_engines_paths_are_read() {
         /user.slice/user-7.slice/user@7.service/app.slice/x.scope - - -
         /user.slice/user-7.slice/user@7.service/app.slice/sync.service - - sync.service
         /system.slice/system-postgresql.slice/postgresql@15-main.service/sub - - postgresql@15-main.service
+        /system.slice/sshd@12-10.0.0.1:22-10.0.0.2:5000.service - - sshd@.service
+        /system.slice/systemd-coredump@0-4242-0.service - - systemd-coredump@.service
+        /system.slice/run-u123.service - - -
+        /system.slice/run-reports.service - - run-reports.service
         /system.slice/docker-ID.scope ID - -
         /docker/OTHER/kubepods/besteffort/podUID/ID ID UID -
         /kubepods.slice/kubepods-burstable.slice/kubepods-burstable-podU_ID.slice/cri-containerd-ID.scope ID UID -

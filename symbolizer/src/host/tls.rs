@@ -2,16 +2,33 @@
 
 use std::sync::Arc;
 
-use ureq::tls::{RootCerts, TlsConfig, TlsConfigBuilder};
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::PrivateKeyDer;
+use rustls::sign::CertifiedKey;
+use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig, TlsConfigBuilder};
 
-/// It trusts the authorities that this machine does.
-pub(crate) fn config() -> TlsConfigBuilder {
+fn provider() -> CryptoProvider {
     #[expect(
         deprecated,
         reason = "aws-lc, which is the alternative, takes minutes to build"
     )]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    rustls::crypto::ring::default_provider()
+}
+
+/// ureq would panic at a key that is not the certificate's.
+pub(crate) fn client_cert(
+    chain: &[Certificate<'static>],
+    key: PrivateKey<'static>,
+) -> anyhow::Result<ClientCert> {
+    let certificates = chain.iter().map(|it| it.der().to_vec().into());
+    let der = PrivateKeyDer::try_from(key.der().to_vec()).map_err(anyhow::Error::msg)?;
+    CertifiedKey::from_der(certificates.collect(), der, &provider())?;
+    Ok(ClientCert::new_with_certs(chain, key))
+}
+
+/// It trusts the authorities that this machine does.
+pub(crate) fn config() -> TlsConfigBuilder {
     TlsConfig::builder()
         .root_certs(RootCerts::PlatformVerifier)
-        .unversioned_rustls_crypto_provider(provider)
+        .unversioned_rustls_crypto_provider(Arc::new(provider()))
 }

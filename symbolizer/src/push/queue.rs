@@ -17,11 +17,11 @@ const LAST_WAIT: Duration = Duration::from_secs(10);
 const LAST_ATTEMPTS: u32 = 3;
 /// A fault that goes on is reported this often.
 const REMIND_EVERY: Duration = Duration::from_secs(300);
-const SMALLEST_REQUEST: usize = 16 << 10;
+const SMALLEST_REQUEST: usize = 4 << 10;
 
 struct Waiting {
     request: Request,
-    since: Instant,
+    expires: Instant,
 }
 
 struct State {
@@ -95,10 +95,10 @@ impl Queue {
 
     /// It never waits for the backend.
     pub(super) fn add(&self, request: Request) {
-        let (request, since) = (self.backend.pack(request), Instant::now());
+        let (request, expires) = (self.backend.pack(request), Instant::now() + MAX_AGE);
         let mut state = self.lock();
         state.bytes += request.body.len();
-        state.waiting.push_back(Waiting { request, since });
+        state.waiting.push_back(Waiting { request, expires });
         self.trim(&mut state);
         self.changed.notify_all();
     }
@@ -108,7 +108,7 @@ impl Queue {
         while let Some(oldest) = state.waiting.front() {
             let cause = match state.bytes > self.max_bytes && state.waiting.len() > 1 {
                 true => Dropped::QueueFull,
-                false if oldest.since.elapsed() > MAX_AGE => Dropped::Expired,
+                false if oldest.expires <= Instant::now() => Dropped::Expired,
                 false => break,
             };
             self.metrics.count_dropped(cause, oldest.request.samples);
@@ -172,7 +172,8 @@ impl Queue {
         state.sending = 0;
         self.metrics.count_push(answer, request.samples);
         if let Answer::TooLarge(_) = answer {
-            state.limits.bytes = (state.limits.bytes / 2).max(SMALLEST_REQUEST);
+            let half = (request.size / 2).max(SMALLEST_REQUEST);
+            state.limits.bytes = state.limits.bytes.min(half);
         }
         match answer {
             Answer::Unavailable(..) => state.waiting.push_front(sent),
@@ -235,4 +236,26 @@ impl Log {
         self.has_failed |= !matches!(answer, Answer::Taken(_));
         Some(format!("warning: {line}"))
     }
+}
+
+#[cfg(test)]
+#[test]
+fn a_request_that_has_waited_too_long_is_dropped() {
+    let backend = Backend::new(Some("http://127.0.0.1:1"), &Default::default()).unwrap();
+    let queue = Queue::start(backend, 1 << 20, Arc::default(), |_| {}).unwrap();
+    let request = Request {
+        body: vec![0],
+        samples: 7,
+        profiles: 1,
+        size: 1,
+    };
+    // The lock keeps it from being sent.
+    let (mut state, expires) = (queue.lock(), Instant::now());
+    state.waiting.push_back(Waiting { request, expires });
+    state.bytes = 1;
+    queue.trim(&mut state);
+    assert_eq!(
+        (queue.metrics.dropped(), state.bytes),
+        (vec![("expired", 7)], 0)
+    );
 }

@@ -17,35 +17,50 @@ pub(super) struct CommandLine {
     pub naming: &'static str,
     /// Those whose next argument is some other value.
     pub valued: &'static str,
+    /// Common ones that have no value. A `*` at the end stands for anything.
+    pub plain: &'static str,
     /// Those that give it code, so that there is no script.
     pub inline: &'static str,
-    /// How the names of its scripts end. With none, any name will do, as for a main class.
+    /// How the names of its scripts end. `class` stands for a main class.
     pub extensions: &'static str,
 }
 
+fn has(list: &str, word: &str) -> bool {
+    let is_it = |it: &str| {
+        it.strip_suffix('*')
+            .map_or(it == word, |it| word.starts_with(it))
+    };
+    list.split_whitespace().any(is_it)
+}
+
 impl CommandLine {
-    /// What is no option counts only if it looks like a script: it may be an unknown option's value.
+    /// After an unknown option or a file of options, a word may be a value or the program's own argument,
+    /// and so a secret. It then counts only if it has a script's extension.
     fn script<'a>(&self, mut arguments: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-        let has = |list: &str, word| list.split_whitespace().any(|it| it == word);
-        let script = loop {
-            match arguments.next()? {
+        let mut is_sure = true;
+        let (script, is_named) = loop {
+            let word = arguments.next()?;
+            let (key, value) = word.split_once('=').unzip();
+            match key.filter(|_| word.starts_with("--")).unwrap_or(word) {
                 it if has(self.inline, it) => return None,
-                it if has(self.naming, it) => break arguments.next()?,
-                it if has(self.valued, it) => _ = arguments.next(),
-                it if it.starts_with(['-', '@']) || has(VERBS, it) => {}
-                it => {
-                    let is_script = match it.rsplit_once('.') {
-                        _ if self.extensions.is_empty() || it.contains('/') => true,
-                        Some((_, extension)) => has(self.extensions, extension),
-                        None => false,
-                    };
-                    break is_script.then_some(it)?;
-                }
+                it if has(self.naming, it) => break (value.or_else(|| arguments.next())?, true),
+                it if has(self.valued, it) => _ = value.or_else(|| arguments.next()),
+                it if has(self.plain, it) || has(VERBS, it) => {}
+                it if it.starts_with("--") && value.is_some() => {}
+                it if it.starts_with(['-', '@']) => is_sure = false,
+                _ => break (word, false),
             }
         };
-        let is_plain = |c: char| c.is_alphanumeric() || "._-+$".contains(c);
-        let name = script.trim_end_matches('/').rsplit('/').next();
-        name.filter(|it| it.chars().all(is_plain) && !script.contains("://"))
+        let name = script.trim_end_matches('/').rsplit('/').next()?;
+        let has_extension = name
+            .rsplit_once('.')
+            .is_some_and(|it| has(self.extensions, it.1));
+        let needs_none = is_named || script.contains('/') || has(self.extensions, "class");
+        let is_plain = name
+            .chars()
+            .all(|c| c.is_alphanumeric() || "._-+$".contains(c));
+        ((has_extension || (is_sure && needs_none)) && is_plain && !script.contains("://"))
+            .then_some(name)
     }
 }
 
@@ -100,6 +115,16 @@ fn a_script_is_told_from_options_and_their_values() {
         ("ruby -I lib /usr/bin/puma", "puma"),
         ("php -d a=b worker.php", "worker.php"),
         ("deno run https://u:secret@host/a.ts", ""),
+        ("python3 -u -m shop", "shop"),
+        ("python3 -mshop --key aB/hunter2", ""),
+        ("python3 -Bc x=100/7", ""),
+        ("node --unknown ./conf/x.json a.js", ""),
+        ("node --unknown a.js", "a.js"),
+        ("node --eval=1 a/hunter2", ""),
+        ("java @options --password hunter2", ""),
+        ("java @options -m hunter2", ""),
+        ("java --module=app/Main --password hunter2", "Main"),
+        ("java -ea -javaagent:a.jar=x -XX:+UseZGC Shop", "Shop"),
         ("curl a.js", ""),
     ] {
         let (program, arguments) = (line.split(' ').next().unwrap(), line.replace(' ', "\0"));

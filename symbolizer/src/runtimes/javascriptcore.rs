@@ -9,6 +9,7 @@ pub(super) static BUN: Runtime = Runtime {
     command_line: Some(CommandLine {
         naming: "",
         valued: "-r --preload -c --config --cwd",
+        plain: "",
         inline: "-e --eval -p --print",
         extensions: "js mjs ts tsx",
     }),

@@ -9,6 +9,7 @@ pub(super) static JULIA: Runtime = Runtime {
     command_line: Some(CommandLine {
         naming: "-m --module",
         valued: "-t --threads -p --procs -J --sysimage -L --load -C --cpu-target",
+        plain: "",
         inline: "-e --eval -E --print",
         extensions: "jl",
     }),

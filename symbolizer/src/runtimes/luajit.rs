@@ -8,6 +8,7 @@ pub(super) static LUAJIT: Runtime = Runtime {
     command_line: Some(CommandLine {
         naming: "",
         valued: "-l -j",
+        plain: "",
         inline: "-e",
         extensions: "lua",
     }),

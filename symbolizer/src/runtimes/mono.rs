@@ -8,6 +8,7 @@ pub(super) static MONO: Runtime = Runtime {
     command_line: Some(CommandLine {
         naming: "",
         valued: "--config",
+        plain: "",
         inline: "",
         extensions: "exe",
     }),

@@ -8,6 +8,7 @@ pub(super) static PHP: Runtime = Runtime {
     command_line: Some(CommandLine {
         naming: "-f",
         valued: "-d -c -z -S -t -y --fpm-config",
+        plain: "",
         inline: "-r",
         extensions: "php phar",
     }),

@@ -8,6 +8,7 @@ pub(super) static RUBY: Runtime = Runtime {
     command_line: Some(CommandLine {
         naming: "",
         valued: "-I -r -C -E",
+        plain: "-w --yjit*",
         inline: "-e",
         extensions: "rb",
     }),

@@ -191,27 +191,41 @@ fn a_recording_is_sent_later_and_a_refusal_is_an_error() {
     send().assert_error(&["404", "check the address", "has taken 0 of"]);
 }
 
-#[test]
-fn the_pushes_go_on_when_the_disk_is_full() {
-    require!(root);
+/// `script` makes `output` a file that cannot be written.
+fn pushes_go_on(script: &str) {
     let Some(receiver) = Receiver::start("200") else {
         return;
     };
     let lab = Lab::new();
-    let jit = spinner(&lab);
+    let holder = lab.spawn(
+        lab.command("sh")
+            .args(["-ec", &format!("{script}; echo ready; read line")]),
+    );
+    holder.await_stdout("ready");
+    let (jit, url) = (spinner(&lab), receiver.url());
     let flags = [
         "agent",
         "--interval=0.2",
         "-o",
-        "/dev/full",
+        "output",
         "--otlp",
-        &receiver.url(),
+        &url,
         "--pid",
         &jit.pid,
     ];
     let mut agent = Agent::start(&lab, &mut lab.jitsym_command(&flags)).process;
-    agent.await_stderr("cannot write /dev/full");
     receiver.await_row("its code", |row| row.frame("gen_00").is_some());
     agent.signal(libc::SIGTERM);
-    assert_eq!(agent.finish().status.code(), Some(1));
+    let outcome = agent.finish();
+    assert_eq!(outcome.status.code(), Some(1), "{outcome}");
+    assert!(
+        outcome.warnings()[0].starts_with("cannot write output"),
+        "{outcome}"
+    );
+    assert!(outcome.stderr.contains(" 0 dropped"), "{outcome}");
+}
+
+cases! {
+    the_pushes_go_on_when_the_disk_is_full: pushes_go_on("ln -s /dev/full output");
+    and_when_the_recording_stalls: pushes_go_on("mkfifo output; exec 3<>output; head -c 65536 /dev/zero >&3");
 }

@@ -83,7 +83,8 @@ fn what_is_refused_is_counted_and_no_other_address_is_tried() {
     require!(root);
     let elsewhere = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = elsewhere.local_addr().unwrap().port();
-    let plan = format!("401,400,413,307:{port},500,200:reject-all,200:reject-one,200:warn,200");
+    let plan =
+        format!("401,400,413,307:{port},500,200:page,200:reject-all,200:reject-one,200:warn,200");
     let Some(mut receiver) = Receiver::start(&plan) else {
         return;
     };
@@ -158,6 +159,29 @@ fn a_full_queue_drops_its_oldest_and_keeps_its_size() {
     assert!(ending.delivered > 0 && ending.dropped > 0);
     let oldest = receiver.exchanges()[0].rows[0].times[0];
     assert!(receiver.rows().iter().all(|it| it.times[0] > oldest));
+}
+
+#[test]
+fn after_413_the_requests_are_smaller() {
+    require!(root, "node");
+    let Some(receiver) = Receiver::start("413,200") else {
+        return;
+    };
+    let lab = Lab::new();
+    // Its stacks are many, and much the same in each interval.
+    let script = "for (let i = 0; i < 1e7; i++) require('util').inspect(process.versions)";
+    let mut command = agent_command(&lab, &receiver.url(), "--interval 2 -- node -e");
+    let _agent = Agent::start(&lab, command.arg(script));
+    let is_split = |pair: &[Exchange]| pair[0].rows[0].times == pair[1].rows[0].times;
+    eventually("an interval to be split", || {
+        receiver.exchanges().windows(2).any(is_split).then_some(())
+    });
+    let sizes = receiver
+        .exchanges()
+        .into_iter()
+        .map(|it| it.details["bytes"].as_u64().unwrap());
+    let sizes = Vec::from_iter(sizes);
+    assert!(sizes[sizes.len() - 1] < sizes[0], "{sizes:?}");
 }
 
 /// `answer` is all that the backend ever gives.

@@ -54,6 +54,18 @@ fn push(files: &[(&str, &str)], is_trusted: bool) {
     }
 }
 
+#[test]
+fn a_key_that_is_not_the_certificates_is_refused_at_the_start() {
+    require!(root, "openssl");
+    let lab = Lab::new();
+    lab.shell(CERTIFICATES);
+    let mut command = agent_command(&lab, "https://127.0.0.1:1", "-- true");
+    command.env("OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE", "client.pem");
+    command.env("OTEL_EXPORTER_OTLP_CLIENT_KEY", "other.key");
+    let outcome = lab.spawn(&mut command).finish();
+    outcome.assert_error(&["other.key does not go with client.pem"]);
+}
+
 cases! {
     the_given_authority_is_trusted: push(&[("CERTIFICATE", "ours.pem")], true);
     so_are_the_machines: push(&[("SSL_CERT_FILE", "ours.pem")], true);

@@ -67,12 +67,14 @@ class Handler(BaseHTTPRequestHandler):
             headers["Retry-After"] = email.utils.formatdate(time.time() + 3, usegmt=True)
         elif status == "307":
             headers["Location"] = f"http://127.0.0.1:{detail}/v1development/profiles"
-        elif detail:
+        elif detail.isdigit():
             headers["Retry-After"] = detail
         body = response.SerializeToString()
         if status != "200":
             headers["Content-Type"] = "text/plain"
             body = f"not for {self.headers['Authorization']} at {self.path}".encode()
+        elif detail == "page":
+            headers["Content-Type"], body = "text/html", b"<h1>Log in</h1>"
         self.send_response(int(status))
         for name, value in {**headers, "Content-Length": str(len(body))}.items():
             self.send_header(name, value)

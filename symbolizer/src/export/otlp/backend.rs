@@ -108,10 +108,14 @@ impl Backend {
         let reader = response.body_mut().as_reader();
         let _ = reader.take(MAX_ANSWER_BYTES).read_to_end(&mut body);
         let status = response.status();
+        let kind = response.body().mime_type();
+        if status.is_success() && kind == Some("text/html") && !body.is_empty() {
+            return Answer::Refused("it answered with a web page; check the address".into());
+        }
         if status.is_success() {
             return self.judge_success(&body, request);
         }
-        let words = match response.body().mime_type() {
+        let words = match kind {
             Some(PROTOBUF) => proto::Status::decode(&*body).unwrap_or_default().message,
             Some("text/html") => String::new(),
             _ => String::from_utf8_lossy(&body).into_owned(),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use percent_encoding::percent_decode_str;
 use ureq::http::{HeaderMap, HeaderName, HeaderValue, Uri};
-use ureq::tls::{Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig, parse_pem};
+use ureq::tls::{Certificate, PemItem, PrivateKey, RootCerts, TlsConfig, parse_pem};
 
 use super::variables::Variables;
 use crate::host::tls;
@@ -161,8 +161,13 @@ fn tls_config(variables: &Variables) -> Result<TlsConfig> {
             let key = key.with_context(|| {
                 format!("{path} holds no private key; give {name} a PEM file with no password")
             })?;
-            config =
-                config.client_cert(Some(ClientCert::new_with_certs(&certificates(chain)?, key)));
+            let pair = tls::client_cert(&certificates(chain)?, key).map_err(|error| {
+                anyhow!(
+                    "{path} does not go with {} ({error}); give {name} that certificate's key",
+                    chain.1
+                )
+            })?;
+            config = config.client_cert(Some(pair));
         }
         _ => bail!(
             "a client's certificate needs its key: set both OTEL_EXPORTER_OTLP_CLIENT_CERTIFICATE and OTEL_EXPORTER_OTLP_CLIENT_KEY"

@@ -46,6 +46,8 @@ pub(crate) struct Request {
     /// How many of jitsym's samples it stands for.
     pub samples: u64,
     pub profiles: u64,
+    /// Its size, as [`Limits::bytes`] counts it.
+    pub size: usize,
 }
 
 /// What a profile's values are. The first two are spelled as Pyroscope and Parca expect.
@@ -169,8 +171,12 @@ impl<'a> Draft<'a> {
         self.samples += count;
     }
 
+    fn size(&self) -> usize {
+        self.bytes + self.dictionary.bytes()
+    }
+
     fn is_full(&self, limits: Limits) -> bool {
-        self.values >= limits.samples || self.bytes + self.dictionary.bytes() >= limits.bytes
+        self.values >= limits.samples || self.size() >= limits.bytes
     }
 
     fn profile(&mut self, kind: Kind, values: Values) -> proto::Profile {
@@ -212,7 +218,7 @@ impl<'a> Draft<'a> {
     }
 
     fn finish(mut self) -> Request {
-        let resources = std::mem::take(&mut self.resources);
+        let (size, resources) = (self.size(), std::mem::take(&mut self.resources));
         let profiles = resources.values().map(BTreeMap::len).sum::<usize>() as u64;
         let resources = resources.into_iter().map(|(resource, profiles)| {
             let profiles = profiles.into_iter();
@@ -237,6 +243,7 @@ impl<'a> Draft<'a> {
             body: request.encode_to_vec(),
             samples: self.samples,
             profiles,
+            size,
         }
     }
 }

@@ -25,7 +25,8 @@ pub(super) static CPYTHON: Runtime = Runtime {
     command_line: Some(CommandLine {
         naming: "-m -um -Im",
         valued: "-X -W",
-        inline: "-c -uc -Ic -",
+        plain: "-u -B -E -I -O -OO -P -s -S -sP -Es",
+        inline: "-c -",
         extensions: "py pyc pyz",
     }),
     library: Some(Library {

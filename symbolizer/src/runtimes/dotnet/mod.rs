@@ -22,6 +22,7 @@ pub(super) static DOTNET: Runtime = Runtime {
     command_line: Some(CommandLine {
         naming: "",
         valued: "--depsfile --runtimeconfig --additionalprobingpath --fx-version --roll-forward",
+        plain: "",
         inline: "",
         extensions: "dll",
     }),

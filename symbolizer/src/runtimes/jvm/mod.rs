@@ -39,8 +39,9 @@ pub(super) static JVM: Runtime = Runtime {
         valued: "-cp -classpath --class-path -p --module-path --upgrade-module-path --add-modules \
                  --limit-modules --add-opens --add-exports --add-reads --patch-module \
                  --enable-native-access --source",
+        plain: "-X* -D* -ea* -da* -server -agent* -javaagent* -verbose* --enable-preview",
         inline: "",
-        extensions: "",
+        extensions: "jar war java class",
     }),
     library: Some(Library {
         has: |name| {

@@ -32,6 +32,7 @@ pub(super) static NODE: Runtime = Runtime {
     command_line: Some(CommandLine {
         naming: "",
         valued: "-r --require --import --loader --experimental-loader -C --conditions --env-file --title",
+        plain: "--enable-source-maps --no-* --expose-gc --inspect --perf-*",
         inline: "-e --eval -p --print",
         extensions: "js mjs cjs ts mts cts",
     }),
@@ -68,6 +69,7 @@ pub(super) static DENO: Runtime = Runtime {
     command_line: Some(CommandLine {
         naming: "",
         valued: "-c --config --import-map",
+        plain: "--allow-* -A",
         inline: "eval",
         extensions: "js mjs ts tsx",
     }),
