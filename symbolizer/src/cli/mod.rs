@@ -66,6 +66,8 @@ enum Command {
 
 /// Runs the `jitsym` command. This is the binary's entry point, not part of the library's API.
 pub fn main() -> ExitCode {
+    #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+    host::name_services::use_only_built_in();
     let cli = Cli::parse();
     if cli.verbose && log::set_logger(&VerboseLog).is_ok() {
         log::set_max_level(log::LevelFilter::Debug);

@@ -8,6 +8,8 @@ mod credentials;
 pub(crate) mod discover;
 mod file_state;
 pub(crate) mod helper;
+#[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
+pub(crate) mod name_services;
 pub(crate) mod open;
 pub(crate) mod output;
 pub(crate) mod proc;

@@ -21,8 +21,6 @@ impl InvokingUser {
 
     /// The user's name, home directory and groups, as far as the user database knows them.
     pub(crate) fn account(self) -> Option<(String, String, Vec<libc::gid_t>)> {
-        #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
-        use_only_local_accounts();
         let (mut entry, mut text, mut found) = (
             std::mem::MaybeUninit::uninit(),
             [0; 4096],
@@ -45,21 +43,6 @@ impl InvokingUser {
             let text = |field| CStr::from_ptr(field).to_string_lossy().into_owned();
             Some((text(entry.pw_name), text(entry.pw_dir), groups))
         }
-    }
-}
-
-/// A static glibc would load the host's name service modules, and crash on those of another version.
-#[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
-fn use_only_local_accounts() {
-    unsafe extern "C" {
-        fn __nss_configure_lookup(
-            database: *const libc::c_char,
-            services: *const libc::c_char,
-        ) -> libc::c_int;
-    }
-    for database in [c"passwd", c"group", c"initgroups"] {
-        // SAFETY: both are C strings, and no other thread looks up accounts.
-        unsafe { __nss_configure_lookup(database.as_ptr(), c"files".as_ptr()) };
     }
 }
 

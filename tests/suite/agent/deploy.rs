@@ -44,7 +44,7 @@ fn under_systemd_the_unit_names_another_users_service() {
     std::fs::copy(jitsym_path(), lab.path("jitsym")).unwrap();
     lab.write("hot.js", jitsym_tests::NODE_HOT);
     let options = "--interval 0.5 -F 499 -o /var/lib/jitsym/host.jitsym --switch-output 1m";
-    let url = receiver.url();
+    let url = receiver.url().replace("127.0.0.1", "localhost");
     lab.write(
         "default",
         format!("OTEL_EXPORTER_OTLP_ENDPOINT={url}\nJITSYM_OPTIONS={options}\n"),
@@ -54,7 +54,8 @@ fn under_systemd_the_unit_names_another_users_service() {
     // The empty targets hide the machine's own, and all that those would start.
     let files = r#"units=root/units; mkdir $units
         cp jitsym.service shop.service $units; cp default root/etc/default/jitsym
-        cp jitsym root/usr/local/bin; cp hot.js "$(node -p process.execPath)" root/srv
+        cp jitsym root/usr/local/bin; echo 127.0.0.1 localhost >root/etc/hosts
+        cp hot.js "$(node -p process.execPath)" root/srv
         for name in sysinit basic network-online; do echo '[Unit]' >$units/$name.target; done
         printf '[Unit]\nWants=jitsym.service shop.service\n' >$units/default.target
         mkdir $units/jitsym.service.d

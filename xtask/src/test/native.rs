@@ -51,7 +51,7 @@ pub(super) fn suite(jitsym: PathBuf, full: bool, skips: &mut Skips) -> Result<()
 
     run_suite(&built, jitsym, "", skips)?;
     if full {
-        run_suite(&built, dist::binary()?, "agent::tls", skips)?;
+        run_suite(&built, dist::binary()?, "agent::", skips)?;
     }
     fetched
 }
