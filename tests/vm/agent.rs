@@ -28,7 +28,7 @@ fn capabilities() -> Vec<u8> {
         .collect()
 }
 
-/// Does what systemd does for `DynamicUser`, `AmbientCapabilities` and `NoNewPrivileges`.
+/// Does what systemd does for `User`, `AmbientCapabilities` and `NoNewPrivileges`.
 fn become_service(capabilities: &[u8]) -> std::io::Result<()> {
     use rustix::thread::{self, CapabilitySet, CapabilitySets, Gid, Uid};
     let each = capabilities

@@ -321,6 +321,9 @@ impl WatchedProcess {
             return;
         }
         let remedy = match error {
+            OpenError::Other(error) if error.raw_os_error() == Some(libc::ENOSYS) => {
+                "let jitsym call openat2, which systemd's DynamicUser and RestrictSUIDSGID forbid"
+            }
             OpenError::Other(_) => "check `ulimit -n` and jitsym's privileges",
             OpenError::NotReadable(_) => "make it readable to that user",
             _ => "remove it, so that the process can write its own",

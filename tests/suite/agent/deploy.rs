@@ -27,10 +27,10 @@ fn systemd_finds_no_fault_in_the_unit() {
     assert!(!outcome.success().stdout.contains("jitsym"));
 }
 
-/// systemd is a container's first process, and starts two services and nothing else.
+/// systemd is a container's first process, and starts three services and nothing else.
 #[cfg(feature = "full")]
 #[test]
-fn under_systemd_the_unit_names_another_users_service() {
+fn under_systemd_the_unit_names_other_users_services() {
     use super::backends::{Backend, Receiver};
     use crate::cgroup::Cgroup;
 
@@ -51,13 +51,18 @@ fn under_systemd_the_unit_names_another_users_service() {
     );
     let shop = "[Service]\nDynamicUser=yes\nExecStart=/srv/node /srv/hot.js 100\n";
     lab.write("shop.service", shop);
+    std::fs::copy(jitsym_tests::test_jit_path(), lab.path("jit")).unwrap();
+    let jit =
+        "[Service]\nDynamicUser=yes\nExecStart=/srv/jit run 'open map; load 0; spin 0 99000'\n";
+    lab.write("jit.service", jit);
     // The empty targets hide the machine's own, and all that those would start.
     let files = r#"units=root/units; mkdir $units
-        cp jitsym.service shop.service $units; cp default root/etc/default/jitsym
+        cp *.service $units; cp default root/etc/default/jitsym
         cp jitsym root/usr/local/bin; echo 127.0.0.1 localhost >root/etc/hosts
-        cp hot.js "$(node -p process.execPath)" root/srv
+        echo jitsym:x:987:987::/:/bin/false >>root/etc/passwd; echo jitsym:x:987: >>root/etc/group
+        cp jit hot.js "$(node -p process.execPath)" root/srv
         for name in sysinit basic network-online; do echo '[Unit]' >$units/$name.target; done
-        printf '[Unit]\nWants=jitsym.service shop.service\n' >$units/default.target
+        printf '[Unit]\nWants=jitsym.service shop.service jit.service\n' >$units/default.target
         mkdir $units/jitsym.service.d
         printf '[Service]\nStandardOutput=null\nStandardError=file:/log\n' >$units/jitsym.service.d/log.conf
         ln -sf /dev/null $units/systemd-journald.socket; rm -rf root/lib/systemd/system-generators"#;
@@ -77,12 +82,13 @@ fn under_systemd_the_unit_names_another_users_service() {
     assert_eq!(keys.map(|it| row.label(it)), ["shop", "shop.service"]);
     let mut names = row.frames.iter().map(|it| &it.name);
     assert!(names.any(|it| it.starts_with("node::Start")), "{row:?}");
+    receiver.await_row("a private map's code", |row| row.frame("gen_00").is_some());
     let root = format!("/proc/{}/cwd/root", container.pid());
     let log = std::fs::read_to_string(format!("{root}/log")).unwrap();
     assert!(
         log.contains("pushing to") && !log.contains("warning"),
         "{log}"
     );
-    let state = std::fs::read_dir(format!("{root}/var/lib/private/jitsym"));
+    let state = std::fs::read_dir(format!("{root}/var/lib/jitsym"));
     assert_eq!(state.unwrap().count(), 1);
 }
