@@ -20,7 +20,7 @@ pub(crate) use self::recorded::Recorded;
 use crate::agent::sink::Sink;
 use crate::export::otlp::{self, Backend, Labelling};
 use crate::host::clock;
-use crate::profile::{Completeness, Filter, Profile, Record, Run, Selection};
+use crate::profile::{Completeness, Filter, Profile, Reason, Record, Run, Selection};
 use crate::runtimes;
 use crate::views::lens::Lens;
 
@@ -86,8 +86,12 @@ impl Push {
     }
 
     fn advise(&mut self, selection: &Selection) {
-        let processes = selection.processes().into_iter();
-        for hint in processes.flat_map(|row| runtimes::hints(row.process, &row.shortfall)) {
+        let hints = selection.processes().into_iter().flat_map(|mut row| {
+            // Every new process has a few of these, and the remedy is to go on.
+            row.shortfall.unnamed.remove(&Reason::NotCaptured);
+            runtimes::hints(row.process, &row.shortfall)
+        });
+        for hint in hints {
             if self.advised.len() < MAX_HINTS && self.advised.insert(hint.gist()) {
                 let [missing, remedy] = hint.lines(0);
                 (self.say)(&format!("hint: {missing}"));

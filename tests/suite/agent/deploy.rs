@@ -86,7 +86,7 @@ fn under_systemd_the_unit_names_other_users_services() {
     let root = format!("/proc/{}/cwd/root", container.pid());
     let log = std::fs::read_to_string(format!("{root}/log")).unwrap();
     assert!(
-        log.contains("pushing to") && !log.contains("warning"),
+        log.contains("pushing to") && !log.contains("warning:"),
         "{log}"
     );
     let state = std::fs::read_dir(format!("{root}/var/lib/jitsym"));

@@ -164,13 +164,13 @@ fn a_full_queue_drops_its_oldest_and_keeps_its_size() {
 #[test]
 fn after_413_the_requests_are_smaller() {
     require!(root, "node");
-    let Some(receiver) = Receiver::start("413,200") else {
+    let Some(receiver) = Receiver::start("413,413,413,413,200") else {
         return;
     };
     let lab = Lab::new();
-    // Its stacks are many, and much the same in each interval.
-    let script = "for (let i = 0; i < 1e7; i++) require('util').inspect(process.versions)";
-    let mut command = agent_command(&lab, &receiver.url(), "--interval 2 -- node -e");
+    // It has many stacks. It has most as it starts, so more than one request is refused.
+    let script = "for (let i = 0; i < 1e8; i++) require('util').inspect(process.versions)";
+    let mut command = agent_command(&lab, &receiver.url(), "--interval 1 -- node -e");
     let _agent = Agent::start(&lab, command.arg(script));
     let is_split = |pair: &[Exchange]| pair[0].rows[0].times == pair[1].rows[0].times;
     eventually("an interval to be split", || {
