@@ -17,7 +17,7 @@ use super::stops::Stops;
 use super::ticker::Ticker;
 use super::{Config, Ending, Target};
 use crate::event::{EventKind, Task};
-use crate::host::{ProcessHandle, clock, open};
+use crate::host::{ProcessHandle, clock, heap, open};
 use crate::jit_files::{self, Progress};
 use crate::probe::{self, Probe, Scope, preflight};
 use crate::profile::Run;
@@ -166,11 +166,7 @@ impl Live {
             pipeline.table.expect(task);
         }
         // Parsing the kernel's BTF has left tens of megabytes with the allocator.
-        #[cfg(target_env = "gnu")]
-        // SAFETY: it only returns free memory to the kernel.
-        unsafe {
-            libc::malloc_trim(0);
-        }
+        heap::trim();
         let live = Self {
             probe,
             pipeline,

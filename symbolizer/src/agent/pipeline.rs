@@ -12,6 +12,7 @@ use super::long_waits::LongWaits;
 use super::outlet::Outlet;
 use super::table::Table;
 use crate::event::{Batch, EventKind};
+use crate::host::heap;
 use crate::jit_files::{self, JitFiles, Job};
 use crate::profile::{Notice, Status};
 use crate::symbolize::{self, KernelNames, Sender, Symbolizer, Update};
@@ -26,6 +27,8 @@ const UPDATES_PER_PROCESS: usize = 128;
 
 /// How long a busy symbolizer keeps its records to itself.
 const MAX_BURST: Duration = Duration::from_millis(20);
+/// Without it, a long run's memory would creep up by the holes that each busy moment leaves.
+const TRIM_EVERY: Duration = Duration::from_secs(30);
 
 /// The symbolizer's thread.
 fn run_symbolizer(
@@ -33,7 +36,7 @@ fn run_symbolizer(
     incoming: &mpsc::Receiver<symbolize::Batch>,
     mut outlet: Outlet,
 ) {
-    let mut burst = Instant::now();
+    let (mut burst, mut trimmed) = (Instant::now(), Instant::now());
     loop {
         let is_idle = match incoming.try_recv() {
             Ok(batch) if !batch.updates.is_empty() => {
@@ -56,6 +59,10 @@ fn run_symbolizer(
                 return;
             }
             burst = Instant::now();
+            if burst - trimmed >= TRIM_EVERY {
+                heap::trim();
+                trimmed = burst;
+            }
         }
     }
 }

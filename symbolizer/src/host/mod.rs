@@ -7,6 +7,7 @@ pub(crate) mod clock;
 mod credentials;
 pub(crate) mod discover;
 mod file_state;
+pub(crate) mod heap;
 pub(crate) mod helper;
 #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
 pub(crate) mod name_services;

@@ -68,7 +68,7 @@ impl Backend {
     pub(crate) fn pack(&self, mut request: Request) -> Request {
         if self.endpoint.compresses {
             let mut packed = Vec::new();
-            let mut encoder = GzEncoder::new(&*request.body, Compression::fast());
+            let mut encoder = GzEncoder::new(&*request.body, Compression::default());
             encoder.read_to_end(&mut packed).expect("it reads memory");
             request.body = packed;
         }
