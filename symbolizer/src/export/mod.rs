@@ -8,3 +8,8 @@ pub(crate) mod otlp;
 pub(crate) mod perf;
 pub(crate) mod pprof;
 pub(crate) mod svg;
+
+/// For the `int64` of a protocol buffer.
+fn signed(number: impl TryInto<i64>) -> i64 {
+    number.try_into().unwrap_or(i64::MAX)
+}

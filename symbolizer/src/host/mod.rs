@@ -19,6 +19,7 @@ mod proxy;
 pub(crate) mod socket;
 mod timeout;
 pub(crate) mod tls;
+pub(crate) mod usage;
 pub(crate) mod user;
 
 pub(crate) use process::{Likeness, ProcessHandle};

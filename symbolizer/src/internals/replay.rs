@@ -7,7 +7,6 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
-use rustix::time::{ClockId, clock_gettime};
 
 use super::Figures;
 use super::one_process::task;
@@ -17,7 +16,7 @@ use crate::event::{
     Batch, Event, EventKind, Excerpt, FileId, FileWrite, JitFileRef, RawSample, Region, Registers,
     UserState,
 };
-use crate::host::clock;
+use crate::host::{clock, usage};
 use crate::profile::{JitFormat, Record, Tally};
 use crate::recording::Writer;
 use crate::runtimes;
@@ -167,11 +166,6 @@ fn consume(records: &Records, reached: &mpsc::Sender<Timestamp>) -> io::Result<(
     writer.finish().map(|_| (tally, frames))
 }
 
-fn cpu_seconds() -> f64 {
-    let time = clock_gettime(ClockId::ProcessCPUTime);
-    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
-}
-
 pub(super) fn measure(rate: u64, seconds: u32) -> Result<Figures> {
     let runtime = tokio::runtime::Builder::new_current_thread().build()?;
     let (_entered, time) = (runtime.enter(), clock::now());
@@ -208,12 +202,12 @@ pub(super) fn measure(rate: u64, seconds: u32) -> Result<Figures> {
     let first_sights = STACKS * u64::from(PROCESSES);
     let cold_rate = first_sights as f64 / start.elapsed().as_secs_f64();
 
-    let (start, cpu) = (Instant::now(), cpu_seconds());
+    let (start, cpu) = (Instant::now(), usage::cpu_time().as_secs_f64());
     for number in 1..=seconds * TICKS_PER_SECOND {
         thread::sleep((TICK * number).saturating_sub(start.elapsed()));
         host.tick(number, rate / u64::from(TICKS_PER_SECOND));
     }
-    let cores = (cpu_seconds() - cpu) / start.elapsed().as_secs_f64();
+    let cores = (usage::cpu_time().as_secs_f64() - cpu) / start.elapsed().as_secs_f64();
     host.pipeline.wind_down();
     runtime.block_on(host.pipeline.settle());
     let panicked = |_| anyhow!("a thread panicked");

@@ -1,5 +1,7 @@
 //! What is known of a profiled process.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use crate::units::{Pid, ProcessId, Timestamp};
@@ -55,6 +57,14 @@ pub(crate) struct ReadRuntime {
 }
 
 impl Process {
+    /// No sample of a process comes this long after its end.
+    pub(crate) const LINGER: Duration = Duration::from_secs(60);
+
+    /// Whether a stream that has reached `now` may still bring samples of it.
+    pub(crate) fn may_be_sampled(&self, now: Timestamp) -> bool {
+        self.ended.is_none_or(|ended| ended + Self::LINGER > now)
+    }
+
     /// Its container as people call it: by its name, or by the first 12 digits of its id.
     pub(crate) fn container(&self) -> Option<&str> {
         let whole = self.deployment.container.as_deref()?;

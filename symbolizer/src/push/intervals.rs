@@ -14,8 +14,6 @@ use crate::units::{ProcessId, Timestamp};
 const LONGEST_WAIT: Duration = Duration::from_secs(5);
 /// An interval ends early with so many samples, which bounds its memory.
 const MAX_SAMPLES: usize = 100_000;
-/// No sample of a process comes this long after its end.
-const LINGER: Duration = Duration::from_secs(60);
 
 struct Interval {
     times: Range<Timestamp>,
@@ -105,9 +103,8 @@ impl Intervals {
         let (wait, now) = (self.length.min(LONGEST_WAIT), self.now);
         let due = self.open.pop_front_if(|it| it.times.end + wait <= now)?;
         let (since, profile) = (due.times.end, self.close(due));
-        let may_be_sampled = |ended| ended + LINGER > since;
         self.processes
-            .retain(|_, process| process.ended.is_none_or(may_be_sampled));
+            .retain(|_, process| process.may_be_sampled(since));
         Some(profile)
     }
 

@@ -7,7 +7,6 @@ use std::io;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use foldhash::{HashMap, HashSet};
 
@@ -18,8 +17,6 @@ use crate::profile::{Losses, Notice, Process, Record, Run, Sample, Status};
 use crate::recording::Writer;
 use crate::units::{ProcessId, Timestamp};
 
-/// No sample of a process comes this long after its end.
-const LINGER: Duration = Duration::from_secs(60);
 /// How many of the latest warnings are repeated in later files.
 const MAX_NOTICES: usize = 256;
 
@@ -173,10 +170,9 @@ impl Series {
     fn tick(&mut self, status: Status) -> io::Result<()> {
         self.current.status(status)?;
         if status.time >= self.next_tidy {
-            self.next_tidy = status.time + LINGER;
-            let may_be_sampled = |ended| ended + LINGER > status.time;
+            self.next_tidy = status.time + Process::LINGER;
             let processes = &mut self.context.processes;
-            processes.retain(|_, process| process.ended.is_none_or(may_be_sampled));
+            processes.retain(|_, process| process.may_be_sampled(status.time));
             self.current
                 .processes
                 .retain(|id| processes.contains_key(id));

@@ -18,6 +18,7 @@ pub(crate) use self::attributes::Labelling;
 pub(crate) use self::backend::{Answer, Backend, Backoff};
 use self::dictionary::Dictionary;
 pub(crate) use self::variables::Variables;
+use super::signed;
 use crate::profile::{CodeKind, Event, Selection, StackEnd, StackId, StoredSample, Unit};
 
 /// What is a whole request's is also the most that each of its profiles has.
@@ -197,7 +198,6 @@ impl<'a> Draft<'a> {
             let [kind, unit] = names.map(|name| self.dictionary.string(name));
             proto::ValueType { kind, unit }
         });
-        let signed = |number: u64| number.try_into().unwrap_or(i64::MAX);
         let samples = values
             .into_iter()
             .map(|((stack, attributes), value)| proto::Sample {

@@ -12,13 +12,10 @@ use flate2::write::GzEncoder;
 use prost::Message as _;
 
 use super::labels::roots;
+use super::signed;
 use crate::profile::{Counter, Event, Selection, Thread, Tiers, Unit};
 use crate::units::Pid;
 use tables::Tables;
-
-fn signed(number: impl TryInto<i64>) -> i64 {
-    number.try_into().unwrap_or(i64::MAX)
-}
 
 pub(crate) fn write(out: &mut impl Write, selection: &Selection, tiers: Tiers) -> io::Result<()> {
     let (profile, stacks) = (selection.profile, selection.profile.stacks());

@@ -14,12 +14,11 @@ use prometheus_client::encoding::text::{encode, encode_registry};
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
-use rustix::time::{ClockId, clock_gettime};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
 use super::Metrics;
-use crate::host::proc;
+use crate::host::usage;
 
 /// Clients that never finish cannot use up the descriptors that profiling needs.
 const MAX_CLIENTS: usize = 64;
@@ -85,12 +84,9 @@ fn answer(path: &str, metrics: &Metrics) -> Response<String> {
     response
 }
 
-/// Under the names that all of Prometheus's clients use. The helper processes are not counted.
+/// Under the names that all of Prometheus's clients use.
 fn own_usage() -> Registry {
-    let cpu = Duration::try_from(clock_gettime(ClockId::ProcessCPUTime)).unwrap_or_default();
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let resident = proc::values(&status, "VmRSS").next();
-    let resident = resident.and_then(|it| it.parse::<i64>().ok()).unwrap_or(0) << 10;
+    let (cpu, resident) = (usage::cpu_time(), usage::resident_bytes());
     let descriptors = std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count) as i64;
     let mut registry = Registry::with_prefix("process");
     registry.register(
@@ -101,7 +97,7 @@ fn own_usage() -> Registry {
     registry.register(
         "resident_memory_bytes",
         "Its memory",
-        ConstGauge::new(resident),
+        ConstGauge::new(resident.unwrap_or(0).cast_signed()),
     );
     registry.register(
         "open_fds",

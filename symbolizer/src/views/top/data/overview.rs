@@ -4,9 +4,9 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
-use rustix::time::{ClockId, clock_gettime};
 
 use super::sample_window::{SampleWindow, Scope};
+use crate::host::usage;
 use crate::profile::{
     Completeness, Counts, Events, GroupBy, Hint, Measure, ProcessRow, Run, Selection,
 };
@@ -28,18 +28,15 @@ pub(in crate::views::top) struct Meter(Instant, Duration);
 
 impl Meter {
     pub(in crate::views::top) fn start() -> Self {
-        let used = clock_gettime(ClockId::ProcessCPUTime);
-        Self(Instant::now(), used.try_into().unwrap_or_default())
+        Self(Instant::now(), usage::cpu_time())
     }
 
     pub(in crate::views::top) fn read(&mut self) -> Option<Cost> {
         let last = std::mem::replace(self, Self::start());
         let elapsed = (self.0 - last.0).max(Duration::from_millis(1));
-        let pages = std::fs::read_to_string("/proc/self/statm").ok()?;
-        let resident: u64 = pages.split(' ').nth(1)?.parse().ok()?;
         Some(Cost {
             cpu: self.1.saturating_sub(last.1).div_duration_f64(elapsed) * 100.0,
-            resident_bytes: resident * rustix::param::page_size() as u64,
+            resident_bytes: usage::resident_bytes()?,
         })
     }
 }
