@@ -1,7 +1,6 @@
 //! The fentry and fexit hooks. Only writes and mmaps pay for them.
 
 use aya_ebpf::EbpfContext;
-use aya_ebpf::helpers::bpf_get_func_arg;
 use aya_ebpf::macros::{fentry, fexit};
 use aya_ebpf::programs::{FEntryContext, FExitContext};
 
@@ -12,18 +11,18 @@ use crate::kernel::{Registers, read};
 /// An argument as a plain number. Read from the context, it would be a typed pointer, on which the
 /// verifier allows little arithmetic.
 #[inline(always)]
-fn argument(context: &impl EbpfContext, index: u32) -> u64 {
-    let mut value = 0;
-    // SAFETY: the helper checks the index, and writes one word.
-    unsafe { bpf_get_func_arg(context.as_ptr(), index, &raw mut value) };
-    value
+fn argument(context: &impl EbpfContext, index: u64) -> u64 {
+    read(context.as_ptr() as u64 + 8 * index)
 }
 
 /// `security_mmap_file(file, prot, flags)`
 #[fentry(function = "security_mmap_file")]
 fn on_mmap_file(context: FEntryContext) -> u32 {
+    if context.arg::<u64>(1) & PROT_EXEC == 0 {
+        return 0;
+    }
     let file = argument(&context, 0);
-    if argument(&context, 1) & PROT_EXEC != 0 && file != 0 && format_of(file) == Format::Jitdump {
+    if file != 0 && format_of(file) == Format::Jitdump {
         report(&Access::marker(
             file,
             Registers::of_user().get(Register::R8),
@@ -52,7 +51,8 @@ fn written(context: &FExitContext, vectored: bool) {
     if format_of(file) == Format::Other {
         return;
     }
-    let Ok(length @ 1..) = context.ret::<i64>() else {
+    // The result follows the arguments.
+    let length @ 1.. = context.arg::<i64>(if vectored { 5 } else { 4 }) else {
         return;
     };
     // The position is the caller's own copy, now just past these bytes, even when appending.

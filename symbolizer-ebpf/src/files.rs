@@ -1,24 +1,30 @@
-//! Recognises perf maps and jitdumps, and reports what happens to them. Both hook sets end here.
+//! Recognises perf maps and jitdumps, and reports what happens to them. Every hook set ends here.
 
 use aya_ebpf::helpers::generated;
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::LruHashMap;
+use aya_ebpf::maps::{Array, LruHashMap};
 use aya_log_ebpf::debug;
 
-use crate::abi::{FileEvent, MAX_FILE_NAME, kind};
-use crate::kernel::{copy_user, field, read, read_user};
+use crate::abi::{CANARY_NAME, FileEvent, MAX_FILE_NAME, kind};
+use crate::kernel::{copy_user, field, read};
 use crate::rings::{EVENTS, is_fuller_than, send};
 use crate::target::{profiled_pid, stamp};
-use crate::verifier::at_most;
+use crate::verifier::{at_most, fresh};
 
 pub(crate) const PROT_EXEC: u64 = 4;
 const FILE_TYPE: u16 = 0o170_000;
 const REGULAR_FILE: u16 = 0o100_000;
+/// Of a vectored write. musl's stdio uses two.
+pub(crate) const MAX_PIECES: u64 = 4;
 const SHORTEST_NAME: u32 = "jit-1.dump".len() as u32;
 
 /// The pids and inodes whose first write has woken the agent.
 #[map]
 static MET: LruHashMap<[u64; 2], u8> = LruHashMap::with_max_entries(4096, 0);
+
+/// How often a hook has met the agent's test file.
+#[map]
+static CANARY: Array<u32> = Array::with_max_entries(1, 0);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Format {
@@ -38,7 +44,11 @@ const fn word(text: &[u8]) -> u64 {
 /// What a file's name says it is. Every write on the host may come here, so it looks at little.
 #[inline(always)]
 pub(crate) fn format_of(file: u64) -> Format {
-    let dentry: u64 = field!(file, file_dentry);
+    format_of_dentry(field!(file, file_dentry))
+}
+
+#[inline(always)]
+pub(crate) fn format_of_dentry(dentry: u64) -> Format {
     let length: u32 = field!(dentry, dentry_name_len);
     if length < SHORTEST_NAME {
         return Format::Other;
@@ -53,6 +63,12 @@ pub(crate) fn format_of(file: u64) -> Format {
     {
         Format::Jitdump
     } else {
+        if head == const { word(CANARY_NAME) }
+            && let Some(count) = CANARY.get_ptr_mut(0)
+        {
+            // SAFETY: the agent asks only whether it has changed.
+            unsafe { *count += 1 };
+        }
         Format::Other
     }
 }
@@ -98,7 +114,7 @@ fn describe(event: &mut FileEvent, access: &Access, kind: u32, pid: u32) {
     event.offset = access.offset;
     event.length = access.length;
     event.buffer = if access.vectored {
-        read_user(access.source).unwrap_or(0)
+        piece(access.source, 0)[0]
     } else {
         access.source
     };
@@ -164,8 +180,13 @@ fn send_write(event: &FileEvent, access: &Access) {
         let _ = MET.insert(key, 0, 0);
     }
     let urgent = is_first || access.offset == 0;
-    if access.vectored || access.length > 8192 || is_fuller_than(&EVENTS, 2) {
+    let most = if access.vectored { 4096 } else { 8192 };
+    if access.length > most || is_fuller_than(&EVENTS, 2) {
         send(urgent, |entry| *entry = *event);
+    } else if access.vectored && access.length <= 256 {
+        send_gathered::<512>(event, access.source, urgent);
+    } else if access.vectored {
+        send_gathered::<8192>(event, access.source, urgent);
     } else if access.length <= 128 {
         send_with_payload::<128>(event, urgent);
     } else if access.length <= 1024 {
@@ -187,5 +208,42 @@ fn send_with_payload<const N: usize>(event: &FileEvent, urgent: bool) {
         if unsafe { copy_user(entry.payload.as_mut_ptr(), length, event.buffer) } {
             entry.event.payload_bytes = length as u32;
         }
+    });
+}
+
+/// The address and the length in one `iovec`, or zeros.
+#[inline(always)]
+pub(crate) fn piece(vector: u64, index: u64) -> [u64; 2] {
+    let mut piece = [0; 2];
+    let size = size_of_val(&piece) as u64;
+    // SAFETY: that is the array's size.
+    unsafe { copy_user(piece.as_mut_ptr().cast(), size, vector + index * size) };
+    piece
+}
+
+/// The verifier bounds a piece's place and its length apart, so only half of the room can be used.
+#[inline(always)]
+fn send_gathered<const N: usize>(event: &FileEvent, vector: u64, urgent: bool) {
+    send(urgent, |entry: &mut WithPayload<N>| {
+        entry.event = *event;
+        // The verifier does not follow a value in the ring, so it checks each turn of the loop once.
+        let copied = &mut entry.event.length;
+        *copied = 0;
+        for index in 0..MAX_PIECES {
+            let [from, length] = piece(vector, index);
+            let to = entry.payload.as_mut_ptr();
+            let to = to.wrapping_add(at_most(fresh(copied), N / 2) as usize);
+            let length = at_most(length.min(event.length - fresh(copied)), N / 2);
+            // SAFETY: the place and the length are each at most half of the array's.
+            if from == 0 || !unsafe { copy_user(to, length, from) } {
+                break;
+            }
+            *copied = fresh(copied) + length;
+            if fresh(copied) == event.length {
+                entry.event.payload_bytes = event.length as u32;
+                break;
+            }
+        }
+        *copied = event.length;
     });
 }

@@ -26,18 +26,24 @@ macro_rules! field {
     }};
 }
 
-/// The same for a pointer that the verifier knows the type of, which needs no helper: the current
-/// task from [`typed_task`], and what its fields point to.
+/// The same for the current task from [`typed_task`], and for what its fields point to.
 macro_rules! typed_field {
     ($base:expr, $offset:ident) => {{
         let offset = $crate::kernel::setting!(offsets.$offset);
-        $crate::kernel::load($base + u64::from(offset))
+        $crate::kernel::read_typed($base + u64::from(offset))
     }};
 }
 
 pub(crate) use {field, setting, typed_field};
 
-/// A typed pointer to a `pt_regs`.
+/// `pt_regs` ends with cs, the flags, rsp and ss.
+const REGISTERS_BYTES: u64 = 8 * (REGISTERS as u64 + 1);
+const SYS_BPF: u64 = 321;
+
+/// Where in a task's kernel stack its registers lie. Only a kernel with no typed tasks needs it.
+static mut REGISTERS_OFFSET: u64 = 0;
+
+/// A pointer to a `pt_regs`, typed if the kernel can do that.
 #[derive(Clone, Copy)]
 pub(crate) struct Registers(u64);
 
@@ -51,13 +57,29 @@ impl Registers {
     /// The same for a task whose type the verifier knows.
     #[inline(always)]
     pub(crate) fn of(task: u64) -> Self {
-        // SAFETY: the helper wants such a pointer.
-        Self(unsafe { helpers::bpf_task_pt_regs(task as _) } as u64)
+        if has_typed_task() {
+            // SAFETY: the helper wants such a pointer.
+            return Self(unsafe { helpers::bpf_task_pt_regs(task as _) } as u64);
+        }
+        let stack: u64 = field!(task, task_stack);
+        // SAFETY: it is written once, before any program that reads it is attached.
+        Self(stack + unsafe { (&raw const REGISTERS_OFFSET).read_volatile() })
+    }
+
+    /// They lie at the top of the kernel stack, whose size depends on how the kernel was built. This must
+    /// run in the `bpf` system call, whose number shows the place. It says whether they can be found.
+    #[inline(always)]
+    pub(crate) fn locate() -> bool {
+        [16 << 10, 32 << 10].into_iter().any(|stack_bytes: u64| {
+            // SAFETY: no other program is attached yet.
+            unsafe { (&raw mut REGISTERS_OFFSET).write_volatile(stack_bytes - REGISTERS_BYTES) };
+            Self::of_user().get(Register::Syscall) == SYS_BPF
+        })
     }
 
     #[inline(always)]
     pub(crate) fn get(self, register: Register) -> u64 {
-        load(self.0 + 8 * register as u64)
+        read_typed(self.0 + 8 * register as u64)
     }
 
     #[inline(always)]
@@ -80,10 +102,29 @@ pub(crate) fn load<T>(address: u64) -> T {
     unsafe { (address as *const T).read_volatile() }
 }
 
+/// The verifier knows this, and never looks at the branch that it rules out.
+#[inline(always)]
+fn has_typed_task() -> bool {
+    setting!(has_typed_task) != 0
+}
+
+/// The current task. Where the verifier knows its type, its fields are read with no helper.
 #[inline(always)]
 pub(crate) fn typed_task() -> u64 {
-    // SAFETY: the helper has no preconditions.
-    unsafe { helpers::bpf_get_current_task_btf() as u64 }
+    match has_typed_task() {
+        // SAFETY: the helper has no preconditions.
+        true => unsafe { helpers::bpf_get_current_task_btf() as u64 },
+        false => current_task(),
+    }
+}
+
+/// The integer at an address that stems from [`typed_task`].
+#[inline(always)]
+pub(crate) fn read_typed<T: Default>(address: u64) -> T {
+    match has_typed_task() {
+        true => load(address),
+        false => read(address),
+    }
 }
 
 /// The integer at a kernel address, or zero if it cannot be read.

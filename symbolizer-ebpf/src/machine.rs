@@ -8,7 +8,7 @@ use crate::abi::lane;
 use crate::capturer::Capturer;
 use crate::kernel::setting;
 pub(crate) use crate::kernel::{copy_user, read_user};
-use crate::rings::{SAMPLES, is_nearly_full};
+use crate::rings::{SAMPLES, is_fuller_than};
 
 const SENT_SLOTS: u32 = 1 << 15;
 const THREAD_SLOTS: u32 = 1 << 12;
@@ -30,7 +30,7 @@ pub(crate) fn send_piece(bytes: &[u8]) -> bool {
 
 #[inline(always)]
 pub(crate) fn is_short_of_room() -> bool {
-    is_nearly_full(&SAMPLES)
+    is_fuller_than(&SAMPLES, 3)
 }
 
 #[inline(always)]

@@ -18,6 +18,7 @@ mod cpython;
 mod cpython_abi;
 mod fentry;
 mod files;
+mod fsnotify;
 #[path = "../../symbolizer/src/probe/sampling/go.rs"]
 mod go;
 #[path = "../../symbolizer/src/probe/sampling/hotspot.rs"]
@@ -28,6 +29,7 @@ mod hotspot_abi;
 mod kernel;
 mod lifetimes;
 mod machine;
+mod questions;
 mod rings;
 mod sampler;
 #[path = "../../symbolizer/src/probe/sampling/scan.rs"]
@@ -38,6 +40,7 @@ mod scratch;
 mod stack;
 #[path = "../../symbolizer/src/stamp.rs"]
 mod stamp;
+mod syscall;
 mod target;
 mod tracepoint;
 #[path = "../../symbolizer/src/probe/sampling/v8.rs"]

@@ -18,21 +18,20 @@ pub(crate) static EVENTS: RingBuf = RingBuf::with_byte_size(4096, 0);
 #[map]
 static LOST: PerCpuArray<Lost> = PerCpuArray::with_max_entries(1, 0);
 
-/// Whether more than one `part`th of `ring` is in use.
+/// Whether more than so many `quarters` of `ring` are in use.
 #[inline(always)]
-pub(crate) fn is_fuller_than(ring: &RingBuf, part: u32) -> bool {
-    ring.query(BPF_RB_AVAIL_DATA.into()) > u64::from(setting!(ring_bytes) / part)
-}
-
-#[inline(always)]
-pub(crate) fn is_nearly_full(ring: &RingBuf) -> bool {
-    ring.query(BPF_RB_AVAIL_DATA.into()) > u64::from(setting!(ring_bytes) / 4 * 3)
+pub(crate) fn is_fuller_than(ring: &RingBuf, quarters: u32) -> bool {
+    let bytes = match core::ptr::eq(ring, &SAMPLES) {
+        true => setting!(sample_ring_bytes),
+        false => setting!(event_ring_bytes),
+    };
+    ring.query(BPF_RB_AVAIL_DATA.into()) > u64::from(bytes / 4 * quarters)
 }
 
 /// The flags to submit with. What is not urgent waits for the agent's timer while there is room.
 #[inline(always)]
 pub(crate) fn wakeup(ring: &RingBuf, urgent: bool) -> u64 {
-    if urgent || is_fuller_than(ring, 4) {
+    if urgent || is_fuller_than(ring, 1) {
         BPF_RB_FORCE_WAKEUP
     } else {
         BPF_RB_NO_WAKEUP

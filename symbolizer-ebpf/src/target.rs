@@ -1,9 +1,8 @@
 //! Decides which tasks are profiled, and says who they are.
 
 use aya_ebpf::bindings::BPF_F_NO_PREALLOC;
-use aya_ebpf::macros::{map, raw_tracepoint};
+use aya_ebpf::macros::map;
 use aya_ebpf::maps::{CgroupArray, HashMap, LruHashMap};
-use aya_ebpf::programs::RawTracePointContext;
 
 use crate::abi::{Header, Task, role, scope};
 use crate::kernel::{current_task, field, now, read, setting};
@@ -14,7 +13,7 @@ static mut LEVEL: u32 = 0;
 /// The role of each listed pid.
 #[map]
 pub(crate) static TARGETS: HashMap<u32, u32> =
-    HashMap::with_max_entries(1 << 17, BPF_F_NO_PREALLOC);
+    HashMap::with_max_entries(1 << 15, BPF_F_NO_PREALLOC);
 
 #[map]
 static CGROUP: CgroupArray = CgroupArray::with_max_entries(1, 0);
@@ -31,14 +30,13 @@ fn number_at(pid: u64, level: u32) -> u64 {
     pid + u64::from(numbers + level * size)
 }
 
-/// Never attached: the agent runs it once, as itself, before the other programs.
-#[raw_tracepoint]
-fn find_level(_: RawTracePointContext) -> u32 {
+/// The current task must be jitsym, and no other program may be attached yet.
+#[inline(always)]
+pub(crate) fn find_level() {
     let pid: u64 = field!(current_task(), task_thread_pid);
     let level: u32 = field!(pid, pid_level);
-    // SAFETY: no other program is attached yet.
+    // SAFETY: nothing reads it yet.
     unsafe { (&raw mut LEVEL).write_volatile(level) };
-    0
 }
 
 /// A task's id in jitsym's pid namespace, or zero if it is not visible there.

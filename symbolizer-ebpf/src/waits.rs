@@ -116,7 +116,10 @@ fn follow(task: u64, kind: u32) {
 #[raw_tracepoint(tracepoint = "sched_switch")]
 fn on_switch(context: RawTracePointContext) -> u32 {
     let (is_preempted, task) = (context.arg::<u64>(0) as u8 != 0, context.arg::<u64>(1));
-    let state = context.arg::<u64>(3) as u32;
+    let state = match setting!(has_switch_state) {
+        0 => field!(task, task_state),
+        _ => context.arg::<u64>(3) as u32,
+    };
     let kind = kind_of(if is_preempted { 0 } else { state });
     let has_left = || setting!(scope) == scope::CGROUP && profiled_pid() == 0;
     match entry(task) {

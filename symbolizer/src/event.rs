@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use crate::profile::{self, JitFormat, Losses};
 use crate::units::{Address, Pid, Timestamp};
@@ -50,7 +51,11 @@ pub(crate) enum EventKind {
     },
     Marker(Task, JitFileRef),
     Write(Task, JitFileRef, FileWrite),
+    /// It has made a file with a jitdump's name, whose first writes the hooks may not report.
+    DumpCreated(Task),
     KernelCode(KernelCode),
+    /// The kernel took no samples for so long on the CPU that this process was running on.
+    Throttled(Pid, Duration),
 }
 
 /// An eBPF program or a trampoline that the kernel has just made or freed.

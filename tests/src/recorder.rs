@@ -30,8 +30,14 @@ impl<'lab> Recorder<'lab> {
     /// Takes over a `jitsym record` that was just started.
     #[track_caller]
     pub fn adopt(lab: &'lab Lab, process: Process) -> Self {
+        Self::adopt_with(lab, process, hooks())
+    }
+
+    /// The same for one that was given a hook set of its own.
+    #[track_caller]
+    pub fn adopt_with(lab: &'lab Lab, process: Process, hooks: Option<String>) -> Self {
         let line = process.await_stderr("jitsym: recording ");
-        let expected = hooks().map_or(" hooks".into(), |hooks| format!("with {hooks} hooks"));
+        let expected = hooks.map_or(" hooks".into(), |hooks| format!("with {hooks} hooks"));
         assert!(line.contains(&expected), "`{line}` lacks `{expected}`");
         Self { lab, process }
     }

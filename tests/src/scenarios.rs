@@ -57,6 +57,19 @@ pub fn map_change(change: &str) -> Scenario {
     Scenario::new(2, steps)
 }
 
+/// Vectored writes go to a map that is deleted before jitsym can open it, as musl's may.
+pub fn check_vectored_bytes() {
+    let lab = Lab::new();
+    let mut session = Session::start(&lab, "", &[]);
+    session.recorder.process.pause();
+    session.jit.run(
+        "open map write=writev; unlink map; load 0; spin 0 100
+        flood 1 name-bytes=2000; load 1; spin 1 100; close map",
+    );
+    session.recorder.process.signal(libc::SIGCONT);
+    session.finish("").judge().assert_right(0..2);
+}
+
 /// As the JVM does, each snapshot of the map replaces the last: shorter, longer, the same size,
 /// and by rename.
 pub fn snapshots() -> Scenario {

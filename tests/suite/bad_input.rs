@@ -97,13 +97,25 @@ fn a_command_that_does_not_exist() {
 }
 
 #[test]
-fn an_old_kernel() {
-    require!(root);
-    let start = |lab: &Lab| {
-        let mut command = lab.jitsym_command(&["record", "--", "true"]);
+fn a_kernel_is_judged_by_its_code_and_not_by_its_version() {
+    require!(root, "unshare");
+    let record = |lab: &Lab, edit: &str| {
+        let script = format!(
+            "mount -t tmpfs none /mnt; sed '{edit}' /proc/kallsyms >/mnt/kallsyms
+            mount --bind /mnt/kallsyms /proc/kallsyms; exec \"$0\" record -- true"
+        );
+        let mut command = lab.command("unshare");
+        command
+            .args(["-m", "sh", "-ec", &script])
+            .arg(jitsym_path());
         lab.spawn(on_linux_2_6(&mut command)).finish()
     };
-    assert_failed_start(start, &["2.6", "6.1"]);
+    let outcome = record(&Lab::new(), "");
+    assert!(outcome.stderr.contains("jitsym: recording "), "{outcome}");
+    // The call that shows the fix then seems to go elsewhere.
+    let unmended = "s/ nmi_uaccess_okay$/ other/; s/ schedule$/ nmi_uaccess_okay/";
+    let words = ["can freeze Linux 2.6", "hardened_usercopy=off"];
+    assert_failed_start(|lab| record(lab, unmended), &words);
 }
 
 #[test]

@@ -20,10 +20,18 @@ fn its_verdict_on_each_hook_set_is_what_record_finds() {
     require!(root);
     let lab = Lab::new();
     let doctor = lab.jitsym(&["doctor"]).success();
-    for subject in ["kernel", "BTF", "privileges", "/proc", "file access"] {
+    for subject in [
+        "kernel",
+        "BTF",
+        "privileges",
+        "/proc",
+        "readers",
+        "waits",
+        "file access",
+    ] {
         assert_eq!(check(&doctor, subject).0, "ok", "{doctor}");
     }
-    for hooks in ["fentry", "tracepoint"] {
+    for hooks in ["fentry", "tracepoint", "fsnotify"] {
         let mut record = lab.command(jitsym_path());
         record.args(["record", "--hooks", hooks, "--", "true"]);
         let started = lab

@@ -25,6 +25,7 @@ mod doctor;
 mod dotnet;
 mod exports;
 mod faults;
+mod fsnotify;
 mod jvm;
 mod lifetimes;
 mod many_files;

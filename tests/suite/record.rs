@@ -39,6 +39,7 @@ cases! {
     sigint_stops_it_cleanly: stop_with(libc::SIGINT);
     sigterm_stops_it_cleanly: stop_with(libc::SIGTERM);
     the_watchers_report_the_marker_and_each_kind_of_write: scenarios::check_watchers();
+    a_vectored_write_carries_its_bytes: scenarios::check_vectored_bytes();
 }
 
 #[test]

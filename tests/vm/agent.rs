@@ -28,13 +28,16 @@ fn capabilities() -> Vec<u8> {
         .collect()
 }
 
-/// Does what systemd does for `User`, `AmbientCapabilities` and `NoNewPrivileges`.
-fn become_service(capabilities: &[u8]) -> std::io::Result<()> {
+/// Does what systemd does for `User`, `LimitMEMLOCK`, `AmbientCapabilities` and `NoNewPrivileges`.
+pub(crate) fn become_service(capabilities: &[u8]) -> std::io::Result<()> {
+    use rustix::process::{Resource, Rlimit, setrlimit};
     use rustix::thread::{self, CapabilitySet, CapabilitySets, Gid, Uid};
     let each = capabilities
         .iter()
         .map(|it| CapabilitySet::from_bits_retain(1 << it));
     let all = each.clone().collect();
+    let (current, maximum) = (None, None);
+    setrlimit(Resource::Memlock, Rlimit { current, maximum })?;
     thread::set_keep_capabilities(true)?;
     thread::set_thread_gid(Gid::from_raw(61_184))?;
     thread::set_thread_uid(Uid::from_raw(61_184))?;

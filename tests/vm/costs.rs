@@ -37,10 +37,10 @@ fn the_verifier_has_little_to_do() {
     let programs = counts(session.recorder.process.pid(), "verified_insns:");
     let steps: Vec<_> = programs.map(|(_, steps)| steps).collect();
     writeln!(std::io::stderr(), "instructions verified: {steps:?}").unwrap();
-    assert!(
-        (1..400_000).contains(&steps.iter().sum::<u64>()),
-        "{steps:?}"
-    );
+    // Linux 5.10 keeps no such count.
+    let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    assert_eq!(steps.is_empty(), release.starts_with("5.10."));
+    assert!(steps.iter().sum::<u64>() < 400_000, "{steps:?}");
 }
 
 /// `cargo xtask bench` shows the line that this prints.

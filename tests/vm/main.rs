@@ -6,11 +6,14 @@ mod agent;
 mod container;
 mod costs;
 mod cpus;
+#[path = "../suite/fsnotify.rs"]
+mod fsnotify;
 mod guest;
 mod host;
 mod jvm;
 #[path = "../suite/marks.rs"]
 mod marks;
+mod privileges;
 mod python;
 mod rates;
 mod scenarios;
@@ -18,6 +21,8 @@ mod scenarios;
 mod source;
 mod v8;
 mod waits;
+// Tests run in the order of their names, and nothing can undo what this one does.
+mod without_kernel_reads;
 
 use jitsym_tests::{Lab, in_vm};
 

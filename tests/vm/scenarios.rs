@@ -14,6 +14,12 @@ fn the_watchers_report_the_marker_and_each_kind_of_write() {
 }
 
 #[test]
+fn a_vectored_write_carries_its_bytes() {
+    let _lab = lab();
+    scenarios::check_vectored_bytes();
+}
+
+#[test]
 fn jitsym_catches_up_after_an_overflow() {
     let _lab = lab();
     scenarios::check_overflow("map");

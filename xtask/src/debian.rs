@@ -1,9 +1,11 @@
 //! Every Debian package that the tasks need, and their installation.
 
+use std::fs;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Result, ensure};
+use tempfile::TempDir;
 
 use crate::host;
 use crate::process::Run as _;
@@ -68,9 +70,6 @@ pub(crate) const VM: &[Package] = &[
     program("qemu-system-x86", "qemu-system-x86_64"),
     program("xz-utils", "xz"),
 ];
-
-/// The packages that depend on the test VM's kernels. These are unpacked, never installed.
-pub(crate) const KERNELS: &[&str] = &["linux-image-cloud-amd64", "linux-image-6.12-cloud-amd64"];
 
 /// For linking and stripping the eBPF object.
 pub(crate) const LLVM: &[Package] = &[files("llvm-22")];
@@ -172,7 +171,7 @@ pub(crate) fn install(packages: &[Package]) -> Result<()> {
 }
 
 /// Refreshes apt's lists, which a new machine lacks and an old one has let go stale.
-pub(crate) fn update() -> Result<()> {
+fn update() -> Result<()> {
     static DONE: AtomicBool = AtomicBool::new(false);
     if DONE.swap(true, Ordering::Relaxed) {
         return Ok(());
@@ -189,4 +188,74 @@ fn apt_get() -> Result<Command> {
     let mut command = host::as_root("apt-get", &[("DEBIAN_FRONTEND", "noninteractive".into())])?;
     command.args(["-qq", "-o", "DPkg::Lock::Timeout=300"]);
     Ok(command)
+}
+
+/// Any suite of Debian, read through a private state of apt that changes nothing on the system.
+pub(crate) struct Suite(TempDir);
+
+impl Suite {
+    /// It uses the system's mirror. `None` if that has no source of Debian's.
+    pub(crate) fn open(name: &str) -> Result<Option<Self>> {
+        update()?;
+        let label = match name.ends_with("-security") {
+            true => "Label: Debian-Security",
+            false => "Label: Debian",
+        };
+        let mut query = Command::new("apt-get");
+        let query = query.args(["indextargets", "--format=$(REPO_URI)", label]);
+        let mirrors = query.read()?;
+        let Some(mirror) = mirrors.lines().next() else {
+            return Ok(None);
+        };
+        let suite = Self(tempfile::tempdir()?);
+        let path = |name| suite.0.path().join(name);
+        fs::create_dir_all(path("lists/partial"))?;
+        fs::create_dir(path("parts"))?;
+        fs::write(path("status"), "")?;
+        let key = "/usr/share/keyrings/debian-archive-keyring.gpg";
+        let source = format!("deb [signed-by={key}] {mirror} {name} main\n");
+        fs::write(path("sources.list"), source)?;
+        suite.apt("apt-get").arg("update").run()?;
+        Ok(Some(suite))
+    }
+
+    fn apt(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        for (option, name) in [
+            ("Etc::SourceList", "sources.list"),
+            ("Etc::SourceParts", "parts"),
+            ("State::Lists", "lists"),
+            ("State::Status", "status"),
+            ("Cache", ""),
+        ] {
+            let path = self.0.path().join(name);
+            command.arg(format!("-oDir::{option}={}", path.display()));
+        }
+        command.args(["-qq", "-oAPT::Sandbox::User=root"]);
+        command
+    }
+
+    pub(crate) fn dependencies(&self, package: &str) -> Result<Vec<String>> {
+        let listing = self.apt("apt-cache").args(["depends", package]).read()?;
+        let lines = listing.lines();
+        let names = lines.filter_map(|line| line.trim().strip_prefix("Depends: "));
+        Ok(names.map(Into::into).collect())
+    }
+
+    /// A directory that has the files of `packages`.
+    pub(crate) fn unpack(&self, packages: &[String]) -> Result<TempDir> {
+        let root = tempfile::tempdir()?;
+        let mut download = self.apt("apt-get");
+        download
+            .arg("download")
+            .args(packages)
+            .current_dir(&root)
+            .run()?;
+        let unpack = r#"for package in ./*.deb; do dpkg-deb -x "$package" .; done"#;
+        Command::new("sh")
+            .args(["-ec", unpack])
+            .current_dir(&root)
+            .run()?;
+        Ok(root)
+    }
 }

@@ -1,5 +1,6 @@
 //! The event loop of a live run.
 
+use std::fs::File;
 use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,10 +18,11 @@ use super::stops::Stops;
 use super::ticker::Ticker;
 use super::{Config, Ending, Target};
 use crate::event::{EventKind, Task};
+use crate::formats::names::MAP_DIRECTORY;
 use crate::host::{ProcessHandle, clock, heap, open};
-use crate::jit_files::{self, Progress};
+use crate::jit_files::{self, Progress, Watch, Watches};
 use crate::probe::{self, Probe, Scope, preflight};
-use crate::profile::Run;
+use crate::profile::{HookSet, Run};
 use crate::units::Pid;
 
 /// Samples are collected this often. A wake-up costs about as much as a sample does.
@@ -51,6 +53,8 @@ pub(super) struct Live {
     /// Until they have been warned of.
     left_out: Option<LeftOut>,
     duration: Option<Duration>,
+    /// jitsym's own /tmp is most often its targets' too, and is watched before they can write there.
+    _map_directory: Option<Watch>,
 }
 
 fn find_process(pid: Pid) -> anyhow::Result<Task> {
@@ -107,6 +111,12 @@ impl Live {
             stack_bytes,
             ..
         } = config;
+        let watches = (hooks == Some(HookSet::Fsnotify)).then(Watches::new);
+        let watches = watches.transpose().context(
+            "cannot use inotify: raise fs.inotify.max_user_instances, or leave --hooks out",
+        )?;
+        let map_directory = watches.as_ref().zip(File::open(MAP_DIRECTORY).ok());
+        let map_directory = map_directory.and_then(|(watches, it)| watches.add(&it).ok());
         let mut probe = Probe::start(probe::Config {
             scope,
             frequency,
@@ -137,9 +147,11 @@ impl Live {
             ask: config.ask,
             watch_pointers,
             sampler: Arc::new(move |pid, wanted| capturers.request(pid, wanted)),
+            watches,
         };
         let mut pipeline =
             Pipeline::new(settings, config.naming, outlet).context("cannot start a thread")?;
+        pipeline.period = run.period();
         let mut unscanned = Vec::new();
         for task in &running {
             // One that exited before the probe was up would never be heard of.
@@ -177,6 +189,7 @@ impl Live {
             unscanned,
             left_out,
             duration: config.duration,
+            _map_directory: map_directory,
         };
         Ok((live, run))
     }
@@ -297,7 +310,7 @@ impl Live {
         let command = self.command.as_mut()?;
         let pid = rustix::process::Pid::from_raw(command.id()?.cast_signed())?;
         // A terminal sends its interrupt to the whole foreground group, and twice means more than once.
-        let terminal = std::fs::File::open("/dev/tty").ok();
+        let terminal = File::open("/dev/tty").ok();
         let is_in_foreground = terminal.is_some_and(|terminal| {
             rustix::termios::tcgetpgrp(terminal).ok() == rustix::process::getpgid(Some(pid)).ok()
         });

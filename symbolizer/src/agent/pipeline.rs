@@ -75,6 +75,9 @@ pub(crate) struct Pipeline {
     room: Arc<Semaphore>,
     room_for_updates: Arc<Semaphore>,
     pub(super) dropped_samples: u64,
+    /// In nanoseconds, between the samples of one CPU.
+    pub(super) period: u64,
+    is_throttled: bool,
     long_waits: LongWaits,
     status: Status,
     last_change: Timestamp,
@@ -98,8 +101,10 @@ impl Pipeline {
                 )
             })?;
         let sender = Sender::new(batches, symbolizer.thread().clone());
+        let mut table = Table::default();
+        table.lacks_marker_events = jit_files.watches.is_some();
         Ok(Self {
-            table: Table::default(),
+            table,
             last_change: jit_files.started,
             jit_files: JitFiles::new(jit_files, sender.clone()),
             sender,
@@ -107,6 +112,8 @@ impl Pipeline {
             room: Arc::new(Semaphore::new(MAX_WAITING_SAMPLES)),
             room_for_updates: Arc::new(Semaphore::new(MAX_WAITING_UPDATES)),
             dropped_samples: 0,
+            period: u64::MAX,
+            is_throttled: false,
             long_waits: LongWaits::default(),
             status: Status::default(),
         })
@@ -150,6 +157,7 @@ impl Pipeline {
         self.status.lost.samples += self.dropped_samples;
         self.long_waits.weigh(&mut batch);
         self.table.apply(batch);
+        self.count_throttled();
         if self.table.orders.has_changes() || samples > MAX_WAITING_SAMPLES / 8 {
             self.last_change = self.status.time;
         }
@@ -158,6 +166,16 @@ impl Pipeline {
             self.push_status();
         }
         self.send(permit);
+    }
+
+    fn count_throttled(&mut self) {
+        let missed = self.table.throttled.as_nanos() as u64 / self.period;
+        self.status.lost.samples += missed;
+        if missed > 0 && !std::mem::replace(&mut self.is_throttled, true) {
+            let text = "the kernel is throttling samples, which count as lost: lower -F, or raise kernel.perf_event_max_sample_rate".into();
+            let process = None;
+            self.warn(Notice { process, text });
+        }
     }
 
     pub(super) fn warn(&mut self, notice: Notice) {

@@ -9,7 +9,8 @@ use foldhash::HashMap;
 
 use super::routes::Routes;
 use crate::event::{Batch, Event, EventKind, Region, Task};
-use crate::host::{ProcessHandle, clock};
+use crate::formats::names;
+use crate::host::{ProcessHandle, clock, proc};
 use crate::index::{Birth, Mapping};
 use crate::jit_files::{Job, Progress};
 use crate::profile::Losses;
@@ -77,6 +78,10 @@ pub(super) struct Table {
     /// When the batch at hand lost events, if it did.
     loss: Option<Window>,
     until: Timestamp,
+    /// Whether the hooks leave markers to the side band.
+    pub lacks_marker_events: bool,
+    /// For how long the kernel has held back samples, on CPUs where a profiled process was running.
+    pub throttled: Duration,
     pub markers_seen: u64,
     pub writes_seen: u64,
     pub orders: Orders,
@@ -190,6 +195,16 @@ impl Table {
             }
             EventKind::Mapped { pid, region } => self.map(pid, time, region),
             EventKind::KernelCode(code) => self.orders.updates.push(Update::KernelCode(time, code)),
+            EventKind::Throttled(pid, time) => {
+                if self.living(pid).is_some_and(|entry| entry.is_profiled) {
+                    self.throttled += time;
+                }
+            }
+            EventKind::DumpCreated(task) => {
+                let birth = &self.resolve(task, time).birth;
+                let job = (birth.fork_group, Job::Rescan(birth.id));
+                self.orders.jobs.push(job);
+            }
             EventKind::Marker(task, file) => {
                 self.markers_seen += 1;
                 let birth = &self.resolve(task, time).birth;
@@ -220,6 +235,10 @@ impl Table {
             entry.texts.push(range);
         }
         let (id, fork_group) = (entry.birth.id, entry.birth.fork_group);
+        if self.lacks_marker_events && names::is_jitdump(proc::file_name(&mapping.region.path)) {
+            self.markers_seen += 1;
+            self.orders.jobs.push((fork_group, Job::Rescan(id)));
+        }
         if mapping.may_be_binary() || covers_text {
             let job = Job::Mapped {
                 process: id,

@@ -14,7 +14,7 @@ use crate::views::doctor::{self, Check, Grade};
 It exits with 1 if profiling cannot work.
 
 Examples:
-  sudo jitsym doctor      Check the kernel, the privileges and both hook sets
+  sudo jitsym doctor      Check the kernel, the privileges and the hooks
   sudo jitsym doctor -v   Also show why the kernel refuses a program")]
 pub(super) struct Args {}
 
@@ -48,6 +48,7 @@ fn line(check: &Check) -> String {
         Grade::Fine => "ok",
         Grade::Limited => "limited",
         Grade::Fatal => "FAILED",
+        Grade::Absent => "absent",
         Grade::Untried => "untried",
     };
     format!(

@@ -11,7 +11,7 @@ use clap::value_parser;
 use crate::agent::{Config, Ending, Launch, Session, Target};
 use crate::index::Limits;
 use crate::jit_files::Ask;
-use crate::probe::{DEFAULT_STACK_BYTES, MAX_STACK_BYTES};
+use crate::probe::{DEFAULT_STACK_BYTES, MAX_FREQUENCY, MAX_STACK_BYTES};
 use crate::profile::{HookSet, Run};
 use crate::runtimes::Additions;
 use crate::symbolize;
@@ -40,6 +40,7 @@ enum Hooks {
     Auto,
     Fentry,
     Tracepoint,
+    Fsnotify,
 }
 
 #[derive(clap::Args)]
@@ -145,6 +146,7 @@ impl LiveArgs {
                 Hooks::Auto => None,
                 Hooks::Fentry => Some(HookSet::Fentry),
                 Hooks::Tracepoint => Some(HookSet::Tracepoint),
+                Hooks::Fsnotify => Some(HookSet::Fsnotify),
             },
             ring_bytes: self.buffer_size.map(|kib| kib << 10),
             stack_bytes: self.stack_size,
@@ -163,14 +165,22 @@ impl LiveArgs {
 
 /// Starts the run, and says what was added to its command's environment. With `verb`, a line on the
 /// run itself comes first.
-pub(super) fn start(config: Config, verb: Option<&str>) -> anyhow::Result<Session> {
+pub(super) fn start(mut config: Config, verb: Option<&str>) -> anyhow::Result<Session> {
     let additions = match &config.target {
         Target::Command(launch) => launch.additions.describe(),
         _ => None,
     };
+    let asked = config.frequency;
+    config.frequency = asked.min(MAX_FREQUENCY);
     let session = Session::start(config)?;
+    let lowered = (asked > MAX_FREQUENCY).then(|| {
+        format!(
+            "warning: -F is lowered to {MAX_FREQUENCY}, since {asked} interrupts a second on each CPU would slow the whole host"
+        )
+    });
     let run = verb.map(|verb| format!("{verb} {}", describe(&session.run)));
-    run.into_iter().chain(additions).for_each(super::say);
+    let lines = [run, lowered, additions].into_iter();
+    lines.flatten().for_each(super::say);
     Ok(session)
 }
 

@@ -4,9 +4,11 @@ use std::path::PathBuf;
 
 use crate::units::Pid;
 
+pub(crate) const MAP_DIRECTORY: &str = "/tmp";
+
 /// Where a process puts its map, given its pid in its own namespace.
 pub(crate) fn usual_map_path(pid: Pid) -> PathBuf {
-    format!("/tmp/perf-{pid}.map").into()
+    format!("{MAP_DIRECTORY}/perf-{pid}.map").into()
 }
 
 /// The pid in `perf-PID.map`.

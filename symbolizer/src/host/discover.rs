@@ -1,6 +1,6 @@
 //! Finds and opens a process's JIT files, and decides which to trust.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use rustix::fs::OFlags;
 
@@ -130,7 +130,7 @@ pub(crate) fn open_reported(
         _ => OpenError::Missing,
     };
     let directories = [
-        Some(Path::new("/tmp").to_owned()),
+        Some(names::MAP_DIRECTORY.into()),
         process.working_directory(),
     ];
     let mut by_path = directories.into_iter().flatten().filter_map(|directory| {

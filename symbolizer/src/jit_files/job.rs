@@ -21,6 +21,8 @@ pub(crate) enum Job {
         covers_text: bool,
     },
     Marker(ProcessId, JitFileRef),
+    /// It has a new jitdump, of which the hooks have said no more than that.
+    Rescan(ProcessId),
     Write(ProcessId, JitFileRef, Timestamp, FileWrite),
     /// Another fork group wrote to a map that this one writes too.
     ForeignWrite(FileKey, Timestamp, FileWrite),

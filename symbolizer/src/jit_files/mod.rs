@@ -17,6 +17,7 @@ mod shared;
 mod stdio;
 mod tail;
 mod watched_process;
+mod watches;
 
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -30,6 +31,7 @@ use self::fork_group::ForkGroup;
 pub(crate) use self::job::{Job, Progress};
 pub(crate) use self::shared::{Ask, Settings};
 use self::shared::{Outbox, Shared};
+pub(crate) use self::watches::{Watch, Watches};
 use crate::symbolize::Sender;
 use crate::units::{ForkGroupId, Timestamp, Window};
 

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use tokio::sync::Semaphore;
 
+use super::watches::Watches;
 use crate::index::Announcement;
 use crate::profile::Notice;
 use crate::runtimes::DotnetRequests;
@@ -35,6 +36,8 @@ pub(crate) struct Settings {
     /// Makes a process's samples carry the words at the given addresses.
     pub watch_pointers: Box<dyn Fn(Pid, [u64; 2]) + Send + Sync>,
     pub sampler: Sampler,
+    /// For the hooks that report writes only to files that are watched.
+    pub watches: Option<Arc<Watches>>,
 }
 
 impl Settings {
@@ -48,6 +51,7 @@ impl Settings {
             ask: Ask::default(),
             watch_pointers: Box::new(|_, _| {}),
             sampler: Arc::new(|_, _| Ok(())),
+            watches: None,
         }
     }
 }

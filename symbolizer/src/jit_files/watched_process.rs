@@ -1,6 +1,7 @@
 //! What the file workers keep for one process.
 
 use std::io::ErrorKind;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -9,7 +10,9 @@ use super::job::Progress;
 use super::mappings::{self, Sighting};
 use super::moved_text::MovedText;
 use super::shared::Outbox;
+use super::watches::Watch;
 use crate::event::FileId;
+use crate::formats::names;
 use crate::host::ProcessHandle;
 use crate::host::open::OpenError;
 use crate::host::proc::{self, MapsEntry};
@@ -58,6 +61,7 @@ pub(super) struct WatchedProcess {
     pub lost_since: Option<Timestamp>,
     /// A child forked from this time on starts out with all of its mappings.
     pub mappings_known_from: Timestamp,
+    map_directory: Option<Watch>,
     finder: runtimes::Finder,
     starting: Option<Starting>,
     jvm: runtimes::JvmAsker,
@@ -89,6 +93,7 @@ impl WatchedProcess {
             has_refused_file: false,
             watched_pointers: [0; 2],
             lost_since: None,
+            map_directory: None,
             finder: runtimes::Finder::default(),
             starting: None,
             jvm: runtimes::JvmAsker::default(),
@@ -111,6 +116,14 @@ impl WatchedProcess {
         !self.was_rescanned()
             || self.lost_since.is_some()
             || now >= self.next_rescan && self.live.wants_rescan.swap(false, Ordering::Relaxed)
+    }
+
+    /// If the hooks need that, it watches the process's /tmp, and returns since when that has been so.
+    pub(super) fn watch_map_directory(&mut self, out: &Outbox<'_>) -> Option<Timestamp> {
+        let watches = out.shared.settings.watches.as_ref()?;
+        let directory = self.handle().find_directory(names::MAP_DIRECTORY.as_ref());
+        let watch = watches.add(&directory.ok()?).ok()?;
+        Some(self.map_directory.insert(watch).since)
     }
 
     /// Passes on what a mapping that an event has reported turns out to be.
@@ -193,6 +206,7 @@ impl WatchedProcess {
     /// Passes on the process's executable mappings, and returns all of them.
     pub(super) fn scan(&mut self, out: &mut Outbox<'_>) -> Vec<MapsEntry> {
         self.refresh(out);
+        self.watch_map_directory(out);
         let maps = self.handle().maps();
         let read_at = out.now();
         self.mappings_known_from = self.mappings_known_from.min(read_at + SCAN_DELAY);
@@ -309,12 +323,7 @@ impl WatchedProcess {
     }
 
     /// Says once why a file is not used.
-    pub(super) fn refuse(
-        &mut self,
-        path: &std::path::Path,
-        error: &OpenError,
-        out: &mut Outbox<'_>,
-    ) {
+    pub(super) fn refuse(&mut self, path: &Path, error: &OpenError, out: &mut Outbox<'_>) {
         if matches!(error, OpenError::Missing)
             || std::mem::replace(&mut self.has_refused_file, true)
         {

@@ -12,6 +12,7 @@ pub(crate) mod kind {
     pub(crate) const STACK: u32 = 7;
     pub(crate) const FRAMES: u32 = 8;
     pub(crate) const EXCERPT: u32 = 9;
+    pub(crate) const DUMP_CREATED: u32 = 10;
 }
 
 /// Values of [`Sample::capture_end`].
@@ -94,6 +95,8 @@ pub(crate) const CODE_BYTES: usize = 32;
 /// How many stdio buffers are watched in one process: a perf map's and a jitdump's.
 pub(crate) const WATCHED_BUFFERS: usize = 2;
 pub(crate) const MAX_FILE_NAME: usize = 64;
+/// The agent writes to a file whose name starts so, to see that the hooks hear of it.
+pub(crate) const CANARY_NAME: &[u8; 8] = b"memfd:j!";
 
 /// Fixed before the programs load.
 #[derive(Clone, Copy)]
@@ -102,14 +105,18 @@ pub(crate) struct Settings {
     pub scope: u32,
     /// The inode number of jitsym's pid namespace.
     pub pid_namespace: u32,
-    /// The size of each ring buffer.
-    pub ring_bytes: u32,
+    pub sample_ring_bytes: u32,
+    pub event_ring_bytes: u32,
     /// At most [`MAX_STACK_BYTES`].
     pub stack_bytes: u32,
     /// In nanoseconds. A shorter wait is not always sampled.
     pub wait_period: u32,
     /// Once a CPU has sampled so many waits in a tenth of a second, its period doubles.
     pub waits_per_window: u32,
+    /// Whether the kernel has `bpf_task_pt_regs`, as it does from Linux 5.15.
+    pub has_typed_task: u32,
+    /// Whether `sched_switch` gives the outgoing task's state, as it does from Linux 5.18.
+    pub has_switch_state: u32,
     pub offsets: Offsets,
 }
 
@@ -118,6 +125,7 @@ pub(crate) struct Settings {
 #[repr(C)]
 pub(crate) struct Offsets {
     pub task_state: u32,
+    pub task_stack: u32,
     pub task_on_cpu: u32,
     pub task_comm: u32,
     pub task_flags: u32,
@@ -140,6 +148,7 @@ pub(crate) struct Offsets {
     pub pid_namespace_inum: u32,
     pub files_fdt: u32,
     pub fdtable_fd: u32,
+    pub file_path: u32,
     pub file_dentry: u32,
     pub file_inode: u32,
     pub file_flags: u32,
@@ -177,7 +186,7 @@ pub(crate) struct Task {
     pub flags: u32,
 }
 
-/// Starts every event but a [`Piece`]. It is the whole of an exec or exit event.
+/// Starts every event but a [`Piece`]. It is the whole of an exec, an exit or a dump's creation.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct Header {

@@ -9,6 +9,7 @@ pub(crate) const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 const MAGIC: u16 = 0xeb9f;
 const STRUCT: u32 = 4;
 const UNION: u32 = 5;
+const TYPEDEF: u32 = 8;
 const MAX_NESTING: u32 = 16;
 
 struct Btf<'a> {
@@ -95,13 +96,13 @@ impl<'a> Btf<'a> {
         rest.is_some_and(|rest| rest.first() == Some(&0))
     }
 
-    fn structs(&self) -> Vec<Type> {
+    fn structs_and_typedefs(&self) -> Vec<Type> {
         let types = self
             .starts
             .iter()
             .filter_map(|&start| Type::at(self.types, start));
         types
-            .filter(|found| found.kind() == STRUCT && found.name != 0)
+            .filter(|found| matches!(found.kind(), STRUCT | TYPEDEF) && found.name != 0)
             .collect()
     }
 
@@ -133,13 +134,21 @@ impl<'a> Btf<'a> {
         })
     }
 
+    fn find<'t>(&self, types: &'t [Type], kind: u32, name: &str) -> Option<&'t Type> {
+        let mut types = types.iter();
+        types.find(|found| found.kind() == kind && self.is_named(found.name, name))
+    }
+
+    /// How many parameters the function has that a typedef points to.
+    fn parameters(&self, types: &[Type], name: &str) -> Option<usize> {
+        let pointer = self.resolve(self.find(types, TYPEDEF, name)?.size_or_target)?;
+        Some(self.resolve(pointer.size_or_target)?.members())
+    }
+
     /// The offset of `struct.member.member`, or for a bare name, the struct's size.
-    fn measure(&self, structs: &[Type], path: &str) -> Option<u32> {
+    fn measure(&self, types: &[Type], path: &str) -> Option<u32> {
         let mut names = path.split('.');
-        let root = names.next()?;
-        let root = structs
-            .iter()
-            .find(|found| self.is_named(found.name, root))?;
+        let root = self.find(types, STRUCT, names.next()?)?;
         let Some(first) = names.next() else {
             return Some(root.size_or_target);
         };
@@ -152,14 +161,24 @@ impl<'a> Btf<'a> {
     }
 }
 
-/// The offsets that the kernel programs need. The error is what could not be found.
-pub(super) fn offsets(bytes: &[u8]) -> Result<Offsets, &'static str> {
+/// What the kernel programs must be told of the running kernel.
+pub(super) struct KernelLayout {
+    pub offsets: Offsets,
+    pub has_switch_state: bool,
+    /// Whether a tracing program may use a hash map that allocates as it grows, as from Linux 6.1. Before
+    /// that, merely loading one makes the kernel warn.
+    pub has_bpf_allocator: bool,
+}
+
+/// The error is what could not be found.
+pub(super) fn layout(bytes: &[u8]) -> Result<KernelLayout, &'static str> {
     let btf = Btf::parse(bytes).ok_or("a valid header")?;
-    let structs = btf.structs();
-    let find = |path| btf.measure(&structs, path).ok_or(path);
-    Ok(Offsets {
+    let types = btf.structs_and_typedefs();
+    let find = |path| btf.measure(&types, path).ok_or(path);
+    let offsets = Offsets {
         task_flags: find("task_struct.flags")?,
-        task_state: find("task_struct.__state")?,
+        task_state: find("task_struct.__state").or_else(|_| find("task_struct.state"))?,
+        task_stack: find("task_struct.stack")?,
         // A kernel for one CPU has none.
         task_on_cpu: find("task_struct.on_cpu").unwrap_or(0),
         task_comm: find("task_struct.comm")?,
@@ -182,6 +201,7 @@ pub(super) fn offsets(bytes: &[u8]) -> Result<Offsets, &'static str> {
         pid_namespace_inum: find("pid_namespace.ns.inum")?,
         files_fdt: find("files_struct.fdt")?,
         fdtable_fd: find("fdtable.fd")?,
+        file_path: find("file.f_path")?,
         file_dentry: find("file.f_path.dentry")?,
         file_inode: find("file.f_inode")?,
         file_flags: find("file.f_flags")?,
@@ -193,6 +213,12 @@ pub(super) fn offsets(bytes: &[u8]) -> Result<Offsets, &'static str> {
         inode_size: find("inode.i_size")?,
         inode_sb: find("inode.i_sb")?,
         super_block_dev: find("super_block.s_dev")?,
+    };
+    Ok(KernelLayout {
+        offsets,
+        // The first parameter is the tracepoint's own.
+        has_switch_state: btf.parameters(&types, "btf_trace_sched_switch") == Some(5),
+        has_bpf_allocator: find("bpf_mem_alloc").is_ok(),
     })
 }
 
@@ -232,7 +258,7 @@ mod tests {
     fn fields_are_found_through_anonymous_unions_and_qualifiers() {
         let bytes = sample();
         let btf = Btf::parse(&bytes).unwrap();
-        let measure = |path| btf.measure(&btf.structs(), path);
+        let measure = |path| btf.measure(&btf.structs_and_typedefs(), path);
         assert_eq!(measure("outer.named.second"), Some(12));
         assert_eq!(measure("outer"), Some(16));
         assert_eq!(measure("outer.second"), None);
@@ -240,7 +266,7 @@ mod tests {
 
     #[test]
     fn what_is_missing_is_named() {
-        assert_eq!(offsets(&sample()).err(), Some("task_struct.flags"));
-        assert_eq!(offsets(&sample()[..40]).err(), Some("a valid header"));
+        assert_eq!(layout(&sample()).err(), Some("task_struct.flags"));
+        assert_eq!(layout(&sample()[..40]).err(), Some("a valid header"));
     }
 }

@@ -6,11 +6,9 @@ use aya::maps::{HashMap, MapData, ProgramArray};
 
 use super::abi;
 use super::error::{ProbeError, root_cause};
-use super::programs::{Hook, Programs};
+use super::programs::{CAPTURER, Hook, Programs};
 use crate::event::CaptureRequest;
 use crate::units::Pid;
-
-const LOG_LINES: usize = 30;
 
 // SAFETY: it is `repr(C)`, and holds only integers with no padding.
 unsafe impl aya::Pod for abi::CaptureRequest {}
@@ -21,15 +19,6 @@ pub(crate) struct Capturers {
     /// The kernel empties one when its last descriptor is closed.
     _arrays: Vec<ProgramArray<MapData>>,
     requests: Mutex<HashMap<MapData, u32, abi::CaptureRequest>>,
-}
-
-fn refusal(error: &anyhow::Error) -> String {
-    // The verifier says why at the end of its log.
-    let log = error.to_string();
-    let lines: Vec<_> = log.lines().collect();
-    let last = &lines[lines.len().saturating_sub(LOG_LINES)..];
-    last.iter().for_each(|line| log::debug!("verifier: {line}"));
-    format!("it refused the program for that ({})", root_cause(error))
 }
 
 impl Capturers {
@@ -48,7 +37,7 @@ impl Capturers {
             for (index, (name, outcome)) in (0..).zip(&mut outcomes) {
                 let loaded = programs.load_capturer(name, hook);
                 if let Err(error) = loaded.and_then(|program| Ok(array.set(index, program, 0)?)) {
-                    *outcome = Err(refusal(&error));
+                    *outcome = Err(root_cause(&error));
                 }
             }
             arrays.push(array);
@@ -58,6 +47,15 @@ impl Capturers {
             _arrays: arrays,
             requests: Mutex::new(programs.take_map("REQUESTS")?),
         })
+    }
+
+    /// Each runtime whose program the kernel has refused, with the cause.
+    pub(crate) fn refusals(&self) -> Vec<String> {
+        let refusals = self.programs.iter().filter_map(|(name, outcome)| {
+            let runtime = name.strip_prefix(CAPTURER)?;
+            Some(format!("{runtime} ({})", outcome.as_ref().err()?))
+        });
+        refusals.collect()
     }
 
     /// What the samples of `pid` carry now, with the name of the program for that.
@@ -81,7 +79,8 @@ impl Capturers {
         let mut programs = (0..).zip(&self.programs);
         let found = programs.find(|(_, (name, _))| name == wanted.program);
         let (program, (_, outcome)) = found.ok_or("it is not loaded")?;
-        outcome.clone()?;
+        let explain = |cause| format!("it refused the program for that ({cause})");
+        outcome.as_ref().map_err(explain)?;
         let request = abi::CaptureRequest {
             program,
             serial: wanted.serial(),

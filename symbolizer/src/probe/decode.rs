@@ -125,6 +125,7 @@ pub(super) fn event(mut bytes: &[u8], pieces: &mut Pieces, period: u64) -> Optio
         },
         kind::EXEC => EventKind::ExecDone(who),
         kind::EXIT => EventKind::Exit(who),
+        kind::DUMP_CREATED => EventKind::DumpCreated(who),
         kind::MARKER => EventKind::Marker(who, file(&take(&mut bytes)?)?),
         kind::WRITE => {
             let raw: abi::FileEvent = take(&mut bytes)?;

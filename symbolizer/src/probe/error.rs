@@ -3,12 +3,46 @@
 use std::io;
 use std::path::PathBuf;
 
+const LOG_LINES: usize = 30;
+
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ProbeError {
-    #[error("Linux {0} is too old: jitsym needs 6.1 or later, so upgrade the kernel")]
+    #[error("Linux {0} lacks parts of eBPF that came with 5.10: upgrade the kernel")]
     OldKernel(String),
-    #[error("profiling needs root privileges ({0} missing): run jitsym with sudo")]
-    NoPrivileges(String),
+    #[error(
+        "sampling can freeze Linux {0}, which lacks the fix for a deadlock in hardened usercopy \
+         (d319f344561d, in 6.1.36 and 6.4): upgrade the kernel, or boot with hardened_usercopy=off"
+    )]
+    CanFreeze(String),
+    #[error(
+        "sampling may freeze Linux {0}, unless it has the fix for a deadlock in hardened usercopy \
+         (d319f344561d, in 6.1.36 and 6.4): upgrade the kernel, or let jitsym look for the fix, \
+         with CAP_SYSLOG and kernel.kptr_restrict below 2"
+    )]
+    MayFreeze(String),
+    #[error(
+        "the kernel is locked down for confidentiality, and lets no eBPF program read its memory: \
+         boot with lockdown=integrity instead"
+    )]
+    Lockdown,
+    #[error(
+        "profiling needs root privileges ({missing} missing): run jitsym with sudo{more}",
+        missing = .0,
+        more = .1.map(|level| format!(
+            "; with kernel.perf_event_paranoid at {level}, another user may need CAP_SYS_ADMIN too"
+        )).unwrap_or_default()
+    )]
+    NoPrivileges(String, Option<i32>),
+    #[error(
+        "kernel.perf_event_paranoid is {0}, at which this kernel samples only for CAP_SYS_ADMIN: \
+         add that capability, or run `sysctl kernel.perf_event_paranoid=2`"
+    )]
+    Paranoid(i32),
+    #[error(
+        "the kernel's buffers do not fit in the memory that this user may lock: raise `ulimit -l`, \
+         or lower --buffer-size"
+    )]
+    LockedMemory,
     #[error(
         "cannot read the kernel's BTF at {path} ({0}): mount /sys, or use a kernel built with \
          CONFIG_DEBUG_INFO_BTF=y",
@@ -44,6 +78,10 @@ pub(crate) enum ProbeError {
     )]
     FentryRefused(String),
     #[error(
+        "the kernel has no fsnotify tracepoint, or refuses the hook on it ({0}): leave --hooks out"
+    )]
+    FsnotifyRefused(String),
+    #[error(
         "the kernel refuses the hooks for waits ({0}): they need Linux 6.16, or a kernel with kprobes; leave out --off-cpu"
     )]
     WaitsRefused(String),
@@ -60,10 +98,29 @@ pub(crate) enum ProbeError {
     Kernel { action: &'static str, cause: String },
 }
 
-/// The innermost cause, in a few words. The whole error may hold pages of verifier output, which
-/// goes to the verbose log.
+impl ProbeError {
+    /// Whether no other hook set, and no other flag, would help.
+    pub(crate) fn rules_out_kernel(&self) -> bool {
+        matches!(
+            self,
+            Self::OldKernel(_)
+                | Self::CanFreeze(_)
+                | Self::MayFreeze(_)
+                | Self::Lockdown
+                | Self::UnusableBtf(_)
+        )
+    }
+}
+
+/// The innermost cause, in a few words. The whole error may hold pages of the verifier's output, which
+/// says why at its end. That goes to the verbose log.
 pub(super) fn root_cause(error: &anyhow::Error) -> String {
-    log::debug!("{error:#}");
+    let text = format!("{error:#}");
+    match &text.lines().collect::<Vec<_>>()[..] {
+        [line] => log::debug!("{line}"),
+        lines => (lines[lines.len().saturating_sub(LOG_LINES)..].iter())
+            .for_each(|line| log::debug!("verifier: {line}")),
+    }
     error
         .root_cause()
         .to_string()

@@ -6,29 +6,33 @@ mod abi;
 mod blocked;
 mod btf;
 mod capturers;
+mod config;
 mod decode;
 mod error;
 mod kernel_types;
+mod perf_event;
 pub(crate) mod preflight;
 mod programs;
 mod sampling;
 mod side_band;
+mod usercopy;
 mod wakeup;
+mod watchers;
 
 use std::cell::LazyCell;
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use aya::maps::{HashMap, MapData, PerCpuArray, RingBuf};
-use aya::programs::perf_event::PerfEventLink;
 use aya_log::EbpfLogger;
 use tokio::task::JoinSet;
 
 use self::blocked::Blocked;
 pub(crate) use self::btf::BTF_PATH;
 pub(crate) use self::capturers::Capturers;
+pub(crate) use self::config::{Config, DEFAULT_STACK_BYTES, MAX_FREQUENCY, MAX_STACK_BYTES, Scope};
 use self::error::Attempt as _;
 pub(crate) use self::error::ProbeError;
 use self::kernel_types::KernelTypes;
@@ -40,78 +44,15 @@ use crate::host::clock;
 use crate::profile::{HookSet, Losses};
 use crate::units::{Pid, Timestamp};
 
-pub(crate) const MAX_STACK_BYTES: u32 = abi::MAX_STACK_BYTES as u32;
-pub(crate) const DEFAULT_STACK_BYTES: u32 = 128 << 10;
 /// How often to look for CPUs that have come online, and for skipped watchers.
 const HOUSEKEEPING: Duration = Duration::from_secs(1);
-
-/// Short waits are sampled so many times as often as CPU time, since they mostly add up to less.
-const WAITS_PER_PERIOD: u32 = 4;
 
 // SAFETY: it is `repr(C)` and holds only `u64`s.
 unsafe impl aya::Pod for abi::Lost {}
 
-/// Which processes the kernel reports on.
-#[derive(Clone, Debug)]
-pub(crate) enum Scope {
-    All,
-    /// These, and the children that they start.
-    Pids(Vec<Pid>),
-    Cgroup(PathBuf),
-    /// The commands that jitsym starts, from their exec, and their children.
-    Launched,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Config {
-    pub scope: Scope,
-    pub frequency: u32,
-    /// `None` picks the best set that works.
-    pub hooks: Option<HookSet>,
-    /// `None` sizes the rings for the machine and the rate.
-    pub ring_bytes: Option<u32>,
-    /// The most to copy of each user stack.
-    pub stack_bytes: u32,
-    /// Whether runtimes' frames may be asked for.
-    pub captures: bool,
-    pub off_cpu: bool,
-}
-
-impl Config {
-    fn period(&self) -> u32 {
-        1_000_000_000 / self.frequency.max(1)
-    }
-
-    /// Roughly the most waits that one CPU samples in a second.
-    fn waits_per_second(&self) -> u32 {
-        u32::from(self.off_cpu) * (5 * self.frequency).clamp(500, 5000)
-    }
-
-    fn ring_bytes(&self, cpus: usize) -> u32 {
-        let sample_bytes = self.stack_bytes.min(abi::USUAL_STACK_BYTES as u32) + 1024;
-        let half_a_second = cpus as u64
-            * u64::from(self.frequency + self.waits_per_second() / 2)
-            * u64::from(sample_bytes)
-            / 2;
-        let automatic = half_a_second.clamp(8 << 20, 256 << 20) as u32;
-        // The largest sample must fit.
-        self.ring_bytes
-            .unwrap_or(automatic)
-            .clamp(64 << 10, 1 << 30)
-            .next_power_of_two()
-    }
-
-    fn side_band_bytes(&self) -> usize {
-        self.ring_bytes
-            .unwrap_or(u32::MAX)
-            .clamp(4 << 10, 512 << 10)
-            .next_power_of_two() as usize
-    }
-}
-
 struct Cpu {
     side_band: SideBand,
-    sampler: Option<PerfEventLink>,
+    sampler: Option<OwnedFd>,
     /// Dropping it ends the task that waits on the side band.
     _waiter: JoinSet<()>,
 }
@@ -130,6 +71,7 @@ pub(crate) struct Probe {
     watched: Arc<Mutex<HashMap<MapData, u32, [u64; abi::WATCHED_BUFFERS]>>>,
     capturers: Arc<Capturers>,
     cpus: BTreeMap<u32, Cpu>,
+    side_band_bytes: usize,
     wakeup: Wakeup,
     _waiters: JoinSet<()>,
     /// Events from during the last drain. Another ring may hold earlier ones.
@@ -148,7 +90,6 @@ fn online_cpus() -> Result<Vec<u32>, ProbeError> {
 impl Probe {
     /// Starts watching and sampling. It must be called inside a tokio runtime.
     pub(crate) fn start(config: Config) -> Result<Self, ProbeError> {
-        preflight::check_kernel(&preflight::kernel_release())?;
         let own_pid = [Pid(std::process::id())];
         let (scope, listed, role, cgroup) = match &config.scope {
             Scope::All => (abi::scope::ALL, &[][..], 0, None),
@@ -163,19 +104,25 @@ impl Probe {
         };
         preflight::check_privileges()?;
         preflight::check_frequency(config.frequency)?;
-        let kernel_types =
-            KernelTypes::read(config.off_cpu || config.hooks != Some(HookSet::Tracepoint))?;
+        let _memlock = preflight::MemlockLifted::new();
+        let may_use_fentry = config.hooks.is_none_or(|it| it == HookSet::Fentry);
+        let kernel_types = KernelTypes::read(config.off_cpu || may_use_fentry)?;
         let cpus = online_cpus()?;
         let (mut programs, log) = Programs::load(|| {
-            Ok(abi::Settings {
+            let layout = kernel_types.layout()?;
+            let settings = abi::Settings {
                 scope,
                 pid_namespace: preflight::pid_namespace()?,
-                ring_bytes: config.ring_bytes(cpus.len()),
+                sample_ring_bytes: config.sample_ring_bytes(cpus.len()),
+                event_ring_bytes: config.event_ring_bytes(cpus.len()),
                 stack_bytes: config.stack_bytes.min(MAX_STACK_BYTES),
-                wait_period: u32::from(config.off_cpu) * config.period() / WAITS_PER_PERIOD,
+                wait_period: config.wait_period(),
                 waits_per_window: config.waits_per_second() / 10,
-                offsets: kernel_types.offsets()?,
-            })
+                has_typed_task: preflight::has_typed_task().into(),
+                has_switch_state: layout.has_switch_state.into(),
+                offsets: layout.offsets,
+            };
+            Ok((settings, layout.has_bpf_allocator))
         })?;
         if let Some(cgroup) = cgroup {
             programs.set_cgroup(&cgroup)?;
@@ -205,6 +152,7 @@ impl Probe {
             ring_losses: programs.take_map("LOST")?,
             watched: Arc::new(Mutex::new(programs.take_map("WATCHED")?)),
             capturers,
+            side_band_bytes: config.side_band_bytes(cpus.len()),
             config,
             hooks,
             started: clock::now(),
@@ -260,11 +208,12 @@ impl Probe {
     }
 
     fn add_cpu(&mut self, cpu: u32) -> Result<(), ProbeError> {
-        let side_band =
-            SideBand::open(cpu, self.config.side_band_bytes()).to("open perf's side-band event")?;
+        let side_band = SideBand::open(cpu, self.side_band_bytes)?;
         let mut waiter = JoinSet::new();
         self.wakeup.connect(&side_band, &mut waiter)?;
-        let sampler = Some(self.programs().sample(cpu, self.config.period())?);
+        let period = self.config.period();
+        let sampler = perf_event::sampler(cpu, period, self.programs().sampler()?, &side_band);
+        let sampler = Some(sampler.to("open the cpu-clock sampling event")?);
         self.cpus.insert(
             cpu,
             Cpu {

@@ -3,14 +3,19 @@
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt as _;
 use std::path::Path;
+use std::str::FromStr;
 
+use aya::programs::ProgramType;
+use aya::sys::{BpfHelper, is_helper_supported};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::CapabilitySet;
 
 use super::error::ProbeError;
+use super::perf_event;
 use crate::profile::Machine;
 use crate::units::Pid;
 
-const OLDEST_KERNEL: (u32, u32) = (6, 1);
+const OLDEST_KERNEL: (u8, u8) = (5, 10);
 
 pub(crate) fn kernel_release() -> String {
     rustix::system::uname()
@@ -19,21 +24,61 @@ pub(crate) fn kernel_release() -> String {
         .into_owned()
 }
 
-pub(crate) fn check_kernel(release: &str) -> Result<(), ProbeError> {
-    let mut numbers = release
-        .split(|c: char| !c.is_ascii_digit())
-        .map(str::parse::<u32>);
-    match (numbers.next(), numbers.next()) {
-        (Some(Ok(major)), Some(Ok(minor))) if (major, minor) < OLDEST_KERNEL => {
-            Err(ProbeError::OldKernel(release.to_owned()))
+/// The first two numbers of the release. Vendors backport, so they say little of what a kernel can do.
+pub(super) fn kernel_series() -> (u8, u8) {
+    let release = kernel_release();
+    let mut numbers = release.split(|c: char| !c.is_ascii_digit());
+    let mut next = || numbers.next().and_then(|it| it.parse().ok()).unwrap_or(0);
+    (next(), next())
+}
+
+fn sysctl<T: FromStr>(name: &str) -> Option<T> {
+    let text = fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?;
+    text.trim().parse().ok()
+}
+
+/// Finds a better cause for a failure to load the first maps and programs.
+pub(super) fn explain(error: ProbeError, is_recent: bool) -> ProbeError {
+    let helper = BpfHelper::BPF_FUNC_probe_read_kernel;
+    let may_read_kernel = is_helper_supported(ProgramType::RawTracePoint, helper);
+    let is_limited = || getrlimit(Resource::Memlock).current.is_some();
+    match error {
+        ProbeError::Kernel { .. } if kernel_series() < OLDEST_KERNEL => {
+            ProbeError::OldKernel(kernel_release())
         }
-        _ => Ok(()),
+        ProbeError::Kernel { .. } if matches!(may_read_kernel, Ok(false)) => ProbeError::Lockdown,
+        ProbeError::Denied { .. } if !is_recent && is_limited() => ProbeError::LockedMemory,
+        other => other,
+    }
+}
+
+/// Lifts the limit on locked memory until it is dropped. Before Linux 5.11, eBPF maps count against it.
+pub(super) struct MemlockLifted(Rlimit);
+
+impl MemlockLifted {
+    pub(super) fn new() -> Self {
+        let before = getrlimit(Resource::Memlock);
+        let raise_to = |maximum| {
+            let current = maximum;
+            setrlimit(Resource::Memlock, Rlimit { current, maximum })
+        };
+        let _ = raise_to(None).or_else(|_| raise_to(before.maximum));
+        Self(before)
+    }
+}
+
+impl Drop for MemlockLifted {
+    fn drop(&mut self) {
+        let _ = setrlimit(Resource::Memlock, self.0);
     }
 }
 
 pub(crate) fn check_privileges() -> Result<(), ProbeError> {
     let held =
         rustix::thread::capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
+    if held.contains(CapabilitySet::SYS_ADMIN) {
+        return Ok(());
+    }
     let needed = [
         (CapabilitySet::BPF, "CAP_BPF"),
         (CapabilitySet::PERFMON, "CAP_PERFMON"),
@@ -43,10 +88,13 @@ pub(crate) fn check_privileges() -> Result<(), ProbeError> {
         .filter(|(one, _)| !held.contains(*one))
         .map(|(_, name)| *name)
         .collect();
-    if missing.is_empty() || held.contains(CapabilitySet::SYS_ADMIN) {
-        return Ok(());
+    // Debian's and Ubuntu's kernels give the levels above 2 a meaning.
+    let paranoia = sysctl("perf_event_paranoid").filter(|&level: &i32| level > 2);
+    match paranoia {
+        _ if !missing.is_empty() => Err(ProbeError::NoPrivileges(missing.join(" and "), paranoia)),
+        Some(level) if perf_event::try_open().is_err() => Err(ProbeError::Paranoid(level)),
+        _ => Ok(()),
     }
-    Err(ProbeError::NoPrivileges(missing.join(" and ")))
 }
 
 /// The inode number of jitsym's pid namespace, having checked that /proc speaks of the same one.
@@ -85,9 +133,13 @@ pub(crate) fn machine() -> Machine {
     }
 }
 
+pub(super) fn has_typed_task() -> bool {
+    is_helper_supported(ProgramType::RawTracePoint, BpfHelper::BPF_FUNC_task_pt_regs)
+        .unwrap_or(false)
+}
+
 pub(super) fn check_frequency(frequency: u32) -> Result<(), ProbeError> {
-    let limit = fs::read_to_string("/proc/sys/kernel/perf_event_max_sample_rate");
-    match limit.ok().and_then(|limit| limit.trim().parse().ok()) {
+    match sysctl("perf_event_max_sample_rate") {
         Some(limit) if frequency > limit => Err(ProbeError::RateTooHigh(limit)),
         _ => Ok(()),
     }
@@ -105,30 +157,5 @@ pub(super) fn open_cgroup(path: &Path) -> Result<File, ProbeError> {
         libc::CGROUP2_SUPER_MAGIC => Ok(directory),
         libc::CGROUP_SUPER_MAGIC => Err(ProbeError::OldCgroup(path.to_owned())),
         _ => Err(bad("it is on another kind of filesystem".into())),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn kernels_before_6_1_are_refused_by_name() {
-        for release in [
-            "6.1.0-40-cloud-amd64",
-            "6.12.3+deb12",
-            "7.0",
-            "10.0.1",
-            "odd",
-        ] {
-            assert!(check_kernel(release).is_ok(), "{release}");
-        }
-        for release in ["5.15.0-91-generic", "6.0.19", "2.6.78"] {
-            let message = check_kernel(release).unwrap_err().to_string();
-            assert!(
-                message.contains(release) && message.contains("6.1 or later"),
-                "{message}"
-            );
-        }
     }
 }

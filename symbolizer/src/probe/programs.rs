@@ -1,40 +1,35 @@
 //! Loads the eBPF programs and attaches them. Every attachment is a descriptor and nothing is
 //! pinned, so all of it goes when jitsym does, however it ends.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::os::fd::{AsFd as _, AsRawFd as _};
 
-use anyhow::Context as _;
+use anyhow::{Context as _, anyhow};
 use aya::maps::{CgroupArray, Map};
-use aya::programs::perf_event::{
-    PerfEventConfig, PerfEventLink, PerfEventScope, SamplePolicy, SoftwareEvent,
-};
 use aya::programs::{
-    FEntry, FExit, Iter, KProbe, PerfEvent, Program, ProgramFd, RawTracePoint,
-    RawTracePointRunOptions, TestRun as _,
+    Iter, KProbe, PerfEvent, Program, ProgramFd, RawTracePoint, RawTracePointRunOptions,
+    TestRun as _,
 };
 use aya::{Btf, Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use aya_obj::btf::BtfKind;
+use aya_obj::generated::BPF_F_NO_PREALLOC;
+use object::{Object as _, ObjectSection as _, ObjectSymbol as _};
 
-use super::abi::Settings;
+use super::abi::{Settings, lane};
 use super::error::{Attempt as _, ProbeError, root_cause};
-use crate::profile::HookSet;
+use super::{preflight, usercopy};
 
 static OBJECT: &[u8] = aya::include_bytes_aligned!("jitsym.bpf.o");
 
-const LIFETIME_PROGRAMS: [(&str, &str); 3] = [
-    ("on_exit", "sched_process_exit"),
-    ("on_exec", "sched_process_exec"),
-    ("on_fork", "sched_process_fork"),
-];
 /// How the names of the programs begin that the sampler calls.
-const CAPTURER: &str = "capture_";
+pub(super) const CAPTURER: &str = "capture_";
 /// The compiler may have given the function a suffix.
 const RESUME_FUNCTIONS: [&str; 2] = ["finish_task_switch.isra.0", "finish_task_switch"];
 const MAX_THREADS: u32 = 1 << 18;
-const MMAP_PROGRAM: (&str, &str) = ("on_mmap_file", "security_mmap_file");
-const WRITE_PROGRAMS: [(&str, &str); 2] = [("on_write", "vfs_write"), ("on_writev", "vfs_writev")];
+/// Where a map's definition has its flags.
+const MAP_FLAGS: usize = 16;
 
 // SAFETY: it is `repr(C)` and holds only `u32`s.
 unsafe impl aya::Pod for Settings {}
@@ -66,14 +61,27 @@ pub(super) struct Programs {
     ebpf: Ebpf,
 }
 
-fn parsed(btf: &anyhow::Result<Btf>) -> anyhow::Result<&Btf> {
-    btf.as_ref().map_err(|error| anyhow::anyhow!("{error:#}"))
+pub(super) fn parsed(btf: &anyhow::Result<Btf>) -> anyhow::Result<&Btf> {
+    btf.as_ref().map_err(|error| anyhow!("{error:#}"))
+}
+
+/// The object with every hash map allocated beforehand. aya has no way to change a map's flags.
+fn preallocating_object() -> anyhow::Result<Vec<u8>> {
+    let (file, mut bytes) = (object::File::parse(OBJECT)?, OBJECT.to_vec());
+    let maps = file.section_by_name("maps").context("no maps")?;
+    let (start, _) = maps.file_range().context("no maps")?;
+    let symbols = file.symbols();
+    for map in symbols.filter(|it| it.section_index() == Some(maps.index())) {
+        bytes[(start + map.address()) as usize + MAP_FLAGS] &= !(BPF_F_NO_PREALLOC as u8);
+    }
+    Ok(bytes)
 }
 
 impl Programs {
-    /// Creates the maps. No program runs yet. `settings` is called once aya has had its time.
+    /// Creates the maps. No program runs yet. `settings` is called once aya has had its time, and also says
+    /// whether maps may allocate as they grow.
     pub(super) fn load(
-        settings: impl FnOnce() -> Result<Settings, ProbeError>,
+        settings: impl FnOnce() -> Result<(Settings, bool), ProbeError>,
     ) -> Result<(Self, EbpfLogger<KernelLog>), ProbeError> {
         let log_level = if log::log_enabled!(log::Level::Debug) {
             aya_log::Level::Debug as u8
@@ -82,33 +90,55 @@ impl Programs {
         };
         let mut loader = EbpfLoader::new();
         loader.btf(None);
-        let settings = settings()?;
+        let (settings, maps_may_grow) = settings()?;
+        let object = match maps_may_grow {
+            true => Cow::Borrowed(OBJECT),
+            false => preallocating_object().to("create the eBPF maps")?.into(),
+        };
+        let (threads, lanes) = match settings.wait_period {
+            0 => (1, 1),
+            _ => (MAX_THREADS, lane::COUNT),
+        };
         let mut ebpf = loader
             .override_global("SETTINGS", &settings, true)
             .override_global(aya_log::LEVEL, &log_level, true)
-            .map_max_entries("SAMPLES", settings.ring_bytes)
-            .map_max_entries("EVENTS", settings.ring_bytes)
-            .map_max_entries(
-                "WAITS",
-                if settings.wait_period > 0 {
-                    MAX_THREADS
-                } else {
-                    1
-                },
-            )
-            .load(OBJECT)
-            .to("create the eBPF maps")?;
+            .map_max_entries("SAMPLES", settings.sample_ring_bytes)
+            .map_max_entries("EVENTS", settings.event_ring_bytes)
+            .map_max_entries("WAITS", threads)
+            .map_max_entries("SCRATCH", lanes)
+            .load(&object)
+            .to("create the eBPF maps")
+            .map_err(|error| preflight::explain(error, maps_may_grow))?;
         let logger = EbpfLogger::init_with_logger(&mut ebpf, KernelLog).to("open the eBPF log")?;
         let mut programs = Self { ebpf };
-        programs.find_level().to("run an eBPF program")?;
+        let calibrated = programs.calibrate();
+        calibrated.map_err(|error| preflight::explain(error, maps_may_grow))?;
+        usercopy::check(|| programs.runner("peek"))?;
         Ok((programs, logger))
     }
 
-    fn find_level(&mut self) -> anyhow::Result<()> {
-        let program = self.program::<RawTracePoint>("find_level")?;
-        program.load()?;
-        program.test_run(RawTracePointRunOptions::default())?;
-        Ok(program.unload()?)
+    fn calibrate(&mut self) -> Result<(), ProbeError> {
+        match self.runner("calibrate")?(0) {
+            0 => Err(anyhow!("it finds no registers")).to("run an eBPF program"),
+            _ => Ok(()),
+        }
+    }
+
+    /// A function that runs a program which is never attached, with one argument. Zero is a failure.
+    fn runner<'a>(&'a mut self, name: &str) -> Result<impl Fn(u64) -> u32 + use<'a>, ProbeError> {
+        let program = self.program::<RawTracePoint>(name);
+        let loaded = program.and_then(|it| Ok(it.load().map(|()| it)?));
+        let program = &*loaded.to("load an eBPF program")?;
+        Ok(|argument| {
+            let mut options = RawTracePointRunOptions::default();
+            options.args[0] = argument;
+            program.test_run(options).map_or(0, |it| it.return_value)
+        })
+    }
+
+    pub(super) fn map(&self, name: &str) -> anyhow::Result<&Map> {
+        let map = self.ebpf.map(name);
+        map.with_context(|| format!("no map {name}"))
     }
 
     pub(super) fn take_map<M>(&mut self, name: &str) -> Result<M, ProbeError>
@@ -129,7 +159,7 @@ impl Programs {
             .to("select the cgroup")
     }
 
-    fn program<'a, P>(&'a mut self, name: &str) -> anyhow::Result<&'a mut P>
+    pub(super) fn program<'a, P>(&'a mut self, name: &str) -> anyhow::Result<&'a mut P>
     where
         &'a mut P: TryFrom<&'a mut Program, Error = aya::programs::ProgramError>,
     {
@@ -140,55 +170,14 @@ impl Programs {
             .try_into()?)
     }
 
-    fn attach_tracepoint(&mut self, (name, tracepoint): (&str, &str)) -> anyhow::Result<()> {
+    pub(super) fn attach_tracepoint(
+        &mut self,
+        (name, tracepoint): (&str, &str),
+    ) -> anyhow::Result<()> {
         let program = self.program::<RawTracePoint>(name)?;
         program.load()?;
         program.attach(tracepoint)?;
         Ok(())
-    }
-
-    fn attach_fentry(&mut self, btf: &anyhow::Result<Btf>) -> anyhow::Result<()> {
-        let btf = parsed(btf)?;
-        let program = self.program::<FEntry>(MMAP_PROGRAM.0)?;
-        program.load(MMAP_PROGRAM.1, btf)?;
-        program.attach()?;
-        for (name, function) in WRITE_PROGRAMS {
-            let program = self.program::<FExit>(name)?;
-            program.load(function, btf)?;
-            program.attach()?;
-        }
-        Ok(())
-    }
-
-    /// Takes away a partly attached fentry set, or its events would come twice.
-    fn unload_fentry(&mut self) {
-        let _ = self.program::<FEntry>(MMAP_PROGRAM.0).map(FEntry::unload);
-        for (name, _) in WRITE_PROGRAMS {
-            let _ = self.program::<FExit>(name).map(FExit::unload);
-        }
-    }
-
-    /// Attaches everything but the sampler, with the wanted hook set or else the best that works.
-    pub(super) fn attach_watchers(
-        &mut self,
-        wanted: Option<HookSet>,
-        btf: &anyhow::Result<Btf>,
-    ) -> Result<HookSet, ProbeError> {
-        for program in LIFETIME_PROGRAMS {
-            self.attach_tracepoint(program)
-                .to("attach to the process tracepoints")?;
-        }
-        if wanted != Some(HookSet::Tracepoint) {
-            match self.attach_fentry(btf).map_err(|error| root_cause(&error)) {
-                Ok(()) => return Ok(HookSet::Fentry),
-                Err(cause) if wanted.is_some() => return Err(ProbeError::FentryRefused(cause)),
-                Err(cause) => log::debug!("using tracepoints, as fentry is refused: {cause}"),
-            }
-            self.unload_fentry();
-        }
-        self.attach_tracepoint(("on_syscall_exit", "sys_exit"))
-            .to("attach to the sys_exit tracepoint")?;
-        Ok(HookSet::Tracepoint)
     }
 
     pub(super) fn load_sampler(&mut self) -> Result<(), ProbeError> {
@@ -262,19 +251,9 @@ impl Programs {
         Ok(program.take_link(link)?.into_file()?)
     }
 
-    /// Samples one CPU until the link is dropped. The software clock works without hardware counters.
-    pub(super) fn sample(&mut self, cpu: u32, period: u32) -> Result<PerfEventLink, ProbeError> {
-        let mut attach = || -> anyhow::Result<_> {
-            let program = self.program::<PerfEvent>("on_sample")?;
-            let link = program.attach(
-                PerfEventConfig::Software(SoftwareEvent::CpuClock),
-                PerfEventScope::AllProcessesOneCpu { cpu },
-                SamplePolicy::Period(period.into()),
-                false,
-            )?;
-            Ok(program.take_link(link)?)
-        };
-        attach().to("open the cpu-clock sampling event")
+    pub(super) fn sampler(&mut self) -> Result<&ProgramFd, ProbeError> {
+        let program = self.program::<PerfEvent>("on_sample");
+        program.and_then(|it| Ok(it.fd()?)).to("load the sampler")
     }
 
     /// How often the kernel skipped a watcher because it was already running on that CPU. Each time

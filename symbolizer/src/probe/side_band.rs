@@ -1,110 +1,44 @@
-//! Perf's side-band records for one CPU: executable mappings, execs, renames and kernel code.
+//! Perf's side-band records for one CPU: executable mappings, execs, renames, kernel code and throttling.
 
 use std::ffi::OsStr;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd, FromRawFd as _, OwnedFd};
+use std::mem::offset_of;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt as _;
-use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use perf_event_open_sys::bindings::{self as sys, perf_event_mmap_page};
+use rustix::io::Errno;
 use rustix::mm::{MapFlags, ProtFlags};
 
+use super::error::{Attempt as _, ProbeError};
+use super::perf_event;
 use crate::event::{Event, EventKind, FileId, KernelCode, Region};
 use crate::text::{from_c_string, until_nul};
 use crate::units::{Address, Pid, Timestamp};
 
 const PAGE: usize = 4096;
-/// Where `perf_event_mmap_page` keeps the two positions.
-const HEAD: usize = 1024;
-const TAIL: usize = 1032;
-
-const RECORD_COMM: u32 = 3;
-const RECORD_MMAP2: u32 = 10;
-const RECORD_KSYMBOL: u32 = 17;
-const KSYMBOL_UNREGISTER: u16 = 1;
-const MISC_COMM_EXEC: u16 = 1 << 13;
-
-/// The start of `perf_event_attr`, up to its clock id.
-#[derive(Default)]
-#[repr(C)]
-struct Attributes {
-    kind: u32,
-    size: u32,
-    config: u64,
-    sample_period: u64,
-    sample_type: u64,
-    read_format: u64,
-    flags: u64,
-    wakeup_watermark: u32,
-    unused: [u32; 10],
-    clock: i32,
-}
-
-impl Attributes {
-    fn side_band(ring_bytes: usize) -> Self {
-        let [
-            mmap,
-            comm,
-            watermark,
-            sample_id_all,
-            mmap2,
-            comm_exec,
-            use_clock,
-            ksymbol,
-        ] = [8, 9, 14, 18, 23, 24, 25, 29].map(|bit| 1 << bit);
-        let (software, dummy, sample_time) = (1, 9, 1 << 2);
-        let (format_time_enabled, format_lost) = (1, 1 << 4);
-        Self {
-            kind: software,
-            size: size_of::<Self>() as u32,
-            config: dummy,
-            sample_type: sample_time,
-            read_format: format_time_enabled | format_lost,
-            flags: mmap
-                | comm
-                | watermark
-                | sample_id_all
-                | mmap2
-                | comm_exec
-                | use_clock
-                | ksymbol,
-            wakeup_watermark: (ring_bytes / 4) as u32,
-            clock: libc::CLOCK_MONOTONIC,
-            ..Self::default()
-        }
-    }
-}
+const HEAD: usize = offset_of!(perf_event_mmap_page, data_head);
+const TAIL: usize = offset_of!(perf_event_mmap_page, data_tail);
+/// That of a mapping with the longest path.
+const MAX_RECORD_BYTES: usize = libc::PATH_MAX as usize + 96;
 
 pub(super) struct SideBand {
     descriptor: OwnedFd,
     /// One page of control data, then the ring.
-    memory: NonNull<u8>,
+    memory: *mut u8,
     ring_bytes: usize,
     lost: u64,
     time_enabled: u64,
+    /// Who was running when the kernel stopped this CPU's sampler, and when that was.
+    throttled: Option<(Pid, Timestamp)>,
 }
 
 impl SideBand {
     /// `ring_bytes` is a power of two, and at least a page.
-    pub(super) fn open(cpu: u32, ring_bytes: usize) -> io::Result<Self> {
-        let (attributes, any_pid, no_group, close_on_exec) =
-            (Attributes::side_band(ring_bytes), -1, -1, 8_u64);
-        // SAFETY: the attributes outlive the call, and state their own size.
-        let result = unsafe {
-            libc::syscall(
-                libc::SYS_perf_event_open,
-                &raw const attributes,
-                any_pid,
-                cpu,
-                no_group,
-                close_on_exec,
-            )
-        };
-        if result < 0 {
-            return Err(io::Error::last_os_error());
-        }
-        // SAFETY: the descriptor is new.
-        let descriptor = unsafe { OwnedFd::from_raw_fd(result as i32) };
+    pub(super) fn open(cpu: u32, ring_bytes: usize) -> Result<Self, ProbeError> {
+        let descriptor = perf_event::side_band(cpu, (ring_bytes / 4) as u32);
+        let descriptor = descriptor.to("open perf's side-band event")?;
         let protection = ProtFlags::READ | ProtFlags::WRITE;
         // SAFETY: the kernel picks the address, so nothing is replaced.
         let memory = unsafe {
@@ -116,20 +50,24 @@ impl SideBand {
                 &descriptor,
                 0,
             )
-        }?;
-        let memory = NonNull::new(memory.cast()).ok_or(io::ErrorKind::OutOfMemory)?;
+        };
+        let memory = match memory {
+            Err(Errno::PERM) => return Err(ProbeError::LockedMemory),
+            other => other.map_err(io::Error::from).to("map perf's ring")?.cast(),
+        };
         Ok(Self {
             descriptor,
             memory,
             ring_bytes,
             lost: 0,
             time_enabled: 0,
+            throttled: None,
         })
     }
 
     fn position(&self, offset: usize) -> &AtomicU64 {
         // SAFETY: both positions are aligned words in the control page, which lives as long as `self`.
-        unsafe { self.memory.add(offset).cast().as_ref() }
+        unsafe { AtomicU64::from_ptr(self.memory.add(offset).cast()) }
     }
 
     /// Appends the waiting records to `events`, and returns how many were lost since the last call.
@@ -145,31 +83,59 @@ impl SideBand {
         // SAFETY: both parts lie in the ring between tail and head, where the kernel does not write.
         let bytes = [(start, before_wrap), (0, length - before_wrap)]
             .map(|(at, length)| unsafe {
-                std::slice::from_raw_parts(self.memory.add(PAGE + at).as_ptr(), length)
+                std::slice::from_raw_parts(self.memory.add(PAGE + at), length)
             })
             .concat();
         self.position(TAIL).store(head, Ordering::Release);
-        decode_all(&bytes, events);
-        self.newly_lost()
+        let peak = self.position(HEAD).load(Ordering::Acquire);
+        let mut rest = &bytes[..];
+        while let Some(size @ 8..) = field::<u16>(rest, 6)
+            && let Some(record) = rest.split_off(..size.into())
+        {
+            events.extend(self.decode(record));
+        }
+        self.newly_lost(peak.wrapping_sub(tail) as usize)
     }
 
-    /// The event's count, the time for which it has run, and the records that it has lost.
-    fn totals(&self) -> Option<[u64; 3]> {
-        let mut totals = [0; 3];
-        rustix::io::read(&self.descriptor, bytemuck::bytes_of_mut(&mut totals)).ok()?;
-        Some(totals)
+    /// The time for which it has run and, if the kernel says, the records that it has lost.
+    fn totals(&self) -> Option<(u64, Option<u64>)> {
+        let mut words = [0_u64; 3];
+        let read = rustix::io::read(&self.descriptor, bytemuck::bytes_of_mut(&mut words)).ok()?;
+        Some((words[1], (read == size_of_val(&words)).then_some(words[2])))
     }
 
-    /// The kernel's own notice of a loss waits for the next record, which may never come.
-    fn newly_lost(&mut self) -> u64 {
-        let lost = self.totals().map_or(self.lost, |[.., lost]| lost);
+    /// The kernel's own notice of a loss waits for the next record, which may never come. Where it keeps no
+    /// count, a ring that had no room for every kind of record is taken to have lost one.
+    fn newly_lost(&mut self, peak_bytes: usize) -> u64 {
+        if peak_bytes + MAX_RECORD_BYTES < self.ring_bytes {
+            return 0;
+        }
+        let lost = self.totals().and_then(|(_, lost)| lost);
+        let lost = lost.unwrap_or(self.lost + 1);
         lost.saturating_sub(std::mem::replace(&mut self.lost, lost))
     }
 
     /// Whether it has run since the last call. An event dies for good when its CPU goes offline.
     pub(super) fn is_alive(&mut self) -> bool {
-        let time = self.totals().map_or(0, |[_, time, _]| time);
+        let time = self.totals().map_or(0, |(time, _)| time);
         time > std::mem::replace(&mut self.time_enabled, time)
+    }
+
+    fn decode(&mut self, record: &[u8]) -> Option<Event> {
+        let (record, ending) = record.split_last_chunk::<16>()?;
+        let (running, time) = (Pid(field(ending, 0)?), Timestamp(field(ending, 8)?));
+        let kind = match field(record, 0)? {
+            sys::PERF_RECORD_THROTTLE => {
+                self.throttled = Some((running, time));
+                return None;
+            }
+            sys::PERF_RECORD_UNTHROTTLE => {
+                let (pid, since) = self.throttled.take()?;
+                EventKind::Throttled(pid, time.since(since))
+            }
+            _ => change(record)?,
+        };
+        Some(Event { time, kind })
     }
 }
 
@@ -182,7 +148,7 @@ impl AsFd for SideBand {
 impl Drop for SideBand {
     fn drop(&mut self) {
         // SAFETY: this is the mapping that `open` made, and nothing borrows from it now.
-        let _ = unsafe { rustix::mm::munmap(self.memory.as_ptr().cast(), PAGE + self.ring_bytes) };
+        let _ = unsafe { rustix::mm::munmap(self.memory.cast(), PAGE + self.ring_bytes) };
     }
 }
 
@@ -192,22 +158,13 @@ fn field<T: bytemuck::AnyBitPattern>(record: &[u8], at: usize) -> Option<T> {
     ))
 }
 
-fn decode_all(mut bytes: &[u8], events: &mut Vec<Event>) {
-    while let Some(size @ 8..) = field::<u16>(bytes, 6)
-        && let Some(record) = bytes.split_off(..size.into())
-    {
-        events.extend(decode(record));
-    }
-}
-
-fn decode(record: &[u8]) -> Option<Event> {
-    let (record, time) = record.split_last_chunk()?;
+fn change(record: &[u8]) -> Option<EventKind> {
     // A process outside jitsym's pid namespace has pid 0.
     let pid = field(record, 8).filter(|&pid| pid != 0).map(Pid);
-    let kind = match field(record, 0)? {
-        RECORD_COMM => {
+    Some(match field(record, 0)? {
+        sys::PERF_RECORD_COMM => {
             let (pid, comm) = (pid?, from_c_string(record.get(16..)?));
-            if field::<u16>(record, 4)? & MISC_COMM_EXEC != 0 {
+            if u32::from(field::<u16>(record, 4)?) & sys::PERF_RECORD_MISC_COMM_EXEC != 0 {
                 EventKind::ExecBegun { pid, comm }
             } else if Pid(field(record, 12)?) == pid {
                 EventKind::Renamed { pid, comm }
@@ -215,7 +172,7 @@ fn decode(record: &[u8]) -> Option<Event> {
                 return None;
             }
         }
-        RECORD_MMAP2 => {
+        sys::PERF_RECORD_MMAP2 => {
             let region = Region {
                 range: Address(field(record, 16)?).span(field(record, 24)?),
                 file_offset: field(record, 32)?,
@@ -230,15 +187,13 @@ fn decode(record: &[u8]) -> Option<Event> {
             };
             EventKind::Mapped { pid: pid?, region }
         }
-        RECORD_KSYMBOL => EventKind::KernelCode(KernelCode {
+        sys::PERF_RECORD_KSYMBOL => EventKind::KernelCode(KernelCode {
             range: Address(field(record, 8)?).span(field::<u32>(record, 16)?.into()),
             name: from_c_string(record.get(24..)?),
-            is_gone: field::<u16>(record, 22)? & KSYMBOL_UNREGISTER != 0,
+            is_gone: u32::from(field::<u16>(record, 22)?)
+                & sys::PERF_RECORD_KSYMBOL_FLAGS_UNREGISTER
+                != 0,
         }),
         _ => return None,
-    };
-    Some(Event {
-        time: Timestamp(u64::from_ne_bytes(*time)),
-        kind,
     })
 }

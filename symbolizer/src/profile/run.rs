@@ -89,6 +89,7 @@ impl Default for Machine {
 pub(crate) enum HookSet {
     Fentry,
     Tracepoint,
+    Fsnotify,
 }
 
 impl HookSet {
@@ -96,6 +97,7 @@ impl HookSet {
         match self {
             Self::Fentry => "fentry",
             Self::Tracepoint => "tracepoint",
+            Self::Fsnotify => "fsnotify",
         }
     }
 }

@@ -407,7 +407,7 @@ numbered!(CodeKind: Jit, Native, Kernel);
 numbered!(JitFormat: Jitdump, PerfMap);
 numbered!(Cut: StackTooLarge, BufferFull, TooDeep, OtherStack, NoUnwindData, JitFrame, UnreadCode,
     BadReturnAddress, NotReadYet, UnreadableBinary, NoMapping, ForeignCode, PerfChain, Unrecorded);
-numbered!(HookSet: Fentry, Tracepoint);
+numbered!(HookSet: Fentry, Tracepoint, Fsnotify);
 numbered!(Reason: NoJitFile, EmptyJitFile, RefusedJitFile, NotAnnounced, Uncertain, NotReadYet,
     OverLimit, NoMapping, NoSymbol, UnreadableBinary, KernelSymbolsHidden, NoKernelSymbol,
     OtherKernel, BinaryOverLimit, UnsupportedRuntime, NotCaptured, UnreadableFrame, Changed,

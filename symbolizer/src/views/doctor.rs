@@ -5,7 +5,7 @@ use std::io::{BufRead as _, BufReader};
 
 use rustix::thread::CapabilitySet;
 
-use crate::probe::{self, BTF_PATH, Probe, ProbeError, Scope, preflight};
+use crate::probe::{self, BTF_PATH, Probe, ProbeError, preflight};
 use crate::profile::HookSet;
 
 /// The kernel gives its first pid namespace a fixed inode number.
@@ -19,6 +19,8 @@ pub(crate) enum Grade {
     /// Profiling works, but not at its best.
     Limited,
     Fatal,
+    /// The kernel lacks something that no run uses unless it is told to.
+    Absent,
     /// An earlier failure is in the way.
     Untried,
 }
@@ -40,6 +42,10 @@ impl Check {
         }
     }
 
+    fn untried(subject: &'static str) -> Self {
+        Self::new(subject, Grade::Untried, "mend the above first")
+    }
+
     fn needed(subject: &'static str, result: Result<impl ToString, ProbeError>) -> Self {
         match result {
             Ok(found) => Self::new(subject, Grade::Fine, found),
@@ -57,8 +63,6 @@ impl Check {
 
 /// Makes every check. It must be called inside a tokio runtime.
 pub(crate) fn run() -> Vec<Check> {
-    let release = preflight::kernel_release();
-    let kernel = preflight::check_kernel(&release).map(|()| format!("Linux {release}"));
     let btf = File::open(BTF_PATH)
         .map(|_| BTF_PATH)
         .map_err(ProbeError::NoBtf);
@@ -68,40 +72,80 @@ pub(crate) fn run() -> Vec<Check> {
         _ => "shows an inner pid namespace, so --all means the processes in it",
     });
     let mut checks = vec![
-        Check::needed("kernel", kernel),
         Check::needed("BTF", btf),
         Check::needed("privileges", privileges),
         Check::needed("/proc", proc),
     ];
     let can_load = checks.iter().all(|check| check.grade == Grade::Fine);
-    checks.extend(hooks(
-        can_load.then(|| [HookSet::Fentry, HookSet::Tracepoint].map(load)),
-    ));
+    let (kernel, tracepoint) = match can_load.then(|| load(HookSet::Tracepoint, true)) {
+        Some(Err(error)) if error.rules_out_kernel() => (Some(Err(error)), None),
+        other => (can_load.then_some(Ok(())), other),
+    };
+    let release = format!("Linux {}", preflight::kernel_release());
+    checks.push(match kernel {
+        Some(verdict) => Check::needed("kernel", verdict.map(|()| release)),
+        None => Check::untried("kernel"),
+    });
+    let refused = tracepoint.as_ref().and_then(|it| it.as_ref().ok()).cloned();
+    let sets = tracepoint.map(|it| [load(HookSet::Fentry, false), it].map(|it| it.map(drop)));
+    checks.extend(hooks(sets));
+    checks.extend(extras(refused));
     let held = rustix::thread::capabilities(None).map(|sets| sets.effective);
     let held = held.unwrap_or(CapabilitySet::empty());
     checks.extend([kallsyms(), memory(held), files(held)]);
     checks
 }
 
-/// Loads and attaches everything that a run would. Nothing is launched, so nothing is sampled.
-fn load(hooks: HookSet) -> Result<(), ProbeError> {
-    let config = probe::Config {
-        scope: Scope::Launched,
-        frequency: 99,
+/// Loads and attaches everything that a run would, and returns why the kernel refuses any runtime's reader.
+/// Nothing is launched, so nothing is sampled.
+fn load(hooks: HookSet, captures: bool) -> Result<Vec<String>, ProbeError> {
+    let probe = Probe::start(probe::Config {
         hooks: Some(hooks),
-        ring_bytes: None,
-        stack_bytes: probe::DEFAULT_STACK_BYTES,
-        captures: false,
-        off_cpu: false,
+        captures,
+        ..probe::Config::IDLE
+    });
+    probe.map(|it| it.capturers().refusals())
+}
+
+/// What a run can do without. `refused_readers` is `None` if nothing could be loaded.
+fn extras(refused_readers: Option<Vec<String>>) -> [Check; 3] {
+    let subjects = ["fsnotify hooks", "readers", "waits"];
+    let Some(refused) = refused_readers else {
+        return subjects.map(Check::untried);
     };
-    Probe::start(config).map(drop)
+    let fsnotify = match load(HookSet::Fsnotify, false) {
+        Ok(_) => Check::new(subjects[0], Grade::Fine, "load and attach"),
+        Err(_) => Check::new(
+            subjects[0],
+            Grade::Absent,
+            "only --hooks fsnotify needs them",
+        ),
+    };
+    let lack = (!refused.is_empty()).then(|| {
+        let refused = refused.join("; ");
+        format!("the kernel refuses that of {refused}; give such a runtime its switch, or upgrade the kernel")
+    });
+    let waits = Probe::start(probe::Config {
+        off_cpu: true,
+        ..probe::Config::IDLE
+    });
+    let no_waits = waits.err().map(|error| error.to_string());
+    [
+        fsnotify,
+        Check::wanted(
+            subjects[1],
+            lack.as_deref(),
+            "Node, Java and Python need no flags",
+        ),
+        Check::wanted(subjects[2], no_waits.as_deref(), "--off-cpu works"),
+    ]
 }
 
 /// Grades the results of loading fentry and tracepoint hooks. Either set is enough.
 fn hooks(results: Option<[Result<(), ProbeError>; 2]>) -> [Check; 2] {
     let subjects = ["fentry hooks", "tracepoint hooks"];
     let Some([fentry, tracepoint]) = results else {
-        return subjects.map(|subject| Check::new(subject, Grade::Untried, "mend the above first"));
+        return subjects.map(Check::untried);
     };
     let failure = match (&fentry, &tracepoint) {
         (Err(_), Err(_)) => Grade::Fatal,

@@ -22,11 +22,7 @@ const NODE_BUILTINS: &[&str] = &[
 /// Packs `programs`, each under its name, with Node, Python, Java, busybox and the kernels' `modules`.
 ///
 /// The file has no name, so nothing is left behind however the run ends.
-pub(super) fn pack(
-    programs: &[(&str, PathBuf)],
-    modules: &[PathBuf],
-    filter: &str,
-) -> Result<File> {
+pub(super) fn pack(programs: &[(&str, PathBuf)], modules: &[PathBuf]) -> Result<File> {
     let stage = tempfile::tempdir()?;
     let initramfs = Tree(stage.path().to_owned());
     let guest = Tree(stage.path().join("guest"));
@@ -40,7 +36,6 @@ pub(super) fn pack(
     fs::write(&init, include_str!("init.sh"))?;
     fs::set_permissions(init, Permissions::from_mode(0o755))?;
     fs::write(guest.place("/run-tests")?, include_str!("run-tests.sh"))?;
-    fs::write(guest.place("/filter")?, filter)?;
 
     for (name, program) in programs {
         let copy = guest.add_program(program, format!("/usr/local/bin/{name}"))?;

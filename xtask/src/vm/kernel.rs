@@ -10,8 +10,17 @@ use anyhow::{Context as _, Result, ensure};
 use crate::process::Run as _;
 use crate::{debian, host};
 
-/// The Debian kernels that are tested by default: the oldest supported, and a recent one.
-pub(super) const VERSIONS: &[&str] = &["6.1", "6.12"];
+/// The kernels that are tested by default, each with its suite and the package that depends on its latest build.
+const KERNELS: [(&str, &str, &str); 4] = [
+    ("5.10", "bullseye-security", "linux-image-cloud-amd64"),
+    ("6.1", "bookworm-security", "linux-image-cloud-amd64"),
+    ("6.12", "bookworm-security", "linux-image-6.12-cloud-amd64"),
+    ("newest", "trixie-backports", "linux-image-cloud-amd64"),
+];
+
+pub(super) fn names() -> [&'static str; 4] {
+    KERNELS.map(|(name, ..)| name)
+}
 
 /// This machine's package sources have no such kernel, as opposed to failing to deliver it.
 #[derive(Debug)]
@@ -19,59 +28,49 @@ pub(super) struct NotOffered;
 
 impl fmt::Display for NotOffered {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("this kernel comes from Debian 12's packages: give an image with --kernel")
+        f.write_str("this kernel comes from Debian's packages: give an image with --kernel")
     }
 }
 
 impl error::Error for NotOffered {}
 
-/// The image for `kernel`, which is one of [`VERSIONS`] or a path.
+/// The image for `kernel`, which is one of [`names`] or a path.
 pub(super) fn image(kernel: &str) -> Result<PathBuf> {
-    if VERSIONS.contains(&kernel) {
-        let folder = host::cached(&format!("kernel-{kernel}"), |it| fetch(kernel, it))?;
+    if let Some((_, suite, package)) = KERNELS.iter().find(|(name, ..)| *name == kernel) {
+        let folder = host::cached(&format!("kernel-{kernel}"), |it| fetch(suite, package, it))?;
         return Ok(folder.join("vmlinuz"));
     }
     ensure!(
         Path::new(kernel).is_file(),
         "{kernel} is no file: give a kernel image, or one of {}",
-        VERSIONS.join(", ")
+        names().join(", ")
     );
     Ok(kernel.into())
 }
 
-fn fetch(version: &str, folder: &Path) -> Result<()> {
+/// The packages are unpacked, never installed.
+fn fetch(suite: &str, package: &str, folder: &Path) -> Result<()> {
     ensure!(debian::has_apt(), NotOffered);
     debian::install(debian::VM)?;
-    debian::update()?;
-    let mut depends = Command::new("apt-cache");
-    let depends = depends.arg("depends").args(debian::KERNELS).output()?;
-    let depends = String::from_utf8_lossy(&depends.stdout);
-    let package = package(&depends, version).ok_or(NotOffered)?;
-
-    let scratch = tempfile::tempdir()?;
-    Command::new("sh")
-        .arg("-c")
-        .arg(r#"apt-get -qq download "$1" && dpkg-deb -x ./*.deb ."#)
-        .args(["sh", package])
-        .current_dir(&scratch)
-        .run()?;
-    let name = package.replace("linux-image-", "vmlinuz-");
+    let suite = debian::Suite::open(suite)?.ok_or(NotOffered)?;
+    let mut image = suite.dependencies(package)?.into_iter();
+    let image = image.find(|it| it.starts_with("linux-image-"));
+    let image = image.with_context(|| format!("{package} depends on no image"))?;
+    let release = image.replace("linux-image-", "");
+    // Newer kernels have their image and their modules in packages of their own.
+    let mut packages = suite.dependencies(&image)?;
+    packages.retain(|it| it.ends_with(&release));
+    packages.push(image);
+    let unpacked = suite.unpack(&packages)?;
     fs::create_dir(folder)?;
-    fs::copy(
-        scratch.path().join("boot").join(&name),
-        folder.join("vmlinuz"),
-    )
-    .with_context(|| format!("{package} has no /boot/{name}"))?;
     // `xz --force` passes on a module that is not compressed.
-    let unpack = r#"xz -dcf "$(find . -name 'overlay.ko*')" >"$1""#;
-    let module = folder.join(format!(
-        "overlay-{}.ko",
-        package.replace("linux-image-", "")
-    ));
+    let copy = r#"cp "$(find . -type f -name 'vmlinuz*' -size +1M)" "$1/vmlinuz"
+        xz -dcf "$(find . -name 'overlay.ko*')" >"$1/overlay-$2.ko""#;
     Command::new("sh")
-        .args(["-c", unpack, "sh"])
-        .arg(module)
-        .current_dir(&scratch)
+        .args(["-ec", copy, "sh"])
+        .arg(folder)
+        .arg(release)
+        .current_dir(&unpacked)
         .run()
 }
 
@@ -87,24 +86,4 @@ pub(super) fn modules(image: &Path) -> Vec<PathBuf> {
         .filter(is_module)
         .map(|entry| entry.path())
         .collect()
-}
-
-/// Picks the package of one kernel version from the output of `apt-cache depends`.
-fn package<'a>(depends: &'a str, version: &str) -> Option<&'a str> {
-    let prefix = format!("linux-image-{version}.");
-    let mut words = depends.split_whitespace();
-    words.find(|word| word.starts_with(&prefix))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_version_is_not_mistaken_for_a_longer_one() {
-        let depends = "linux-image-6.12-cloud-amd64\n  Depends: linux-image-6.12.9-cloud-amd64\n";
-        let found = package(depends, "6.12");
-        assert_eq!(found, Some("linux-image-6.12.9-cloud-amd64"));
-        assert_eq!(package(depends, "6.1"), None);
-    }
 }

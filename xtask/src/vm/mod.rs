@@ -20,6 +20,13 @@ use crate::skips::Skips;
 use crate::{debian, dist, host};
 
 const HOOK_SETS: [&str; 2] = ["fentry", "tracepoint"];
+/// Without `--full`: each kernel's one hook set, and which tests it runs.
+const BRIEF: [(&str, &str, &str); 4] = [
+    ("5.10", "tracepoint", ""),
+    ("6.1", "tracepoint", "costs::"),
+    ("6.12", "fentry", ""),
+    ("newest", "fentry", "costs::"),
+];
 const TIMEOUT_SECONDS: u64 = 1500;
 
 /// Run the host-wide tests in QEMU, on each kernel with each hook set
@@ -27,7 +34,7 @@ const TIMEOUT_SECONDS: u64 = 1500;
 pub(crate) struct Args {
     /// Run only the tests whose names contain this
     filter: Option<String>,
-    /// Boot only this kernel: 6.1, 6.12 or the path of an image with BTF
+    /// Boot only this kernel: 5.10, 6.1, 6.12, newest or the path of an image with BTF
     #[arg(long, value_name = "IMAGE")]
     kernel: Option<String>,
     /// Test only this hook set
@@ -45,13 +52,12 @@ pub(crate) struct Args {
     /// The jitsym to test, if it is built already.
     #[arg(skip)]
     jitsym: Option<PathBuf>,
-    /// Boot each kernel with only one of the hook sets.
+    /// Boot each kernel only as [`BRIEF`] says.
     #[arg(skip)]
     is_brief: bool,
 }
 
 impl Args {
-    /// Every test, on every kernel. Without `full`, each kernel takes one hook set.
     pub(crate) fn of_tests(jitsym: PathBuf, full: bool) -> Self {
         Self {
             jitsym: Some(jitsym),
@@ -84,17 +90,21 @@ fn boot_all(args: &Args, skips: &mut Skips) -> Result<String> {
         .as_deref()
         .map_or(HOOK_SETS.to_vec(), |it| vec![it]);
     let mut boots = Vec::new();
-    for (turn, (kernel, image)) in kernels.iter().enumerate() {
-        let chosen = match args.is_brief {
-            true => &hook_sets[turn % hook_sets.len()..][..1],
-            false => &hook_sets[..],
+    for &(kernel, ref image) in &kernels {
+        let filter = args.filter.as_deref().unwrap_or_default();
+        let runs: Vec<_> = match BRIEF.iter().find(|it| args.is_brief && it.0 == kernel) {
+            Some(&(_, hooks, filter)) => vec![(hooks, filter)],
+            None => hook_sets.iter().map(|&hooks| (hooks, filter)).collect(),
         };
-        boots.extend(chosen.iter().map(|hooks| Boot {
+        boots.extend(runs.into_iter().map(|(hooks, filter)| Boot {
             name: format!("{kernel} with {hooks}"),
             image,
             hooks,
+            filter,
         }));
     }
+    // The long ones run side by side.
+    boots.sort_by_key(|boot| boot.filter);
 
     // An emulated guest keeps one core busy, however many CPUs it has.
     let at_once = match accelerator {
@@ -125,6 +135,7 @@ struct Boot<'a> {
     name: String,
     image: &'a Path,
     hooks: &'a str,
+    filter: &'a str,
 }
 
 impl Boot<'_> {
@@ -135,7 +146,12 @@ impl Boot<'_> {
         accelerator: Accelerator,
         initramfs: &File,
     ) -> Result<(usize, Skips)> {
-        let Self { name, image, hooks } = self;
+        let Self {
+            name,
+            image,
+            hooks,
+            filter,
+        } = self;
         echo(&format!("xtask: booting {name} hooks, under {accelerator}"));
         let ci = if host::is_ci() { "CI=true" } else { "" };
         let dist = if args.dist {
@@ -143,7 +159,8 @@ impl Boot<'_> {
         } else {
             ""
         };
-        let variables = format!("JITSYM_TEST_HOOKS={hooks} {ci} {dist}");
+        let variables =
+            format!("JITSYM_TEST_HOOKS={hooks} JITSYM_TEST_FILTER={filter} {ci} {dist}");
         let limit = Duration::from_secs(args.timeout.unwrap_or(TIMEOUT_SECONDS));
         let (mut evidence, mut skips) = (Evidence::default(), Skips::default());
         let end = accelerator.boot(image, initramfs, &variables, limit, |line| {
@@ -163,7 +180,7 @@ fn kernels<'a>(args: &'a Args, skips: &mut Skips) -> Result<Vec<(&'a str, PathBu
         return Ok(vec![(kernel, kernel::image(kernel)?)]);
     }
     let mut kernels = Vec::new();
-    for &version in kernel::VERSIONS {
+    for version in kernel::names() {
         match kernel::image(version) {
             Ok(image) => kernels.push((version, image)),
             Err(error) => {
@@ -190,9 +207,5 @@ fn initramfs(args: &Args, modules: &[PathBuf]) -> Result<File> {
         ("test-jit", built.program("test-jit")?),
         ("vm-tests", built.program("vm")?),
     ];
-    image::pack(
-        &programs,
-        modules,
-        args.filter.as_deref().unwrap_or_default(),
-    )
+    image::pack(&programs, modules)
 }

@@ -13,14 +13,14 @@ use anyhow::Result;
 use crate::child::Child;
 use crate::process::lines;
 
-/// A panic ends QEMU at once. An oops is a panic, and so is a CPU that stays in the kernel for twice
+/// On a busy host, the check of the timer at boot would fail. A panic ends QEMU at once. An oops is a
+/// panic, and so is a CPU that stays in the kernel for twice
 /// `watchdog_thresh` seconds.
 ///
 /// Two of the four CPUs stay offline, because per-CPU maps are sized by the possible CPUs while
 /// events open only on those online. QEMU's own `maxcpus` will not do: Linux 6.12 does not count
 /// its empty sockets as possible.
-const KERNEL_ARGUMENTS: &str =
-    "console=ttyS0 quiet panic=-1 oops=panic softlockup_panic=1 watchdog_thresh=30 maxcpus=2";
+const KERNEL_ARGUMENTS: &str = "console=ttyS0 quiet panic=-1 oops=panic softlockup_panic=1 watchdog_thresh=30 maxcpus=2 no_timer_check";
 
 /// The emulated CPUs take turns on one thread. With a thread each, one may translate kernel code
 /// while another patches it, and QEMU then keeps the patch's temporary breakpoint for good: Linux

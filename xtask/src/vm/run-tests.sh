@@ -1,6 +1,6 @@
 #!/bin/sh
 # Sets the guest up and runs the tests. Any other exit panics the kernel, which the host sees.
-# JITSYM_TEST_HOOKS, JITSYM_TEST_STATIC and CI come from the kernel's command line.
+# CI, and JITSYM_TEST_FILTER, _HOOKS and _STATIC, come from the kernel's command line.
 set -eu
 /bin/busybox --install -s /bin
 export PATH=/usr/local/bin:/bin HOME=/root RUST_BACKTRACE=0
@@ -26,7 +26,7 @@ cpus=/sys/devices/system/cpu
 echo "Linux $(uname -r), CPUs $(cat $cpus/online) of $(cat $cpus/possible), $JITSYM_TEST_HOOKS hooks"
 cd /tmp
 status=0
-vm-tests --test-threads=1 --color=never -- "$(cat /filter)" </dev/null || status=$?
+vm-tests --test-threads=1 --color=never -- "$JITSYM_TEST_FILTER" </dev/null || status=$?
 printf '\njitsym-vm-exit %s\n' "$status"
 
 # Setting the terminal's modes waits until its output has drained.

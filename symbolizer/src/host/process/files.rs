@@ -110,12 +110,20 @@ impl ProcessHandle {
         work: impl FnOnce(&OwnedFd) -> io::Result<T> + Send,
     ) -> io::Result<T> {
         let (view, path) = (self.view().ok_or(io::ErrorKind::NotFound)?, path.as_ref());
-        view.credentials.act(|| {
-            let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
-            let directory =
-                rustix::fs::openat2(&view.root, path, DIRECTORY, Mode::empty(), resolve);
-            work(&directory?)
-        })?
+        view.credentials.act(|| work(&self.find_directory(path)?))?
+    }
+
+    /// A bare reference to the directory that `path` is inside its root.
+    pub(crate) fn find_directory(&self, path: &Path) -> io::Result<OwnedFd> {
+        let root = &self.view().ok_or(io::ErrorKind::NotFound)?.root;
+        let resolve = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
+        Ok(rustix::fs::openat2(
+            root,
+            path,
+            DIRECTORY,
+            Mode::empty(),
+            resolve,
+        )?)
     }
 
     /// Checks that a file is its user's or root's.

@@ -6,17 +6,49 @@ use std::sync::Arc;
 use super::ForkGroup;
 use crate::event::{FileId, FileWrite, JitFileRef};
 use crate::formats::names;
-use crate::host::discover;
 use crate::host::open::{OpenError, OpenFile};
 use crate::host::proc;
+use crate::host::{clock, discover};
 use crate::jit_files::decoder::Owner;
 use crate::jit_files::shared::Outbox;
 use crate::jit_files::tail::Tail;
+use crate::jit_files::watched_process::WatchedProcess;
+use crate::jit_files::watches::Watch;
 use crate::profile::JitFormat;
-use crate::units::{ProcessId, Timestamp};
+use crate::symbolize::Update;
+use crate::units::{ProcessId, Timestamp, Window};
 
 /// A process with more files than this loses the oldest. Real ones have two.
 const MAX_FILES: usize = 16;
+
+/// Has a file's writes reported, if the hooks need a watch for that. It also returns the time until which
+/// some may have gone unreported.
+fn watch(
+    process: &mut WatchedProcess,
+    path: &Path,
+    format: JitFormat,
+    open: Option<&OpenFile>,
+    out: &mut Outbox<'_>,
+) -> (Option<Watch>, Timestamp) {
+    let Some(watches) = &out.shared.settings.watches else {
+        return (None, Timestamp::ORIGIN);
+    };
+    let watch = open.and_then(|open| watches.add(&open.file).ok());
+    // A file that is gone already has no more than a name.
+    let is_usual = open.is_none() || path.parent() == Some(names::MAP_DIRECTORY.as_ref());
+    let since = process.watch_map_directory(out).filter(|_| is_usual);
+    let since = since.unwrap_or_else(|| out.now());
+    let began = process.birth.began.max(out.shared.settings.started);
+    let state = open.and_then(|open| open.state().ok());
+    if since <= began || state.is_some_and(|it| it.changed + clock::file_time_lag() < began) {
+        return (watch, Timestamp::ORIGIN);
+    }
+    if format == JitFormat::PerfMap {
+        // It may have been rewritten meanwhile, so a line must not name the samples before it.
+        out.push(Update::Missed(process.birth.id, Window::UNDATED));
+    }
+    (watch, since)
+}
 
 impl ForkGroup {
     /// The tail that a write belongs to, unless the process only writes the file for another.
@@ -110,7 +142,7 @@ impl ForkGroup {
                     opened = opened.and_then(|open| process.check_owner(open.owner).map(|()| open));
                 }
                 let opened = opened.inspect_err(|error| watched.refuse(&path, error, out));
-                self.follow(id, followed, &path, file.format, opened.ok());
+                self.follow((id, followed), &path, file.format, opened.ok(), out);
             }
         }
         self.reported.insert(file.key(), followed);
@@ -119,15 +151,16 @@ impl ForkGroup {
 
     fn follow(
         &mut self,
-        id: ProcessId,
-        file: FileId,
+        (id, file): (ProcessId, FileId),
         path: &Path,
         format: JitFormat,
         open: Option<OpenFile>,
+        out: &mut Outbox<'_>,
     ) {
-        let Some(watched) = self.processes.get(&id) else {
+        let Some(watched) = self.processes.get_mut(&id) else {
             return;
         };
+        let (watch, blind_until) = watch(watched, path, format, open.as_ref(), out);
         let (birth, task) = (&watched.birth, watched.handle().task());
         // A file with a forked child's own pid in its name is no older than the child.
         let is_own = !task.forked || discover::has_pid(proc::file_name(path), task);
@@ -153,8 +186,9 @@ impl ForkGroup {
             path.to_string_lossy().into_owned(),
             format,
             open.map(|open| Arc::new(open) as _),
-            self.lost_until,
+            self.lost_until.max(blind_until),
         );
+        tail.watch = watch;
         let mut followed = watched.files.iter().filter_map(|file| self.tails.get(file));
         if followed.any(|(other, _)| other.summary.path == tail.summary.path) {
             tail.note_predecessor();
@@ -241,7 +275,7 @@ impl ForkGroup {
             .ok()?;
         let file = watched.handle().file_id(&open).ok()?;
         if !self.tails.contains_key(&file) {
-            self.follow(id, file, &open.path.clone(), format, Some(open));
+            self.follow((id, file), &open.path.clone(), format, Some(open), out);
             self.tails
                 .entry(file)
                 .and_modify(|(tail, _)| tail.skip_if_stale());

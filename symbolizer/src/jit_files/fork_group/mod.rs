@@ -73,6 +73,7 @@ impl ForkGroup {
                     }
                 }
                 Job::Marker(id, file) => _ = self.note_use(id, &file, None, out),
+                Job::Rescan(id) => self.rescan(id, out),
                 Job::Write(id, file, time, write) => {
                     let is_overwritten = rewrites
                         .get(&file.key())
@@ -144,6 +145,7 @@ impl ForkGroup {
             watched.scan(out);
         } else if !is_forked {
             watched.handle().refresh();
+            watched.watch_map_directory(out);
         }
         // A child may be gone by its first tick, so what it cannot inherit is looked up at once.
         let parent = parent.and_then(|parent| self.processes.get(&parent));

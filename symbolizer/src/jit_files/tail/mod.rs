@@ -22,6 +22,7 @@ use self::warnings::Warnings;
 use super::decoder::{Decoder, Fault, Finding, Owner, Provenance};
 use super::pending::Pending;
 use super::shared::Outbox;
+use super::watches::Watch;
 use crate::host::open::FileState;
 use crate::profile::{JitFile, JitFormat};
 use crate::symbolize::Update;
@@ -45,6 +46,8 @@ pub(super) struct Tail {
     polling: Polling,
     pub pending: Pending,
     warnings: Warnings,
+    /// Keeps its writes reported, where the hooks need that.
+    pub watch: Option<Watch>,
 }
 
 impl Tail {
@@ -82,6 +85,7 @@ impl Tail {
             writes: Writes::default(),
             polling: Polling::default(),
             pending: Pending::default(),
+            watch: None,
         }
     }
 
