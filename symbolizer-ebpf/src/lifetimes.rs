@@ -6,14 +6,14 @@ use aya_ebpf::programs::RawTracePointContext;
 use crate::abi::{Fork, Header, kind, role, scope};
 use crate::capture::REQUESTS;
 use crate::kernel::{current_task, field, setting};
-use crate::rings::{count_lost, send};
+use crate::rings::{count, send};
 use crate::sampler::WATCHED;
 use crate::target::{TARGETS, describe, keep_tid, pid_of, profiled_pid, role_of, stamp};
 
 #[inline(always)]
 fn set_role(pid: u32, role: u32) {
     if TARGETS.insert(pid, role, 0).is_err() {
-        count_lost(|lost| &mut lost.events);
+        count(1, |it| &mut it.lost_events);
     }
 }
 

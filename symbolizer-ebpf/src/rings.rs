@@ -4,9 +4,9 @@
 
 use aya_ebpf::bindings::{BPF_RB_AVAIL_DATA, BPF_RB_FORCE_WAKEUP, BPF_RB_NO_WAKEUP};
 use aya_ebpf::macros::map;
-use aya_ebpf::maps::{PerCpuArray, RingBuf};
+use aya_ebpf::maps::{Array, PerCpuArray, RingBuf};
 
-use crate::abi::Lost;
+use crate::abi::Counters;
 use crate::kernel::setting;
 
 // The loader sets both sizes.
@@ -16,7 +16,11 @@ pub(crate) static SAMPLES: RingBuf = RingBuf::with_byte_size(4096, 0);
 pub(crate) static EVENTS: RingBuf = RingBuf::with_byte_size(4096, 0);
 
 #[map]
-static LOST: PerCpuArray<Lost> = PerCpuArray::with_max_entries(1, 0);
+static COUNTERS: PerCpuArray<Counters> = PerCpuArray::with_max_entries(1, 0);
+
+/// The agent sets it while nothing is being sampled, and its timer is slow.
+#[map]
+static IS_DOZING: Array<u32> = Array::with_max_entries(1, 0);
 
 /// Whether more than so many `quarters` of `ring` are in use.
 #[inline(always)]
@@ -31,7 +35,7 @@ pub(crate) fn is_fuller_than(ring: &RingBuf, quarters: u32) -> bool {
 /// The flags to submit with. What is not urgent waits for the agent's timer while there is room.
 #[inline(always)]
 pub(crate) fn wakeup(ring: &RingBuf, urgent: bool) -> u64 {
-    if urgent || is_fuller_than(ring, 1) {
+    if urgent || IS_DOZING.get(0) != Some(&0) || is_fuller_than(ring, 1) {
         BPF_RB_FORCE_WAKEUP
     } else {
         BPF_RB_NO_WAKEUP
@@ -40,11 +44,11 @@ pub(crate) fn wakeup(ring: &RingBuf, urgent: bool) -> u64 {
 }
 
 #[inline(always)]
-pub(crate) fn count_lost(counter: impl FnOnce(&mut Lost) -> &mut u64) {
-    if let Some(lost) = LOST.get_ptr_mut(0) {
+pub(crate) fn count(amount: u64, counter: impl FnOnce(&mut Counters) -> &mut u64) {
+    if let Some(counters) = COUNTERS.get_ptr_mut(0) {
         // SAFETY: the entry belongs to this CPU, and the sampler, which may interrupt the other
-        // programs, has its own counter.
-        *counter(unsafe { &mut *lost }) += 1;
+        // programs, has its own counters.
+        *counter(unsafe { &mut *counters }) += amount;
     }
 }
 
@@ -55,7 +59,7 @@ pub(crate) fn count_lost(counter: impl FnOnce(&mut Lost) -> &mut u64) {
 pub(crate) fn send<T: 'static>(urgent: bool, fill: impl FnOnce(&mut T)) {
     let flags = wakeup(&EVENTS, urgent);
     let Some(mut entry) = EVENTS.reserve::<T>(0) else {
-        return count_lost(|lost| &mut lost.events);
+        return count(1, |it| &mut it.lost_events);
     };
     // SAFETY: the ring holds zeros or old events, and either makes a valid `T`.
     fill(unsafe { entry.assume_init_mut() });

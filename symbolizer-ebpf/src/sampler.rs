@@ -9,8 +9,8 @@ use aya_ebpf::programs::PerfEventContext;
 
 use crate::abi::{Register, Sample, Thread, WATCHED_BUFFERS, kind, lane};
 use crate::capture;
-use crate::kernel::{Registers, current_task, field, read_user};
-use crate::rings::{SAMPLES, count_lost, wakeup};
+use crate::kernel::{Registers, current_task, field, now, read_user};
+use crate::rings::{SAMPLES, count, wakeup};
 use crate::scratch::{KERNEL_BYTES, Scratch};
 use crate::target::{profiled_pid, stamp};
 
@@ -36,10 +36,14 @@ pub(crate) fn scratch(lane: u32) -> Option<&'static mut Scratch> {
 pub(crate) fn send<const LANE: u32>(scratch: &Scratch) {
     let flags = wakeup(&SAMPLES, false);
     if SAMPLES.output::<[u8]>(scratch.bytes(), flags).is_err() {
-        count_lost(|lost| match LANE {
-            lane::CPU => &mut lost.samples,
-            _ => &mut lost.waits,
+        count(1, |it| match LANE {
+            lane::CPU => &mut it.lost_samples,
+            _ => &mut it.lost_waits,
         });
+    }
+    if LANE == lane::CPU {
+        let spent = now() - scratch.sample.header.time;
+        count(spent, |it| &mut it.sampler_nanoseconds);
     }
 }
 

@@ -16,7 +16,7 @@ use aya_ebpf::programs::{ProbeContext, RawTracePointContext};
 
 use crate::abi::{BlockedThread, LONG_WAIT, Register, Wait, kind, lane, role, scope, wait};
 use crate::kernel::{Registers, current_task, field, load, now, setting};
-use crate::rings::count_lost;
+use crate::rings::count;
 use crate::sampler::{self, describe_thread, is_in_exec, scratch};
 use crate::scratch::KERNEL_BYTES;
 use crate::target::{pid_of, profiled_pid, role_of, stamp_task};
@@ -109,7 +109,7 @@ fn follow(task: u64, kind: u32) {
         && WAITS.insert(task, wait, BPF_NOEXIST.into()).is_err()
         && entry(task).is_none()
     {
-        count_lost(|lost| &mut lost.waits);
+        count(1, |it| &mut it.lost_waits);
     }
 }
 

@@ -71,17 +71,19 @@ pub fn check_vectored_bytes() {
 }
 
 /// As the JVM does, each snapshot of the map replaces the last: shorter, longer, the same size,
-/// and by rename.
-pub fn snapshots() -> Scenario {
+/// and by rename. The rename follows its file's last write by `pause_ms`.
+pub fn snapshots(pause_ms: u32) -> Scenario {
     // A rename leaves two timer ticks uncertain, which must be under 1% of the run.
     Scenario::new(
         5,
-        "open map; flood 20; load 0; close map; spin 0 200
+        format!(
+            "open map; flood 20; load 0; close map; spin 0 200
          open map; load 1; close map; spin 1 200
          open map; load 2; flood 40; close map; spin 2 200
          open map; load 3; flood 40; close map; spin 3 200
-         open map path=/tmp/perf-$pid.map.new; load 4; rename map /tmp/perf-$pid.map; close map
-         spin 4 1600",
+         open map path=/tmp/perf-$pid.map.new; load 4; sleep {pause_ms}
+         rename map /tmp/perf-$pid.map; close map; spin 4 1600"
+        ),
     )
 }
 

@@ -67,7 +67,8 @@ fn every_sample_has_the_name_of_its_moment() {
         ("wall-clock", scenarios::reuse("dump clock=wall")),
         ("truncate", scenarios::map_change("truncate map")),
         ("unlink", scenarios::map_change("unlink map")),
-        ("snapshots", scenarios::snapshots()),
+        // Before Linux 5.18, tmpfs keeps no time of birth, and only a pause tells a rename from a write.
+        ("snapshots", scenarios::snapshots(20)),
         ("twin-maps", scenarios::twin_containers("map")),
         (
             "twin-dumps",

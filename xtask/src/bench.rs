@@ -10,9 +10,12 @@ use crate::cargo::{Built, cargo, clean_optimised_jitsym, optimised};
 use crate::process::{Run as _, echo};
 use crate::{debian, host};
 
-const ROWS: [&str; 15] = [
+const ROWS: [&str; 18] = [
     "node",
     "cpu",
+    "idle",
+    "processes",
+    "host",
     "slowdown",
     "readers",
     "syscall",
@@ -95,7 +98,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
         "build --locked --workspace --bin=test-jit --bin=bench --bin=fetch-tools",
     ))?;
     let is_chosen = |row: &&str| args.rows.is_empty() || args.rows.contains(&(*row).into());
-    if ["containers", "readers", "million", "day"]
+    if ["host", "containers", "readers", "million", "day"]
         .iter()
         .any(is_chosen)
     {
@@ -126,14 +129,14 @@ pub(crate) fn run(args: &Args) -> Result<()> {
             .run()
     };
     echo(&machine()?);
-    echo("\n| Measure | jitsym | Baseline | Target |\n|---|---|---|---|");
+    echo("\n| Measure | jitsym | Beside it |\n|---|---|---|");
     let mut failed = Vec::new();
     for row in ROWS.into_iter().filter(is_chosen) {
         let outcome = match (row, args.against.as_ref().zip(other.as_ref())) {
             ("fentry", _) => fentry(),
             (_, None) => measure(row, &product),
             (_, Some((commit, other))) => measure(row, &product).and_then(|()| {
-                echo(&format!("| *The same at {commit}:* | | | |"));
+                echo(&format!("| *The same at {commit}:* | | |"));
                 measure(row, other)
             }),
         };
@@ -174,7 +177,7 @@ fn fentry() -> Result<()> {
         line.context("the test printed no counts")
     });
     echo(&format!(
-        "| eBPF program runs for each call by a bystander, in the VM | fentry hooks: {} | tracepoint hooks: {} | only writes and mmaps pay |",
+        "| eBPF program runs for each call by a bystander, in the VM | fentry hooks: {} | tracepoint hooks: {} |",
         fentry?, tracepoint?
     ));
     Ok(())

@@ -162,13 +162,14 @@ pub(crate) struct Offsets {
     pub super_block_dev: u32,
 }
 
-/// What one CPU could not deliver.
+/// What one CPU could not deliver, and what its samples have cost.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub(crate) struct Lost {
-    pub samples: u64,
-    pub waits: u64,
-    pub events: u64,
+pub(crate) struct Counters {
+    pub lost_samples: u64,
+    pub lost_waits: u64,
+    pub lost_events: u64,
+    pub sampler_nanoseconds: u64,
 }
 
 /// A process. Pids are those of jitsym's namespace.

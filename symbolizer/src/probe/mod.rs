@@ -48,7 +48,7 @@ use crate::units::{Pid, Timestamp};
 const HOUSEKEEPING: Duration = Duration::from_secs(1);
 
 // SAFETY: it is `repr(C)` and holds only `u64`s.
-unsafe impl aya::Pod for abi::Lost {}
+unsafe impl aya::Pod for abi::Counters {}
 
 struct Cpu {
     side_band: SideBand,
@@ -67,7 +67,7 @@ pub(crate) struct Probe {
     log: EbpfLogger<KernelLog>,
     rings: [RingBuf<MapData>; 2],
     pieces: decode::Pieces,
-    ring_losses: PerCpuArray<MapData, abi::Lost>,
+    counters: PerCpuArray<MapData, abi::Counters>,
     watched: Arc<Mutex<HashMap<MapData, u32, [u64; abi::WATCHED_BUFFERS]>>>,
     capturers: Arc<Capturers>,
     cpus: BTreeMap<u32, Cpu>,
@@ -149,7 +149,7 @@ impl Probe {
             wakeup.connect(&log, &mut waiters)?;
         }
         let mut probe = Self {
-            ring_losses: programs.take_map("LOST")?,
+            counters: programs.take_map("COUNTERS")?,
             watched: Arc::new(Mutex::new(programs.take_map("WATCHED")?)),
             capturers,
             side_band_bytes: config.side_band_bytes(cpus.len()),
@@ -258,6 +258,11 @@ impl Probe {
         self.next_housekeeping = Timestamp::NEVER;
         self.count_skipped_runs();
         self.cpus.values_mut().for_each(|cpu| cpu.sampler = None);
+        if let Ok(per_cpu) = self.counters.get(&0, 0) {
+            let spent = per_cpu.iter().map(|it| it.sampler_nanoseconds).sum();
+            let seconds = Duration::from_nanos(spent).as_secs_f64();
+            log::debug!("the sampler ran for {seconds:.6} s in the kernel");
+        }
     }
 
     fn count_skipped_runs(&mut self) {
@@ -316,10 +321,13 @@ impl Probe {
             self.count_skipped_runs();
             self.follow_hotplug();
         }
-        if let Ok(per_cpu) = self.ring_losses.get(&0, 0) {
-            self.lost.samples = per_cpu.iter().map(|lost| lost.samples + lost.waits).sum();
+        if let Ok(per_cpu) = self.counters.get(&0, 0) {
+            self.lost.samples = per_cpu
+                .iter()
+                .map(|it| it.lost_samples + it.lost_waits)
+                .sum();
             self.lost.events =
-                per_cpu.iter().map(|lost| lost.events).sum::<u64>() + self.skipped_runs;
+                per_cpu.iter().map(|it| it.lost_events).sum::<u64>() + self.skipped_runs;
         }
         Batch {
             events,

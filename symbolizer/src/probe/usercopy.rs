@@ -6,24 +6,24 @@
 //! the fix, the kernel's own code is read.
 
 use std::fs;
-use std::ops::Range;
 
 use aya::util::KernelVersion;
 
 use super::error::ProbeError;
 use super::preflight;
 
-/// Either may hold the check, and the compiler may have split it or given it a suffix.
-const CHECKERS: [&str; 2] = ["__check_object_size", "check_heap_object"];
+/// The fault is that the first of these calls the second, perhaps through a part that the compiler has split off.
+const CHECKER: &str = "__check_object_size";
 const LOCKER: &str = "find_vmap_area";
 /// The fix also makes the first of these call the second.
 const COPIER: &str = "copy_from_user_nofault";
 const SIGN_OF_FIX: &str = "nmi_uaccess_okay";
 
 const CALL: u8 = 0xe8;
+const JUMP: u8 = 0xe9;
 /// A call may go to a function's padding, or past its first instruction.
 const CALL_SLACK: u64 = 15;
-const MAX_FUNCTION_BYTES: u64 = 8 << 10;
+const MAX_FUNCTION_BYTES: usize = 4096;
 
 #[derive(Debug, PartialEq, Eq)]
 enum Upstream {
@@ -56,44 +56,47 @@ impl<'a> Functions<'a> {
         let rows = kallsyms.lines().filter_map(|line| {
             let mut words = line.split_ascii_whitespace();
             let address = u64::from_str_radix(words.next()?, 16).ok()?;
-            Some((address, words.nth(1)?.split('.').next()?))
+            Some((address, words.nth(1)?))
         });
         let mut rows: Vec<_> = rows.collect();
         rows.sort_by_key(|&(address, _)| address);
         Self(rows)
     }
 
-    fn named(&self, name: &str) -> impl Iterator<Item = Range<u64>> {
-        let rows = self.0.iter().filter(move |row| row.1 == name);
-        rows.map(|&(start, _)| {
-            let next = self.0.get(self.0.partition_point(|row| row.0 <= start));
-            let limit = start.saturating_add(MAX_FUNCTION_BYTES);
-            start..next.map_or(limit, |next| next.0.min(limit))
-        })
+    fn address(&self, name: &str) -> Option<u64> {
+        self.0.iter().find(|row| row.1 == name).map(|row| row.0)
+    }
+
+    /// The functions that the one at `start` calls, or jumps to.
+    fn callees(&self, start: u64, peek: &impl Fn(u64) -> u32) -> Vec<u64> {
+        let after = |address| self.0.partition_point(|row| row.0 <= address);
+        let end = self.0.get(after(start)).map_or(start, |next| next.0);
+        let words = (start..end).take(MAX_FUNCTION_BYTES).step_by(4).map(peek);
+        let code: Vec<_> = words.flat_map(u32::to_ne_bytes).collect();
+        let instructions = (start..).zip(code.array_windows::<5>());
+        let targets = instructions.filter_map(|(address, &[opcode, ref distance @ ..])| {
+            let target = (address + 5).wrapping_add_signed(i32::from_le_bytes(*distance).into());
+            matches!(opcode, CALL | JUMP).then_some(target)
+        });
+        let starts = targets.flat_map(|target| {
+            let near = after(target.saturating_sub(CALL_SLACK + 1))
+                ..after(target.saturating_add(CALL_SLACK));
+            self.0[near].iter().map(|row| row.0)
+        });
+        starts.collect()
     }
 
     /// `None` if that cannot be seen.
-    fn calls(&self, caller: &str, callee: &str, peek: &impl Fn(u64) -> u32) -> Option<bool> {
-        let callee = self.named(callee).next().filter(|it| it.start != 0)?.start;
-        Some(self.named(caller).any(|function| {
-            let words = function.clone().step_by(4).map(peek);
-            let code: Vec<_> = words.flat_map(u32::to_ne_bytes).collect();
-            let mut instructions = (function.start..).zip(code.array_windows());
-            instructions.any(|(address, &[opcode, ref distance @ ..]): (u64, &[u8; 5])| {
-                let target =
-                    (address + 5).wrapping_add_signed(i32::from_le_bytes(*distance).into());
-                opcode == CALL && target.abs_diff(callee) <= CALL_SLACK
-            })
-        }))
-    }
-
     fn can_freeze(&self, peek: &impl Fn(u64) -> u32) -> Option<bool> {
-        self.named(COPIER).next()?;
-        if self.named(CHECKERS[0]).next().is_none() {
+        let copier = self.address(COPIER)?;
+        let Some(checker) = self.address(CHECKER) else {
             return Some(false);
-        }
-        let [one, other] = CHECKERS.map(|checker| self.calls(checker, LOCKER, peek));
-        Some((one? || other?) && !self.calls(COPIER, SIGN_OF_FIX, peek)?)
+        };
+        let locker = self.address(LOCKER).filter(|&it| it != 0)?;
+        let calls = |caller, callee| self.callees(caller, peek).contains(&callee);
+        let mut parts = self.callees(checker, peek).into_iter().chain([checker]);
+        let has_fault = parts.any(|part| calls(part, locker));
+        Some(has_fault && !calls(copier, self.address(SIGN_OF_FIX)?))
     }
 }
 
@@ -150,9 +153,13 @@ mod tests {
     fn the_code_shows_the_fault_and_the_fix() {
         let symbols = "100 T __check_object_size\n200 t __check_object_size.part.0\n\
             300 T find_vmap_area\n400 T copy_from_user_nofault\n500 T nmi_uaccess_okay\n";
-        let (fault, fix) = ((0x211, 0x300), (0x422, 0x500));
-        assert_eq!(can_freeze(symbols, &[]), Some(false));
+        let (fault, fix) = ((0x111, 0x300), (0x422, 0x500));
+        assert_eq!(can_freeze(symbols, &[(0x211, 0x300)]), Some(false));
         assert_eq!(can_freeze(symbols, &[fault]), Some(true));
+        assert_eq!(
+            can_freeze(symbols, &[(0x111, 0x200), (0x211, 0x300)]),
+            Some(true)
+        );
         assert_eq!(can_freeze(symbols, &[fault, (0x333, 0x500)]), Some(true));
         assert_eq!(can_freeze(symbols, &[fault, fix]), Some(false));
     }

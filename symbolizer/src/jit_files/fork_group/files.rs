@@ -40,12 +40,12 @@ fn watch(
     let since = since.unwrap_or_else(|| out.now());
     let began = process.birth.began.max(out.shared.settings.started);
     let state = open.and_then(|open| open.state().ok());
-    if since <= began || state.is_some_and(|it| it.changed + clock::file_time_lag() < began) {
+    if since <= began || state.is_some_and(|it| it.modified + clock::file_time_lag() < began) {
         return (watch, Timestamp::ORIGIN);
     }
     if format == JitFormat::PerfMap {
         // It may have been rewritten meanwhile, so a line must not name the samples before it.
-        out.push(Update::Missed(process.birth.id, Window::UNDATED));
+        out.push(Update::Missed(process.birth.id, Window::at(Timestamp(1))));
     }
     (watch, since)
 }

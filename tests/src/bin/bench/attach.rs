@@ -55,7 +55,6 @@ pub(crate) fn rows(bench: &Bench) -> Result<()> {
             &format!("Attach to a {megabytes} MB dump"),
             &format!("sampling after {sampling}; named and done after {named}; heap {heap}"),
             &format!("reading the file: {read}"),
-            "sampling at once; code stays on disk",
         );
     }
     Ok(())

@@ -106,30 +106,22 @@ impl Trial {
                 "perf record, inject and report: {}; Node alone takes {alone}",
                 figures.show("perf added", " s")
             ),
-            "25 times less",
         );
-        row(
-            "Heap in that run",
-            &figures.show("heap", " MB"),
-            "",
-            "under 64 MB",
-        );
+        row("Heap in that run", &figures.show("heap", " MB"), "");
         row(
             "Size of its recording",
             &figures.versus("size", "perf size", " MB"),
             &format!("perf.data and dump: {}", figures.show("perf size", " MB")),
-            "10 times less",
         );
         let inject = [("inject", " s"), ("inject MB", " MB")];
         let inject = inject.map(|(name, unit)| figures.show(name, unit));
-        for (name, times) in [("sampled", 50), ("all", 5)] {
+        for name in ["sampled", "all"] {
             let time = figures.versus(name, "inject", " s");
             let memory = figures.versus(&format!("{name} MB"), "inject MB", " MB");
             row(
                 &format!("Its export for perf, {name} functions"),
                 &format!("{time}; {memory}"),
                 &format!("`perf inject`: {}", inject.join("; ")),
-                &format!("{times} times less time, 10 times less memory"),
             );
         }
     }

@@ -75,7 +75,6 @@ pub(crate) fn rows(bench: &Bench) -> Result<()> {
             &format!("{measure} for {COUNT} containers of one Node image"),
             &format!("{}, {ratio} times as much", figures.show(&ours, unit)),
             &format!("{COUNT} Nodes on one mount: {}", figures.show(&peer, unit)),
-            "1.2 times at most",
         );
     }
     Ok(())

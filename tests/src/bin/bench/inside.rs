@@ -30,19 +30,13 @@ pub(crate) fn symbols(bench: &Bench) -> Result<()> {
                 &format!("Ingest of a {name} of {millions} million functions, on one core"),
                 &figures.show("ingest", " million/s"),
                 &format!("reading the file: {}", figures.show("read", " million/s")),
-                "2 million/s",
             );
             let bytes = figures.show("bytes", " bytes");
-            row(
-                "Memory for each, besides its name",
-                &bytes,
-                "",
-                "under 100 bytes",
-            );
+            row("Memory for each, besides its name", &bytes, "");
             let [random, hot] = ["random", "hot"].map(|name| figures.show(name, " ns"));
             let times = format!("{random} at random; {hot} for 1,000 hot ones");
             let miss = format!("one random read of memory: {}", figures.show("miss", " ns"));
-            row("Look-up among them", &times, &miss, "under 300 ns");
+            row("Look-up among them", &times, &miss);
         }
     }
     Ok(())
@@ -56,7 +50,6 @@ pub(crate) fn keys(bench: &Bench) -> Result<()> {
         "The slowest key of `top`, with 100,000 functions",
         &times,
         "",
-        "under 50 ms",
     );
     Ok(())
 }
@@ -75,12 +68,10 @@ pub(crate) fn replay(bench: &Bench) -> Result<()> {
         &format!("Replay of 256 CPUs and 2,000 JITs, {HOST_RATE} samples/s"),
         &format!("{lost}% lost; {cores}; done {behind} after the last"),
         "",
-        "none lost",
     );
     row(
         "The rate while every stack is new to it",
         &host.show("cold", " samples/s"),
-        "",
         "",
     );
     // Doubles the rate until it fails, and then halves the gap.
@@ -101,7 +92,6 @@ pub(crate) fn replay(bench: &Bench) -> Result<()> {
     row(
         "The rate at which it starts to lose samples or fall behind",
         &limit,
-        "",
         "",
     );
     Ok(())

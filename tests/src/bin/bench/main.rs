@@ -1,9 +1,11 @@
 //! Measures jitsym beside perf, and prints a Markdown table. `cargo xtask bench` builds and runs
 //! it, as root. docs/performance.md gives each row's method.
 
+mod agent;
 mod attach;
 mod compiling;
 mod containers;
+mod host;
 mod inside;
 mod overhead;
 mod readers;
@@ -31,6 +33,9 @@ enum Command {
 enum Row {
     Node,
     Cpu,
+    Idle,
+    Processes,
+    Host,
     Slowdown,
     Readers,
     Syscall,
@@ -77,7 +82,10 @@ fn main() -> Result<()> {
     };
     let row = match bench.row {
         Row::Node => compiling::rows,
-        Row::Cpu => overhead::agent_cpu,
+        Row::Cpu => agent::busy,
+        Row::Idle => agent::idle,
+        Row::Processes => agent::processes,
+        Row::Host => host::rows,
         Row::Slowdown => overhead::slowdown,
         Row::Readers => readers::rows,
         Row::Syscall => overhead::syscall,

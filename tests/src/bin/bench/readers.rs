@@ -82,17 +82,14 @@ fn compare(
             figures.add(&format!("{name} CPU"), cpu);
         }
     }
-    for (measure, key, target) in [
-        ("Slowdown", "slowdown", "under 1%"),
-        ("Agent CPU", "CPU", "under 0.5%"),
-    ] {
+    for (measure, key) in [("Slowdown", "slowdown"), ("Agent CPU", "CPU")] {
         let [ours, theirs] = ["jitsym", "peer"].map(|it| figures.show(&format!("{it} {key}"), "%"));
         let theirs = match peer.is_inside && key == "CPU" {
             true => "has no agent",
             false => &theirs,
         };
         let measure = format!("{measure} at 99 Hz, {name} with no flags, 50 functions deep");
-        row(&measure, &ours, &format!("{} {theirs}", peer.name), target);
+        row(&measure, &ours, &format!("{} {theirs}", peer.name));
     }
     Ok(())
 }

@@ -85,7 +85,6 @@ fn report_on(bench: &Bench, name: &str, write: fn(&Lab) -> Result<()>) -> Result
         &format!("Report on {} samples of {name}", count(&lab, "")?),
         &both("jitsym"),
         &format!("`perf report` {}", both("perf")),
-        "under 2 s and 150 MB for a million",
     );
     Ok(())
 }
@@ -109,11 +108,6 @@ pub(crate) fn day(bench: &Bench) -> Result<()> {
     let [size, part, all] = [("megabytes", " MB"), ("part", " s"), ("all", " s")]
         .map(|(name, unit)| figures.show(name, unit));
     let measure = format!("Report on five minutes of a day's rotated files, {size} in all");
-    row(
-        &measure,
-        &part,
-        &format!("the whole day: {all}"),
-        "under 1 s",
-    );
+    row(&measure, &part, &format!("the whole day: {all}"));
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! Runs programs, and sees what they cost.
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::iter::once;
@@ -132,4 +133,44 @@ pub(crate) fn tree_mb(pid: u32) -> Result<f64> {
         .chain(helpers(pid))
         .filter_map(|pid| status_mb(pid, "VmHWM:"));
     peaks.reduce(|sum, peak| sum + peak).context("it has ended")
+}
+
+/// All the memory that a profiler and its helpers hold now: their share of each resident page, the kernel's
+/// rings and eBPF maps, and the whole of each file in memory that they have mapped.
+pub(crate) fn all_memory_mb(pid: u32) -> f64 {
+    let read = |path: String| fs::read_to_string(path).unwrap_or_default();
+    let number = |text: &str, field: &str| {
+        let value = text.split_once(field)?.1.split_whitespace().next()?;
+        value.parse::<f64>().ok()
+    };
+    let mut bytes = 0.0;
+    for pid in once(pid).chain(helpers(pid)) {
+        let smaps = read(format!("/proc/{pid}/smaps"));
+        for mapping in smaps.split_inclusive("VmFlags:") {
+            let field = match mapping {
+                _ if mapping.contains("bpf-map") => continue,
+                _ if mapping.contains("[perf_event]") || mapping.contains("/memfd:") => "\nSize:",
+                _ => "\nPss:",
+            };
+            bytes += 1024.0 * number(mapping, field).unwrap_or_default();
+        }
+        // A map may have several descriptors.
+        let descriptors = fs::read_dir(format!("/proc/{pid}/fdinfo")).into_iter();
+        let maps = descriptors.flatten().flatten().filter_map(|entry| {
+            let info = fs::read_to_string(entry.path()).ok()?;
+            let id =
+                number(&info, "map_id:").or_else(|| number(&info, "prog_id:").map(|it| -it))?;
+            Some((id as i64, number(&info, "memlock:")?))
+        });
+        bytes += BTreeMap::from_iter(maps).values().sum::<f64>();
+    }
+    bytes / 1e6
+}
+
+/// The seconds that a jitsym with `-v` says that its sampler has run for in the kernel.
+pub(crate) fn sampler_seconds(stderr: &str) -> Result<f64> {
+    let (_, rest) = stderr
+        .split_once("the sampler ran for ")
+        .context("jitsym gave no time")?;
+    Ok(rest.split(' ').next().unwrap_or_default().parse()?)
 }

@@ -83,10 +83,9 @@ pub(crate) fn rows(bench: &Bench) -> Result<()> {
         &format!("Slowdown of a target that switches {rate} times a second"),
         &format!("`--off-cpu` {waits}; without it {cpu}"),
         &format!("`perf record -e context-switches -c 1 -g` {perf}"),
-        "under 10%",
     );
     let [counted, lost] = [("counted", "%"), ("lost", "")].map(|(n, u)| figures.show(n, u));
     let outcome = format!("{counted}; samples lost: {lost}");
-    row("Its waits that are counted", &outcome, "", "95 to 105%");
+    row("Its waits that are counted", &outcome, "");
     Ok(())
 }

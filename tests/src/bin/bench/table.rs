@@ -57,6 +57,6 @@ impl Figures {
     }
 }
 
-pub(crate) fn row(measure: &str, jitsym: &str, baseline: &str, target: &str) {
-    println!("| {measure} | {jitsym} | {baseline} | {target} |");
+pub(crate) fn row(measure: &str, jitsym: &str, baseline: &str) {
+    println!("| {measure} | {jitsym} | {baseline} |");
 }

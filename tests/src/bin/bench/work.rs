@@ -1,11 +1,12 @@
 //! The programs that are profiled. Each prints one number.
 
-use std::fs::File;
 use std::hint::black_box;
-use std::io::Write as _;
+use std::os::unix::fs::FileExt as _;
+use std::path::Path;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use anyhow::Result;
+use jitsym_tests::Lab;
 
 const WARM_UP: Duration = Duration::from_millis(700);
 const SPIN: Duration = Duration::from_secs(2);
@@ -78,11 +79,15 @@ fn nanoseconds(mut call: impl FnMut()) -> f64 {
     batches[batches.len() / 2].as_nanos() as f64 / f64::from(CALLS)
 }
 
-/// The nanoseconds for a getppid, and for a write to /dev/null.
-pub(crate) fn syscalls() -> Result<[f64; 2]> {
-    let mut null = File::options().write(true).open("/dev/null")?;
+/// The nanoseconds for a getppid, and for a write to a file in the lab and to one in /tmp itself.
+pub(crate) fn syscalls(lab: &Lab) -> Result<[f64; 3]> {
+    let write_in = |directory: &Path| {
+        let file = tempfile::NamedTempFile::new_in(directory)?.into_parts();
+        anyhow::Ok(nanoseconds(|| _ = black_box(file.0.write_at(b"x", 0))))
+    };
     Ok([
         nanoseconds(|| _ = black_box(std::os::unix::process::parent_id())),
-        nanoseconds(|| _ = black_box(null.write(b"x"))),
+        write_in(&lab.path("."))?,
+        write_in("/tmp".as_ref())?,
     ])
 }
