@@ -3,10 +3,11 @@
 use aya_ebpf::macros::raw_tracepoint;
 use aya_ebpf::programs::RawTracePointContext;
 
-use crate::abi::{Fork, Header, kind, role, scope};
+use crate::abi::{Exec, Fork, Header, kind, role, scope};
 use crate::capture::REQUESTS;
 use crate::kernel::{current_task, field, setting};
-use crate::rings::{count, send};
+use crate::rings::{count, is_agent_dozing, send};
+use crate::routine::{judge_exec, take_unsampled};
 use crate::sampler::WATCHED;
 use crate::target::{TARGETS, describe, keep_tid, pid_of, profiled_pid, role_of, stamp};
 
@@ -56,8 +57,11 @@ fn on_exec(_: RawTracePointContext) -> u32 {
     }
     if profiled_pid() != 0 {
         let _ = (WATCHED.remove(pid), REQUESTS.remove(pid));
-        // Urgent: the agent must take hold of the process's files before it can exit.
-        send(true, |event: &mut Header| stamp(event, kind::EXEC, pid));
+        let (program, is_routine) = judge_exec(current_task(), pid);
+        send(!is_routine, |event: &mut Exec| {
+            stamp(&mut event.header, kind::EXEC, pid);
+            (event.program, event.is_routine) = (program, is_routine.into());
+        });
     }
     0
 }
@@ -77,7 +81,12 @@ fn on_exit(_: RawTracePointContext) -> u32 {
     let pid = pid_of(task);
     // A process may have left the cgroup since the agent met it, so there every exit is sent.
     if pid != 0 && (setting!(scope) == scope::CGROUP || is_profiled) {
-        send(false, |event: &mut Header| stamp(event, kind::EXIT, pid));
+        // The run may end with it.
+        let is_urgent =
+            !take_unsampled(pid) && setting!(scope) == scope::LISTED && is_agent_dozing();
+        send(is_urgent, |event: &mut Header| {
+            stamp(event, kind::EXIT, pid)
+        });
     }
     let _ = (WATCHED.remove(pid), REQUESTS.remove(pid));
     let _ = TARGETS.remove(pid);

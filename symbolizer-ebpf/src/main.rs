@@ -31,6 +31,7 @@ mod lifetimes;
 mod machine;
 mod questions;
 mod rings;
+mod routine;
 mod sampler;
 #[path = "../../symbolizer/src/probe/sampling/scan.rs"]
 mod scan;

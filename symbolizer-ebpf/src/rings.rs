@@ -22,6 +22,11 @@ static COUNTERS: PerCpuArray<Counters> = PerCpuArray::with_max_entries(1, 0);
 #[map]
 static IS_DOZING: Array<u32> = Array::with_max_entries(1, 0);
 
+#[inline(always)]
+pub(crate) fn is_agent_dozing() -> bool {
+    IS_DOZING.get(0) != Some(&0)
+}
+
 /// Whether more than so many `quarters` of `ring` are in use.
 #[inline(always)]
 pub(crate) fn is_fuller_than(ring: &RingBuf, quarters: u32) -> bool {
@@ -35,7 +40,7 @@ pub(crate) fn is_fuller_than(ring: &RingBuf, quarters: u32) -> bool {
 /// The flags to submit with. What is not urgent waits for the agent's timer while there is room.
 #[inline(always)]
 pub(crate) fn wakeup(ring: &RingBuf, urgent: bool) -> u64 {
-    if urgent || IS_DOZING.get(0) != Some(&0) || is_fuller_than(ring, 1) {
+    if urgent || is_fuller_than(ring, 1) {
         BPF_RB_FORCE_WAKEUP
     } else {
         BPF_RB_NO_WAKEUP

@@ -10,7 +10,8 @@ use aya_ebpf::programs::PerfEventContext;
 use crate::abi::{Register, Sample, Thread, WATCHED_BUFFERS, kind, lane};
 use crate::capture;
 use crate::kernel::{Registers, current_task, field, now, read_user};
-use crate::rings::{SAMPLES, count, wakeup};
+use crate::rings::{SAMPLES, count, is_agent_dozing, wakeup};
+use crate::routine::take_unsampled;
 use crate::scratch::{KERNEL_BYTES, Scratch};
 use crate::target::{profiled_pid, stamp};
 
@@ -34,7 +35,9 @@ pub(crate) fn scratch(lane: u32) -> Option<&'static mut Scratch> {
 
 #[inline(always)]
 pub(crate) fn send<const LANE: u32>(scratch: &Scratch) {
-    let flags = wakeup(&SAMPLES, false);
+    // The agent must take hold of a new process's files before it can exit.
+    let is_urgent = take_unsampled(scratch.sample.header.task.pid) || is_agent_dozing();
+    let flags = wakeup(&SAMPLES, is_urgent);
     if SAMPLES.output::<[u8]>(scratch.bytes(), flags).is_err() {
         count(1, |it| match LANE {
             lane::CPU => &mut it.lost_samples,

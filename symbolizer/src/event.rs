@@ -37,7 +37,12 @@ pub(crate) enum EventKind {
         pid: Pid,
         comm: String,
     },
-    ExecDone(Task),
+    ExecDone {
+        task: Task,
+        program: ProgramKey,
+        /// Nothing need be done about the process unless it is sampled, or announces code.
+        is_routine: bool,
+    },
     /// The last thread has exited.
     Exit(Task),
     /// The main thread changed its name.
@@ -58,8 +63,24 @@ pub(crate) enum EventKind {
     Throttled(Pid, Duration),
 }
 
+impl EventKind {
+    /// The end of a made-up exec.
+    #[cfg(any(test, feature = "internals"))]
+    pub(crate) fn exec_done(task: Task) -> Self {
+        Self::ExecDone {
+            task,
+            program: ProgramKey(0),
+            is_routine: false,
+        }
+    }
+}
+
+/// What the kernel programs know one executable under one root by.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ProgramKey(pub u64);
+
 /// An eBPF program or a trampoline that the kernel has just made or freed.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct KernelCode {
     pub range: Range<Address>,
     pub name: String,

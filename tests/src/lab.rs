@@ -92,6 +92,8 @@ impl Lab {
         for variable in ["SUDO_UID", "SUDO_GID", "SUDO_USER"] {
             command.env_remove(variable);
         }
+        // A small machine would have only one.
+        command.env("JITSYM_SYMBOLIZERS", "2");
         // No test may push to the user's backend.
         let names = std::env::vars_os().map(|(name, _)| name);
         for name in names.filter(|it| it.as_bytes().starts_with(b"OTEL_")) {

@@ -16,7 +16,7 @@ use super::outlet::Outlet;
 use super::pipeline::Pipeline;
 use super::stops::Stops;
 use super::ticker::Ticker;
-use super::{Config, Ending, Target};
+use super::{Config, Ending, Target, shards};
 use crate::event::{EventKind, Task};
 use crate::formats::names::MAP_DIRECTORY;
 use crate::host::{ProcessHandle, clock, heap, open};
@@ -30,6 +30,9 @@ const TICK: Duration = Duration::from_millis(100);
 /// The pace once nothing but samples has come for so long. Ticks are then most of the agent's cost.
 const QUIET_TICK: Duration = Duration::from_millis(250);
 const QUIET_AFTER: Duration = Duration::from_secs(3);
+/// The pace once not even a sample has come for so long. The next one wakes the loop.
+const DOZING_TICK: Duration = Duration::from_secs(1);
+const DOZE_AFTER: Duration = Duration::from_millis(700);
 /// How long the start waits for a process that does not show its mappings.
 const HOLD_LIMIT: Duration = Duration::from_secs(2);
 /// A program has usually mapped its libraries so long after its exec. One of them may be a runtime,
@@ -147,10 +150,11 @@ impl Live {
             ask: config.ask,
             watch_pointers,
             sampler: Arc::new(move |pid, wanted| capturers.request(pid, wanted)),
+            mark_runtime: Box::new(probe.runtime_marker()),
             watches,
         };
-        let mut pipeline =
-            Pipeline::new(settings, config.naming, outlet).context("cannot start a thread")?;
+        let mut pipeline = Pipeline::new(settings, config.naming, shards::count(), outlet)
+            .context("cannot start a thread")?;
         pipeline.period = run.period();
         let mut unscanned = Vec::new();
         for task in &running {
@@ -255,7 +259,15 @@ impl Live {
             let batch = self.probe.drain();
             let mut kinds = batch.events.iter().map(|event| &event.kind);
             is_linking &= !linking.is_elapsed();
-            if kinds.any(|kind| matches!(kind, EventKind::ExecDone(_))) {
+            if kinds.any(|kind| {
+                matches!(
+                    kind,
+                    EventKind::ExecDone {
+                        is_routine: false,
+                        ..
+                    }
+                )
+            }) {
                 linking.as_mut().reset(Instant::now() + LINKING);
                 is_linking = true;
             }
@@ -264,17 +276,15 @@ impl Live {
             if self.pipeline.dropped_samples > dropped {
                 self.probe.forget_blocked();
             }
-            let is_quiet = self.pipeline.quiet_for() >= QUIET_AFTER;
-            self.ticker
-                .set_period(if is_quiet { QUIET_TICK } else { TICK });
+            self.set_pace();
+            if self.ends_with_targets && !self.pipeline.table.has_living_target() {
+                return (Ending::TargetsExited, None);
+            }
             if !is_tick {
                 continue;
             }
             if self.pipeline.is_unwanted() {
                 return (Ending::Stopped, None);
-            }
-            if self.ends_with_targets && !self.pipeline.table.has_living_target() {
-                return (Ending::TargetsExited, None);
             }
             until_reap -= 1;
             if until_reap == 0 {
@@ -284,6 +294,20 @@ impl Live {
                     .reap(clock::now(), ProcessHandle::is_gone);
                 self.check_children();
             }
+        }
+    }
+
+    fn set_pace(&mut self) {
+        let period = if self.pipeline.idle_for() >= DOZE_AFTER {
+            DOZING_TICK
+        } else if self.pipeline.quiet_for() >= QUIET_AFTER {
+            QUIET_TICK
+        } else {
+            TICK
+        };
+        let was_dozing = self.ticker.set_period(period) == DOZING_TICK;
+        if was_dozing != (period == DOZING_TICK) {
+            self.probe.set_dozing(!was_dozing);
         }
     }
 

@@ -8,7 +8,7 @@ pub(crate) mod outlet;
 pub(crate) mod pipeline;
 #[cfg(test)]
 mod replay_tests;
-mod routes;
+pub(crate) mod shards;
 pub(crate) mod sink;
 mod stops;
 mod table;

@@ -2,21 +2,19 @@
 //! privileges, so tests feed it events of their own.
 
 use std::sync::Arc;
-use std::sync::mpsc::{self, TryRecvError};
-use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::long_waits::LongWaits;
 use super::outlet::Outlet;
+use super::shards::Shards;
 use super::table::Table;
 use crate::event::{Batch, EventKind};
-use crate::host::heap;
 use crate::jit_files::{self, JitFiles, Job};
 use crate::profile::{Notice, Status};
-use crate::symbolize::{self, KernelNames, Sender, Symbolizer, Update};
-use crate::units::Timestamp;
+use crate::symbolize::{self, Update};
+use crate::units::{ForkGroupId, Timestamp};
 
 /// How many samples of the usual size may wait for the symbolizer. More than that are counted as lost.
 const MAX_WAITING_SAMPLES: usize = 16 * 1024;
@@ -25,53 +23,10 @@ const MAX_WAITING_UPDATES: usize = 256 * 1024;
 /// A new process counts as so many, since it holds descriptors.
 const UPDATES_PER_PROCESS: usize = 128;
 
-/// How long a busy symbolizer keeps its records to itself.
-const MAX_BURST: Duration = Duration::from_millis(20);
-/// Without it, a long run's memory would creep up by the holes that each busy moment leaves.
-const TRIM_EVERY: Duration = Duration::from_secs(30);
-
-/// The symbolizer's thread.
-fn run_symbolizer(
-    mut symbolizer: Symbolizer,
-    incoming: &mpsc::Receiver<symbolize::Batch>,
-    mut outlet: Outlet,
-) {
-    let (mut burst, mut trimmed) = (Instant::now(), Instant::now());
-    loop {
-        let is_idle = match incoming.try_recv() {
-            Ok(batch) if !batch.updates.is_empty() => {
-                batch
-                    .updates
-                    .into_iter()
-                    .for_each(|update| symbolizer.apply(update));
-                false
-            }
-            Err(TryRecvError::Empty) => true,
-            // An empty batch ends the run. A worker that is stuck may still hold a sender.
-            _ => return symbolizer.finish(|last| outlet.send(last)),
-        };
-        symbolizer.resume();
-        if is_idle || burst.elapsed() >= MAX_BURST {
-            let named = symbolizer.take_records();
-            if named.is_empty() && is_idle {
-                std::thread::park();
-            } else if !named.is_empty() && !outlet.send(named) {
-                return;
-            }
-            burst = Instant::now();
-            if burst - trimmed >= TRIM_EVERY {
-                heap::trim();
-                trimmed = burst;
-            }
-        }
-    }
-}
-
 pub(crate) struct Pipeline {
     pub(super) table: Table,
     jit_files: JitFiles,
-    sender: Sender,
-    symbolizer: JoinHandle<()>,
+    shards: Shards,
     room: Arc<Semaphore>,
     room_for_updates: Arc<Semaphore>,
     pub(super) dropped_samples: u64,
@@ -81,34 +36,25 @@ pub(crate) struct Pipeline {
     long_waits: LongWaits,
     status: Status,
     last_change: Timestamp,
+    last_sample: Timestamp,
 }
 
 impl Pipeline {
     pub(crate) fn new(
         jit_files: jit_files::Settings,
         naming: symbolize::Options,
+        shards: usize,
         outlet: Outlet,
     ) -> std::io::Result<Self> {
-        let (batches, incoming) = mpsc::channel::<symbolize::Batch>();
-        let sampler = Some(Arc::clone(&jit_files.sampler));
-        let symbolizer = std::thread::Builder::new()
-            .name("jitsym-symbols".into())
-            .spawn(move || {
-                run_symbolizer(
-                    Symbolizer::new(naming, Box::<KernelNames>::default(), sampler),
-                    &incoming,
-                    outlet,
-                )
-            })?;
-        let sender = Sender::new(batches, symbolizer.thread().clone());
+        let shards = Shards::start(shards, naming, &jit_files.sampler, outlet)?;
         let mut table = Table::default();
         table.lacks_marker_events = jit_files.watches.is_some();
         Ok(Self {
             table,
             last_change: jit_files.started,
-            jit_files: JitFiles::new(jit_files, sender.clone()),
-            sender,
-            symbolizer,
+            last_sample: jit_files.started,
+            jit_files: JitFiles::new(jit_files, shards.senders.clone()),
+            shards,
             room: Arc::new(Semaphore::new(MAX_WAITING_SAMPLES)),
             room_for_updates: Arc::new(Semaphore::new(MAX_WAITING_UPDATES)),
             dropped_samples: 0,
@@ -121,7 +67,7 @@ impl Pipeline {
 
     /// Whether whoever takes the records has gone.
     pub(super) fn is_unwanted(&self) -> bool {
-        self.symbolizer.is_finished()
+        self.shards.has_stopped()
     }
 
     /// Whether the symbolizer must catch up before it is given more.
@@ -135,6 +81,11 @@ impl Pipeline {
             true => Duration::ZERO,
             false => self.status.time.since(self.last_change),
         }
+    }
+
+    /// For how long there has not even been a sample.
+    pub(super) fn idle_for(&self) -> Duration {
+        self.status.time.since(self.last_sample)
     }
 
     /// Passes events on. On a tick, it also has the waiting samples named.
@@ -161,11 +112,13 @@ impl Pipeline {
         if self.table.orders.has_changes() || samples > MAX_WAITING_SAMPLES / 8 {
             self.last_change = self.status.time;
         }
+        if samples > 0 || self.jit_files.backlog_bytes() > 0 {
+            self.last_sample = self.status.time;
+        }
         if is_tick {
             self.table.tick();
-            self.push_status();
         }
-        self.send(permit);
+        self.send(permit, is_tick);
     }
 
     fn count_throttled(&mut self) {
@@ -179,39 +132,52 @@ impl Pipeline {
     }
 
     pub(super) fn warn(&mut self, notice: Notice) {
-        self.table.orders.updates.push(Update::Notice(notice));
+        let update = (ForkGroupId::default(), Update::Notice(notice));
+        self.table.orders.updates.push(update);
     }
 
-    fn push_status(&mut self) {
-        let (markers_seen, writes_seen) = (self.table.markers_seen, self.table.writes_seen);
-        let status = Status {
-            markers_seen,
-            writes_seen,
+    fn status(&self) -> Status {
+        Status {
+            markers_seen: self.table.markers_seen,
+            writes_seen: self.table.writes_seen,
             backlog_bytes: self.jit_files.backlog_bytes(),
             ..self.status
-        };
-        self.table.orders.updates.push(Update::Tick(status));
+        }
     }
 
-    fn send(&mut self, permit: Option<tokio::sync::OwnedSemaphorePermit>) {
-        let orders = std::mem::take(&mut self.table.orders);
-        // The symbolizer must hear of a process before any worker speaks of it.
-        if !orders.updates.is_empty() {
-            let weights = orders.updates.iter().map(|update| match update {
-                Update::Started(..) => UPDATES_PER_PROCESS,
-                _ => 1,
-            });
-            let room = Arc::clone(&self.room_for_updates);
-            let weight = weights.sum::<usize>().min(room.available_permits());
-            let batch = symbolize::Batch {
-                updates: orders.updates,
-                _permits: [permit, room.try_acquire_many_owned(weight as u32).ok()],
-            };
-            // The answer will wake it, or else the next batch.
-            let is_question = |(_, job): &(_, Job)| matches!(job, Job::Sync(..));
-            match orders.jobs.iter().any(is_question) && !self.is_full() {
-                true => self.sender.leave(batch),
-                false => self.sender.send(batch),
+    /// Passes the table's orders on, and then the status if it is a tick.
+    fn send(&mut self, permit: Option<OwnedSemaphorePermit>, is_tick: bool) {
+        let (orders, senders) = (std::mem::take(&mut self.table.orders), &self.shards.senders);
+        let weights = orders.updates.iter().map(|(_, update)| match update {
+            Update::Started(..) => UPDATES_PER_PROCESS,
+            _ => 1,
+        });
+        let room = Arc::clone(&self.room_for_updates);
+        let weight = weights.sum::<usize>().min(room.available_permits());
+        let permits = Arc::new([permit, room.try_acquire_many_owned(weight as u32).ok()]);
+
+        let kernel_code = orders.kernel_code.into_iter();
+        let kernel_code = kernel_code.map(|(time, code)| Update::KernelCode(time, code));
+        // Each symbolizer's updates, and whether a file worker's answer will wake it.
+        let shares = senders
+            .all()
+            .iter()
+            .map(|_| (Vec::from_iter(kernel_code.clone()), false));
+        let mut shares: Vec<_> = shares.collect();
+        for (fork_group, update) in orders.updates {
+            shares[senders.position(fork_group)].0.push(update);
+        }
+        for (fork_group, job) in &orders.jobs {
+            shares[senders.position(*fork_group)].1 |= matches!(job, Job::Sync(..));
+        }
+        // A symbolizer must hear of a process before any worker speaks of it.
+        for (sender, (mut updates, has_asked)) in senders.all().iter().zip(shares) {
+            updates.extend(is_tick.then(|| Update::Tick(self.status())));
+            let _permits = Some(Arc::clone(&permits));
+            match has_asked && !self.is_full() {
+                _ if updates.is_empty() => {}
+                true => sender.leave(symbolize::Batch { updates, _permits }),
+                false => sender.send(symbolize::Batch { updates, _permits }),
             }
         }
         self.jit_files.dispatch(orders.jobs);
@@ -224,13 +190,12 @@ impl Pipeline {
     /// Has the file workers read what is left. No events follow.
     pub(crate) fn wind_down(&mut self) {
         self.table.finish();
-        self.send(None);
+        self.send(None, false);
     }
 
     /// Reports how reading is going, and returns the bytes that are left.
     pub(super) fn report_backlog(&mut self) -> u64 {
-        self.push_status();
-        self.send(None);
+        self.send(None, true);
         self.jit_files.backlog_bytes()
     }
 
@@ -243,7 +208,6 @@ impl Pipeline {
     pub(crate) fn finish(mut self) -> std::thread::Result<()> {
         self.report_backlog();
         drop(self.jit_files);
-        self.sender.send(symbolize::Batch::default());
-        self.symbolizer.join()
+        self.shards.finish()
     }
 }

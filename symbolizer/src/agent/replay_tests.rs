@@ -53,7 +53,7 @@ impl Replay {
                 .max_blocking_threads(1)
                 .build()
                 .unwrap(),
-            pipeline: Pipeline::new(settings, options, sender).unwrap(),
+            pipeline: Pipeline::new(settings, options, 2, sender).unwrap(),
             records,
             task: Task {
                 pid: PID,
@@ -87,7 +87,7 @@ impl Replay {
             pid,
             comm: "jit".into(),
         });
-        self.push(EventKind::ExecDone(self.task));
+        self.push(EventKind::exec_done(self.task));
         let region = Region {
             range: Address(CODE).span(0x1000),
             file_offset: 0,

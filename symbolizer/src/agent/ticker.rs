@@ -34,11 +34,14 @@ impl Ticker {
         Ok(())
     }
 
-    pub(super) fn set_period(&mut self, period: Duration) {
-        if std::mem::replace(&mut self.period, period) != period {
+    /// Returns the period that it had.
+    pub(super) fn set_period(&mut self, period: Duration) -> Duration {
+        let before = std::mem::replace(&mut self.period, period);
+        if before != period {
             // If this fails, it goes on at the old pace.
             let _ = self.arm(period);
         }
+        before
     }
 
     /// Ticks that were missed count as one.

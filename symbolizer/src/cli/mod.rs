@@ -68,7 +68,7 @@ enum Command {
 pub fn main() -> ExitCode {
     #[cfg(all(target_env = "gnu", target_feature = "crt-static"))]
     host::name_services::use_only_built_in();
-    host::heap::share_arenas();
+    host::heap::share_arenas(1 + crate::agent::shards::count());
     let cli = Cli::parse();
     if cli.verbose && log::set_logger(&VerboseLog).is_ok() {
         log::set_max_level(log::LevelFilter::Debug);

@@ -2,11 +2,11 @@
 
 /// glibc would give each thread an arena, up to eight for each CPU. The file workers come and go, and each
 /// arena would end up as large as the largest job that any has had. This must come before any thread.
-pub(crate) fn share_arenas() {
+pub(crate) fn share_arenas(count: usize) {
     #[cfg(target_env = "gnu")]
     // SAFETY: it only sets a limit of the allocator.
     unsafe {
-        libc::mallopt(libc::M_ARENA_MAX, 2);
+        libc::mallopt(libc::M_ARENA_MAX, count as i32);
     }
 }
 

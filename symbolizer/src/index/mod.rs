@@ -5,6 +5,7 @@ mod birth;
 mod code;
 mod dump_store;
 mod layer;
+mod limits;
 mod mapping;
 mod mappings;
 mod resolve;
@@ -25,34 +26,12 @@ pub(crate) use self::birth::Birth;
 pub(crate) use self::code::{Announcement, Change, Code, DumpSpans, Oversized, Writer};
 pub(crate) use self::dump_store::DumpStore;
 use self::layer::Needs;
+pub(crate) use self::limits::{Excess, Limits, Usage};
 pub(crate) use self::mapping::{Backing, Mapping, Scan};
 pub(crate) use self::resolve::{Identity, Resolution};
 pub(crate) use self::store::CodeRef;
 pub(crate) use self::uses::Uses;
 use crate::units::{Address, ForkGroupId, Pid, ProcessId, Timestamp, Window};
-
-/// How much announced code is kept.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Limits {
-    pub symbols_per_process: usize,
-    pub total_bytes: usize,
-}
-
-impl Limits {
-    pub(crate) const DEFAULT: Self = Self {
-        symbols_per_process: 10_000_000,
-        total_bytes: 4096 << 20,
-    };
-}
-
-/// A limit that a process has just passed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Excess {
-    /// Its further code goes unnamed.
-    Symbols(ProcessId),
-    /// It had the most code when the total was passed, and all of that was dropped.
-    Memory(ProcessId),
-}
 
 #[derive(Debug, Default)]
 struct ForkGroup {
@@ -342,51 +321,6 @@ impl Index {
                 }
             }
         }
-    }
-
-    /// About how much memory the announced code takes.
-    pub(crate) fn bytes(&self) -> usize {
-        let strangers = self
-            .fork_groups
-            .values()
-            .flat_map(|fork_group| fork_group.strangers.values());
-        self.spaces
-            .values()
-            .map(|space| &space.code)
-            .chain(strangers)
-            .map(JitCode::bytes)
-            .sum()
-    }
-
-    /// Brings the total under its limit, at the cost of whoever has the most, and returns the
-    /// limits passed since the last call.
-    pub(crate) fn enforce_limits(&mut self) -> Vec<Excess> {
-        while self.bytes() > self.limits.total_bytes {
-            let most = self
-                .spaces
-                .iter_mut()
-                .max_by_key(|(_, space)| space.code.bytes());
-            let strangers = self
-                .fork_groups
-                .values_mut()
-                .map(|fork_group| &mut fork_group.strangers);
-            let bytes = |strangers: &HashMap<Pid, JitCode>| {
-                strangers.values().map(JitCode::bytes).sum::<usize>()
-            };
-            match (most, strangers.max_by_key(|strangers| bytes(strangers))) {
-                (Some((_, space)), Some(strangers)) if bytes(strangers) > space.code.bytes() => {
-                    strangers.clear()
-                }
-                (Some((&id, space)), _) => {
-                    // What it had inherited may since have been replaced by what is dropped here.
-                    space.miss(Window::between(Timestamp::ORIGIN, Timestamp::NEVER));
-                    (space.code, space.is_over_limit) = (JitCode::default(), true);
-                    self.excesses.push(Excess::Memory(id));
-                }
-                (None, _) => break,
-            }
-        }
-        std::mem::take(&mut self.excesses)
     }
 
     /// Frees a process that has gone, or as much of it as its relatives do not need.

@@ -446,7 +446,10 @@ fn past_the_symbol_limit_no_stale_name_remains() {
         [0, 10, 20].map(|address| index.name(PARENT, address, 5)),
         ["OverLimit", "f2", "OverLimit"]
     );
-    assert_eq!(index.0.enforce_limits(), [Excess::Symbols(PARENT)]);
+    assert_eq!(
+        index.0.enforce_limits(|_| Usage::default()),
+        [Excess::Symbols(PARENT)]
+    );
 }
 
 #[test]
@@ -458,7 +461,10 @@ fn the_memory_limit_falls_on_whoever_has_the_most() {
     index.start(CHILD, None, 0);
     index.load(CHILD, code("small", 0, 10, at(1)));
     (0..100).for_each(|slot| index.load(PARENT, code("flood", 10 * slot, 10, at(1))));
-    assert_eq!(index.0.enforce_limits(), [Excess::Memory(PARENT)]);
+    assert_eq!(
+        index.0.enforce_limits(|_| Usage::default()),
+        [Excess::Memory(PARENT)]
+    );
     assert_eq!(
         [PARENT, CHILD].map(|process| index.name(process, 0, 2)),
         ["OverLimit", "small"]

@@ -12,6 +12,7 @@ use super::Figures;
 use super::one_process::task;
 use crate::agent::outlet::{self, Records};
 use crate::agent::pipeline::Pipeline;
+use crate::agent::shards;
 use crate::event::{
     Batch, Event, EventKind, Excerpt, FileId, FileWrite, JitFileRef, RawSample, Region, Registers,
     UserState,
@@ -24,6 +25,7 @@ use crate::units::{Address, Timestamp};
 use crate::{jit_files, symbolize};
 
 const PROCESSES: u32 = 2000;
+const CPUS: usize = 256;
 const FUNCTIONS: u64 = 100;
 /// How many different stacks each process has.
 const STACKS: u64 = 20;
@@ -39,7 +41,7 @@ fn random(seed: impl std::hash::Hash) -> u64 {
     foldhash::quality::FixedState::default().hash_one(seed)
 }
 
-/// A sample with a chain of frame pointers, all in JIT code.
+/// A sample with a chain of frame pointers, all in JIT code. The chain is believed of a Node.
 fn sample(process: u32, stack: u64) -> EventKind {
     let address = |depth: usize| CODE + random((stack, depth)) % FUNCTIONS * CODE_BYTES + 64;
     let mut words = vec![0_u64; STACK_WORDS];
@@ -98,7 +100,7 @@ impl Host {
     }
 
     fn start(&mut self, process: u32) -> [EventKind; 4] {
-        let (pid, comm) = (task(process).pid, "jit".into());
+        let (pid, comm) = (task(process).pid, "node".into());
         let region = Region {
             range: Address(CODE).span(FUNCTIONS * CODE_BYTES),
             file_offset: 0,
@@ -108,7 +110,7 @@ impl Host {
         };
         [
             EventKind::ExecBegun { pid, comm },
-            EventKind::ExecDone(task(process)),
+            EventKind::exec_done(task(process)),
             EventKind::Mapped { pid, region },
             self.announce(process, 0..FUNCTIONS),
         ]
@@ -177,7 +179,7 @@ pub(super) fn measure(rate: u64, seconds: u32) -> Result<Figures> {
     let (reached, times) = mpsc::channel();
     let consumer = thread::spawn(move || consume(&records, &reached));
     let mut host = Host {
-        pipeline: Pipeline::new(settings, options, sender)?,
+        pipeline: Pipeline::new(settings, options, shards::count_for(CPUS), sender)?,
         written: vec![0; PROCESSES as usize],
         time,
         taken: 0,

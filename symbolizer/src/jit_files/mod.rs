@@ -32,7 +32,7 @@ pub(crate) use self::job::{Job, Progress};
 pub(crate) use self::shared::{Ask, Settings};
 use self::shared::{Outbox, Shared};
 pub(crate) use self::watches::{Watch, Watches};
-use crate::symbolize::Sender;
+use crate::symbolize::Senders;
 use crate::units::{ForkGroupId, Timestamp, Window};
 
 /// A worker that is this far behind gets no more writes, and reads the file instead.
@@ -77,8 +77,7 @@ impl Inbox {
     }
 }
 
-#[derive(Default)]
-struct Mailbox(Mutex<Inbox>);
+struct Mailbox(Mutex<Inbox>, ForkGroupId);
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -97,7 +96,7 @@ impl Mailbox {
             let jobs = std::mem::take(&mut inbox.jobs);
             inbox.payload_bytes = 0;
             drop(inbox);
-            let out = &mut Outbox::new(shared);
+            let out = &mut Outbox::new(shared, self.1);
             if catch_unwind(AssertUnwindSafe(|| fork_group.run(jobs, out))).is_err() {
                 fork_group.give_up(out);
             }
@@ -121,9 +120,9 @@ pub(crate) struct JitFiles {
 }
 
 impl JitFiles {
-    pub(crate) fn new(settings: Settings, sender: Sender) -> Self {
+    pub(crate) fn new(settings: Settings, senders: Senders) -> Self {
         Self {
-            shared: Arc::new(Shared::new(settings, sender)),
+            shared: Arc::new(Shared::new(settings, senders)),
             mailboxes: HashMap::default(),
             queue: Arc::default(),
             workers: JoinSet::new(),
@@ -138,7 +137,9 @@ impl JitFiles {
     pub(crate) fn dispatch(&mut self, jobs: Vec<(ForkGroupId, Job)>) {
         let mut idle = Vec::new();
         for (fork_group, job) in jobs {
-            let mailbox = self.mailboxes.entry(fork_group).or_default();
+            let mailbox = self.mailboxes.entry(fork_group);
+            let mailbox =
+                mailbox.or_insert_with(|| Arc::new(Mailbox(Mutex::default(), fork_group)));
             let mut inbox = lock(&mailbox.0);
             inbox.push(job);
             if !std::mem::replace(&mut inbox.is_served, true) {

@@ -6,12 +6,13 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use tokio::sync::Semaphore;
 
 use super::watches::Watches;
+use crate::event::ProgramKey;
 use crate::index::Announcement;
 use crate::profile::Notice;
 use crate::runtimes::DotnetRequests;
 use crate::symbolize::Update;
-use crate::symbolize::{Batch, Sampler, Sender};
-use crate::units::{Pid, ProcessId, Timestamp};
+use crate::symbolize::{Batch, Sampler, Sender, Senders};
+use crate::units::{ForkGroupId, Pid, ProcessId, Timestamp};
 
 /// So many announcements make a batch large.
 const LARGE: usize = 1024;
@@ -36,6 +37,8 @@ pub(crate) struct Settings {
     /// Makes a process's samples carry the words at the given addresses.
     pub watch_pointers: Box<dyn Fn(Pid, [u64; 2]) + Send + Sync>,
     pub sampler: Sampler,
+    /// Has the kernel report each further exec of a program at once.
+    pub mark_runtime: Box<dyn Fn(ProgramKey) + Send + Sync>,
     /// For the hooks that report writes only to files that are watched.
     pub watches: Option<Arc<Watches>>,
 }
@@ -51,6 +54,7 @@ impl Settings {
             ask: Ask::default(),
             watch_pointers: Box::new(|_, _| {}),
             sampler: Arc::new(|_, _| Ok(())),
+            mark_runtime: Box::new(drop),
             watches: None,
         }
     }
@@ -66,12 +70,12 @@ pub(super) struct Shared {
     /// The user has been told that jitsym may not look at some process.
     pub has_met_closed_process: AtomicBool,
     pub dotnet_requests: DotnetRequests,
-    sender: Sender,
+    senders: Senders,
     room: Arc<Semaphore>,
 }
 
 impl Shared {
-    pub(super) fn new(settings: Settings, sender: Sender) -> Self {
+    pub(super) fn new(settings: Settings, senders: Senders) -> Self {
         Self {
             settings,
             backlog_bytes: AtomicU64::new(0),
@@ -79,7 +83,7 @@ impl Shared {
             has_unreported_changes: AtomicBool::new(false),
             has_met_closed_process: AtomicBool::new(false),
             dotnet_requests: DotnetRequests::default(),
-            sender,
+            senders,
             room: Arc::new(Semaphore::new(LARGE_IN_FLIGHT)),
         }
     }
@@ -88,15 +92,17 @@ impl Shared {
 /// One worker's findings, sent in order when it is dropped or has many.
 pub(super) struct Outbox<'a> {
     pub shared: &'a Shared,
+    sender: &'a Sender,
     updates: Vec<Update>,
     announcements: Vec<Announcement>,
     announced: usize,
 }
 
 impl<'a> Outbox<'a> {
-    pub(super) fn new(shared: &'a Shared) -> Self {
+    pub(super) fn new(shared: &'a Shared, fork_group: ForkGroupId) -> Self {
         Self {
             shared,
+            sender: shared.senders.of(fork_group),
             updates: Vec::new(),
             announcements: Vec::new(),
             announced: 0,
@@ -148,9 +154,9 @@ impl<'a> Outbox<'a> {
                 .ok()
         });
         self.announced = 0;
-        self.shared.sender.send(Batch {
+        self.sender.send(Batch {
             updates: std::mem::take(&mut self.updates),
-            _permits: [permit, None],
+            _permits: permit.map(|it| Arc::new([Some(it), None])),
         });
     }
 }

@@ -167,6 +167,9 @@ impl WatchedProcess {
         else {
             return self.prepare_reader(out);
         };
+        if let Some(&program) = self.live.program.get() {
+            (out.shared.settings.mark_runtime)(program);
+        }
         if !reader.prepare(&mut &*self.live.handle) {
             let now = out.now();
             self.starting = Some(Starting {

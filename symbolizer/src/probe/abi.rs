@@ -47,6 +47,13 @@ pub(crate) mod role {
     pub(crate) const LAUNCHED: u32 = 3;
 }
 
+/// Values in the `PROGRAMS` map.
+pub(crate) mod program {
+    pub(crate) const PLAIN: u32 = 0;
+    /// It has turned out to hold a runtime that has a reader.
+    pub(crate) const RUNTIME: u32 = 1;
+}
+
 /// The sampler can interrupt the program that samples a wait, so each has room of its own on a CPU.
 pub(crate) mod lane {
     pub(crate) const CPU: u32 = 0;
@@ -131,6 +138,9 @@ pub(crate) struct Offsets {
     pub task_flags: u32,
     pub task_mm: u32,
     pub task_files: u32,
+    pub task_fs: u32,
+    pub task_cgroups: u32,
+    pub task_real_parent: u32,
     pub task_signal: u32,
     pub task_group_leader: u32,
     pub task_thread_pid: u32,
@@ -140,6 +150,8 @@ pub(crate) struct Offsets {
     pub task_signal_stack: u32,
     pub task_signal_stack_size: u32,
     pub mm_start_stack: u32,
+    pub mm_exe_file: u32,
+    pub fs_root: u32,
     pub signal_live: u32,
     pub pid_level: u32,
     pub pid_numbers: u32,
@@ -187,7 +199,7 @@ pub(crate) struct Task {
     pub flags: u32,
 }
 
-/// Starts every event but a [`Piece`]. It is the whole of an exec, an exit or a dump's creation.
+/// Starts every event but a [`Piece`]. It is the whole of an exit, or of a dump's creation.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct Header {
@@ -202,6 +214,16 @@ pub(crate) struct Header {
 pub(crate) struct Fork {
     pub header: Header,
     pub child: Task,
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub(crate) struct Exec {
+    pub header: Header,
+    /// Its key in the `PROGRAMS` map.
+    pub program: u64,
+    /// Unless it is zero, the agent has not been woken.
+    pub is_routine: u64,
 }
 
 /// A part of a sample that goes ahead of it. It is followed by one page's bytes of a user stack, by an

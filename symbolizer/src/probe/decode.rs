@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use super::abi::{self, kind};
 use crate::event::{
     Capture, CaptureEnd, CapturedFrame, ChainLink, CopyEnd, Event, EventKind, Excerpt, FileId,
-    FileWrite, JitFileRef, LongWait, RawSample, Registers, Stage, Task, UserState,
+    FileWrite, JitFileRef, LongWait, ProgramKey, RawSample, Registers, Stage, Task, UserState,
 };
 use crate::profile::{self, JitFormat, Wait};
 use crate::text::from_c_string;
@@ -29,6 +29,7 @@ macro_rules! plain_data {
 }
 plain_data!(
     Header,
+    Exec,
     Fork,
     Sample,
     Piece,
@@ -123,7 +124,18 @@ pub(super) fn event(mut bytes: &[u8], pieces: &mut Pieces, period: u64) -> Optio
             parent: who,
             child: task(take::<abi::Fork>(&mut bytes)?.child),
         },
-        kind::EXEC => EventKind::ExecDone(who),
+        kind::EXEC => {
+            let abi::Exec {
+                program,
+                is_routine,
+                ..
+            } = take(&mut bytes)?;
+            EventKind::ExecDone {
+                task: who,
+                program: ProgramKey(program),
+                is_routine: is_routine != 0,
+            }
+        }
         kind::EXIT => EventKind::Exit(who),
         kind::DUMP_CREATED => EventKind::DumpCreated(who),
         kind::MARKER => EventKind::Marker(who, file(&take(&mut bytes)?)?),

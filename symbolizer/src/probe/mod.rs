@@ -25,7 +25,7 @@ use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use aya::maps::{HashMap, MapData, PerCpuArray, RingBuf};
+use aya::maps::{Array, HashMap, MapData, PerCpuArray, RingBuf};
 use aya_log::EbpfLogger;
 use tokio::task::JoinSet;
 
@@ -39,7 +39,7 @@ use self::kernel_types::KernelTypes;
 use self::programs::{KernelLog, Programs};
 use self::side_band::SideBand;
 use self::wakeup::Wakeup;
-use crate::event::{Batch, Event, EventKind};
+use crate::event::{Batch, Event, EventKind, ProgramKey};
 use crate::host::clock;
 use crate::profile::{HookSet, Losses};
 use crate::units::{Pid, Timestamp};
@@ -69,6 +69,8 @@ pub(crate) struct Probe {
     pieces: decode::Pieces,
     counters: PerCpuArray<MapData, abi::Counters>,
     watched: Arc<Mutex<HashMap<MapData, u32, [u64; abi::WATCHED_BUFFERS]>>>,
+    known_programs: Arc<Mutex<HashMap<MapData, u64, u32>>>,
+    is_dozing: Array<MapData, u32>,
     capturers: Arc<Capturers>,
     cpus: BTreeMap<u32, Cpu>,
     side_band_bytes: usize,
@@ -151,6 +153,8 @@ impl Probe {
         let mut probe = Self {
             counters: programs.take_map("COUNTERS")?,
             watched: Arc::new(Mutex::new(programs.take_map("WATCHED")?)),
+            known_programs: Arc::new(Mutex::new(programs.take_map("PROGRAMS")?)),
+            is_dozing: programs.take_map("IS_DOZING")?,
             capturers,
             side_band_bytes: config.side_band_bytes(cpus.len()),
             config,
@@ -243,6 +247,23 @@ impl Probe {
                 let _ = watched.insert(pid.0, addresses, 0);
             }
         }
+    }
+
+    /// A function that makes each further exec of a program wake the agent at once.
+    pub(crate) fn runtime_marker(&self) -> impl Fn(ProgramKey) + Send + Sync + use<> {
+        let programs = Arc::clone(&self.known_programs);
+        move |ProgramKey(key)| {
+            if let Ok(mut programs) = programs.lock() {
+                let _ = programs.insert(key, abi::program::RUNTIME, 0);
+            }
+        }
+    }
+
+    /// While it is set, any sample is [urgent](Self::urgent).
+    pub(crate) fn set_dozing(&mut self, is_dozing: bool) {
+        let _ = self.is_dozing.set(0, u32::from(is_dozing), 0);
+        // One may have come just before.
+        is_dozing.then(|| self.wakeup.wake());
     }
 
     pub(crate) fn capturers(&self) -> Arc<Capturers> {

@@ -12,6 +12,7 @@ mod parked;
 mod precompiled;
 mod process_state;
 mod sender;
+mod shard;
 mod target;
 mod ticks;
 mod update;
@@ -26,7 +27,8 @@ pub(crate) use self::capture::Sampler;
 pub(crate) use self::kernel::{KernelNames, KernelSymbols};
 pub(crate) use self::late::name_afterwards;
 use self::process_state::ProcessState;
-pub(crate) use self::sender::{Batch, Sender};
+pub(crate) use self::sender::{Batch, Sender, Senders};
+pub(crate) use self::shard::Shard;
 use self::ticks::Ticks;
 pub(crate) use self::update::{LiveProcess, Reading, Update};
 use crate::binary::{self, JobKind, Pending};
@@ -65,6 +67,7 @@ impl Options {
 
 pub(crate) struct Symbolizer {
     options: Options,
+    shard: Shard,
     index: Index,
     processes: HashMap<ProcessId, ProcessState>,
     live: HashMap<ProcessId, LiveProcess>,
@@ -93,6 +96,7 @@ impl Symbolizer {
     ) -> Self {
         Self {
             options,
+            shard: Shard::default(),
             index: Index::new(options.limits),
             processes: HashMap::default(),
             live: HashMap::default(),
@@ -108,6 +112,10 @@ impl Symbolizer {
             is_ending: false,
             records: Vec::new(),
         }
+    }
+
+    pub(crate) fn in_shard(self, shard: Shard) -> Self {
+        Self { shard, ..self }
     }
 
     pub(crate) fn take_records(&mut self) -> Vec<Record> {
@@ -272,7 +280,9 @@ impl Symbolizer {
         }
         self.unwinder.expect(sampled);
         self.prune();
-        binary::store().tidy();
+        if self.shard.is_first() {
+            binary::store().tidy();
+        }
     }
 
     fn pass_on_warnings(&mut self) {
@@ -305,13 +315,13 @@ impl Symbolizer {
             }
             None => (Timestamp::NEVER, Timestamp::NEVER),
         });
-        self.until_prune = PRUNE_EVERY.max(self.index.bytes() / 512);
+        self.until_prune = PRUNE_EVERY.max(self.index.usage().total / 512);
         self.enforce_limits();
     }
 
     fn enforce_limits(&mut self) {
         let limits = self.index.limits();
-        for excess in self.index.enforce_limits() {
+        for excess in self.index.enforce_limits(|own| self.shard.exchange(own)) {
             let (id, text) = match excess {
                 Excess::Symbols(id) => (
                     id,

@@ -1,4 +1,4 @@
-//! The way by which updates reach the symbolizer's thread.
+//! The way by which updates reach the symbolizers' threads.
 //!
 //! Waking a thread costs more than naming a sample does, so a sender chooses whether to.
 
@@ -10,12 +10,13 @@ use std::thread::Thread;
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::symbolize::Update;
+use crate::units::ForkGroupId;
 
 #[derive(Default)]
 pub(crate) struct Batch {
     pub updates: Vec<Update>,
     /// Dropping them lets other batches in.
-    pub _permits: [Option<OwnedSemaphorePermit>; 2],
+    pub _permits: Option<Arc<[Option<OwnedSemaphorePermit>; 2]>>,
 }
 
 #[derive(Clone)]
@@ -60,5 +61,30 @@ impl Sender {
         self.is_overlooked.store(false, Ordering::Relaxed);
         let _ = self.batches.send(batch);
         self.reader.0.unpark();
+    }
+}
+
+/// One for each symbolizer. Only the processes of one fork group share code, so each group has one of them.
+#[derive(Clone)]
+pub(crate) struct Senders(Vec<Sender>);
+
+impl Senders {
+    pub(crate) fn all(&self) -> &[Sender] {
+        &self.0
+    }
+
+    /// Ids come in regular steps, so they are scattered first.
+    pub(crate) fn position(&self, ForkGroupId(id): ForkGroupId) -> usize {
+        (id.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize % self.0.len()
+    }
+
+    pub(crate) fn of(&self, fork_group: ForkGroupId) -> &Sender {
+        &self.0[self.position(fork_group)]
+    }
+}
+
+impl FromIterator<Sender> for Senders {
+    fn from_iter<T: IntoIterator<Item = Sender>>(senders: T) -> Self {
+        Self(Vec::from_iter(senders))
     }
 }

@@ -1,9 +1,9 @@
 //! What the process table and the file workers have found out. The index and the symbolizer act on it.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 
-use crate::event::{KernelCode, RawSample};
+use crate::event::{KernelCode, ProgramKey, RawSample};
 use crate::host::ProcessHandle;
 use crate::index::{Announcement, Birth, Mapping, Scan};
 use crate::profile::{JitFile, Notice, Service, Status};
@@ -47,6 +47,8 @@ pub(crate) struct LiveProcess {
     pub handle: Arc<ProcessHandle>,
     /// Set when a sample falls in memory that nothing names. The file workers then rescan it.
     pub wants_rescan: Arc<AtomicBool>,
+    /// Set at the end of its exec.
+    pub program: Arc<OnceLock<ProgramKey>>,
 }
 
 /// How far a process's JIT files have been read.

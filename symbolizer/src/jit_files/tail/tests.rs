@@ -9,7 +9,7 @@ use crate::event::FileWrite;
 use crate::host::open::ReadAt;
 use crate::index::Change;
 use crate::jit_files::shared::{Settings, Shared};
-use crate::symbolize::{Batch, Sender};
+use crate::symbolize::{Batch, Sender, Senders};
 use crate::units::{ForkGroupId, Pid};
 
 const SECOND: u64 = 1_000_000_000;
@@ -85,7 +85,10 @@ impl Map {
             ..Settings::for_replay(at(STARTED))
         };
         let (sender, batches) = mpsc::channel();
-        let shared = Shared::new(settings, Sender::new(sender, std::thread::current()));
+        let shared = Shared::new(
+            settings,
+            Senders::from_iter([Sender::new(sender, std::thread::current())]),
+        );
         let mut tail = Tail::new(
             owner,
             "perf-42.map".into(),
@@ -116,7 +119,7 @@ impl Map {
             at(time),
             write,
             false,
-            &mut Outbox::new(&self.shared),
+            &mut Outbox::new(&self.shared, Default::default()),
         );
     }
 
@@ -130,7 +133,11 @@ impl Map {
     fn poll(&mut self, time: u64) -> u64 {
         self.now.store(time, Ordering::Relaxed);
         self.tail
-            .sync(None, at(time), &mut Outbox::new(&self.shared))
+            .sync(
+                None,
+                at(time),
+                &mut Outbox::new(&self.shared, Default::default()),
+            )
             .0
             / SECOND
     }

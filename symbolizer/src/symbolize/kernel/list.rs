@@ -13,7 +13,7 @@ const MAX_FUNCTION_BYTES: u64 = 64 << 10;
 
 /// The kernel's functions, in about 40 bytes each.
 #[derive(Default)]
-pub(super) struct List {
+pub(crate) struct List {
     /// Each address, and where its name lies. An empty name marks the end of some code.
     rows: Vec<(u64, Range<u32>)>,
     names: String,

@@ -6,7 +6,7 @@
 mod generated;
 mod list;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -50,7 +50,9 @@ pub(crate) trait KernelSymbols {
 
 /// The running kernel's names.
 pub(crate) struct KernelNames {
-    list: Option<List>,
+    list: Option<Arc<List>>,
+    /// The latest that any symbolizer of the run has read.
+    shared: Arc<Mutex<Weak<List>>>,
     reader: Option<JoinHandle<List>>,
     /// Code may have been made that neither the list nor `generated` has.
     is_outdated: bool,
@@ -64,6 +66,7 @@ impl Default for KernelNames {
     fn default() -> Self {
         Self {
             list: None,
+            shared: Arc::default(),
             reader: None,
             is_outdated: false,
             next_check: Timestamp::ORIGIN,
@@ -89,14 +92,14 @@ impl KernelSymbols for KernelNames {
     fn frame(&mut self, address: Address, time: Timestamp) -> Arc<Frame> {
         let mut list = match self.list.take() {
             Some(list) => list,
-            None => self.read_list(),
+            None => self.read_list(Timestamp::ORIGIN),
         };
         if !list.core.contains(&address.0) && time >= self.next_check {
             self.next_check = time + CHECK_EVERY;
             self.is_outdated = self.is_outdated || list.has_other_modules();
             if self.is_outdated && time >= list.read_at + LIST_LIFE {
                 drop(list);
-                list = self.read_list();
+                list = self.read_list(time - CHECK_EVERY);
             }
         }
         let list = &*self.list.insert(list);
@@ -127,9 +130,20 @@ impl KernelNames {
         }
     }
 
-    fn read_list(&mut self) -> List {
+    pub(crate) fn sharing(shared: Arc<Mutex<Weak<List>>>) -> Self {
+        Self {
+            shared,
+            ..Self::default()
+        }
+    }
+
+    /// A list that was read no earlier than `since`.
+    fn read_list(&mut self, since: Timestamp) -> Arc<List> {
         let early = self.reader.take().and_then(|reader| reader.join().ok());
-        let list = early.unwrap_or_else(List::read);
+        let mut shared = self.shared.lock().unwrap_or_else(PoisonError::into_inner);
+        let recent = shared.upgrade().filter(|list| list.read_at >= since);
+        let list = recent.unwrap_or_else(|| Arc::new(early.unwrap_or_else(List::read)));
+        *shared = Arc::downgrade(&list);
         self.symbols.retain(|&start, symbol| {
             let now = list.find(start);
             now.is_ok_and(|now| (now.0, now.1) == (&*symbol.name, start))

@@ -16,6 +16,7 @@ use jitsym_tests::{Lab, jitsym_path};
 pub(crate) fn command(lab: &Lab, program: impl AsRef<OsStr>, arguments: &str) -> Command {
     let mut command = lab.command(program);
     command.args(arguments.split_whitespace());
+    command.env_remove("JITSYM_SYMBOLIZERS");
     command.env("HOME", lab.path("."));
     command
 }
