@@ -1,5 +1,6 @@
 //! What the kernel saw, as plain data. Everything below the probe runs on these, live or replayed.
 
+use std::cell::RefCell;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -194,7 +195,7 @@ pub(crate) struct Capture {
     pub excerpts: Vec<Excerpt>,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Hash)]
 pub(crate) struct CapturedFrame {
     /// The address of the runtime's record of the function, or zero if this only has an anchor.
     pub object: u64,
@@ -207,7 +208,7 @@ pub(crate) struct CapturedFrame {
     pub anchor: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) enum CaptureEnd {
     #[default]
     Root,
@@ -277,7 +278,7 @@ pub(crate) struct Excerpt {
 }
 
 /// Where the copy of a stack stops.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) enum CopyEnd {
     /// At the top, or at a page that is not there.
     #[default]
@@ -305,6 +306,35 @@ pub(crate) struct UserState {
     /// Return addresses, innermost first, from a sampler that has walked the stack itself. They are
     /// used as they are.
     pub walked: Option<Vec<Address>>,
+    pub reads: Reads,
+}
+
+/// An address, and what a sample has there.
+pub(crate) type StackWord = (u64, Option<u64>);
+
+/// While it is on, it notes what a sample's frames depend on, besides rip, rsp, rbp and the capture.
+#[derive(Debug, Default)]
+pub(crate) struct Reads(RefCell<Option<Vec<StackWord>>>);
+
+impl Reads {
+    pub(crate) fn start(&self) {
+        self.0.replace(Some(Vec::new()));
+    }
+
+    pub(crate) fn note_word(&self, address: u64, value: Option<u64>) {
+        if let Some(words) = self.0.borrow_mut().as_mut() {
+            words.push((address, value));
+        }
+    }
+
+    pub(crate) fn note_other_register(&self) {
+        self.0.take();
+    }
+
+    /// Each word of the stack that was read. `None` if those are not all that has mattered.
+    pub(crate) fn finish(&self) -> Option<Vec<StackWord>> {
+        self.0.take()
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -159,22 +159,31 @@ impl Records {
 
     /// Gives `sink` every record, until the run is over or the sink fails.
     pub(crate) fn feed(&self, sink: &mut impl Sink) -> io::Result<()> {
-        let mut flushed = Instant::now();
+        let (mut flushed, mut is_idle) = (Instant::now(), false);
         loop {
-            match self.try_recv() {
-                Ok(batch) => batch.iter().try_for_each(|record| sink.write(record))?,
-                Err(TryRecvError::Disconnected) => return Ok(()),
-                Err(TryRecvError::Empty) => {
+            // An idle run has only a status now and then, and waking for just that costs least.
+            let first = is_idle.then(|| self.batches.recv_timeout(4 * FLUSH_EVERY).ok());
+            let mut first = first.flatten().map(|batch| self.take(batch));
+            is_idle = true;
+            loop {
+                let batch = match first.take().map_or_else(|| self.try_recv(), Ok) {
+                    Ok(batch) => batch,
+                    Err(TryRecvError::Disconnected) => return Ok(()),
+                    Err(TryRecvError::Empty) => break,
+                };
+                is_idle &= batch.iter().all(|it| matches!(it, Record::Status(_)));
+                batch.iter().try_for_each(|record| sink.write(record))?;
+                // A sink that never catches up must still flush.
+                if !is_idle && flushed.elapsed() > FLUSH_EVERY {
                     sink.flush()?;
-                    self.rest(FLUSH_EVERY);
                     flushed = Instant::now();
                 }
             }
-            // A sink that never catches up must still flush.
-            if flushed.elapsed() > FLUSH_EVERY {
-                sink.flush()?;
-                flushed = Instant::now();
+            sink.flush()?;
+            if !is_idle {
+                self.rest(FLUSH_EVERY);
             }
+            flushed = Instant::now();
         }
     }
 

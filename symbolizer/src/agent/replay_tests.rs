@@ -169,17 +169,21 @@ impl Replay {
         self.runtime.block_on(self.pipeline.settle());
     }
 
-    fn recording(mut self) -> Recording {
+    fn finish(mut self) -> Records {
         self.tick();
         self.runtime.block_on(async {
             self.pipeline.wind_down();
             self.pipeline.settle().await;
         });
         self.pipeline.finish().unwrap();
+        self.records
+    }
+
+    fn recording(self) -> Recording {
         let file = tempfile::NamedTempFile::new().unwrap();
         let mut writer = Writer::new(file.as_file()).unwrap();
         writer.write(&Record::Run(Default::default())).unwrap();
-        self.records
+        self.finish()
             .iter()
             .for_each(|record| writer.write(&record).unwrap());
         writer.finish().unwrap();
@@ -206,6 +210,83 @@ fn each_sample_has_the_name_of_its_moment() {
         replay.sample();
     }
     assert_eq!(replay.names(), ["first", "second", "third"]);
+}
+
+/// The unwinder knows these two names for the first function of a stack.
+const ROOTS: [&str; 2] = ["runtime.goexit", "runtime.mstart"];
+
+impl Replay {
+    fn announce_roots(&mut self) {
+        let lines = format!("1100 40 {}\n1200 40 {}\n", ROOTS[0], ROOTS[1]);
+        self.write(JitFormat::PerfMap, lines.as_bytes());
+    }
+
+    /// Samples that differ in nothing but the root that has called them.
+    fn sample_below(&mut self, roots: &[u64]) {
+        for root in roots {
+            self.sample_in(UserState {
+                ip: Address(CODE + 8),
+                registers: Registers::of_stack(0x8000, Some(0x8000)),
+                stack: vec![Excerpt {
+                    start: 0x8000,
+                    bytes: bytemuck::bytes_of(&[0, CODE + 0x108 + 0x100 * root]).into(),
+                }],
+                ..UserState::default()
+            });
+        }
+    }
+}
+
+#[test]
+fn a_stack_that_comes_again_shares_its_frames_unless_a_caller_differs() {
+    let (mut replay, roots) = (Replay::new(), [0, 0, 0, 1, 0]);
+    replay.announce_roots();
+    replay.line("leaf");
+    // The first sample has the process scanned, which counts as a change.
+    replay.sample_below(&[0]);
+    replay.tick();
+    replay.sample_below(&roots);
+    let stacks = replay
+        .finish()
+        .iter()
+        .filter_map(|record| match record {
+            Record::Sample(sample) => Some(sample.frames),
+            _ => None,
+        })
+        .skip(1)
+        .collect::<Vec<_>>();
+    let names = stacks
+        .iter()
+        .map(|it| &*it[1].symbol.as_ref().unwrap().name);
+    assert!(names.eq(roots.map(|root| ROOTS[root as usize])));
+    let is_shared = stacks.iter().map(|it| Arc::ptr_eq(it, &stacks[1]));
+    assert!(is_shared.eq([false, true, true, false, true]));
+}
+
+#[test]
+fn a_stack_that_comes_again_has_the_names_of_its_moment() {
+    let (mut replay, mut dump) = (Replay::new(), Dump::new(PID.0));
+    replay.announce_roots();
+    replay.sample();
+    replay.tick();
+    let mut run = |replay: &mut Replay, name, is_late: bool| {
+        let flushed = replay.written[0] as usize;
+        dump.load(replay.time.0 + 1, CODE, name, &[0x90; 64]);
+        (!is_late).then(|| replay.write(JitFormat::Jitdump, &dump.bytes[flushed..]));
+        replay.sample_below(&[0; 4]);
+        if is_late {
+            replay.tick();
+            replay.tick();
+            replay.write(JitFormat::Jitdump, &dump.bytes[flushed..]);
+        }
+    };
+    run(&mut replay, "a", false);
+    run(&mut replay, "b", false);
+    run(&mut replay, "late", true);
+    assert_eq!(
+        replay.names()[1..],
+        [["a"; 4], ["b"; 4], ["late"; 4]].concat()
+    );
 }
 
 #[test]

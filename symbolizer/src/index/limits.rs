@@ -85,8 +85,10 @@ impl Index {
             space.miss(Window::between(Timestamp::ORIGIN, Timestamp::NEVER));
             (space.code, space.is_over_limit) = (JitCode::default(), true);
             self.excesses.push(Excess::Memory(id));
+            self.note_change(id, Timestamp::NEVER);
         } else if let Some(group) = groups.find(|it| bytes_of(&it.strangers) == bytes) {
             group.strangers.clear();
+            group.edition.note(Timestamp::ORIGIN);
         }
         self.usage().total < before
     }

@@ -30,11 +30,26 @@ pub(crate) use self::limits::{Excess, Limits, Usage};
 pub(crate) use self::mapping::{Backing, Mapping, Scan};
 pub(crate) use self::resolve::{Identity, Resolution};
 pub(crate) use self::store::CodeRef;
-pub(crate) use self::uses::Uses;
+pub(crate) use self::uses::{REUSE_SPAN, Uses};
 use crate::units::{Address, ForkGroupId, Pid, ProcessId, Timestamp, Window};
+
+/// Differs whenever an answer about any process of a fork group may have changed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Edition {
+    changes: u64,
+    /// All samples from this time on get the same answers.
+    pub changed_at: Timestamp,
+}
+
+impl Edition {
+    fn note(&mut self, time: Timestamp) {
+        (self.changes, self.changed_at) = (self.changes + 1, self.changed_at.max(time));
+    }
+}
 
 #[derive(Debug, Default)]
 struct ForkGroup {
+    edition: Edition,
     processes: BTreeSet<ProcessId>,
     /// The processes that have announced code.
     writers: BTreeSet<ProcessId>,
@@ -103,7 +118,21 @@ impl Index {
         self.spaces.insert(birth.id, space);
     }
 
+    pub(crate) fn edition(&self, process: ProcessId) -> Edition {
+        let space = self.spaces.get(&process);
+        let fork_group = space.and_then(|it| self.fork_groups.get(&it.fork_group));
+        fork_group.map(|it| it.edition).unwrap_or_default()
+    }
+
+    fn note_change(&mut self, process: ProcessId, time: Timestamp) {
+        let space = self.spaces.get(&process);
+        if let Some(fork_group) = space.and_then(|it| self.fork_groups.get_mut(&it.fork_group)) {
+            fork_group.edition.note(time);
+        }
+    }
+
     pub(crate) fn map(&mut self, process: ProcessId, time: Timestamp, mapping: &Mapping) {
+        self.note_change(process, time);
         if let Some(space) = self.spaces.get_mut(&process) {
             space.mappings.map(time, mapping);
         }
@@ -117,6 +146,7 @@ impl Index {
         time: Timestamp,
         mapping: &Mapping,
     ) -> Vec<ProcessId> {
+        self.note_change(process, time);
         let heirs = self.heirs(process, time);
         for id in &heirs {
             self.spaces
@@ -157,12 +187,14 @@ impl Index {
 
     /// All events up to the scan's time must have been applied.
     pub(crate) fn merge(&mut self, process: ProcessId, scan: &Scan) {
+        self.note_change(process, scan.read_at);
         if let Some(space) = self.spaces.get_mut(&process) {
             space.mappings.merge(scan);
         }
     }
 
     pub(crate) fn miss(&mut self, process: ProcessId, window: Window) {
+        self.note_change(process, window.latest);
         if let Some(space) = self.spaces.get_mut(&process) {
             space.miss(window);
         }
@@ -197,7 +229,11 @@ impl Index {
             }
             (None, Writer::Process(_)) => return,
         };
-        let mut is_over_limit = was_over_limit;
+        let (mut is_over_limit, mut latest) = (was_over_limit, Timestamp::ORIGIN);
+        let mut changed = |range, when: Window| {
+            latest = latest.max(when.latest);
+            changed(range, when);
+        };
         for change in changes {
             match change {
                 Change::Restate(line) if code.layer(line.format).holds(&line) => {}
@@ -228,6 +264,15 @@ impl Index {
                         .into_iter()
                         .for_each(|range| changed(range, when));
                 }
+            }
+        }
+        match writer {
+            Writer::Process(id) => self.note_change(id, latest),
+            Writer::Relative(id, _) => {
+                _ = self
+                    .fork_groups
+                    .get_mut(&id)
+                    .map(|it| it.edition.note(latest))
             }
         }
         if let Some(id) = process.filter(|_| is_over_limit && !was_over_limit) {

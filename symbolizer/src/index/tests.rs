@@ -156,8 +156,8 @@ fn replaced_code_stays_while_its_last_sample_can_be_corrected() {
         });
         describe(layer.find(Address(0), millis(5400), &mut Uses::default()))
     };
-    assert_eq!(found_once_closed(millis(5399)), "held old");
-    assert_eq!(found_once_closed(millis(6400)), "upcoming new");
+    assert_eq!(found_once_closed(millis(5399) + REUSE_SPAN), "held old");
+    assert_eq!(found_once_closed(millis(6400) + REUSE_SPAN), "upcoming new");
 }
 
 #[test]

@@ -8,9 +8,11 @@ use super::store::{CodeId, CodeRef};
 use crate::profile::Symbol;
 use crate::units::Timestamp;
 
-/// One use stands for all that follow within this time, so most look-ups of hot code note nothing.
+/// An answer may be used for samples that are so much later, while the index has the same edition.
+pub(crate) const REUSE_SPAN: Duration = Duration::from_secs(5);
+/// One use stands for all that follow within a second, so most look-ups of hot code note nothing.
 /// In return, a replaced version may be kept this much longer.
-const USE_SPAN: Duration = Duration::from_secs(1);
+const USE_SPAN: Duration = REUSE_SPAN.saturating_add(Duration::from_secs(1));
 
 #[derive(Default)]
 pub(crate) struct Uses {
@@ -23,7 +25,7 @@ pub(crate) struct Uses {
 
 impl Uses {
     pub(super) fn note(&mut self, code: CodeRef<'_>, time: Timestamp) {
-        if time > code.last_needed() {
+        if time + REUSE_SPAN > code.last_needed() {
             self.versions.push((code.id(), time + USE_SPAN));
         }
     }

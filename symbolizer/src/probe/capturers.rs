@@ -1,5 +1,6 @@
 //! Tells the sampler which processes to capture a runtime's frames in.
 
+use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
 
 use aya::maps::{HashMap, MapData, ProgramArray};
@@ -28,14 +29,13 @@ impl Capturers {
         is_wanted: bool,
         waits: Option<Hook>,
     ) -> Result<Self, ProbeError> {
-        let names = programs.capturer_names().into_iter().filter(|_| is_wanted);
-        let mut outcomes: Vec<_> = names.map(|name| (name, Ok(()))).collect();
-        let mut arrays = Vec::new();
+        let (mut outcomes, mut arrays) = (BTreeMap::new(), Vec::new());
         let hooks = waits.map(|hook| ("WAIT_CAPTURERS", hook));
-        for (map, hook) in [("CAPTURERS", Hook::Timer)].into_iter().chain(hooks) {
+        let hooks = [("CAPTURERS", Hook::Timer)].into_iter().chain(hooks);
+        for (map, hook) in hooks.filter(|_| is_wanted) {
             let mut array: ProgramArray<_> = programs.take_map(map)?;
-            for (index, (name, outcome)) in (0..).zip(&mut outcomes) {
-                let loaded = programs.load_capturer(name, hook);
+            for (index, (name, loaded)) in (0..).zip(programs.load_capturers(hook)) {
+                let outcome = outcomes.entry(name).or_insert(Ok(()));
                 if let Err(error) = loaded.and_then(|program| Ok(array.set(index, program, 0)?)) {
                     *outcome = Err(root_cause(&error));
                 }
@@ -43,7 +43,7 @@ impl Capturers {
             arrays.push(array);
         }
         Ok(Self {
-            programs: outcomes,
+            programs: Vec::from_iter(outcomes),
             _arrays: arrays,
             requests: Mutex::new(programs.take_map("REQUESTS")?),
         })

@@ -216,7 +216,7 @@ fn sample(mut bytes: &[u8], pieces: &mut Pieces, period: u64) -> Option<RawSampl
             let bp = Some(bp).filter(|&bp| bp != 0);
             (Address(resume), Registers::of_stack(sp, bp))
         }),
-        walked: None,
+        ..UserState::default()
     });
     let (event, weight) = match raw.wait {
         0 => (profile::Event::Cpu, period),

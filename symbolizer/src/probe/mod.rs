@@ -46,6 +46,8 @@ use crate::units::{Pid, Timestamp};
 
 /// How often to look for CPUs that have come online, and for skipped watchers.
 const HOUSEKEEPING: Duration = Duration::from_secs(1);
+/// The same while there are no events.
+const IDLE_HOUSEKEEPING: Duration = Duration::from_secs(5);
 
 // SAFETY: it is `repr(C)` and holds only `u64`s.
 unsafe impl aya::Pod for abi::Counters {}
@@ -80,7 +82,7 @@ pub(crate) struct Probe {
     held_back: Vec<Event>,
     lost: Losses,
     skipped_runs: u64,
-    next_housekeeping: Timestamp,
+    last_housekeeping: Timestamp,
 }
 
 fn online_cpus() -> Result<Vec<u32>, ProbeError> {
@@ -172,7 +174,7 @@ impl Probe {
             held_back: Vec::new(),
             lost: Losses::default(),
             skipped_runs: 0,
-            next_housekeeping: clock::now() + HOUSEKEEPING,
+            last_housekeeping: clock::now(),
         };
         for cpu in cpus {
             probe.add_cpu(cpu)?;
@@ -276,7 +278,7 @@ impl Probe {
     }
 
     pub(crate) fn stop_sampling(&mut self) {
-        self.next_housekeeping = Timestamp::NEVER;
+        self.last_housekeeping = Timestamp::NEVER;
         self.count_skipped_runs();
         self.cpus.values_mut().for_each(|cpu| cpu.sampler = None);
         if let Ok(per_cpu) = self.counters.get(&0, 0) {
@@ -337,8 +339,13 @@ impl Probe {
             self.wakeup.wake();
         }
 
-        if until >= self.next_housekeeping {
-            self.next_housekeeping = until + HOUSEKEEPING;
+        let pause = if events.is_empty() {
+            IDLE_HOUSEKEEPING
+        } else {
+            HOUSEKEEPING
+        };
+        if until.since(self.last_housekeeping) >= pause {
+            self.last_housekeeping = until;
             self.count_skipped_runs();
             self.follow_hotplug();
         }

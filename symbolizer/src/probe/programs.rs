@@ -2,6 +2,7 @@
 //! pinned, so all of it goes when jitsym does, however it ends.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::fd::{AsFd as _, AsRawFd as _};
 
@@ -14,7 +15,7 @@ use aya::programs::{
 use aya::{Btf, Ebpf, EbpfLoader};
 use aya_log::EbpfLogger;
 use aya_obj::btf::BtfKind;
-use aya_obj::generated::BPF_F_NO_PREALLOC;
+use aya_obj::generated::{BPF_F_NO_PREALLOC, bpf_attr, bpf_cmd, bpf_prog_info};
 use object::{Object as _, ObjectSection as _, ObjectSymbol as _};
 
 use super::abi::{Settings, lane};
@@ -75,6 +76,34 @@ fn preallocating_object() -> anyhow::Result<Vec<u8>> {
         bytes[(start + map.address()) as usize + MAP_FLAGS] &= !(BPF_F_NO_PREALLOC as u8);
     }
     Ok(bytes)
+}
+
+/// Zero on a kernel that keeps no such count. aya does not pass it on.
+fn recursion_misses(program: &ProgramFd) -> Option<u64> {
+    // SAFETY: both hold only integers.
+    let (mut info, mut request): (bpf_prog_info, bpf_attr) = unsafe { std::mem::zeroed() };
+    request.info.bpf_fd = program.as_fd().as_raw_fd().cast_unsigned();
+    request.info.info_len = size_of_val(&info) as u32;
+    request.info.info = &raw mut info as u64;
+    let command = bpf_cmd::BPF_OBJ_GET_INFO_BY_FD as libc::c_int;
+    // SAFETY: both outlive the call, and have the stated sizes.
+    let result = unsafe {
+        libc::syscall(
+            libc::SYS_bpf,
+            command,
+            &raw mut request,
+            size_of_val(&request),
+        )
+    };
+    (result == 0).then_some(info.recursion_misses)
+}
+
+fn load_capturer(program: &mut Program) -> anyhow::Result<()> {
+    match program {
+        Program::PerfEvent(it) => Ok(it.load()?),
+        Program::RawTracePoint(it) => Ok(it.load()?),
+        other => Ok(<&mut KProbe>::try_from(other)?.load()?),
+    }
 }
 
 impl Programs {
@@ -186,27 +215,36 @@ impl Programs {
             .to("load the sampler")
     }
 
-    /// The programs that capture a runtime's frames.
-    pub(super) fn capturer_names(&self) -> Vec<String> {
-        let names = self.ebpf.programs().map(|(name, _)| name.to_owned());
-        let mut names: Vec<_> = names.filter(|name| name.starts_with(CAPTURER)).collect();
-        names.sort();
-        names
-    }
-
-    pub(super) fn load_capturer(&mut self, name: &str, hook: Hook) -> anyhow::Result<&ProgramFd> {
-        macro_rules! load {
-            ($kind:ty, $prefix:literal) => {{
-                let program = self.program::<$kind>(&format!("{}{name}", $prefix))?;
-                program.load()?;
-                Ok(program.fd()?)
-            }};
-        }
-        match hook {
-            Hook::Timer => load!(PerfEvent, ""),
-            Hook::Tracepoint => load!(RawTracePoint, "tp_"),
-            Hook::Kprobe => load!(KProbe, "kp_"),
-        }
+    /// Loads the programs that capture a runtime's frames, side by side, since every start waits for the
+    /// verifier. It returns them in the order of their names.
+    pub(super) fn load_capturers(
+        &mut self,
+        hook: Hook,
+    ) -> Vec<(String, anyhow::Result<&ProgramFd>)> {
+        let prefix = match hook {
+            Hook::Timer => "",
+            Hook::Tracepoint => "tp_",
+            Hook::Kprobe => "kp_",
+        };
+        let programs = self.ebpf.programs_mut().filter_map(|(name, program)| {
+            let name = name
+                .strip_prefix(prefix)
+                .filter(|it| it.starts_with(CAPTURER))?;
+            Some((name.to_owned(), (program, Ok(()))))
+        });
+        let mut programs: BTreeMap<_, (_, anyhow::Result<()>)> = programs.collect();
+        std::thread::scope(|scope| {
+            for (program, outcome) in programs.values_mut() {
+                // If there is no thread for it, it shows as not loaded.
+                let _ = std::thread::Builder::new()
+                    .spawn_scoped(scope, || *outcome = load_capturer(program));
+            }
+        });
+        let loaded = programs.into_iter().map(|(name, (program, outcome))| {
+            let program: &Program = program;
+            (name, outcome.and_then(|()| Ok(program.fd()?)))
+        });
+        loaded.collect()
     }
 
     /// Attaches the program that runs when a thread has the CPU again. It has nothing to do yet.
@@ -262,16 +300,7 @@ impl Programs {
         let watchers = self.ebpf.programs().filter(|(name, _)| {
             name.starts_with("on_") && !["on_sample", "on_switch"].contains(name)
         });
-        let skips = watchers.filter_map(|(_, program)| {
-            let descriptor = program.fd().ok()?.as_fd().as_raw_fd();
-            let info = std::fs::read_to_string(format!("/proc/self/fdinfo/{descriptor}")).ok()?;
-            info.lines().find_map(|line| {
-                line.strip_prefix("recursion_misses:")?
-                    .trim()
-                    .parse::<u64>()
-                    .ok()
-            })
-        });
+        let skips = watchers.filter_map(|(_, program)| recursion_misses(program.fd().ok()?));
         skips.sum()
     }
 }

@@ -1,40 +1,17 @@
 //! Takes one process forward: corrects its earlier frames, and names the samples that are due.
 
-use std::sync::Arc;
 use std::time::Instant;
 
 use super::Symbolizer;
-use super::capture::Capturing;
 use super::context::ResolveContext;
-use super::frame_cache::FrameCache;
-use super::kernel::KernelSymbols;
-use super::parked::{Parked, Recalled};
-use super::target::Moment;
-use super::waits::{Blocker, Need, Waiting};
+use super::step::Step;
+use super::waits::{Need, Waiting};
 use crate::binary::Pending;
-use crate::event::RawSample;
 use crate::index::Resolution;
-use crate::profile::{Correction, Cut, Event, Frame, JitFormat, Reason, Record, Sample, StackEnd};
-use crate::runtimes::UserStack;
-use crate::units::{Address, Pid, ProcessId, Timestamp};
-use crate::unwind::{Unwinder, Walk};
+use crate::units::{Address, ProcessId, Timestamp};
 
 /// How many samples behind one that waits are walked, to find what else is to be read.
 const LOOK_AHEAD: usize = 48;
-
-/// One process's view of the symbolizer, while the index does not change.
-struct Step<'a> {
-    context: ResolveContext<'a>,
-    frame_cache: &'a mut FrameCache,
-    capturing: &'a mut Capturing,
-    parked: &'a mut Parked,
-    /// In the process's own namespace.
-    pid: Pid,
-    has_files: bool,
-    kernel: &'a mut dyn KernelSymbols,
-    unwinder: &'a mut Unwinder,
-    records: &'a mut Vec<Record>,
-}
 
 impl Symbolizer {
     pub(super) fn advance_all(&mut self, events_until: Timestamp) {
@@ -227,6 +204,7 @@ impl Symbolizer {
         let result = work(Step {
             context,
             frame_cache: &mut state.frame_cache,
+            stack_cache: &mut state.stack_cache,
             capturing: &mut state.capturing,
             parked: &mut state.parked,
             pid,
@@ -238,145 +216,4 @@ impl Symbolizer {
         self.index.keep(id, &mut self.uses);
         Some(result)
     }
-}
-
-impl<'a> Step<'a> {
-    fn correct(mut self) {
-        let process = self.context.process;
-        self.frame_cache
-            .revalidate(&mut self.context, |during, frame| {
-                self.records.push(Record::Correction(Correction {
-                    process,
-                    during,
-                    frame,
-                }));
-            });
-    }
-
-    /// Passes the sample on, or gives it back with the job that it waits for. With no job, it waits for
-    /// a file worker to open a binary on its stack, which `awaits_files` allows.
-    fn name(
-        mut self,
-        time: Timestamp,
-        raw: Box<RawSample>,
-        awaits_files: bool,
-    ) -> Result<(), (Box<RawSample>, Option<Blocker>)> {
-        let raw = match self.parked.recall(raw) {
-            Recalled::Walk(raw) => raw,
-            Recalled::Known(raw, frames, end) => {
-                let sample = self.sample(time, &raw, frames, end);
-                self.records.push(Record::Sample(sample));
-                return Ok(());
-            }
-        };
-        let mut frames = self.kernel.frames(&raw.kernel_stack, time);
-        if matches!(raw.event, Event::Wait(_)) {
-            // What the scheduler has called is the hook that took the sample.
-            let is_scheduler =
-                |it: &Arc<Frame>| it.symbol.as_ref().is_ok_and(|it| &*it.name == "__schedule");
-            frames.drain(..frames.iter().position(is_scheduler).unwrap_or(0));
-        }
-        let end = self.add_user_frames(&raw, time, &mut frames);
-        if awaits_files && time > self.context.watermark && end == Cut::NotReadYet.into() {
-            return Err((raw, self.context.blocker));
-        }
-        if frames.is_empty() {
-            frames.push(Arc::new(Frame::new(
-                Address(0),
-                Err(Reason::NoKernelSymbol),
-            )));
-        }
-        let hot = self
-            .context
-            .blocker
-            .is_none()
-            .then(|| self.context.note_leaf(&frames[0], time));
-        if let Some(blocker) = self.context.blocker {
-            return Err((raw, Some(blocker)));
-        }
-        let sample = self.sample(time, &raw, frames.into(), end);
-        self.parked.note(raw, &sample);
-        self.records.push(Record::Sample(sample));
-        self.records.extend(hot.flatten().map(Record::Code));
-        Ok(())
-    }
-
-    fn sample(
-        &self,
-        time: Timestamp,
-        raw: &RawSample,
-        frames: Arc<[Arc<Frame>]>,
-        end: StackEnd,
-    ) -> Sample {
-        Sample {
-            time,
-            process: self.context.process,
-            tid: raw.tid,
-            thread_name: raw.thread_name.as_str().into(),
-            frames,
-            end,
-            event: raw.event,
-            weight: raw.weight,
-        }
-    }
-
-    fn walk(&mut self, raw: &RawSample, time: Timestamp) -> Option<Walk<Resolution<'a>>> {
-        let mut moment = Moment {
-            context: &mut self.context,
-            time,
-            reader: self
-                .capturing
-                .reader_for((self.pid, time), raw, self.has_files),
-        };
-        Some(self.unwinder.walk(raw.user.as_ref()?, &mut moment))
-    }
-
-    fn add_user_frames(
-        &mut self,
-        raw: &RawSample,
-        time: Timestamp,
-        frames: &mut Vec<Arc<Frame>>,
-    ) -> StackEnd {
-        self.context.memory.note_time(time);
-        let Some(walk) = self.walk(raw, time) else {
-            return StackEnd::Root;
-        };
-        let context = &mut self.context;
-        let mut reader = self
-            .capturing
-            .reader_for((self.pid, time), raw, self.has_files);
-        let mut stack = UserStack {
-            frames: Vec::with_capacity(walk.places.len()),
-            activations: walk.activations,
-            end: walk.end,
-        };
-        let mut previous: Option<(Address, Option<Arc<Frame>>)> = None;
-        // Even a sample that is to wait asks for all its names, so that they are read side by side.
-        for (at, &(address, code)) in walk.places.iter().enumerate() {
-            let read = reader.as_mut().and_then(|(reader, sample)| {
-                reader.frame(stack.activations.get(..=at)?, *sample, context.memory)
-            });
-            // A perf map may be out of date, so only a jitdump stands in for the reader.
-            let read = read.filter(|frame| frame.symbol.is_ok() || !is_in_dump(code));
-            stack.frames.extend(read.or_else(|| {
-                if previous.as_ref().is_none_or(|(last, _)| *last != address) {
-                    let answer = context.vet(code, time);
-                    previous = Some((
-                        address,
-                        self.frame_cache.frame(address, time, answer, context),
-                    ));
-                }
-                previous.as_ref()?.1.clone()
-            }));
-        }
-        if let (Some((reader, sample)), None) = (reader, &context.blocker) {
-            reader.finish(&mut stack, sample, context.memory);
-        }
-        frames.append(&mut stack.frames);
-        stack.end
-    }
-}
-
-fn is_in_dump(code: Resolution<'_>) -> bool {
-    matches!(code, Resolution::Jit(entry) if entry.code().format == JitFormat::Jitdump)
 }

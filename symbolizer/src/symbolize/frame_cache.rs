@@ -127,6 +127,18 @@ impl FrameCache {
         Some(frame)
     }
 
+    /// Gives `frame` to one more sample, and says whether it is still its address's latest.
+    pub(super) fn repeat(&mut self, frame: &Arc<Frame>, time: Timestamp) -> bool {
+        let latest = self
+            .bindings
+            .get_mut(&frame.address)
+            .and_then(|it| it.last_mut());
+        let latest = latest.filter(|it| Arc::ptr_eq(&it.frame, frame) && !it.is_provisional);
+        latest
+            .map(|it| (it.first, it.last) = (it.first.min(time), it.last.max(time)))
+            .is_some()
+    }
+
     /// Says whether there is a job.
     fn note_provisional(&mut self, address: Address, job: Option<Pending>) -> bool {
         let Some(job) = job else { return false };

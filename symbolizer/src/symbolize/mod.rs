@@ -13,6 +13,8 @@ mod precompiled;
 mod process_state;
 mod sender;
 mod shard;
+mod stack_cache;
+mod step;
 mod target;
 mod ticks;
 mod update;
@@ -198,6 +200,7 @@ impl Symbolizer {
             if state.capturing.lacks_request() {
                 state.info.read_runtime = Some(reader.runtime());
                 state.capturing = Capturing::of(Some(reader));
+                state.stack_cache.clear();
             }
         });
     }
@@ -275,6 +278,7 @@ impl Symbolizer {
         let mut sampled = 0;
         for state in self.processes.values_mut().filter(|state| state.was_sent()) {
             state.frame_cache.close_old(now);
+            state.stack_cache.drop_old(now);
             state.send(&mut self.records);
             sampled += 1;
         }

@@ -9,6 +9,7 @@ use super::frame_cache::FrameCache;
 use super::memory::Memory;
 use super::parked::Parked;
 use super::precompiled::Precompiled;
+use super::stack_cache::StackCache;
 use super::ticks::Ticks;
 use super::update::Reading;
 use super::waits::Blocker;
@@ -33,6 +34,7 @@ pub(super) struct ProcessState {
     /// Where its binaries' debug files are looked for.
     pub root: Root,
     pub frame_cache: FrameCache,
+    pub stack_cache: StackCache,
     /// Samples that wait for the process's files to be read.
     pub waiting: VecDeque<(Timestamp, Box<RawSample>)>,
     /// The job that the first of them waits for.
@@ -91,6 +93,7 @@ impl ProcessState {
             blocker: None,
             blocked_since: None,
             frame_cache: FrameCache::default(),
+            stack_cache: StackCache::default(),
             waiting: VecDeque::new(),
             scans: VecDeque::new(),
             has_mappings: birth.traced && parent.is_none_or(|parent| parent.has_mappings),
@@ -120,6 +123,7 @@ impl ProcessState {
 
     pub(super) fn note_switches(&mut self, switches: Vec<String>) {
         (self.info.switches, self.conventions) = (switches, None);
+        self.stack_cache.clear();
     }
 
     /// A child that has overwritten its arguments, to show a title, keeps what its parent had.

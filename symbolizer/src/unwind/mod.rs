@@ -17,6 +17,7 @@ mod walker;
 
 use self::plan::{Place, Step};
 use self::planner::Planner;
+pub(crate) use self::stack::Stack;
 pub(crate) use self::target::{
     BinaryPlace, CodeClass, CodeRecord, Conventions, FramePointers, Glimpse, Landing, Role, Target,
     Unavailable,

@@ -86,11 +86,19 @@ impl Value {
         }
     }
 
+    /// One other than rsp and rbp.
+    fn needs_other_register(self) -> bool {
+        matches!(self, Self::LoadIndexed(..))
+            || self
+                .base()
+                .is_some_and(|base| ![SP, BP, Base::Cfa, Base::Opaque].contains(&base))
+    }
+
     fn evaluate(
         self,
         registers: &Registers,
         cfa: Result<u64, Missing>,
-        stack: &Stack<'_>,
+        word: impl Fn(u64) -> Option<u64>,
     ) -> Result<u64, Missing> {
         let register = |register| registers.get(register).ok_or(Missing::Register);
         let sum = |base, offset: i32| {
@@ -102,7 +110,7 @@ impl Value {
             Ok(base?.wrapping_add_signed(offset.into()))
         };
         let load = |address, offset: i32| {
-            let word = stack.word(address).ok_or(Missing::Word)?;
+            let word = word(address).ok_or(Missing::Word)?;
             Ok(word.wrapping_add_signed(offset.into()))
         };
         match self {
@@ -206,8 +214,15 @@ impl Rule {
     }
 
     pub(super) fn apply(&self, callee: &Registers, stack: &Stack<'_>) -> Result<Caller, Missing> {
-        let cfa = self.sp.evaluate(callee, Err(Missing::Register), stack);
-        let ip = self.ip.evaluate(callee, cfa, stack)?;
+        if [self.sp, self.ip, self.saved[0]]
+            .iter()
+            .any(|it| it.needs_other_register())
+        {
+            stack.user.reads.note_other_register();
+        }
+        let word = |address| stack.word(address);
+        let cfa = self.sp.evaluate(callee, Err(Missing::Register), word);
+        let ip = self.ip.evaluate(callee, cfa, word)?;
         let own_sp = callee.get(Register::RSP).unwrap_or(0);
         // Assembly may keep its frame's address in any register that it knows its callees to leave alone.
         let mut registers = *callee;
@@ -221,7 +236,11 @@ impl Rule {
         for (register, value) in CALLEE_SAVED.into_iter().zip(self.saved) {
             // Compilers do not say when an epilogue has popped a register: its slot is then below the stack.
             let is_popped = || matches!((value, cfa), (Value::Load(Base::Cfa, at, _), Ok(cfa)) if cfa.wrapping_add_signed(at.into()) < own_sp);
-            let saved = value.evaluate(callee, cfa, stack).ok();
+            let saved = match register {
+                Register::RBP => value.evaluate(callee, cfa, word),
+                _ => value.evaluate(callee, cfa, |address| stack.spare_word(address)),
+            };
+            let saved = saved.ok();
             let saved = saved.or_else(|| callee.get(register).filter(|_| is_popped()));
             registers.set(register, saved);
         }

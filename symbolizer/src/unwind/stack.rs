@@ -4,8 +4,8 @@ use std::cell::Cell;
 
 use crate::event::UserState;
 
-pub(super) struct Stack<'a> {
-    user: &'a UserState,
+pub(crate) struct Stack<'a> {
+    pub(super) user: &'a UserState,
     /// The piece and the link that were read last. A walk reads them in order.
     piece: Cell<usize>,
     link: Cell<usize>,
@@ -24,12 +24,19 @@ fn find_from(
 }
 
 impl<'a> Stack<'a> {
-    pub(super) fn new(user: &'a UserState) -> Self {
+    pub(crate) fn new(user: &'a UserState) -> Self {
         let (piece, link) = Default::default();
         Self { user, piece, link }
     }
 
-    pub(super) fn word(&self, address: u64) -> Option<u64> {
+    pub(crate) fn word(&self, address: u64) -> Option<u64> {
+        let word = self.spare_word(address);
+        self.user.reads.note_word(address, word);
+        word
+    }
+
+    /// One on which nothing depends so far.
+    pub(super) fn spare_word(&self, address: u64) -> Option<u64> {
         self.copied(address).or_else(|| self.chained(address))
     }
 

@@ -29,6 +29,9 @@ impl Progress {
     }
 
     pub(super) fn show(&mut self, tally: &Tally, bytes: u64) {
+        if self.bar.is_hidden() {
+            return;
+        }
         let (counts, status) = (tally.counts(), tally.status());
         let mut line = format!(
             "jitsym: {} s, {} samples, {} named, {} lost, {}",

@@ -24,7 +24,7 @@ use super::tables::{Roots, Tables};
 use crate::event::{CaptureRequest, CapturedFrame, Register};
 use crate::profile::{CodeKind, Frame, ReadRuntime, Reason, Symbol};
 use crate::runtimes::reader::{
-    Cursor, Excerpts, Functions, Identity, Image, Memory, Reader, Sampled, UserStack,
+    Cursor, Functions, Identity, Image, Memory, Reader, Sampled, UserStack,
 };
 use crate::units::Address;
 use crate::unwind::{Activation, CodeRecord, Landing};
@@ -288,7 +288,8 @@ impl Running {
             object: record.object,
             stamp: record.stamp,
         };
-        let offset = Position(record.position).offset(own.registers.get(Register::R13));
+        let offset =
+            Position(record.position).offset(sample.register(&own.registers, Register::R13));
         let frame = self
             .methods
             .frame((identity, offset), sample, &self.vm, memory);
@@ -310,9 +311,8 @@ impl Running {
             .compiled
             .iter()
             .find(|it| !own.is_interrupted && it.deopt_handlers.contains(&own.ip));
-        let original = deoptimized.and_then(|it| {
-            Excerpts(&sample.user.stack).word(own.sp().wrapping_add(it.original_pc))
-        });
+        let original =
+            deoptimized.and_then(|it| sample.stack_word(own.sp().wrapping_add(it.original_pc)));
         let ip = original
             .filter(|ip| code.blob.code.contains(ip))
             .unwrap_or(own.ip);

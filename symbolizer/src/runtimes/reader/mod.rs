@@ -21,12 +21,12 @@ pub(super) use self::functions::{Describe, Functions, Identity, Interpreted, Key
 pub(super) use self::interleave::{Interpreter, Run, interleave};
 pub(super) use self::memory::Excerpts;
 pub(crate) use self::memory::{Memory, Visit};
-use crate::event::{Capture, CaptureRequest, Excerpt, UserState};
+use crate::event::{Capture, CaptureRequest, Excerpt, Register, Registers, UserState};
 use crate::profile::{
     CodeKind, CodeOrigin, Frame, JitDetail, LineRow, ReadRuntime, Reason, StackEnd, Symbol,
 };
 use crate::units::{Pid, Timestamp};
-use crate::unwind::{Activation, CodeRecord};
+use crate::unwind::{Activation, CodeRecord, Stack};
 
 /// What one process's runtime has in common with the others, for the symbolizer.
 pub(crate) trait Reader: std::fmt::Debug + Send {
@@ -101,6 +101,16 @@ impl<'a> Sampled<'a> {
             has_files: false,
             user,
         }
+    }
+
+    pub(super) fn stack_word(self, address: u64) -> Option<u64> {
+        Stack::new(self.user).word(address)
+    }
+
+    /// A register other than rsp and rbp, which may well differ between two samples of one stack.
+    pub(super) fn register(self, registers: &Registers, register: Register) -> Option<u64> {
+        let value = registers.get(register);
+        value.inspect(|_| self.user.reads.note_other_register())
     }
 
     pub(super) fn excerpts(self) -> &'a [Excerpt] {

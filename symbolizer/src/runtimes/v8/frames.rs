@@ -25,7 +25,7 @@ use super::layout::Engine;
 use super::site::{Site, identity, records};
 use crate::event::{CaptureEnd, CapturedFrame, Register};
 use crate::profile::{CodeOrigin, Frame, Reason};
-use crate::runtimes::reader::{Cursor, Excerpts, Memory, Sampled, UserStack};
+use crate::runtimes::reader::{Cursor, Memory, Sampled, UserStack};
 use crate::units::Address;
 use crate::unwind::{Activation, CodeClass, CodeRecord, Landing};
 
@@ -186,7 +186,7 @@ impl Running {
 
     /// The word that an interpreted frame has so far below rbp.
     fn slot(own: &Activation, below: u64, sample: Sampled<'_>) -> Option<u64> {
-        Excerpts(&sample.user.stack).word(Self::built(own, below)?.wrapping_sub(below))
+        sample.stack_word(Self::built(own, below)?.wrapping_sub(below))
     }
 
     fn interpreted(
@@ -200,13 +200,13 @@ impl Running {
             .functions
             .get(identity(record), sample, &self.engine, memory)?;
         let slot = |below| Self::slot(stack.last()?, below, sample);
-        let register = |register| sample.user.registers.get(register);
+        let register = |register| sample.register(&sample.user.registers, register);
         // A handler runs each bytecode, and is called by the frame's own code.
         let is_in_handler = matches!(stack, [leaf, _] if leaf.class == CodeClass::Native
             && register(BYTECODE_REGISTER) == slot(BYTECODE_BELOW)
             && self.record(leaf, sample).is_none());
         let (live, saved) = (
-            register(OFFSET_REGISTER).filter(|_| is_in_handler),
+            is_in_handler.then(|| register(OFFSET_REGISTER)).flatten(),
             slot(OFFSET_BELOW),
         );
         // They count from the pointer to the bytecode's object. A handler may have stepped over a prefix.

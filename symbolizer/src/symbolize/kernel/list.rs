@@ -74,7 +74,9 @@ impl List {
         let mut words = str::from_utf8(line).ok()?.split_ascii_whitespace();
         let (address, kind, name) = (words.next()?, words.next()?, words.next()?);
         let address = u64::from_str_radix(address, 16).ok()?;
-        if address == 0 || !matches!(kind, "t" | "T" | "w" | "W") {
+        // The padding before each function has a symbol too, and never runs.
+        let is_padding = name.starts_with("__pfx_") || name.starts_with("__cfi_");
+        if address == 0 || is_padding || !matches!(kind, "t" | "T" | "w" | "W") {
             return None;
         }
         match name {
