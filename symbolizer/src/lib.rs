@@ -17,10 +17,12 @@ mod export;
 mod formats;
 mod host;
 mod index;
+mod input;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals;
 mod jit_files;
+mod mutex;
 mod perf_data;
 mod probe;
 mod profile;

@@ -48,7 +48,7 @@ cases! {
     a_map_is_overwritten_in_place: map_change("open map overwrite").check();
     a_map_is_unlinked_and_still_written: map_change("unlink map").check();
     a_map_is_unlinked_and_made_anew: map_change("unlink map; open map").check();
-    a_map_is_replaced_by_snapshots: snapshots().check();
+    a_map_is_replaced_by_snapshots: snapshots(0).check();
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::process::CommandExt as _;
 use std::process::Stdio;
 
-use rustix::process::{Resource, Rlimit};
+use rustix::process::{Gid, Resource, Rlimit, Uid};
 
 use crate::host::user::InvokingUser;
 use crate::runtimes::Additions;
@@ -61,19 +61,17 @@ impl Launch {
                 .env("HOME", home);
             groups = all_groups;
         }
+        let groups = Vec::from_iter(groups.into_iter().map(Gid::from_raw));
+        let ids = user.map(|user| (Uid::from_raw(user.uid), Gid::from_raw(user.gid)));
         let prepare = move || {
             rustix::process::setrlimit(Resource::Nofile, open_files)?;
-            // SAFETY: the list has the stated length.
-            let failed = user.is_some_and(|user| unsafe {
-                libc::setgroups(groups.len(), groups.as_ptr()) != 0
-                    || libc::setgid(user.gid) != 0
-                    || libc::setuid(user.uid) != 0
-            });
-            if failed {
-                Err(io::Error::last_os_error())
-            } else {
-                Ok(())
+            // The child has only this thread.
+            if let Some((uid, gid)) = ids {
+                rustix::thread::set_thread_groups(&groups)?;
+                rustix::thread::set_thread_gid(gid)?;
+                rustix::thread::set_thread_uid(uid)?;
             }
+            Ok(())
         };
         // SAFETY: `prepare` only makes system calls, which is safe after a fork.
         unsafe { command.pre_exec(prepare) };

@@ -96,6 +96,39 @@ fn choose(config: &Config) -> anyhow::Result<(Vec<Task>, Scope, String)> {
     Ok((Vec::new(), scope, words))
 }
 
+fn describe_run(config: &Config, probe: &Probe, target: String) -> Run {
+    let started = probe.started();
+    Run {
+        started,
+        started_unix_ns: clock::unix_now_ns().saturating_sub(clock::now().0 - started.0),
+        frequency: config.frequency,
+        target,
+        kernel_release: preflight::kernel_release(),
+        hooks: Some(probe.hooks()),
+        machine: preflight::machine(),
+        has_waits: config.off_cpu,
+        counters: Vec::new(),
+    }
+}
+
+fn file_settings(
+    config: &Config,
+    probe: &Probe,
+    watches: Option<Arc<Watches>>,
+) -> jit_files::Settings {
+    let capturers = probe.capturers();
+    jit_files::Settings {
+        started: probe.started(),
+        clock: Box::new(clock::now),
+        read_memory: config.naming.read_memory,
+        ask: config.ask,
+        watch_pointers: Box::new(probe.pointer_watcher()),
+        sampler: Arc::new(move |pid, wanted| capturers.request(pid, wanted)),
+        mark_runtime: Box::new(probe.runtime_marker()),
+        watches,
+    }
+}
+
 impl Live {
     /// Starts sampling.
     pub(super) fn start(
@@ -129,30 +162,8 @@ impl Live {
             captures: config.naming.read_memory,
             off_cpu: config.off_cpu,
         })?;
-        let started = probe.started();
-        let run = Run {
-            started,
-            started_unix_ns: clock::unix_now_ns().saturating_sub(clock::now().0 - started.0),
-            frequency,
-            target,
-            kernel_release: preflight::kernel_release(),
-            hooks: Some(probe.hooks()),
-            machine: preflight::machine(),
-            has_waits: config.off_cpu,
-            counters: Vec::new(),
-        };
-        let watch_pointers = Box::new(probe.pointer_watcher());
-        let capturers = probe.capturers();
-        let settings = jit_files::Settings {
-            started,
-            clock: Box::new(clock::now),
-            read_memory: config.naming.read_memory,
-            ask: config.ask,
-            watch_pointers,
-            sampler: Arc::new(move |pid, wanted| capturers.request(pid, wanted)),
-            mark_runtime: Box::new(probe.runtime_marker()),
-            watches,
-        };
+        let run = describe_run(&config, &probe, target);
+        let settings = file_settings(&config, &probe, watches);
         let mut pipeline = Pipeline::new(settings, config.naming, shards::count(), outlet)
             .context("cannot start a thread")?;
         pipeline.period = run.period();
@@ -169,7 +180,7 @@ impl Live {
                 unscanned.push(pipeline.table.adopt(task));
             }
         } else if !running.is_empty() {
-            left_out = LeftOut::of(&running, started);
+            left_out = LeftOut::of(&running, run.started);
         }
         let command = match config.target {
             Target::Command(launch) => Some(launch.spawn(open_files)?),
@@ -179,7 +190,7 @@ impl Live {
             .as_ref()
             .and_then(|command| ProcessHandle::identify(Pid(command.id()?)))
         {
-            pipeline.table.expect(task);
+            pipeline.table.note_launched(task);
         }
         // Parsing the kernel's BTF has left tens of megabytes with the allocator.
         heap::trim();

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
-use crate::event::{Batch, EventKind, LongWait, Stage};
+use crate::event::{EventBatch, EventKind, LongWait, Stage};
 use crate::units::{Pid, Timestamp};
 
 /// No report of a wait comes so long after that of its end.
@@ -22,7 +22,7 @@ pub(super) struct LongWaits {
 
 impl LongWaits {
     /// It drops the reports that have been overtaken.
-    pub(super) fn weigh(&mut self, batch: &mut Batch) {
+    pub(super) fn weigh(&mut self, batch: &mut EventBatch) {
         batch.events.retain_mut(|event| {
             let EventKind::Sample(_, sample) = &mut event.kind else {
                 return true;
@@ -64,9 +64,9 @@ fn each_moment_of_a_wait_is_counted_once_in_whatever_order_its_reports_come() {
         let kind = EventKind::Sample(task, Box::new(sample));
         Event { time, kind }
     });
-    let mut batch = Batch {
+    let mut batch = EventBatch {
         events: events.into(),
-        ..Batch::default()
+        ..EventBatch::default()
     };
     LongWaits::default().weigh(&mut batch);
     let weights = batch.events.iter().map(|event| match &event.kind {

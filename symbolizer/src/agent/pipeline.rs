@@ -10,7 +10,7 @@ use super::long_waits::LongWaits;
 use super::outlet::Outlet;
 use super::shards::Shards;
 use super::table::Table;
-use crate::event::{Batch, EventKind};
+use crate::event::{EventBatch, EventKind};
 use crate::jit_files::{self, JitFiles, Job};
 use crate::profile::{Notice, Status};
 use crate::symbolize::{self, Update};
@@ -89,7 +89,7 @@ impl Pipeline {
     }
 
     /// Passes events on. On a tick, it also has the waiting samples named.
-    pub(crate) fn apply(&mut self, mut batch: Batch, is_tick: bool) {
+    pub(crate) fn apply(&mut self, mut batch: EventBatch, is_tick: bool) {
         let is_sample = |kind: &EventKind| matches!(kind, EventKind::Sample(..));
         let bulks = batch.events.iter().filter_map(|event| match &event.kind {
             EventKind::Sample(_, sample) => Some(sample.bulk()),
@@ -176,8 +176,16 @@ impl Pipeline {
             let _permits = Some(Arc::clone(&permits));
             match has_asked && !self.is_full() {
                 _ if updates.is_empty() => {}
-                true => sender.leave(symbolize::Batch { updates, _permits }),
-                false => sender.send(symbolize::Batch { updates, _permits }),
+                true => sender.leave(symbolize::Batch {
+                    updates,
+                    is_last: false,
+                    _permits,
+                }),
+                false => sender.send(symbolize::Batch {
+                    updates,
+                    is_last: false,
+                    _permits,
+                }),
             }
         }
         self.jit_files.dispatch(orders.jobs);

@@ -7,8 +7,8 @@ use std::time::Duration;
 use super::outlet::{self, Records};
 use super::pipeline::Pipeline;
 use crate::event::{
-    Batch, Event, EventKind, Excerpt, FileId, FileWrite, JitFileRef, RawSample, Region, Registers,
-    Task, UserState,
+    Event, EventBatch, EventKind, Excerpt, FileId, FileWrite, JitFileRef, RawSample, Region,
+    Registers, Task, UserState,
 };
 use crate::formats::build::Dump;
 use crate::host::{ProcessHandle, clock};
@@ -154,7 +154,7 @@ impl Replay {
     fn pass_on(&mut self) {
         self.time.0 += 1_000_000;
         self.now.store(self.time.0, Ordering::Relaxed);
-        let batch = Batch {
+        let batch = EventBatch {
             events: std::mem::take(&mut self.events),
             until: self.time,
             lost: self.lost,

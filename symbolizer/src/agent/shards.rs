@@ -2,12 +2,13 @@
 
 use std::io;
 use std::sync::mpsc::{self, TryRecvError};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use super::outlet::Outlet;
 use crate::host::heap;
+use crate::mutex::lock;
 use crate::profile::Record;
 use crate::symbolize::{self, Batch, KernelNames, Sampler, Sender, Senders, Shard, Symbolizer};
 use crate::units::Timestamp;
@@ -62,7 +63,7 @@ fn run(
     let (mut burst, mut trimmed) = (Instant::now(), Instant::now());
     loop {
         let is_idle = match incoming.try_recv() {
-            Ok(batch) if !batch.updates.is_empty() => {
+            Ok(batch) if !batch.is_last => {
                 batch
                     .updates
                     .into_iter()
@@ -70,7 +71,6 @@ fn run(
                 false
             }
             Err(TryRecvError::Empty) => true,
-            // An empty batch ends the run. A worker that is stuck may still hold a sender.
             _ => return symbolizer.finish(emit),
         };
         symbolizer.resume();
@@ -113,7 +113,7 @@ impl Shards {
             let thread = thread.spawn(move || {
                 let symbolizer = Symbolizer::new(naming, Box::new(kernel), sampler).in_shard(shard);
                 run(symbolizer, &incoming, position == 0, |records| {
-                    let mut merger = merger.lock().unwrap_or_else(PoisonError::into_inner);
+                    let mut merger = lock(&merger);
                     merger.send(position, records)
                 });
             })?;
@@ -132,7 +132,10 @@ impl Shards {
     /// Has the samples that are left named with what is known, and ends the stream of records.
     pub(super) fn finish(self) -> thread::Result<()> {
         for sender in self.senders.all() {
-            sender.send(Batch::default());
+            sender.send(Batch {
+                is_last: true,
+                ..Batch::default()
+            });
         }
         self.threads.into_iter().try_for_each(JoinHandle::join)
     }

@@ -12,10 +12,10 @@ use anyhow::{Context as _, Result, ensure};
 use tempfile::NamedTempFile;
 use ureq::Agent;
 
-use super::jobs::lock;
 use super::store::Store;
 use crate::host::open::OpenFile;
 use crate::host::tls;
+use crate::mutex::lock;
 use crate::text::hex;
 
 /// An empty file in the cache says that no server had it. elfutils believes that for this long.

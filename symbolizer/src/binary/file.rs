@@ -7,10 +7,11 @@ use std::{fmt, fs};
 use super::eh_frame::FrameIndex;
 use super::elf::{Elf, Layout};
 use super::identity::{BinaryId, Fingerprint};
-use super::jobs::{Miss, Pending, lock};
+use super::jobs::{Miss, Pending};
 use super::shared::Binary;
 use super::store::Store;
 use crate::host::open::{FileState, Filesystem, OpenFile, own_link};
+use crate::mutex::lock;
 use crate::profile::{Module, Reason};
 
 pub(crate) struct BinaryFile {

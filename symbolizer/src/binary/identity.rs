@@ -7,8 +7,8 @@ use std::sync::{Arc, Mutex};
 use sha2::{Digest as _, Sha256};
 
 use super::file::BinaryFile;
-use super::jobs::lock;
 use crate::host::open::{Cursor, ReadAt};
+use crate::mutex::lock;
 use crate::recent::Recent;
 
 const PAGE_BYTES: u64 = 4096;

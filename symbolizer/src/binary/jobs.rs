@@ -1,12 +1,13 @@
 //! Runs whatever may wait for a file on threads of its own, and tells the asker when it is done.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use tokio::runtime::{Builder, Runtime};
 
+use crate::mutex::lock;
 use crate::profile::Reason;
 
 /// Each file on a stalled mount can hold a few, and the other files still need theirs.
@@ -19,10 +20,6 @@ const STALL_TIMEOUT: Duration = Duration::from_secs(120);
 /// binaries cannot keep the others waiting.
 const WORKERS_AT_ONCE: usize = 4;
 const TURN: Duration = Duration::from_millis(250);
-
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// Why a question has no answer.
 #[derive(Clone, Debug)]

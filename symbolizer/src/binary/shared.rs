@@ -11,9 +11,10 @@ use super::blocks::Blocks;
 use super::debuginfod;
 use super::eh_frame::FrameIndex;
 use super::file::BinaryFile;
-use super::jobs::{Miss, Pending, lock};
+use super::jobs::{Miss, Pending};
 use super::symbol_table::SymbolTable;
 use super::worker::{Source, Worker};
+use crate::mutex::lock;
 use crate::profile::{Reason, Symbol};
 
 const MAX_SOURCE_BYTES: usize = 32 << 20;

@@ -11,9 +11,10 @@ use foldhash::HashMap;
 use super::elf::Layout;
 use super::file::BinaryFile;
 use super::identity::{BinaryId, Digests, Fingerprint};
-use super::jobs::{Jobs, lock};
+use super::jobs::Jobs;
 use super::shared::Binary;
 use crate::host::open::OpenFile;
+use crate::mutex::lock;
 
 const BUDGET_BYTES: usize = 1 << 30;
 /// A table is in use for so many seconds after a sample has needed it.

@@ -45,9 +45,8 @@ pub(super) struct Args {
     /// Also keep a full recording
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// Stop after this long, ending the command if there is one
-    #[arg(long, value_name = "SECONDS", value_parser = live::parse_seconds)]
-    duration: Option<Duration>,
+    #[command(flatten)]
+    limit: live::TimeLimit,
     #[command(flatten)]
     live: LiveArgs,
     #[command(flatten)]
@@ -72,7 +71,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
         say: |line| say(line),
     };
     let (mut config, policy) = (
-        args.live.into_config(args.duration),
+        args.live.into_config(args.limit.duration),
         args.rotation.policy()?,
     );
     ensure!(

@@ -8,13 +8,14 @@ use std::process::ExitCode;
 use anyhow::{Context as _, bail, ensure};
 
 use super::view::EventArg;
-use super::{filter, input, say, warn};
+use super::{filter, say, warn};
+use crate::input;
 use crate::profile::{FunctionId, Functions, Tiers};
 use crate::runtimes;
 use crate::views::annotate;
 use crate::views::cells::terminal_width;
 use crate::views::lens::Lens;
-use crate::views::report::{self, label};
+use crate::views::{label, report};
 
 /// Disassemble a function, with each instruction's share of its samples
 #[derive(clap::Args)]

@@ -8,8 +8,9 @@ use anyhow::{Context as _, ensure};
 
 use super::export::output;
 use super::view::ViewArgs;
-use super::{filter, input, warn};
+use super::{filter, warn};
 use crate::export::svg;
+use crate::input;
 use crate::profile::{Filter, Functions, GroupBy, Profile, Selection, Tiers};
 use crate::runtimes;
 use crate::views::cells::terminal_width;

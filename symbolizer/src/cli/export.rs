@@ -10,9 +10,10 @@ use std::process::ExitCode;
 
 use anyhow::{Context as _, ensure};
 
+use super::filter;
 use super::view::ViewArgs;
-use super::{filter, input};
 use crate::export::{firefox, folded, pprof, svg};
+use crate::input;
 use crate::profile::{Filter, Profile, Selection, Tiers};
 
 /// Convert a recording for other tools

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use anyhow::bail;
 
-use super::time::{self, Moment, Period};
-use super::{hint, input, say, warn};
+use super::{hint, say, warn};
+use crate::input;
+use crate::input::time::{self, Moment, Period};
 use crate::profile::{Filter, Profile, Selection};
 use crate::runtimes;
 use crate::units::{Pid, Timestamp};

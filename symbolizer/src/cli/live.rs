@@ -35,6 +35,13 @@ struct TargetArgs {
     command: Vec<OsString>,
 }
 
+#[derive(clap::Args)]
+pub(super) struct TimeLimit {
+    /// Stop after this long, ending the command if there is one
+    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
+    pub duration: Option<Duration>,
+}
+
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Hooks {
     Auto,

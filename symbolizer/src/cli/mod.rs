@@ -6,13 +6,11 @@ mod diff;
 mod doctor;
 mod export;
 mod filter;
-mod input;
 mod live;
 mod manual;
 mod ps;
 mod record;
 mod report;
-mod time;
 mod top;
 mod view;
 

@@ -20,7 +20,7 @@ use crate::agent::sink::{Files, Sink};
 use crate::agent::{Ending, Target};
 use crate::profile::{Filter, Profile, Record, Run, Tally};
 use crate::runtimes;
-use crate::views::report;
+use crate::views::{label, report};
 
 /// Sample processes into a recording
 #[derive(clap::Args)]
@@ -34,11 +34,10 @@ Examples:
   sudo jitsym record -a --switch-output 10m --max-total-size 1G   Left on, in a ring of files")]
 pub(super) struct Args {
     /// Where to write, or - for standard output
-    #[arg(short, long, value_name = "FILE", default_value = super::input::DEFAULT_FILE)]
+    #[arg(short, long, value_name = "FILE", default_value = crate::input::DEFAULT_FILE)]
     output: PathBuf,
-    /// Stop after this long, ending the command if there is one
-    #[arg(long, value_name = "SECONDS", value_parser = live::parse_seconds)]
-    duration: Option<Duration>,
+    #[command(flatten)]
+    limit: live::TimeLimit,
     #[command(flatten)]
     live: LiveArgs,
     #[command(flatten)]
@@ -49,7 +48,7 @@ pub(super) fn run(args: Args) -> anyhow::Result<ExitCode> {
     if !args.live.has_target() {
         bail!("record needs a target: give --pid PID, --cgroup PATH, --all, or -- COMMAND");
     }
-    let mut config = args.live.into_config(args.duration);
+    let mut config = args.live.into_config(args.limit.duration);
     let output = Output::prepare(&args.output, args.rotation.policy()?, &mut config.target)?;
     let shares_terminal = matches!(config.target, Target::Command(_));
     let session = live::start(config, Some("recording"))?;
@@ -126,7 +125,7 @@ fn conclude(run: Run, tally: &Tally, name: &str, ending: Ending) -> anyhow::Resu
         warn(reason);
     }
     if counts.total > 0 {
-        say(report::label::headline(tally.completeness(), counts.total));
+        say(label::headline(tally.completeness(), counts.total));
     }
     say(format_args!(
         "{} samples{}: {} named, {} unnamed, {} lost; wrote {name}",

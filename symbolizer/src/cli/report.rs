@@ -6,8 +6,9 @@ use std::process::ExitCode;
 
 use anyhow::{Context as _, bail};
 
+use super::filter;
 use super::view::{RankArgs, ViewArgs};
-use super::{filter, input};
+use crate::input;
 use crate::profile::{FunctionId, Functions};
 use crate::runtimes;
 use crate::views::cells::terminal_width;

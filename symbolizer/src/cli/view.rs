@@ -47,9 +47,7 @@ impl EventArg {
             .iter()
             .any(|it| it.has_waits() && it.name(run) == name)
         {
-            bail!(
-                "--event {name} needs waits, and there are none; give `jitsym record` or `top` --off-cpu"
-            );
+            bail!("--event {name} needs waits, and there are none; record with --off-cpu");
         }
         let names: Vec<_> = known.iter().map(|it| printable(it.name(run))).collect();
         bail!(

@@ -24,15 +24,15 @@ pub(super) struct Node {
 
 /// What a box stands for. Nothing here is printable yet.
 #[derive(Clone, Copy)]
-pub(super) enum Subject<'a> {
+pub(super) enum BoxContent<'a> {
     Group(&'a str),
     Function(&'a Label<'a>),
 }
 
 impl<L: Clone + Eq + Hash> Flame<L> {
-    pub(super) fn new(label: impl Fn(Subject) -> L) -> Self {
+    pub(super) fn new(label: impl Fn(BoxContent) -> L) -> Self {
         Self {
-            labels: vec![label(Subject::Group("all"))],
+            labels: vec![label(BoxContent::Group("all"))],
             nodes: vec![Node::default()],
             label_ids: HashMap::default(),
             node_ids: HashMap::default(),
@@ -44,11 +44,11 @@ impl<L: Clone + Eq + Hash> Flame<L> {
         &mut self,
         selection: &Selection,
         (tiers, roots): (Tiers, &[Option<String>]),
-        label: impl Fn(Subject) -> L,
+        label: impl Fn(BoxContent) -> L,
     ) -> Vec<u64> {
         let roots = roots
             .iter()
-            .map(|name| Some(self.intern(label(Subject::Group(name.as_ref()?)))));
+            .map(|name| Some(self.intern(label(BoxContent::Group(name.as_ref()?)))));
         let roots: Vec<_> = roots.collect();
         let mut labeller = Labeller::new(selection.profile, tiers);
         let mut frames: HashMap<_, SmallVec<[usize; 2]>> = HashMap::default();
@@ -58,7 +58,7 @@ impl<L: Clone + Eq + Hash> Flame<L> {
                 let labels = labeller.of(visit.frame);
                 labels
                     .iter()
-                    .map(|it| self.intern(label(Subject::Function(it))))
+                    .map(|it| self.intern(label(BoxContent::Function(it))))
                     .collect()
             });
             let (start, root) = match visit.caller() {
@@ -78,7 +78,7 @@ impl<L: Clone + Eq + Hash> Flame<L> {
     pub(super) fn of(
         selection: &Selection,
         tiers: Tiers,
-        label: impl Fn(Subject) -> L,
+        label: impl Fn(BoxContent) -> L,
     ) -> (Self, Vec<u64>) {
         let mut flame = Self::new(&label);
         let weights = flame.add(selection, (tiers, &labels::roots(selection)), label);

@@ -2,16 +2,16 @@
 
 use std::io::{self, Write};
 
-use super::flame::{Flame, Node, Subject};
+use super::flame::{BoxContent, Flame, Node};
 use super::labels::Category;
 use crate::profile::{Selection, Tiers};
 use crate::text::printable;
 
-fn label(subject: Subject) -> String {
+fn label(subject: BoxContent) -> String {
     let (name, suffix) = match subject {
-        Subject::Group(name) => (name, ""),
-        Subject::Function(it) if it.category == Category::Kernel => (&*it.name, "_[k]"),
-        Subject::Function(it) => (&*it.name, ""),
+        BoxContent::Group(name) => (name, ""),
+        BoxContent::Function(it) if it.category == Category::Kernel => (&*it.name, "_[k]"),
+        BoxContent::Function(it) => (&*it.name, ""),
     };
     printable(name).replace(';', ":") + suffix
 }

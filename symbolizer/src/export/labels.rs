@@ -6,8 +6,8 @@ use crate::profile::{
     CodeKind, FrameId, GroupBy, GroupRow, JitName, Profile, Selection, SourceLine, TierClass, Tiers,
 };
 use crate::runtimes::Runtime;
+use crate::views::label;
 use crate::views::lens::Names;
-use crate::views::report::label;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Category {

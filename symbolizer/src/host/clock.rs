@@ -8,6 +8,9 @@ use rustix::time::{ClockId, clock_getres, clock_gettime};
 use super::proc::TimeOffsets;
 use crate::units::Timestamp;
 
+/// Allows for the error in converting a file's time.
+pub(crate) const CONVERSION_ERROR: Duration = Duration::from_millis(1);
+
 /// jitsym itself may be in a time namespace, which events are not.
 static OWN_OFFSETS: LazyLock<TimeOffsets> = LazyLock::new(|| {
     TimeOffsets::parse(&std::fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default())

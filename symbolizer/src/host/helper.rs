@@ -8,12 +8,13 @@ use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsFd as _, AsRawFd as _};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 
 use rustix::process::{Pid, Signal, WaitOptions};
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
 use super::channel::Channel;
+use crate::mutex::lock;
 
 /// One kind of helper.
 pub(crate) struct Role {
@@ -51,10 +52,7 @@ impl Spawner {
 impl Drop for Spawner {
     fn drop(&mut self) {
         if let (Some(pid), Some(Ok(channel))) = (self.0, SPAWNER.get()) {
-            channel
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .close();
+            lock(&channel).close();
             let _ = rustix::process::waitpid(Some(pid), WaitOptions::empty());
         }
     }
@@ -65,7 +63,7 @@ pub(crate) fn spawn(role: &'static Role) -> io::Result<Channel> {
     let (ours, theirs) = Channel::pair()?;
     match SPAWNER.get() {
         Some(Ok(spawner)) => {
-            let spawner = spawner.lock().unwrap_or_else(PoisonError::into_inner);
+            let spawner = lock(&spawner);
             spawner.send(&role.name.to_bytes(), Some(theirs.as_fd()))?;
             if let (Some(errno), _) = spawner.receive::<Option<i32>>()? {
                 return Err(io::Error::from_raw_os_error(errno));

@@ -22,7 +22,6 @@ pub(crate) mod tls;
 pub(crate) mod usage;
 pub(crate) mod user;
 
-pub(crate) use access::own_link;
 pub(crate) use process::{Likeness, ProcessHandle};
 pub(crate) use proxy::PROXY;
 pub(crate) use timeout::with_timeout;

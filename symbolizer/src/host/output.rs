@@ -1,11 +1,16 @@
 //! Where jitsym's own output goes. Root may be writing in a directory that others can write to.
 
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File, Metadata, Permissions};
 use std::io;
 use std::os::fd::AsFd as _;
-use std::os::unix::fs::{FileTypeExt as _, MetadataExt as _, OpenOptionsExt as _};
+use std::os::unix::fs::{
+    FileTypeExt as _, MetadataExt as _, OpenOptionsExt as _, PermissionsExt as _,
+};
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{AtFlags, CWD, Mode, OFlags};
+
+use super::open::own_link;
 use super::user::{self, InvokingUser};
 
 /// As many as the kernel follows.
@@ -85,4 +90,51 @@ pub(crate) fn create_private(path: &Path) -> io::Result<File> {
         let _ = std::os::unix::fs::fchown(&file, Some(user.uid), Some(user.gid));
     }
     Ok(file)
+}
+
+/// Puts what `stream` writes at `path`, whole or not at all.
+pub(crate) fn replace(path: &Path, stream: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
+    let fill = |file: &File| {
+        if let Ok(old) = fs::metadata(path) {
+            file.set_permissions(Permissions::from_mode(old.mode() & 0o777))?;
+        }
+        stream(file)?;
+        // Some filesystems report a full disk only now.
+        file.sync_data()
+    };
+    let mut builder = tempfile::Builder::new();
+    builder
+        .prefix(".jitsym-")
+        .permissions(Permissions::from_mode(0o666));
+    // A file with no name leaves nothing behind if jitsym is killed. Not every filesystem has them.
+    let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
+    let nameless = rustix::fs::open(directory(path), flags, Mode::from(0o666)).map(File::from);
+    let temporary = match nameless {
+        Ok(file) if Path::new("/proc/self/fd").exists() => {
+            fill(&file)?;
+            let link = own_link(&file);
+            let name = |name: &Path| {
+                Ok(rustix::fs::linkat(
+                    CWD,
+                    &link,
+                    CWD,
+                    name,
+                    AtFlags::SYMLINK_FOLLOW,
+                )?)
+            };
+            builder.make_in(directory(path), name)?.into_temp_path()
+        }
+        Err(
+            error @ (rustix::io::Errno::NOENT
+            | rustix::io::Errno::ACCESS
+            | rustix::io::Errno::ROFS
+            | rustix::io::Errno::NOTDIR),
+        ) => return Err(error.into()),
+        _ => {
+            let file = builder.tempfile_in(directory(path))?;
+            fill(file.as_file())?;
+            file.into_temp_path()
+        }
+    };
+    Ok(temporary.persist(path)?)
 }

@@ -8,7 +8,7 @@ use std::ffi::OsString;
 use std::io;
 use std::os::fd::{AsFd as _, BorrowedFd, OwnedFd};
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use rustix::fs::{Gid, Uid};
 use rustix::thread::{CapabilitySets, LinkNameSpaceType};
@@ -19,6 +19,7 @@ use super::access::{Access, Links};
 use super::channel::Channel;
 use super::file_state::FileState;
 use super::helper::{self, Isolation, Role};
+use crate::mutex::lock;
 
 pub(crate) const PROXY: Role = Role {
     name: c"jitsym-proxy",
@@ -73,7 +74,7 @@ impl Proxy {
         principal: Principal,
         user_namespace: Option<BorrowedFd<'_>>,
     ) -> io::Result<Arc<Self>> {
-        let mut running = RUNNING.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut running = lock(&RUNNING);
         running.retain(|(_, proxy)| proxy.strong_count() > 0);
         let known = running.iter().find(|(other, _)| *other == principal);
         if let Some(proxy) = known.and_then(|(_, proxy)| proxy.upgrade()) {
@@ -109,7 +110,7 @@ impl Proxy {
             .room
             .try_acquire()
             .map_err(|_| io::ErrorKind::ResourceBusy)?;
-        let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        let idle = || lock(&self.idle);
         let known = idle().pop();
         let channel = known.map_or_else(|| self.start(), Ok)?;
         let answer = channel

@@ -1,22 +1,15 @@
 //! Connects to a Unix socket in a directory that another user controls.
 
 use std::io;
-use std::os::fd::{AsRawFd as _, FromRawFd as _, OwnedFd};
-use std::os::unix::ffi::OsStrExt as _;
+use std::os::fd::{AsRawFd as _, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use rustix::fs::{FileType, Mode, OFlags};
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
 use super::open::own_link;
 use crate::units::Pid;
-
-fn check(result: libc::c_int) -> io::Result<libc::c_int> {
-    match result {
-        -1 => Err(io::Error::last_os_error()),
-        _ => Ok(result),
-    }
-}
 
 /// Connects to the socket `name`, which must be no link and have `listener` at its far end.
 /// Connecting, and each later read and write, waits for at most `limit`.
@@ -31,30 +24,24 @@ pub(crate) fn connect(
     if FileType::from_raw_mode(rustix::fs::fstat(&reference)?.st_mode) != FileType::Socket {
         return Err(io::Error::other("it is not a socket"));
     }
-    let mut address = libc::sockaddr_un {
-        sun_family: libc::AF_UNIX as libc::sa_family_t,
-        sun_path: [0; 108],
-    };
-    let link = own_link(&reference);
-    for (slot, byte) in address.sun_path.iter_mut().zip(link.as_os_str().as_bytes()) {
-        *slot = byte.cast_signed();
-    }
     // The standard library can set a time-out only after it has connected.
-    let kind = libc::SOCK_STREAM | libc::SOCK_CLOEXEC;
-    // SAFETY: the descriptor is new, so nothing else owns it.
-    let stream = unsafe { UnixStream::from_raw_fd(check(libc::socket(libc::AF_UNIX, kind, 0))?) };
+    let socket = net::socket_with(
+        AddressFamily::UNIX,
+        SocketType::STREAM,
+        SocketFlags::CLOEXEC,
+        None,
+    );
+    let stream = UnixStream::from(socket?);
     stream.set_write_timeout(Some(limit))?;
     stream.set_read_timeout(Some(limit))?;
-    let length = size_of_val(&address) as libc::socklen_t;
-    // SAFETY: the address has that length, and outlives the call.
-    check(unsafe { libc::connect(stream.as_raw_fd(), (&raw const address).cast(), length) })?;
+    net::connect(&stream, &SocketAddrUnix::new(own_link(&reference))?)?;
     if peer(&stream)? != listener {
         return Err(io::Error::other("another process listens on it"));
     }
     Ok(stream)
 }
 
-/// The process that listens, or 0 if it is outside jitsym's pid namespace.
+/// The process that listens, or 0 if it is outside jitsym's pid namespace, which rustix cannot say.
 fn peer(stream: &UnixStream) -> io::Result<Pid> {
     let mut peer = libc::ucred {
         pid: 0,
@@ -63,7 +50,7 @@ fn peer(stream: &UnixStream) -> io::Result<Pid> {
     };
     let mut length = size_of_val(&peer) as libc::socklen_t;
     // SAFETY: the kernel writes at most `length` bytes, and any bytes are a valid `ucred`.
-    check(unsafe {
+    let result = unsafe {
         libc::getsockopt(
             stream.as_raw_fd(),
             libc::SOL_SOCKET,
@@ -71,8 +58,11 @@ fn peer(stream: &UnixStream) -> io::Result<Pid> {
             (&raw mut peer).cast(),
             &raw mut length,
         )
-    })?;
-    Ok(Pid(peer.pid.cast_unsigned()))
+    };
+    match result {
+        0 => Ok(Pid(peer.pid.cast_unsigned())),
+        _ => Err(io::Error::last_os_error()),
+    }
 }
 
 #[cfg(test)]

@@ -30,13 +30,13 @@ pub(crate) enum Excess {
 
 /// About how many bytes announced code takes.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Usage {
+pub(crate) struct MemoryUsage {
     pub total: usize,
     /// That of whoever has the most.
     pub most: usize,
 }
 
-impl std::iter::Sum for Usage {
+impl std::iter::Sum for MemoryUsage {
     fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
         parts.fold(Self::default(), |sum, part| Self {
             total: sum.total + part.total,
@@ -50,18 +50,21 @@ fn bytes_of(strangers: &HashMap<Pid, JitCode>) -> usize {
 }
 
 impl Index {
-    pub(crate) fn usage(&self) -> Usage {
+    pub(crate) fn usage(&self) -> MemoryUsage {
         let strangers = self.fork_groups.values().map(|it| bytes_of(&it.strangers));
         let owners = self.spaces.values().map(|space| space.code.bytes());
         let usages = owners
             .chain(strangers)
-            .map(|most| Usage { total: most, most });
+            .map(|most| MemoryUsage { total: most, most });
         usages.sum()
     }
 
     /// Brings the total under its limit, at the cost of whoever has the most, and returns the limits
     /// passed since the last call. `exchange` takes this index's usage, and gives that of the run's others.
-    pub(crate) fn enforce_limits(&mut self, exchange: impl Fn(Usage) -> Usage) -> Vec<Excess> {
+    pub(crate) fn enforce_limits(
+        &mut self,
+        exchange: impl Fn(MemoryUsage) -> MemoryUsage,
+    ) -> Vec<Excess> {
         loop {
             let own = self.usage();
             let others = exchange(own);

@@ -26,7 +26,7 @@ pub(crate) use self::birth::Birth;
 pub(crate) use self::code::{Announcement, Change, Code, DumpSpans, Oversized, Writer};
 pub(crate) use self::dump_store::DumpStore;
 use self::layer::Needs;
-pub(crate) use self::limits::{Excess, Limits, Usage};
+pub(crate) use self::limits::{Excess, Limits, MemoryUsage};
 pub(crate) use self::mapping::{Backing, Mapping, Scan};
 pub(crate) use self::resolve::{Identity, Resolution};
 pub(crate) use self::store::CodeRef;
@@ -125,8 +125,15 @@ impl Index {
     }
 
     fn note_change(&mut self, process: ProcessId, time: Timestamp) {
-        let space = self.spaces.get(&process);
-        if let Some(fork_group) = space.and_then(|it| self.fork_groups.get_mut(&it.fork_group)) {
+        self.note_change_by(Writer::Process(process), time);
+    }
+
+    fn note_change_by(&mut self, writer: Writer, time: Timestamp) {
+        let id = match writer {
+            Writer::Process(id) => self.spaces.get(&id).map(|space| space.fork_group),
+            Writer::Relative(fork_group, _) => Some(fork_group),
+        };
+        if let Some(fork_group) = id.and_then(|id| self.fork_groups.get_mut(&id)) {
             fork_group.edition.note(time);
         }
     }
@@ -248,33 +255,20 @@ impl Index {
                     }
                 }
                 Change::Move { from, to, when } => {
-                    code.dump
-                        .relocate(from, to, when)
-                        .into_iter()
-                        .flatten()
-                        .for_each(|range| changed(range, when));
+                    let moved = code.dump.relocate(from, to, when);
+                    moved.into_iter().flatten().for_each(|it| changed(it, when));
                 }
                 Change::Lines {
                     address,
                     when,
                     span,
                 } => {
-                    code.dump
-                        .add_lines(address, when, span)
-                        .into_iter()
-                        .for_each(|range| changed(range, when));
+                    let range = code.dump.add_lines(address, when, span);
+                    range.into_iter().for_each(|it| changed(it, when));
                 }
             }
         }
-        match writer {
-            Writer::Process(id) => self.note_change(id, latest),
-            Writer::Relative(id, _) => {
-                _ = self
-                    .fork_groups
-                    .get_mut(&id)
-                    .map(|it| it.edition.note(latest))
-            }
-        }
+        self.note_change_by(writer, latest);
         if let Some(id) = process.filter(|_| is_over_limit && !was_over_limit) {
             self.spaces
                 .entry(id)

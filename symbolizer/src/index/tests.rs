@@ -447,7 +447,7 @@ fn past_the_symbol_limit_no_stale_name_remains() {
         ["OverLimit", "f2", "OverLimit"]
     );
     assert_eq!(
-        index.0.enforce_limits(|_| Usage::default()),
+        index.0.enforce_limits(|_| MemoryUsage::default()),
         [Excess::Symbols(PARENT)]
     );
 }
@@ -462,7 +462,7 @@ fn the_memory_limit_falls_on_whoever_has_the_most() {
     index.load(CHILD, code("small", 0, 10, at(1)));
     (0..100).for_each(|slot| index.load(PARENT, code("flood", 10 * slot, 10, at(1))));
     assert_eq!(
-        index.0.enforce_limits(|_| Usage::default()),
+        index.0.enforce_limits(|_| MemoryUsage::default()),
         [Excess::Memory(PARENT)]
     );
     assert_eq!(

@@ -14,8 +14,8 @@ use crate::agent::outlet::{self, Records};
 use crate::agent::pipeline::Pipeline;
 use crate::agent::shards;
 use crate::event::{
-    Batch, Event, EventKind, Excerpt, FileId, FileWrite, JitFileRef, RawSample, Region, Registers,
-    UserState,
+    Event, EventBatch, EventKind, Excerpt, FileId, FileWrite, JitFileRef, RawSample, Region,
+    Registers, UserState,
 };
 use crate::host::{clock, usage};
 use crate::profile::{JitFormat, Record, Tally};
@@ -140,10 +140,10 @@ impl Host {
             time: from + step * number,
             kind,
         };
-        let batch = Batch {
+        let batch = EventBatch {
             events: kinds.into_iter().zip(1..).map(event).collect(),
             until,
-            ..Batch::default()
+            ..EventBatch::default()
         };
         self.pipeline.apply(batch, true);
     }

@@ -1,16 +1,12 @@
 //! Opens the programs and libraries that a process maps, while they can still be had.
 
-use std::time::Duration;
-
 use crate::binary::{self, BinaryFile, store};
 use crate::event::Region;
+use crate::host::clock::CONVERSION_ERROR;
 use crate::host::open::FileState;
 use crate::host::{Likeness, ProcessHandle};
 use crate::index::{Backing, Mapping};
 use crate::units::Timestamp;
-
-/// Allows for the error in converting a file's time.
-const CONVERSION_ERROR: Duration = Duration::from_millis(1);
 
 /// How a mapping came to be known.
 #[derive(Clone, Copy)]

@@ -22,7 +22,7 @@ mod watches;
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use foldhash::HashMap;
 use tokio::task::JoinSet;
@@ -32,6 +32,7 @@ pub(crate) use self::job::{Job, Progress};
 pub(crate) use self::shared::{Ask, Settings};
 use self::shared::{Outbox, Shared};
 pub(crate) use self::watches::{Watch, Watches};
+use crate::mutex::lock;
 use crate::symbolize::Senders;
 use crate::units::{ForkGroupId, Timestamp, Window};
 
@@ -78,10 +79,6 @@ impl Inbox {
 }
 
 struct Mailbox(Mutex<Inbox>, ForkGroupId);
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 impl Mailbox {
     fn serve(&self, shared: &Shared) {

@@ -156,6 +156,7 @@ impl<'a> Outbox<'a> {
         self.announced = 0;
         self.sender.send(Batch {
             updates: std::mem::take(&mut self.updates),
+            is_last: false,
             _permits: permit.map(|it| Arc::new([Some(it), None])),
         });
     }

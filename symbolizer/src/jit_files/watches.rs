@@ -10,8 +10,9 @@ use std::sync::{Arc, Mutex};
 use foldhash::HashMap;
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 
-use super::lock;
-use crate::host::{clock, own_link};
+use crate::host::clock;
+use crate::host::open::own_link;
+use crate::mutex::lock;
 use crate::units::Timestamp;
 
 pub(crate) struct Watches {

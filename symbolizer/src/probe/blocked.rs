@@ -6,7 +6,7 @@
 use std::io::Read as _;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -20,6 +20,7 @@ use super::wakeup::Wakeup;
 use super::{Config, abi, decode, sampling};
 use crate::event::{Event, EventKind, Stage};
 use crate::host::with_timeout;
+use crate::mutex::lock;
 use crate::units::{Pid, Timestamp};
 
 const LIST_EVERY: Duration = Duration::from_secs(1);
@@ -57,7 +58,7 @@ impl Blocked {
         capturers: Arc<Capturers>,
         wakeup: Wakeup,
     ) -> Result<(Self, Vec<Event>), ProbeError> {
-        let mut locked = programs.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut locked = lock(&programs);
         let mut lists_all: Array<_, u32> = locked.take_map("LISTS_ALL")?;
         let mut lister = Lister {
             programs: Arc::downgrade(programs),
@@ -117,10 +118,7 @@ impl Blocked {
 impl Lister {
     fn list(&mut self, mut report: impl FnMut(Event)) -> anyhow::Result<()> {
         let programs = self.programs.upgrade().context("the run is over")?;
-        let mut listing = programs
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .list_blocked()?;
+        let mut listing = lock(&programs).list_blocked()?;
         drop(programs);
         let mut bytes = Vec::new();
         // The kernel asks for another try after a million tasks with nothing to say.

@@ -1,7 +1,7 @@
 //! Tells the sampler which processes to capture a runtime's frames in.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use aya::maps::{HashMap, MapData, ProgramArray};
 
@@ -9,6 +9,7 @@ use super::abi;
 use super::error::{ProbeError, root_cause};
 use super::programs::{CAPTURER, Hook, Programs};
 use crate::event::CaptureRequest;
+use crate::mutex::lock;
 use crate::units::Pid;
 
 // SAFETY: it is `repr(C)`, and holds only integers with no padding.
@@ -60,7 +61,7 @@ impl Capturers {
 
     /// What the samples of `pid` carry now, with the name of the program for that.
     pub(super) fn request_of(&self, pid: Pid) -> Option<(String, abi::CaptureRequest)> {
-        let requests = self.requests.lock().unwrap_or_else(PoisonError::into_inner);
+        let requests = lock(&self.requests);
         let request = requests.get(&pid.0, 0).ok()?;
         Some((
             self.programs.get(request.program as usize)?.0.clone(),
@@ -70,7 +71,7 @@ impl Capturers {
 
     /// From now on, the samples of `pid` and of the children that it forks carry what is `wanted`.
     pub(crate) fn request(&self, pid: Pid, wanted: Option<&CaptureRequest>) -> Result<(), String> {
-        let mut requests = self.requests.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut requests = lock(&self.requests);
         let Some(wanted) = wanted else {
             // The kernel removes it too, at an exec or an exit.
             let _ = requests.remove(&pid.0);

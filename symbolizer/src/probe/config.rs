@@ -5,7 +5,9 @@
 
 use std::path::PathBuf;
 
-use super::abi;
+use super::btf::KernelLayout;
+use super::error::ProbeError;
+use super::{abi, preflight};
 use crate::profile::HookSet;
 use crate::units::Pid;
 
@@ -59,17 +61,32 @@ impl Config {
         off_cpu: false,
     };
 
+    pub(super) fn settings(
+        &self,
+        scope: u32,
+        cpus: usize,
+        layout: &KernelLayout,
+    ) -> Result<abi::Settings, ProbeError> {
+        Ok(abi::Settings {
+            scope,
+            pid_namespace: preflight::pid_namespace()?,
+            sample_ring_bytes: self.sample_ring_bytes(cpus),
+            event_ring_bytes: self.event_ring_bytes(cpus),
+            stack_bytes: self.stack_bytes.min(MAX_STACK_BYTES),
+            wait_period: u32::from(self.off_cpu) * self.period() / WAITS_PER_PERIOD,
+            waits_per_window: self.waits_per_second() / 10,
+            has_typed_task: preflight::has_typed_task().into(),
+            has_switch_state: layout.has_switch_state.into(),
+            offsets: layout.offsets,
+        })
+    }
+
     pub(super) fn period(&self) -> u32 {
         1_000_000_000 / self.frequency.max(1)
     }
 
-    /// Zero if waits are not sampled.
-    pub(super) fn wait_period(&self) -> u32 {
-        u32::from(self.off_cpu) * self.period() / WAITS_PER_PERIOD
-    }
-
     /// Roughly the most waits that one CPU samples in a second.
-    pub(super) fn waits_per_second(&self) -> u32 {
+    fn waits_per_second(&self) -> u32 {
         u32::from(self.off_cpu) * (5 * self.frequency).clamp(500, 5000)
     }
 
@@ -79,7 +96,7 @@ impl Config {
         bytes.clamp(64 << 10, 1 << 30).next_power_of_two() as u32
     }
 
-    pub(super) fn sample_ring_bytes(&self, cpus: usize) -> u32 {
+    fn sample_ring_bytes(&self, cpus: usize) -> u32 {
         let sample_bytes = self.stack_bytes.min(abi::USUAL_STACK_BYTES as u32) + 1024;
         let half_a_second = cpus.min(MAX_BUFFERED_CPUS) as u64
             * u64::from(self.frequency + self.waits_per_second() / 2)
@@ -88,7 +105,7 @@ impl Config {
         self.ring_bytes_or(half_a_second.clamp(4 << 20, 128 << 20))
     }
 
-    pub(super) fn event_ring_bytes(&self, cpus: usize) -> u32 {
+    fn event_ring_bytes(&self, cpus: usize) -> u32 {
         self.ring_bytes_or((cpus as u64).clamp(4, 8) << 20)
     }
 

@@ -22,7 +22,7 @@ mod watchers;
 use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use aya::maps::{Array, HashMap, MapData, PerCpuArray, RingBuf};
@@ -39,8 +39,9 @@ use self::kernel_types::KernelTypes;
 use self::programs::{KernelLog, Programs};
 use self::side_band::SideBand;
 use self::wakeup::Wakeup;
-use crate::event::{Batch, Event, EventKind, ProgramKey};
+use crate::event::{Event, EventBatch, EventKind, ProgramKey};
 use crate::host::clock;
+use crate::mutex::lock;
 use crate::profile::{HookSet, Losses};
 use crate::units::{Pid, Timestamp};
 
@@ -114,18 +115,7 @@ impl Probe {
         let cpus = online_cpus()?;
         let (mut programs, log) = Programs::load(|| {
             let layout = kernel_types.layout()?;
-            let settings = abi::Settings {
-                scope,
-                pid_namespace: preflight::pid_namespace()?,
-                sample_ring_bytes: config.sample_ring_bytes(cpus.len()),
-                event_ring_bytes: config.event_ring_bytes(cpus.len()),
-                stack_bytes: config.stack_bytes.min(MAX_STACK_BYTES),
-                wait_period: config.wait_period(),
-                waits_per_window: config.waits_per_second() / 10,
-                has_typed_task: preflight::has_typed_task().into(),
-                has_switch_state: layout.has_switch_state.into(),
-                offsets: layout.offsets,
-            };
+            let settings = config.settings(scope, cpus.len(), &layout)?;
             Ok((settings, layout.has_bpf_allocator))
         })?;
         if let Some(cgroup) = cgroup {
@@ -186,7 +176,7 @@ impl Probe {
     }
 
     fn programs(&self) -> MutexGuard<'_, Programs> {
-        self.programs.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.programs)
     }
 
     fn watch_waits(&mut self) -> Result<(), ProbeError> {
@@ -308,7 +298,7 @@ impl Probe {
     }
 
     /// Everything that has happened up to now.
-    pub(crate) fn drain(&mut self) -> Batch {
+    pub(crate) fn drain(&mut self) -> EventBatch {
         let until = clock::now();
         let mut events = std::mem::take(&mut self.held_back);
         for ring in &mut self.rings {
@@ -357,7 +347,7 @@ impl Probe {
             self.lost.events =
                 per_cpu.iter().map(|it| it.lost_events).sum::<u64>() + self.skipped_runs;
         }
-        Batch {
+        EventBatch {
             events,
             until,
             lost: self.lost,

@@ -18,11 +18,19 @@ pub(super) enum Claim {
     Program,
 }
 
+/// Whether a runtime runs such code, and it is not that runtime's own glue. Code with no name may be.
+pub(crate) fn is_run_by_runtime(
+    kind: CodeKind,
+    tier: Option<TierClass>,
+    unnamed: Option<Reason>,
+) -> bool {
+    kind == CodeKind::Jit && tier != Some(TierClass::Stub) && unnamed != Some(Reason::MissingFrames)
+}
+
 impl ProfiledFunction<'_> {
-    /// Whether a runtime runs it, and it is not that runtime's own glue. Code with no name may be.
     pub(crate) fn is_runtimes(&self) -> bool {
-        let is_stub = self.tiers.last().map(|it| it.class()) == Some(TierClass::Stub);
-        self.kind == CodeKind::Jit && !is_stub && self.name != Err(Reason::MissingFrames)
+        let tier = self.tiers.last().map(|it| it.class());
+        is_run_by_runtime(self.kind, tier, self.name.as_ref().err().copied())
     }
 
     pub(super) fn claim(&self, is_waiting: bool) -> Claim {

@@ -40,6 +40,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
+pub(crate) use charge::is_run_by_runtime;
 pub(crate) use completeness::{Completeness, Interpreting};
 pub(crate) use event::{Counter, Event, Events, Measure, Unit, Wait};
 pub(crate) use filter::Filter;
@@ -65,6 +66,7 @@ pub(crate) use tally::Tally;
 pub(crate) use timeline::Step;
 pub(crate) use visits::{Visit, Weight};
 
+use crate::mutex::lock;
 use crate::units::{ProcessId, Timestamp};
 use store::{Bundle, Store};
 
@@ -345,7 +347,7 @@ impl Profile {
 
     fn store(&self) -> &Store {
         self.settled.get_or_init(|| {
-            let mut open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut open = lock(&self.open);
             open.settle();
             mem::take(&mut open)
         })

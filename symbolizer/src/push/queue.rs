@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::metrics::{Dropped, Metrics};
 use crate::export::otlp::{Answer, Backend, Backoff, Limits, Request};
+use crate::mutex::lock;
 
 /// Pyroscope refuses what is older.
 const MAX_AGE: Duration = Duration::from_secs(3600);
@@ -78,7 +79,7 @@ impl Queue {
     }
 
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     fn wait_while(&self, time: Duration, test: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {

@@ -128,7 +128,7 @@ fn for_stacks(cut: Cut, process: &Process, runtimes: &[&Runtime]) -> &'static st
         advice.find_map(|runtime| runtime.unless_on(runtime.whole_stacks?, process))
     };
     match cut {
-        Cut::StackTooLarge => "give `jitsym record` or `top` a larger --stack-size",
+        Cut::StackTooLarge => "record with a larger --stack-size",
         Cut::BufferFull => "raise --buffer-size, or lower the rate with -F",
         Cut::TooDeep => "no switch helps; each keeps its innermost frames",
         Cut::OtherStack | Cut::BadReturnAddress => SEE_WHERE,
@@ -182,9 +182,7 @@ fn for_names(reason: Reason, process: &Process, runtimes: &[&Runtime]) -> String
         Reason::OverLimit if process.read_runtime.is_some() && process.jit_files.is_empty() => {
             "lower the rate with -F, so that fewer new functions are met each second"
         }
-        Reason::OverLimit => {
-            "give `jitsym record` or `top` a higher --max-symbols and --max-memory"
-        }
+        Reason::OverLimit => "record with a higher --max-symbols and --max-memory",
         Reason::UnsupportedRuntime => {
             let mut readable = runtimes.iter().filter(|runtime| runtime.attach.is_some());
             readable

@@ -282,7 +282,7 @@ impl Symbolizer {
             state.send(&mut self.records);
             sampled += 1;
         }
-        self.unwinder.expect(sampled);
+        self.unwinder.reserve_for(sampled);
         self.prune();
         if self.shard.is_first() {
             binary::store().tidy();
@@ -330,14 +330,14 @@ impl Symbolizer {
                 Excess::Symbols(id) => (
                     id,
                     format!(
-                        "has passed the limit of {} symbols, so its further code is not named; give `jitsym record` or `top` a higher --max-symbols",
+                        "has passed the limit of {} symbols, so its further code is not named; record with a higher --max-symbols",
                         limits.symbols_per_process
                     ),
                 ),
                 Excess::Memory(id) => (
                     id,
                     format!(
-                        "had the most JIT code when the limit of {} MiB was passed, so its code is no longer named; give `jitsym record` or `top` a higher --max-memory",
+                        "had the most JIT code when the limit of {} MiB was passed, so its code is no longer named; record with a higher --max-memory",
                         limits.total_bytes >> 20
                     ),
                 ),

@@ -15,6 +15,8 @@ use crate::units::ForkGroupId;
 #[derive(Default)]
 pub(crate) struct Batch {
     pub updates: Vec<Update>,
+    /// The run is over. A worker that is stuck may still hold a sender, so the channel need not close.
+    pub is_last: bool,
     /// Dropping them lets other batches in.
     pub _permits: Option<Arc<[Option<OwnedSemaphorePermit>; 2]>>,
 }

@@ -1,12 +1,13 @@
 //! One symbolizer's place among those of a run, which share one limit on memory.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
-use crate::index::Usage;
+use crate::index::MemoryUsage;
+use crate::mutex::lock;
 
 pub(crate) struct Shard {
     position: usize,
-    usages: Arc<Mutex<Vec<Usage>>>,
+    usages: Arc<Mutex<Vec<MemoryUsage>>>,
 }
 
 impl Default for Shard {
@@ -14,14 +15,14 @@ impl Default for Shard {
     fn default() -> Self {
         Self {
             position: 0,
-            usages: Arc::new(Mutex::new(vec![Usage::default()])),
+            usages: Arc::new(Mutex::new(vec![MemoryUsage::default()])),
         }
     }
 }
 
 impl Shard {
     pub(crate) fn all(count: usize) -> impl Iterator<Item = Self> {
-        let usages = Arc::new(Mutex::new(vec![Usage::default(); count]));
+        let usages = Arc::new(Mutex::new(vec![MemoryUsage::default(); count]));
         (0..count).map(move |position| Self {
             position,
             usages: Arc::clone(&usages),
@@ -34,9 +35,9 @@ impl Shard {
     }
 
     /// Tells the others of its own usage, and returns theirs.
-    pub(super) fn exchange(&self, own: Usage) -> Usage {
-        let mut usages = self.usages.lock().unwrap_or_else(PoisonError::into_inner);
-        usages[self.position] = Usage::default();
+    pub(super) fn exchange(&self, own: MemoryUsage) -> MemoryUsage {
+        let mut usages = lock(&self.usages);
+        usages[self.position] = MemoryUsage::default();
         let others = usages.iter().copied().sum();
         usages[self.position] = own;
         others

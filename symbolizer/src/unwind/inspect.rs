@@ -48,7 +48,7 @@ pub(super) struct Exits {
 
 /// What the code from the function's start shows.
 #[derive(Debug, Default)]
-pub(super) struct Entry {
+pub(super) struct FromStart {
     /// From a path that reaches the site.
     pub rule: Option<Rule>,
     /// From a `switch` inside the frame, which may be the way to a site that no path reaches.
@@ -175,10 +175,10 @@ impl Site {
     }
 
     /// Runs to this place from the start of its function.
-    pub(super) fn entry(&self, text: &mut dyn Text) -> Entry {
+    pub(super) fn entry(&self, text: &mut dyn Text) -> FromStart {
         let runs_in_host = self.conventions.frame_pointers == FramePointers::Absent;
         let Some(function) = self.function.as_ref().filter(|_| !runs_in_host) else {
-            return Entry::default();
+            return FromStart::default();
         };
         let (mut links_frame, mut at_switch) = (false, None);
         let first = Path::new(function.start, false);
@@ -217,7 +217,7 @@ impl Site {
                 }
             },
         );
-        Entry {
+        FromStart {
             rule,
             at_switch,
             links_frame,

@@ -64,8 +64,8 @@ pub(crate) struct Unwinder {
 
 impl Unwinder {
     /// Makes room for what is worked out about so many processes.
-    pub(crate) fn expect(&mut self, processes: usize) {
-        self.planner.expect(processes);
+    pub(crate) fn reserve_for(&mut self, processes: usize) {
+        self.planner.reserve_for(processes);
     }
 
     pub(crate) fn walk<T: Target>(&mut self, user: &UserState, target: &mut T) -> Walk<T::Code> {

@@ -97,7 +97,7 @@ fn is_return_site(site: &Site, text: &mut dyn Text) -> Option<bool> {
 }
 
 impl Planner {
-    pub(super) fn expect(&mut self, processes: usize) {
+    pub(super) fn reserve_for(&mut self, processes: usize) {
         self.plans.resize(MAX_PLANS + processes * PLANS_PER_PROCESS);
     }
 

@@ -264,7 +264,7 @@ impl<'a, T: Target> Walker<'a, T> {
             None if !is_sure => self.is_return_site(ip, true),
             known => known,
         };
-        let is_runtimes = T::class(caller.code) != CodeClass::Native
+        let is_generated = T::class(caller.code) != CodeClass::Native
             || matches!(caller.plan.step, Step::Chain(_));
         match is_return_site {
             // A perf map may name data, such as bytecode, and that may read as a call.
@@ -273,7 +273,7 @@ impl<'a, T: Target> Walker<'a, T> {
             Some(true) => Ok(caller),
             None if is_sure || self.keeps_frame_pointers() => Ok(caller),
             // To deoptimise a frame, a runtime points its return address at code that will rebuild it.
-            Some(false) if is_sure && is_runtimes && self.keeps_frame_pointers() => Ok(caller),
+            Some(false) if is_sure && is_generated && self.keeps_frame_pointers() => Ok(caller),
             Some(false) if evidence == Evidence::UnwindData && self.starts_coroutine(&caller) => {
                 Err(StackEnd::Root)
             }

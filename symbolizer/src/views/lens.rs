@@ -4,9 +4,7 @@ use std::borrow::Cow;
 
 use foldhash::HashMap;
 
-use crate::profile::{
-    CodeKind, Event, Filter, FrameId, JitName, Profile, Reason, StackEnd, TierClass, Usage, Wait,
-};
+use crate::profile::{CodeKind, Event, Filter, FrameId, JitName, Profile, StackEnd, Usage, Wait};
 use crate::runtimes::{self, Runtime};
 use crate::units::ProcessId;
 
@@ -35,7 +33,7 @@ impl Lens {
     }
 
     /// The same on a copy, if it would change what `filter` passes.
-    pub(crate) fn look<'a>(&self, profile: &'a Profile, filter: &Filter) -> Cow<'a, Profile> {
+    pub(crate) fn applied<'a>(&self, profile: &'a Profile, filter: &Filter) -> Cow<'a, Profile> {
         let mut seen = Cow::Borrowed(profile);
         if self.only_jit || !self.ignored.is_empty() || filter.events.has_waits() {
             self.apply(seen.to_mut());
@@ -108,9 +106,8 @@ impl<'a> Names<'a> {
     fn is_runtimes(&mut self, id: FrameId) -> bool {
         let frame = self.profile.stacks().frame(id);
         let tier = self.of(id).next().and_then(|name| name.tier);
-        frame.kind() == CodeKind::Jit
-            && tier.is_none_or(|tier| tier.class() != TierClass::Stub)
-            && frame.symbol != Err(Reason::MissingFrames)
+        let unnamed = frame.symbol.as_ref().err().copied();
+        crate::profile::is_run_by_runtime(frame.kind(), tier.map(|it| it.class()), unnamed)
     }
 
     fn usage(&mut self, id: FrameId) -> Usage {

@@ -6,6 +6,7 @@ pub(crate) mod clock;
 pub(crate) mod diff;
 pub(crate) mod doctor;
 pub(crate) mod grid;
+pub(crate) mod label;
 pub(crate) mod lens;
 pub(crate) mod ps;
 pub(crate) mod report;

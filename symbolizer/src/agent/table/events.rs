@@ -1,7 +1,7 @@
 //! What each kind of event does to the process table.
 
 use super::{Arrival, Table, silent_forks};
-use crate::event::{Batch, Event, EventKind, RawSample, Region, Task};
+use crate::event::{Event, EventBatch, EventKind, RawSample, Region, Task};
 use crate::formats::names;
 use crate::host::proc;
 use crate::index::Mapping;
@@ -15,7 +15,7 @@ const MAX_TEXTS: usize = 256;
 const MAX_WITHHELD: usize = 256;
 
 impl Table {
-    pub(in crate::agent) fn apply(&mut self, batch: Batch) {
+    pub(in crate::agent) fn apply(&mut self, batch: EventBatch) {
         self.loss = None;
         if (batch.lost.events, batch.lost.side_band) != (self.lost.events, self.lost.side_band) {
             self.note_loss(Window::between(self.until, batch.until));

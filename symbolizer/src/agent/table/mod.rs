@@ -87,7 +87,8 @@ pub(super) struct Table {
 }
 
 impl Table {
-    pub(super) fn expect(&mut self, task: Task) {
+    /// A command has been started, whose exec may show in the side band before any other event of its own.
+    pub(super) fn note_launched(&mut self, task: Task) {
         self.expected.insert(task.pid, task);
     }
 

@@ -1,7 +1,7 @@
 //! Which processes the table keeps to itself.
 
 use super::*;
-use crate::event::{Batch, Event, EventKind, FileId, ProgramKey, Region};
+use crate::event::{Event, EventBatch, EventKind, FileId, ProgramKey, Region};
 
 /// Above the kernel's highest pid.
 const SHELL: u32 = 5_000_000;
@@ -63,10 +63,10 @@ fn updates(batches: &[&str], seconds: u64) -> String {
         until = until + Duration::from_secs(seconds);
         let kinds = words.split_whitespace().map(event);
         let events = kinds.map(|kind| Event { time: until, kind }).collect();
-        table.apply(Batch {
+        table.apply(EventBatch {
             events,
             until,
-            ..Batch::default()
+            ..EventBatch::default()
         });
         table.tick();
     }

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use super::confine;
 use crate::binary::demangle::{self, is_cpp};
-use crate::binary::jobs::lock;
 use crate::host::channel::Channel;
 use crate::host::helper::{self, Isolation, Role};
+use crate::mutex::lock;
 
 pub(crate) const DEMANGLER: Role = Role {
     name: c"jitsym-demangle",

@@ -2,7 +2,6 @@
 
 use std::io::Write as _;
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::bail;
 use flate2::Compression;
@@ -10,12 +9,8 @@ use flate2::write::GzEncoder;
 
 use super::{Args, is_gzip, output};
 use crate::cli::{filter, say, warn};
-use crate::export::otlp::{self, Answer, Backend, Backoff, Labelling, Limits, Request, Variables};
+use crate::export::otlp::{self, Answer, Backend, Labelling, Limits, Variables};
 use crate::profile::{Events, Selection};
-
-const MAX_FAILURES: u32 = 4;
-/// A backend that asks for a longer pause is given up on.
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
 pub(super) fn run(args: &Args) -> anyhow::Result<()> {
     let variables = Variables::of_environment();
@@ -53,7 +48,7 @@ fn send(backend: &Backend, selection: &Selection, labelling: &Labelling) -> anyh
     let (mut sent, total) = (0, selection.sample_count());
     for request in otlp::requests(selection, labelling, Limits::BACKEND) {
         let request = backend.pack(request);
-        match send_patiently(backend, &request) {
+        match backend.send_with_retries(&request) {
             Answer::Taken(warning) => {
                 warning.inspect(|it| warn(format_args!("{backend} took a request, but {it}")));
                 sent += request.samples;
@@ -70,18 +65,4 @@ fn send(backend: &Backend, selection: &Selection, labelling: &Labelling) -> anyh
     }
     say(format_args!("{sent} samples delivered to {backend}"));
     Ok(())
-}
-
-fn send_patiently(backend: &Backend, request: &Request) -> Answer {
-    let mut backoff = Backoff::default();
-    loop {
-        match backend.send(request) {
-            Answer::Unavailable(_, asked)
-                if backoff.failures + 1 < MAX_FAILURES && asked <= Some(LONGEST_PAUSE) =>
-            {
-                std::thread::sleep(backoff.pause().max(asked.unwrap_or_default()));
-            }
-            answer => return answer,
-        }
-    }
 }

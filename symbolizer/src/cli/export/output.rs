@@ -1,15 +1,13 @@
 //! Writes a file that appears whole or not at all.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, BufWriter, IsTerminal as _, Write};
-use std::os::unix::fs::{MetadataExt as _, PermissionsExt as _};
+use std::os::unix::fs::MetadataExt as _;
 use std::path::{Path, PathBuf};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 
-use crate::host::open::own_link;
-use crate::host::output::{Destination, directory};
+use crate::host::output::{Destination, replace};
 use crate::recording;
 
 const BUFFER_SIZE: usize = 256 << 10;
@@ -87,54 +85,13 @@ pub(super) fn cannot_write(path: &Path, error: &io::Error) -> anyhow::Error {
     io::Error::new(error.kind(), message).into()
 }
 
-fn replace(path: &Path, stream: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
-    let fill = |file: &File| {
-        if let Ok(old) = fs::metadata(path) {
-            file.set_permissions(Permissions::from_mode(old.mode() & 0o777))?;
-        }
-        stream(file)?;
-        // Some filesystems report a full disk only now.
-        file.sync_data()
-    };
-    let mut builder = tempfile::Builder::new();
-    builder
-        .prefix(".jitsym-")
-        .permissions(Permissions::from_mode(0o666));
-    // A file with no name leaves nothing behind if jitsym is killed. Not every filesystem has them.
-    let flags = OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC;
-    let nameless = rustix::fs::open(directory(path), flags, Mode::from(0o666)).map(File::from);
-    let temporary = match nameless {
-        Ok(file) if Path::new("/proc/self/fd").exists() => {
-            fill(&file)?;
-            let link = own_link(&file);
-            let name = |name: &Path| {
-                Ok(rustix::fs::linkat(
-                    CWD,
-                    &link,
-                    CWD,
-                    name,
-                    AtFlags::SYMLINK_FOLLOW,
-                )?)
-            };
-            builder.make_in(directory(path), name)?.into_temp_path()
-        }
-        Err(
-            error @ (rustix::io::Errno::NOENT
-            | rustix::io::Errno::ACCESS
-            | rustix::io::Errno::ROFS
-            | rustix::io::Errno::NOTDIR),
-        ) => return Err(error.into()),
-        _ => {
-            let file = builder.tempfile_in(directory(path))?;
-            fill(file.as_file())?;
-            file.into_temp_path()
-        }
-    };
-    Ok(temporary.persist(path)?)
-}
-
 #[cfg(test)]
 mod tests {
+    use std::fs::Permissions;
+    use std::os::unix::fs::PermissionsExt as _;
+
+    use rustix::fs::{CWD, Mode};
+
     use super::*;
 
     fn put(path: &Path) -> anyhow::Result<()> {

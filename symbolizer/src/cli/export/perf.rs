@@ -8,13 +8,13 @@ use anyhow::{Context as _, ensure};
 
 use super::Args;
 use super::output::cannot_write;
-use crate::cli::input::{self, Input};
 use crate::cli::{filter, say, warn};
 use crate::export::perf::{self, Directory, Options, Origin};
+use crate::input::{self, Input};
 use crate::perf_data::Files;
 use crate::perf_data::layout::feature;
 use crate::profile::Events;
-use crate::views::report::label::count;
+use crate::views::label::count;
 
 pub(super) fn run(args: &Args, path: &Path) -> anyhow::Result<ExitCode> {
     let lens = args.view.lens();

@@ -10,7 +10,7 @@ use flate2::write::GzEncoder;
 use foldhash::HashMap;
 use fxprof_processed_profile as fx;
 
-use self::sources::Function;
+use self::sources::FirefoxFunction;
 use super::labels::{self, Category, Labeller};
 use crate::profile::{Event, FrameId, GroupBy, Profile, Selection, StackId, Thread, Tiers, Unit};
 use crate::text::printable;
@@ -78,8 +78,8 @@ struct Builder<'a> {
     /// Each thread has tables of its own.
     stacks: HashMap<(fx::ThreadHandle, StackId), Option<fx::StackHandle>>,
     /// Each distinct function and line, and the position of each.
-    sources: Vec<(Function, Option<u32>)>,
-    numbers: HashMap<(Function, Option<u32>), usize>,
+    sources: Vec<(FirefoxFunction, Option<u32>)>,
+    numbers: HashMap<(FirefoxFunction, Option<u32>), usize>,
 }
 
 impl Builder<'_> {
@@ -189,7 +189,7 @@ impl Builder<'_> {
                 let entry = self.categories.entry(category);
                 let handle = *entry
                     .or_insert_with(|| self.out.add_category(category.title(), colour(category)));
-                let function = Function {
+                let function = FirefoxFunction {
                     name: printable(&label.name).into(),
                     file: label.file.map(|file| printable(file).into()),
                     line: label.start_line,

@@ -11,7 +11,7 @@ use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Function {
+pub(super) struct FirefoxFunction {
     pub name: String,
     pub file: Option<String>,
     pub line: Option<u32>,
@@ -25,7 +25,7 @@ type Object = BTreeMap<String, Box<RawValue>>;
 pub(super) fn write(
     out: &mut impl Write,
     profile: fxprof_processed_profile::Profile,
-    frames: &[(Function, Option<u32>)],
+    frames: &[(FirefoxFunction, Option<u32>)],
 ) -> io::Result<()> {
     let mut root: Object = serde_json::from_slice(&serde_json::to_vec(&profile)?)?;
     drop(profile);
@@ -37,7 +37,10 @@ pub(super) fn write(
     Ok(serde_json::to_writer(out, &root)?)
 }
 
-fn complete(thread: &mut Object, frames: &[(Function, Option<u32>)]) -> serde_json::Result<()> {
+fn complete(
+    thread: &mut Object,
+    frames: &[(FirefoxFunction, Option<u32>)],
+) -> serde_json::Result<()> {
     let parse = |key: &str| serde_json::from_str::<Value>(thread[key].get());
     let (numbers, old) = (parse("stringArray")?, parse("funcTable")?);
     let mut table = parse("frameTable")?;

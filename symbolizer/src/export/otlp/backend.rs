@@ -44,6 +44,23 @@ impl fmt::Display for Backend {
 }
 
 impl Backend {
+    /// For a command that a person waits for: it tries a few times, and never pauses for long.
+    pub(crate) fn send_with_retries(&self, request: &Request) -> Answer {
+        const MAX_FAILURES: u32 = 4;
+        const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+        let mut backoff = Backoff::default();
+        loop {
+            match self.send(request) {
+                Answer::Unavailable(_, asked)
+                    if backoff.failures + 1 < MAX_FAILURES && asked <= Some(LONGEST_PAUSE) =>
+                {
+                    std::thread::sleep(backoff.pause().max(asked.unwrap_or_default()));
+                }
+                answer => return answer,
+            }
+        }
+    }
+
     /// `base` is the value of `--otlp`. Nothing is contacted yet.
     pub(crate) fn new(base: Option<&str>, variables: &Variables) -> anyhow::Result<Self> {
         let mut endpoint = Endpoint::new(base, variables)?;

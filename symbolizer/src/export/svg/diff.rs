@@ -3,11 +3,11 @@
 use std::io::{self, Write};
 
 use super::{Paint, Picture, Text};
-use crate::export::flame::{Flame, Subject};
+use crate::export::flame::{BoxContent, Flame};
 use crate::profile::{GroupBy, Selection, Tiers};
 use crate::text::printable;
 use crate::views::diff::{Noise, lasting_name};
-use crate::views::report::label;
+use crate::views::label;
 
 /// Classes, with their meanings.
 const KEYS: [(&str, &str); 5] = [
@@ -20,10 +20,10 @@ const KEYS: [(&str, &str); 5] = [
 const MUCH: f64 = 1.5;
 
 /// Files and lines are left out, since they move between releases.
-fn text(subject: Subject) -> Text {
+fn text(subject: BoxContent) -> Text {
     match subject {
-        Subject::Group(name) => Text::new(name, name, None),
-        Subject::Function(label) => {
+        BoxContent::Group(name) => Text::new(name, name, None),
+        BoxContent::Function(label) => {
             let name = lasting_name(&label.function);
             Text::new(&name, &name, None)
         }

@@ -49,7 +49,7 @@ pub(super) fn arrange<L: Ord>(flame: &Flame<L>, totals: &[u64], limit: usize) ->
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::export::flame::Subject;
+    use crate::export::flame::BoxContent;
     use crate::profile::testing::{jit, profile_of, sample};
     use crate::profile::{Filter, Tiers};
 
@@ -72,8 +72,8 @@ mod tests {
         }));
         let selection = profile.select(&Filter::default());
         let (flame, own) = Flame::of(&selection, Tiers::Split, |subject| match subject {
-            Subject::Group(name) => name.to_owned(),
-            Subject::Function(label) => label.name.to_string(),
+            BoxContent::Group(name) => name.to_owned(),
+            BoxContent::Function(label) => label.name.to_string(),
         });
         let boxes = |limit| {
             let bars = arrange(&flame, &flame.totals(&own), limit).bars.into_iter();

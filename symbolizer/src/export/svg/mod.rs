@@ -9,12 +9,12 @@ use std::io::{self, Write};
 
 use unicode_width::{UnicodeWidthChar as _, UnicodeWidthStr as _};
 
-use super::flame::{Flame, Subject};
+use super::flame::{BoxContent, Flame};
 use super::labels::Category;
 use crate::profile::{Events, Measure, Selection, Tiers, Unit};
 use crate::text::printable;
 use crate::views::clock;
-use crate::views::report::label;
+use crate::views::label;
 use crate::views::shorten::shorten;
 pub(crate) use diff::write as write_diff;
 use layout::{Bar, Layout};
@@ -62,10 +62,10 @@ impl Text {
         }
     }
 
-    fn of(subject: Subject) -> Self {
+    fn of(subject: BoxContent) -> Self {
         match subject {
-            Subject::Group(name) => Self::new(name, name, None),
-            Subject::Function(it) => Self::new(&it.name, &it.function, Some(it.category)),
+            BoxContent::Group(name) => Self::new(name, name, None),
+            BoxContent::Function(it) => Self::new(&it.name, &it.function, Some(it.category)),
         }
     }
 }

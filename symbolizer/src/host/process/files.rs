@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd as _, AsRawFd as _, OwnedFd};
 use std::path::Path;
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 
 use rustix::fs::{Mode, OFlags, ResolveFlags};
 
@@ -13,6 +13,7 @@ use crate::host::access::Access;
 use crate::host::open::{Filesystem, Links, OpenError, OpenFile, Reference};
 use crate::host::proc;
 use crate::host::proxy::Proxy;
+use crate::mutex::lock;
 
 impl ProcessHandle {
     /// Tries `find` directly, and then by proxy if the filesystem refuses jitsym.
@@ -34,7 +35,7 @@ impl ProcessHandle {
         });
         let user_namespace = view.user_namespace.as_ref().map(OwnedFd::as_fd);
         let proxy = Proxy::of(view.credentials.principal(namespaces), user_namespace).ok()?;
-        *self.proxy.lock().unwrap_or_else(PoisonError::into_inner) = Some(Arc::clone(&proxy));
+        *lock(&self.proxy) = Some(Arc::clone(&proxy));
         Some(Access::Proxy(proxy))
     }
 

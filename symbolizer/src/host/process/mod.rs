@@ -9,7 +9,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStringExt as _;
 use std::os::unix::fs::FileExt as _;
 use std::path::PathBuf;
-use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
 use rustix::fs::{AtFlags, Dir, Mode, OFlags};
 use rustix::process::{PidfdFlags, Signal};
@@ -20,6 +20,7 @@ use super::proc::{self, MapsEntry, Stat, TimeOffsets};
 use super::proxy::Proxy;
 use super::{cgroup, clock};
 use crate::event::Task;
+use crate::mutex::lock;
 use crate::profile::Deployment;
 use crate::units::Pid;
 
@@ -184,10 +185,7 @@ impl ProcessHandle {
     }
 
     fn view(&self) -> Option<Arc<View>> {
-        self.view
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .clone()
+        lock(&self.view).clone()
     }
 
     /// Notes the process's root, user and namespaces as they are now. It says whether that worked.
@@ -203,7 +201,7 @@ impl ProcessHandle {
         let Some(view) = self.read_view().or_else(through_other_thread) else {
             return false;
         };
-        *self.view.lock().unwrap_or_else(PoisonError::into_inner) = Some(Arc::new(view));
+        *lock(&self.view) = Some(Arc::new(view));
         true
     }
 

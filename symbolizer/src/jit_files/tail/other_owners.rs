@@ -4,8 +4,7 @@
 use std::time::Duration;
 
 use super::Tail;
-use super::polled::CONVERSION_ERROR;
-use crate::host::clock;
+use crate::host::clock::{self, CONVERSION_ERROR};
 use crate::host::open::FileState;
 use crate::profile::JitFormat;
 use crate::units::Timestamp;

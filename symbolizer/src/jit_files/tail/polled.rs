@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::Tail;
 use super::traced::EVENT_TIMEOUT;
 use crate::event::FileWrite;
-use crate::host::clock;
+use crate::host::clock::{self, CONVERSION_ERROR};
 use crate::host::open::FileState;
 use crate::jit_files::decoder::Provenance;
 use crate::jit_files::shared::Outbox;
@@ -17,8 +17,6 @@ use crate::units::{Timestamp, Window};
 
 /// A write's event can come this long after its bytes show, if its thread is preempted.
 const MAX_EVENT_DELAY: Duration = Duration::from_secs(2);
-/// Allows for the error in converting a file's time.
-pub(super) const CONVERSION_ERROR: Duration = Duration::from_millis(1);
 
 /// What is remembered from one poll of the file to the next.
 #[derive(Default)]

@@ -7,7 +7,7 @@ use super::layout::{self, Version};
 use super::reader::CPython;
 use crate::event::{Capture, CaptureEnd, CapturedFrame, Excerpt, Registers, UserState};
 use crate::profile::{Frame, Reason, StackEnd};
-use crate::runtimes::reader::{Excerpts, Functions, Memory, Reader as _, Sampled, UserStack};
+use crate::runtimes::reader::{Excerpts, FunctionCache, Memory, Reader as _, Sampled, UserStack};
 use crate::units::Address;
 use crate::unwind::Activation;
 
@@ -28,7 +28,7 @@ pub(super) fn reader(minor: u32) -> (CPython, CodeType) {
         },
         evaluator: EVALUATOR..EVALUATOR + 1,
         code_type: Some(code_type),
-        functions: Functions::default(),
+        functions: FunctionCache::default(),
     };
     (reader, code_type)
 }

@@ -19,7 +19,8 @@ use super::{CPYTHON, EVALUATOR, is_function};
 use crate::event::{Capture, CaptureEnd, CaptureRequest, CapturedFrame};
 use crate::profile::{CodeKind, Frame, ReadRuntime, Reason, StackEnd};
 use crate::runtimes::reader::{
-    Functions, Identity, Image, Interpreter, Memory, Reader, Run, Sampled, UserStack, interleave,
+    FunctionCache, Identity, Image, Interpreter, Memory, Reader, Run, Sampled, UserStack,
+    interleave,
 };
 
 /// From 3.13 a class's `__init__` returns into this, which Python's own tracebacks leave out too.
@@ -35,7 +36,7 @@ pub(super) struct CPython {
     pub evaluator: Range<u64>,
     /// `None` if the version is not supported.
     pub code_type: Option<CodeType>,
-    pub functions: Functions<CodeType>,
+    pub functions: FunctionCache<CodeType>,
 }
 
 pub(super) fn attach(image: Image<'_>) -> Option<Box<dyn Reader>> {
@@ -46,7 +47,7 @@ pub(super) fn attach(image: Image<'_>) -> Option<Box<dyn Reader>> {
         version,
         evaluator,
         code_type: code_type.map(|(layout, address)| CodeType { layout, address }),
-        functions: Functions::default(),
+        functions: FunctionCache::default(),
     }))
 }
 
@@ -67,7 +68,7 @@ impl Reader for CPython {
     fn fork(&self) -> Box<dyn Reader> {
         Box::new(Self {
             evaluator: self.evaluator.clone(),
-            functions: Functions::default(),
+            functions: FunctionCache::default(),
             ..*self
         })
     }
@@ -169,7 +170,7 @@ fn pair_from_root(records: &mut Vec<CapturedFrame>) {
 fn frame(
     captured: &CapturedFrame,
     code_type: &CodeType,
-    functions: &mut Functions<CodeType>,
+    functions: &mut FunctionCache<CodeType>,
     sample: Sampled<'_>,
     memory: &mut dyn Memory,
 ) -> Arc<Frame> {

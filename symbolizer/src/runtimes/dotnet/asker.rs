@@ -4,13 +4,14 @@
 
 use std::cell::Cell;
 use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::diagnostics::{self, Failure, Output};
 use super::{CODE_MEMORY, LIBRARY};
 use crate::host::ProcessHandle;
 use crate::host::proc::{self, MapsEntry};
+use crate::mutex::lock;
 
 /// The runtime listens before it has the structures that the request walks, and would crash. This
 /// thread starts after those.
@@ -33,14 +34,14 @@ struct Request {
 
 impl DotnetRequests {
     fn add(&self, request: Request) {
-        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut all = lock(&self.0);
         all.retain(|it| it.running.try_recv() == Err(TryRecvError::Empty));
         all.push(request);
     }
 
     /// Turns every map off.
     pub(crate) fn end(&self) {
-        let all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let all = lock(&self.0);
         all.iter().for_each(|it| _ = it.release.send(()));
         let deadline = Instant::now() + LAST_WAIT;
         for Request { running, .. } in all.iter() {

@@ -24,7 +24,7 @@ use super::tables::{Roots, Tables};
 use crate::event::{CaptureRequest, CapturedFrame, Register};
 use crate::profile::{CodeKind, Frame, ReadRuntime, Reason, Symbol};
 use crate::runtimes::reader::{
-    Cursor, Functions, Identity, Image, Memory, Reader, Sampled, UserStack,
+    Cursor, FunctionCache, Identity, Image, Memory, Reader, Sampled, UserStack,
 };
 use crate::units::Address;
 use crate::unwind::{Activation, CodeRecord, Landing};
@@ -51,7 +51,7 @@ pub(super) struct Running {
     /// With its code, for the unwinder.
     interpreter: Arc<Symbol>,
     interpreter_stub: Arc<Symbol>,
-    methods: Functions<Vm>,
+    methods: FunctionCache<Vm>,
     code_cache: CodeCache,
     cursor: Cursor,
 }
@@ -158,7 +158,7 @@ impl Running {
             vm,
             interpreter,
             interpreter_stub: Arc::new(stub),
-            methods: Functions::default(),
+            methods: FunctionCache::default(),
             code_cache: CodeCache::default(),
             cursor: Cursor::default(),
         }

@@ -48,7 +48,7 @@ pub(crate) trait Describe: Copy + Send + 'static {
     fn describe(&self, object: u64, memory: &mut dyn Memory) -> Option<Interpreted>;
 }
 
-pub(crate) struct Functions<D> {
+pub(crate) struct FunctionCache<D> {
     /// The latest frame of each. A caller mostly stands where it stood before, and its samples share that.
     known: Recent<Identity, Arc<Frame>>,
     keys: Keys,
@@ -57,7 +57,7 @@ pub(crate) struct Functions<D> {
     runtime: PhantomData<D>,
 }
 
-impl<D: Describe> Default for Functions<D> {
+impl<D: Describe> Default for FunctionCache<D> {
     fn default() -> Self {
         Self {
             known: Recent::new(MAX_BYTES),
@@ -69,13 +69,13 @@ impl<D: Describe> Default for Functions<D> {
     }
 }
 
-impl<D> std::fmt::Debug for Functions<D> {
+impl<D> std::fmt::Debug for FunctionCache<D> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{} functions", self.keys.count)
     }
 }
 
-impl<D: Describe> Functions<D> {
+impl<D: Describe> FunctionCache<D> {
     /// The frame `offset` bytes into a function. `memory` is that of the living process.
     pub(crate) fn frame(
         &mut self,

@@ -17,7 +17,7 @@ pub(super) use self::budget::Budget;
 pub(super) use self::cursor::Cursor;
 pub(crate) use self::finder::Finder;
 pub(super) use self::finder::{Attach, Image};
-pub(super) use self::functions::{Describe, Functions, Identity, Interpreted, Keys, move_to};
+pub(super) use self::functions::{Describe, FunctionCache, Identity, Interpreted, Keys, move_to};
 pub(super) use self::interleave::{Interpreter, Run, interleave};
 pub(super) use self::memory::Excerpts;
 pub(crate) use self::memory::{Memory, Visit};

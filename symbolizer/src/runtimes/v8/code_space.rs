@@ -10,7 +10,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use super::compiled::{Code, Owner};
-use super::functions::{BUDGET, Functions, RETRY_AFTER};
+use super::functions::{BUDGET, JsFunctions, RETRY_AFTER};
 use super::heap::Heap;
 use super::layout::Engine;
 use super::site::Site;
@@ -70,7 +70,7 @@ impl CodeSpace {
         &mut self,
         site: &Site<'_>,
         sample: Sampled<'_>,
-        heap: (&Engine, &mut Functions),
+        heap: (&Engine, &mut JsFunctions),
         memory: &mut dyn Memory,
     ) -> Result<Arc<Code>, Miss> {
         let known = self.known(site, sample.tid).cloned();
@@ -95,7 +95,7 @@ impl CodeSpace {
         &mut self,
         site: &Site<'_>,
         sample: Sampled<'_>,
-        (&engine, functions): (&Engine, &mut Functions),
+        (&engine, functions): (&Engine, &mut JsFunctions),
         memory: &mut dyn Memory,
     ) -> Result<Arc<Code>, Miss> {
         let (ip, owners) = (site.ip, site.owners.clone());

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::code::{Found, Kind};
-use super::function::Function;
+use super::function::JsFunction;
 use super::positions::{self, Position};
 use super::site::Site;
 use crate::profile::{CodeKind, CodeOrigin, Frame, InlinedCall, LineRow, SourceLine, Symbol};
@@ -18,7 +18,7 @@ const MAX_DEPTH: usize = 64;
 pub(super) struct Owner {
     pub tid: Pid,
     pub stamp: u64,
-    pub function: Arc<Function>,
+    pub function: Arc<JsFunction>,
 }
 
 pub(super) struct Code {
@@ -31,7 +31,7 @@ pub(super) struct Code {
     owner: Option<Owner>,
     positions: Vec<(u32, Position)>,
     /// Each with its function, unless that could not be read.
-    inlinings: Vec<(Position, Option<Arc<Function>>)>,
+    inlinings: Vec<(Position, Option<Arc<JsFunction>>)>,
 }
 
 impl Kind {
@@ -50,7 +50,7 @@ impl Code {
     pub(super) fn new(
         found: Found,
         owner: Option<Owner>,
-        inlined: Vec<Option<Arc<Function>>>,
+        inlined: Vec<Option<Arc<JsFunction>>>,
         has_unsigned_steps: bool,
     ) -> Self {
         let function = owner.as_ref().map(|it| &it.function);
@@ -88,7 +88,7 @@ impl Code {
             && own.eq(others)
     }
 
-    fn functions(&self) -> impl Iterator<Item = Option<&Arc<Function>>> {
+    fn functions(&self) -> impl Iterator<Item = Option<&Arc<JsFunction>>> {
         let inlined = self.inlinings.iter().map(|(_, function)| function.as_ref());
         self.owner
             .iter()
@@ -129,7 +129,7 @@ impl Code {
             && (has_bytes(&self.bytes) || self.symbol.code.get().is_some_and(|it| has_bytes(it)))
     }
 
-    fn line(&self, function: &Function, position: Position) -> Option<SourceLine> {
+    fn line(&self, function: &JsFunction, position: Position) -> Option<SourceLine> {
         match self.kind {
             Kind::Maglev => function.maglev_line(position),
             _ => function.line(position),
@@ -137,7 +137,7 @@ impl Code {
     }
 
     /// The inlined calls that `position` lies in, outermost first, and the position in the function itself.
-    fn calls(&self, mut position: Position) -> Option<(Position, Vec<(&Function, Position)>)> {
+    fn calls(&self, mut position: Position) -> Option<(Position, Vec<(&JsFunction, Position)>)> {
         let mut calls = Vec::new();
         while let Some(inlining) = position.inlining() {
             let (call, function) = self
@@ -163,7 +163,7 @@ impl Code {
                 return Frame::within(Arc::clone(&self.symbol), Address(address));
             };
             frame.line = self.line(function, own);
-            let call = |(function, position): (&Function, _)| InlinedCall {
+            let call = |(function, position): (&JsFunction, _)| InlinedCall {
                 name: function.name(self.kind.mark()).into(),
                 line: self.line(function, position),
             };

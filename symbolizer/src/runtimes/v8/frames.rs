@@ -20,7 +20,7 @@ use super::NODE;
 use super::abi::{ADDRESS_BITS, is_pointer};
 use super::code::Kind;
 use super::code_space::{CodeSpace, Miss};
-use super::functions::{Functions, is_copied};
+use super::functions::{JsFunctions, is_copied};
 use super::layout::Engine;
 use super::site::{Site, identity, records};
 use crate::event::{CaptureEnd, CapturedFrame, Register};
@@ -42,7 +42,7 @@ const BYTECODE_REGISTER: Register = Register::R12;
 
 pub(super) struct Running {
     pub engine: Engine,
-    functions: Functions,
+    functions: JsFunctions,
     code_space: CodeSpace,
     cursor: Cursor,
 }
@@ -57,7 +57,7 @@ impl Running {
     pub(super) fn new(engine: Engine) -> Self {
         Self {
             engine,
-            functions: Functions::default(),
+            functions: JsFunctions::default(),
             code_space: CodeSpace::default(),
             cursor: Cursor::default(),
         }

@@ -54,7 +54,7 @@ pub(super) struct Bytecode {
 }
 
 #[derive(Debug)]
-pub(super) struct Function {
+pub(super) struct JsFunction {
     pub outline: Outline,
     pub lines: Option<Arc<Lines>>,
     pub bytecode: Option<Bytecode>,
@@ -201,7 +201,7 @@ impl Bytecode {
     }
 }
 
-impl Function {
+impl JsFunction {
     /// The line and the column of a character, from 1.
     fn place(&self, offset: u32) -> Option<(u32, u32)> {
         let starts = &self.lines.as_ref()?.0;

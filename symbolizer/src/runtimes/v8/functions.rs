@@ -10,7 +10,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use super::abi;
-use super::function::{Bytecode, Function, Lines, Outline, Script};
+use super::function::{Bytecode, JsFunction, Lines, Outline, Script};
 use super::heap::Heap;
 use super::layout::Engine;
 use crate::profile::{CodeOrigin, Frame, LineRow, Reason, Symbol};
@@ -26,8 +26,8 @@ pub(super) const RETRY_AFTER: Duration = Duration::from_millis(200);
 /// bytecode follows.
 const UNKNOWN_OFFSET: u32 = 1;
 
-struct Entry {
-    function: Result<Arc<Function>, Reason>,
+struct KnownFunction {
+    function: Result<Arc<JsFunction>, Reason>,
     /// The time of the sample for which it was read. That may have met it dead, in a stale frame.
     read_for: Timestamp,
     /// When to try again, if it could not be read in full.
@@ -37,8 +37,8 @@ struct Entry {
     untiered: Option<Arc<Frame>>,
 }
 
-pub(super) struct Functions {
-    known: HashMap<(Pid, Identity), Entry>,
+pub(super) struct JsFunctions {
+    known: HashMap<(Pid, Identity), KnownFunction>,
     scripts: HashMap<(Pid, u32), (Script, Arc<Lines>)>,
     /// Each script as the sampler first copied it, to check the functions of which it has copied nothing.
     copied_scripts: HashMap<(Pid, u32), Script>,
@@ -48,7 +48,7 @@ pub(super) struct Functions {
     budget: Budget,
 }
 
-impl Default for Functions {
+impl Default for JsFunctions {
     fn default() -> Self {
         Self {
             known: HashMap::default(),
@@ -87,7 +87,7 @@ pub(super) fn is_copied(identity: Identity, sample: Sampled<'_>) -> bool {
     sample.excerpts().iter().any(|it| it.start == start)
 }
 
-impl Functions {
+impl JsFunctions {
     pub(super) fn clear(&mut self) {
         (self.known, self.scripts, self.copied_scripts, self.bytes) = Default::default();
     }
@@ -99,7 +99,7 @@ impl Functions {
         sample: Sampled<'_>,
         engine: &Engine,
         memory: &mut dyn Memory,
-    ) -> Result<Arc<Function>, Reason> {
+    ) -> Result<Arc<JsFunction>, Reason> {
         self.get_within(identity, None, sample, engine, memory)
     }
 
@@ -113,7 +113,7 @@ impl Functions {
         sample: Sampled<'_>,
         &engine: &Engine,
         memory: &mut dyn Memory,
-    ) -> Result<Arc<Function>, Reason> {
+    ) -> Result<Arc<JsFunction>, Reason> {
         let earlier = match self.known.get(&(sample.tid, identity)) {
             Some(it) if it.function.is_err() && is_copied(identity, sample) => None,
             Some(it) if host.is_some() && sample.time < it.read_for => None,
@@ -168,7 +168,7 @@ impl Functions {
         };
         self.bytes += 2 * size_of::<Symbol>() + function.as_ref().map_or(0, |it| it.bytes());
         let function = function.ok_or(reason);
-        let entry = Entry {
+        let entry = KnownFunction {
             function: function.clone(),
             read_for: sample.time,
             retry,
@@ -184,13 +184,13 @@ impl Functions {
         script: (Pid, u32),
         outline: Outline,
         bytecode: Option<Bytecode>,
-    ) -> Arc<Function> {
+    ) -> Arc<JsFunction> {
         let known = self
             .scripts
             .get(&script)
             .filter(|(it, _)| *it == outline.script);
         let lines = known.map(|(_, lines)| Arc::clone(lines));
-        Arc::new(Function {
+        Arc::new(JsFunction {
             outline,
             lines,
             bytecode,
@@ -201,7 +201,7 @@ impl Functions {
     /// bytecode at which an instruction starts, or else has no line.
     pub(super) fn interpreted(
         &mut self,
-        function: &Function,
+        function: &JsFunction,
         identity: Identity,
         offsets: impl Iterator<Item = u64>,
         sample: Sampled<'_>,
@@ -226,7 +226,7 @@ impl Functions {
     /// The frame of a function whose code is gone, or is not known. It has neither tier nor line.
     pub(super) fn untiered(
         &mut self,
-        function: &Function,
+        function: &JsFunction,
         identity: Identity,
         sample: Sampled<'_>,
     ) -> Arc<Frame> {
@@ -249,7 +249,7 @@ impl Functions {
     }
 }
 
-fn describe(function: &Function) -> Interpreted {
+fn describe(function: &JsFunction) -> Interpreted {
     let bytecode = function.bytecode.as_ref();
     let positions = bytecode.iter().flat_map(|it| &it.positions);
     let rows = positions.map(|&(offset, position)| {

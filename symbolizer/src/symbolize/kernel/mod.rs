@@ -6,7 +6,7 @@
 mod generated;
 mod list;
 
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -15,6 +15,7 @@ use foldhash::HashMap;
 use self::generated::Generated;
 use self::list::List;
 use crate::event::KernelCode;
+use crate::mutex::lock;
 use crate::profile::{CodeKind, Frame, Symbol};
 use crate::recent::Recent;
 use crate::units::{Address, Timestamp};
@@ -140,7 +141,7 @@ impl KernelNames {
     /// A list that was read no earlier than `since`.
     fn read_list(&mut self, since: Timestamp) -> Arc<List> {
         let early = self.reader.take().and_then(|reader| reader.join().ok());
-        let mut shared = self.shared.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut shared = lock(&self.shared);
         let recent = shared.upgrade().filter(|list| list.read_at >= since);
         let list = recent.unwrap_or_else(|| Arc::new(early.unwrap_or_else(List::read)));
         *shared = Arc::downgrade(&list);

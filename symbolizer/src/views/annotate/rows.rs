@@ -12,7 +12,7 @@ use super::decode::{self, Piece};
 use super::model::{Instruction, Row, Source, Syntax};
 use super::targets::Targets;
 use crate::profile::{FunctionId, Functions, Weight};
-use crate::views::report::label;
+use crate::views::label;
 
 const OPERAND_COLUMN: usize = 8;
 const MAX_CALLEES: usize = 3;

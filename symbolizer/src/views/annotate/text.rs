@@ -6,7 +6,7 @@ use super::{Instruction, Listing, Row, Source};
 use crate::profile::{FunctionId, Functions, Measure, Order, Weight};
 use crate::text::printable;
 use crate::views::grid::{Column, Fit};
-use crate::views::report::label::{self, count, percent};
+use crate::views::label::{self, count, percent};
 use crate::views::report::table;
 
 const MAX_CANDIDATES: usize = 20;

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use foldhash::{HashMap, HashSet};
 
 use crate::profile::{CodeKind, FunctionId, Functions, ProfiledFunction, file_name};
-use crate::views::report::label;
+use crate::views::label;
 
 /// Before, then after.
 pub(super) type Pair = [Vec<FunctionId>; 2];

@@ -9,7 +9,8 @@ use crate::profile::Selection;
 use crate::text::printable;
 use crate::views::clock;
 use crate::views::grid::{Column, Fit};
-use crate::views::report::{label, table};
+use crate::views::label;
+use crate::views::report::table;
 
 const VERSION: u32 = 1;
 

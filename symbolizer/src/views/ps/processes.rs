@@ -9,6 +9,7 @@ use crate::binary;
 use crate::event::Task;
 use crate::host::proc::MapsEntry;
 use crate::host::{ProcessHandle, proc, with_timeout};
+use crate::mutex::lock;
 use crate::profile::{Hint, Process, ReadRuntime, Reason};
 use crate::runtimes::{self, Finder, Runtime};
 use crate::units::Pid;
@@ -101,13 +102,13 @@ impl Survey {
     ) -> Self {
         let end = Instant::now() + TOTAL_TIME;
         let (tasks, survey) = (Mutex::new(tasks), Mutex::new(Self::default()));
-        let next = || tasks.lock().unwrap_or_else(PoisonError::into_inner).pop();
+        let next = || lock(&tasks).pop();
         let work = || {
             while let Some((task, comm)) = next() {
                 let (pid, name) = (task.pid, comm.clone());
                 let in_time = || with_timeout(limit, move || examine(task, name));
                 let examined = (Instant::now() < end).then(in_time).flatten();
-                let mut survey = survey.lock().unwrap_or_else(PoisonError::into_inner);
+                let mut survey = lock(&survey);
                 match examined.unwrap_or(Err(Obstacle::TimedOut)) {
                     Ok(found) => survey.found.extend(found),
                     Err(obstacle) => survey.unseen.push(Unseen {

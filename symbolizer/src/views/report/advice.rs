@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::label::percent;
 use crate::profile::{Event, Events, Filter, Run, Selection, Wait};
 use crate::text::printable;
 use crate::views::clock;
+use crate::views::label::percent;
 
 /// A target that used less of one CPU than this, for at least so long, has mostly waited.
 const MOSTLY_WAITING: f64 = 0.25;

@@ -2,11 +2,11 @@
 
 use std::io::{self, Write};
 
-use super::label::{self, count, percent};
 use crate::profile::{Completeness, Event, Events, Selection, Step, Wait};
 use crate::runtimes;
 use crate::text::printable;
 use crate::views::clock;
+use crate::views::label::{self, count, percent};
 
 /// With its labels, a timeline fits in 80 columns.
 const TIMELINE_STEPS: u64 = 48;

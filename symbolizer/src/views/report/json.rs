@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Options, header, label};
+use super::{Options, header};
 use crate::profile::{
     Completeness, CutRow, Event, Events, FunctionId, Functions, Hint, HookSet, ProcessRow,
     ReadRuntime, Selection, Unit, Wait,
@@ -15,6 +15,7 @@ use crate::profile::{
 use crate::runtimes;
 use crate::text::printable;
 use crate::units::{Pid, Timestamp};
+use crate::views::label;
 
 const VERSION: u32 = 1;
 

@@ -3,7 +3,6 @@
 mod advice;
 mod header;
 mod json;
-pub(crate) mod label;
 pub(crate) mod table;
 #[cfg(test)]
 mod tests;
@@ -14,6 +13,7 @@ pub(crate) use json::{reader as reader_json, write_json};
 pub(crate) use text::write_text;
 
 use crate::profile::{FunctionId, Functions, Order};
+use crate::views::label;
 
 /// What a report lists.
 #[derive(Default)]

@@ -5,9 +5,7 @@ use std::io::{self, Write};
 use unicode_width::UnicodeWidthStr as _;
 
 use crate::views::grid::{Cells, Column, Fit, Grid};
-
-/// Off a terminal, a longer cell is never cut. It pushes the rest of its own row to the right.
-pub(super) const MAX_WIDTH: usize = 60;
+use crate::views::label::MAX_WIDTH;
 
 /// Says how many rows were left out, if any were.
 pub(crate) fn write_rest(out: &mut impl Write, rest: usize) -> io::Result<()> {

@@ -2,7 +2,6 @@
 
 use std::io::{self, Write};
 
-use super::label::{self, percent};
 use super::{Options, header, table};
 use crate::profile::{
     FunctionId, Functions, JitFile, JitFormat, Order, Profile, ProfiledFunction, Selection, Usage,
@@ -10,6 +9,7 @@ use crate::profile::{
 };
 use crate::text::printable;
 use crate::views::grid::{Column, Fit};
+use crate::views::label::{self, percent};
 use crate::views::shorten::shorten;
 
 /// How many JIT functions are shown for their total time alone, and from which part of it.
@@ -297,7 +297,7 @@ impl<W: Write> Page<'_, W> {
                 row.cause.key().into(),
                 row.cause.explanation().into(),
                 commonest
-                    .map(|(name, _)| shorten(&name, table::MAX_WIDTH).into_owned())
+                    .map(|(name, _)| shorten(&name, label::MAX_WIDTH).into_owned())
                     .unwrap_or_default(),
             ]
         });

@@ -110,8 +110,8 @@ pub(super) fn refresh(
     cost: Option<Cost>,
 ) -> io::Result<(Vec<u8>, Overview)> {
     let scope = Scope::new(Span::Recent, &options.filter, options.tiers);
-    let sight = sample_window.look(&scope);
-    let selection = sight.select();
+    let filtered = sample_window.filtered(&scope);
+    let selection = filtered.select();
     let functions = Functions::new(&selection, scope.tiers, runtimes::splitter);
     let limit = format.limit.or((!format.json).then_some(DEFAULT_ROWS));
     let limit = limit.filter(|&limit| limit > 0);

@@ -4,7 +4,7 @@ use super::data::{Scope, Table};
 use super::pages::{functions, header, processes};
 use crate::profile::Order;
 use crate::views::grid::{Cells, Column, Grid};
-use crate::views::report::label;
+use crate::views::label;
 
 const MAX_PROCESSES: usize = 8;
 

@@ -175,8 +175,8 @@ fn table(sample_window: &SampleWindow, span: Span) -> Table {
         span,
         ..Scope::default()
     };
-    let sight = sample_window.look(&scope);
-    let selection = sight.select();
+    let filtered = sample_window.filtered(&scope);
+    let selection = filtered.select();
     Table::new(
         sample_window,
         &scope,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::profile::CodeKind;
 pub(super) use crate::views::cells::{head, tail, wrap};
-pub(super) use crate::views::report::label::{amount, count, percent};
+pub(super) use crate::views::label::{amount, count, percent};
 
 pub(super) fn duration(time: Duration) -> String {
     match time.as_secs() {

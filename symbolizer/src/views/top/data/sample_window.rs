@@ -53,9 +53,9 @@ impl Scope {
 }
 
 /// The samples as the command line has asked to see them.
-pub(in crate::views::top) struct Sight<'a>(Cow<'a, Profile>, Filter);
+pub(in crate::views::top) struct FilteredProfile<'a>(Cow<'a, Profile>, Filter);
 
-impl Sight<'_> {
+impl FilteredProfile<'_> {
     pub(in crate::views::top) fn select(&self) -> Selection<'_> {
         self.0.select(&self.1)
     }
@@ -283,10 +283,13 @@ impl SampleWindow {
         (whole.unwrap_or(&self.profile), filter)
     }
 
-    pub(in crate::views::top) fn look(&self, scope: &Scope) -> Sight<'_> {
+    pub(in crate::views::top) fn filtered(&self, scope: &Scope) -> FilteredProfile<'_> {
         let (profile, filter) = self.source(scope);
-        let seen = self.lens.as_ref().map(|lens| lens.look(profile, &filter));
-        Sight(seen.unwrap_or(Cow::Borrowed(profile)), filter)
+        let seen = self
+            .lens
+            .as_ref()
+            .map(|lens| lens.applied(profile, &filter));
+        FilteredProfile(seen.unwrap_or(Cow::Borrowed(profile)), filter)
     }
 
     /// How many samples of any process were kept, and how many lost. A recording's are its totals.

@@ -13,7 +13,7 @@ use crate::profile::{
     CodeKind, Filter, FunctionId, Functions, Group, Order, ProfiledFunction, Weight,
 };
 use crate::units::Timestamp;
-use crate::views::report::label;
+use crate::views::label;
 
 const TREND_STEPS: usize = 5;
 /// A trend is drawn from at most this many samples, evenly spaced.

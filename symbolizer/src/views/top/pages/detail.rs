@@ -11,7 +11,7 @@ use super::{functions, theme};
 use crate::profile::CodeKind;
 use crate::units::Timestamp;
 use crate::views::grid::{Column, Fit};
-use crate::views::report::label;
+use crate::views::label;
 use crate::views::top::data::{Detail, Row, Table};
 use crate::views::top::words::{Search, amount, count, duration, percent};
 

@@ -8,7 +8,7 @@ use super::list_view::{Body, Link, ListItem, ListView};
 use super::theme;
 use crate::profile::{CodeKind, Order};
 use crate::views::grid::{Cells, Column, Fit};
-use crate::views::report::label;
+use crate::views::label;
 use crate::views::top::data::{Row, Table};
 use crate::views::top::words::{Search, mark, percent};
 

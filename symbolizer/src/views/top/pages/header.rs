@@ -3,7 +3,7 @@
 use crate::profile::{Completeness, Events};
 use crate::text::printable;
 use crate::views::clock;
-use crate::views::report::label;
+use crate::views::label;
 use crate::views::top::data::{Overview, Scope, Span};
 use crate::views::top::words::{count, duration, head, mebibytes, percent};
 

@@ -241,7 +241,7 @@ impl Cursor {
         }
     }
 
-    /// Keeps a few rows in sight on either side.
+    /// Keeps a few rows in filtered on either side.
     fn scroll(&mut self, height: usize, rows: usize) {
         let margin = height / 4;
         let lowest = (self.at + margin + 1).saturating_sub(height);

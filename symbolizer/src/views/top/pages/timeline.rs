@@ -7,7 +7,7 @@ use super::{functions, theme};
 use crate::units::Timestamp;
 use crate::views::clock;
 use crate::views::grid::{Column, Fit};
-use crate::views::report::label;
+use crate::views::label;
 use crate::views::top::data::{Table, Timeline};
 use crate::views::top::words::amount;
 

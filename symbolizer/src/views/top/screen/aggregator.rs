@@ -3,13 +3,14 @@
 use std::path::Path;
 use std::process::ExitStatus;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use ratatui::crossterm::event::Event as Input;
 
 use crate::agent::{Ending, Session};
+use crate::mutex::lock;
 use crate::profile::{Functions, Order};
 use crate::runtimes;
 use crate::views::top::advice::Advised;
@@ -57,7 +58,7 @@ impl Mailbox {
     }
 
     fn swap(&self, snapshot: Option<Snapshot>) -> Option<Snapshot> {
-        let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut latest = lock(&self.latest);
         std::mem::replace(&mut latest, snapshot)
     }
 
@@ -65,7 +66,7 @@ impl Mailbox {
         self.swap(None).unwrap_or_default()
     }
 
-    fn sender(&self, snapshot: Snapshot) {
+    fn publish(&self, snapshot: Snapshot) {
         if self.swap(Some(snapshot)).is_none() {
             self.tell(Event::Ready);
         }
@@ -210,12 +211,12 @@ impl Aggregator {
             self.frozen.as_ref().unwrap_or(&self.sample_window),
             self.query.scope,
         );
-        let sight = sample_window.look(&scope);
-        let selection = sight.select();
+        let filtered = sample_window.filtered(&scope);
+        let selection = filtered.select();
         let functions = Functions::new(&selection, scope.tiers, runtimes::splitter);
         let table = Arc::new(Table::new(sample_window, &scope, &functions, self.cost));
         loop {
-            self.mailbox.sender(Snapshot {
+            self.mailbox.publish(Snapshot {
                 query: self.query,
                 table: Arc::clone(&table),
                 extra: Extra::new(&functions, &table, self.query.focus),
@@ -306,8 +307,8 @@ impl Aggregator {
                 self.frozen.as_ref().unwrap_or(&self.sample_window),
                 self.query.scope,
             );
-            let sight = sample_window.look(&scope);
-            let selection = sight.select();
+            let filtered = sample_window.filtered(&scope);
+            let selection = filtered.select();
             let functions = Functions::new(&selection, scope.tiers, runtimes::splitter);
             let table = Table::new(sample_window, &scope, &functions, self.cost);
             summary = summary::text(&table, &scope, order, SUMMARY_ROWS, plain::width());

@@ -8,6 +8,7 @@ use std::thread;
 use std::time::Duration;
 
 use crate::agent::Launch;
+use crate::mutex::lock;
 
 const MAX_KEPT: usize = 1 << 20;
 /// How much of the end the log page shows.
@@ -44,7 +45,7 @@ impl Output {
     }
 
     fn kept(&self) -> MutexGuard<'_, Kept> {
-        self.0.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0.0)
     }
 
     fn fill(&self, mut reader: PipeReader) {

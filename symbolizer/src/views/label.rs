@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use super::table::MAX_WIDTH;
 use crate::profile::{
     CodeKind, Completeness, Frame, Group, GroupBy, GroupRow, JitFormat, Measure, Process, Profile,
     ProfiledFunction, Unit, Weight, file_name, unknown,
@@ -11,6 +10,8 @@ use crate::runtimes;
 use crate::text::printable;
 use crate::views::shorten::shorten;
 
+/// Of a cell in a table. Off a terminal, a longer one is not cut: it pushes the rest of its row to the right.
+pub(super) const MAX_WIDTH: usize = 60;
 pub(crate) const DELEGATED: &str =
     "(N%) is time in the native code that the function calls directly.";
 

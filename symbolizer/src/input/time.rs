@@ -10,7 +10,7 @@ const DAY: u64 = 24 * 60 * 60 * 1_000_000_000;
 const SWAPPED: &str = "--from must come before --to";
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Moment {
+pub(crate) enum Moment {
     Exact(Timestamp),
     Local(DateTime),
     /// Its day is the one on which the files have it.
@@ -19,7 +19,7 @@ pub(super) enum Moment {
     FromNow(Span),
 }
 
-pub(super) fn parse(text: &str) -> Result<Moment, &'static str> {
+pub(crate) fn parse(text: &str) -> Result<Moment, &'static str> {
     let is_time_of_day = text.find(':').is_some_and(|at| at <= 2);
     let moment = match text.starts_with('-') {
         true => text.parse().map(Moment::FromNow),
@@ -40,7 +40,7 @@ pub(super) fn parse(text: &str) -> Result<Moment, &'static str> {
 
 /// From one moment up to another.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Period {
+pub(crate) struct Period {
     pub from: Option<Moment>,
     pub to: Option<Moment>,
 }
@@ -85,12 +85,12 @@ impl Moment {
 }
 
 impl Period {
-    pub(super) fn is_set(self) -> bool {
+    pub(crate) fn is_set(self) -> bool {
         self.from.is_some() || self.to.is_some()
     }
 
     /// The reading that meets `covered`, or else the nearest. Times are nanoseconds since 1970.
-    pub(super) fn resolve(
+    pub(crate) fn resolve(
         self,
         covered: &Range<u64>,
         zone: &TimeZone,

@@ -1,6 +1,7 @@
 //! Opens the files that a command reads.
 
 mod files;
+pub(crate) mod time;
 
 use std::fs::File;
 use std::io::{self, IsTerminal as _, Read as _};
@@ -11,20 +12,20 @@ use std::sync::Arc;
 use anyhow::{Context as _, anyhow, bail};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-pub(super) use self::files::{of_one, open};
+pub(crate) use self::files::{of_one, open};
 use crate::perf_data::{self, Files, Kernel, PerfData};
 use crate::profile::{Module, Profile};
 use crate::recording;
 use crate::symbolize::name_afterwards;
 
-pub(super) const DEFAULT_FILE: &str = "profile.jitsym";
+pub(crate) const DEFAULT_FILE: &str = "profile.jitsym";
 /// A smaller file is read before anyone could read a progress bar.
 const LARGE_FILE: u64 = 4 << 20;
 /// In either byte order.
 const JITDUMP_MAGICS: [&[u8; 4]; 2] = [b"DTiJ", b"JiTD"];
 
 /// A file, by what its first bytes say it is.
-pub(super) enum Input {
+pub(crate) enum Input {
     Recording(Box<Profile>),
     PerfData(PerfData),
     Jitdump(File),
@@ -50,13 +51,13 @@ fn completed(mut profile: Profile, path: &Path, wants_lines: bool) -> Profile {
     profile
 }
 
-pub(super) fn symbolize(data: &PerfData, path: &Path) -> anyhow::Result<(Profile, Kernel)> {
+pub(crate) fn symbolize(data: &PerfData, path: &Path) -> anyhow::Result<(Profile, Kernel)> {
     perf_data::read(data, &progress("reading"))
         .with_context(|| format!("cannot read {}", describe(path)))
 }
 
 /// A bar on a terminal, which is cleared when it is dropped. Its user adds to its length.
-pub(super) fn progress(verb: &'static str) -> ProgressBar {
+pub(crate) fn progress(verb: &'static str) -> ProgressBar {
     let style = ProgressStyle::with_template("{prefix} {wide_bar} {percent}%");
     ProgressBar::new(0)
         .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
@@ -71,7 +72,7 @@ fn describe(path: &Path) -> String {
     }
 }
 
-pub(super) fn identify(path: &Path) -> anyhow::Result<Input> {
+pub(crate) fn identify(path: &Path) -> anyhow::Result<Input> {
     let file = open_file(path)?;
     read_start(file, path).with_context(|| format!("cannot read {}", describe(path)))
 }
@@ -117,7 +118,7 @@ fn read_start(mut file: File, path: &Path) -> anyhow::Result<Input> {
 }
 
 /// Where to look for the files that go with an input.
-pub(super) fn directory(path: &Path) -> Option<PathBuf> {
+pub(crate) fn directory(path: &Path) -> Option<PathBuf> {
     let path = path.canonicalize().ok().filter(|_| path != "-")?;
     match path.is_file() {
         true => Some(path.parent()?.to_owned()),

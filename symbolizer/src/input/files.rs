@@ -11,9 +11,9 @@ use std::time::Duration;
 
 use anyhow::{Context as _, anyhow, bail, ensure};
 
+use super::time::Period;
 use super::{completed, describe, progress, read};
 use crate::agent::sink::DATE_IN_NAME;
-use crate::cli::time::Period;
 use crate::perf_data;
 use crate::profile::{Filter, Merger, Profile, Run};
 use crate::recording::{self, ReadError};
@@ -59,7 +59,7 @@ fn end_of(profile: &Profile) -> u64 {
 }
 
 /// The profile of all `paths`, and a filter for its part in `period`.
-pub(in crate::cli) fn open(
+pub(crate) fn open(
     paths: &[PathBuf],
     period: Period,
     wants_lines: bool,
@@ -70,7 +70,7 @@ pub(in crate::cli) fn open(
 }
 
 /// The same for a profile that has been read from `path`.
-pub(in crate::cli) fn of_one(
+pub(crate) fn of_one(
     profile: Profile,
     path: &Path,
     period: Period,
