@@ -23,11 +23,11 @@ fn on_fsnotify(context: RawTracePointContext) -> u32 {
             report(&access);
         }
     } else if mask & FS_CREATE != 0
-        && format_of_dentry(data) == Format::Jitdump
+        && format_of_dentry(data) != Format::Other
         && let pid @ 1.. = profiled_pid()
     {
         send(true, |event: &mut Header| {
-            stamp(event, kind::DUMP_CREATED, pid);
+            stamp(event, kind::FILE_CREATED, pid);
         });
     }
     0
@@ -48,7 +48,7 @@ fn written(path: u64) -> Option<Access> {
         Some(position) => position,
         None => call.descriptor_position(),
     };
-    // A full disk cuts a write short.
+    // A full disk cuts a write short. An append's start is then too early, which the agent notices.
     let end = size.min(start + asked);
     (end > start).then(|| call.ending_at(end, end - start))
 }

@@ -26,6 +26,12 @@ fn root_of(task: u64) -> u64 {
     mix(mount, dentry)
 }
 
+/// A hash of the root and the cgroups.
+#[inline(always)]
+pub(crate) fn place_of(task: u64) -> u64 {
+    mix(root_of(task), field!(task, task_cgroups))
+}
+
 /// The key of the program that `task` has just begun to run, and whether that exec is routine.
 #[inline(always)]
 pub(crate) fn judge_exec(task: u64, pid: u32) -> (u64, bool) {
@@ -37,15 +43,13 @@ pub(crate) fn judge_exec(task: u64, pid: u32) -> (u64, bool) {
         mix(mix(root, inode), field!(inode, inode_ino)),
         field!(inode, inode_size),
     );
-    let cgroups = |task: u64| -> u64 { field!(task, task_cgroups) };
     // SAFETY: the value is read at once, and the map's entries are never freed.
     let Some(&kind) = (unsafe { PROGRAMS.get(key) }) else {
         let _ = PROGRAMS.insert(key, program::PLAIN, BPF_NOEXIST.into());
         return (key, false);
     };
     let is_routine = kind == program::PLAIN
-        && root == root_of(parent)
-        && cgroups(task) == cgroups(parent)
+        && place_of(task) == place_of(parent)
         && UNSAMPLED.insert(pid, 0, 0).is_ok();
     (key, is_routine)
 }

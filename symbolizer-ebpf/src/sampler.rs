@@ -37,6 +37,9 @@ pub(crate) fn scratch(lane: u32) -> Option<&'static mut Scratch> {
 pub(crate) fn send<const LANE: u32>(scratch: &Scratch) {
     // The agent must take hold of a new process's files before it can exit.
     let is_urgent = take_unsampled(scratch.sample.header.task.pid) || is_agent_dozing();
+    if is_urgent {
+        count(1, |it| &mut it.urgent_samples);
+    }
     let flags = wakeup(&SAMPLES, is_urgent);
     if SAMPLES.output::<[u8]>(scratch.bytes(), flags).is_err() {
         count(1, |it| match LANE {

@@ -97,3 +97,45 @@ fn a_map_that_is_rewritten_before_it_is_found_names_nothing_wrongly() {
         assert_eq!(verdict.unnamed(2, "uncertain"), 0, "{verdict}");
     }
 }
+
+/// A container has been started again, and its /tmp has the map of the last process with that pid.
+#[test]
+fn an_earlier_owners_lines_in_an_unwatched_tmp_name_nothing() {
+    require!(root);
+    let lab = Lab::new();
+    let profile = record(&lab, &mut Jit::start(&lab, ""), |jit, recorder| {
+        recorder.process.pause();
+        jit.send(
+            "unshare mount; tmpfs /tmp; open map; load 0; sleep 100
+            exec { open map append; load 1 at=0x100; load 2 to=none; say next ready; wait
+            load 3 at=0x200; spin 3 input; spin 2 100 }",
+        );
+        jit.said("next");
+        recorder.process.signal(libc::SIGCONT);
+        jit.send("");
+        recorder.await_named(3);
+    });
+    if let Some(verdict) = profile.map(|it| it.judge().verdict()) {
+        verdict.assert_seen([3]);
+        assert_eq!(verdict.right(2), 0, "{verdict}");
+    }
+}
+
+#[test]
+fn a_map_outside_tmp_is_found_again_when_it_is_replaced() {
+    require!(root);
+    let (lab, open) = (Lab::new(), "open map path=maps/perf-$pid.map");
+    let mut jit = Jit::start(&lab, "");
+    jit.run(&format!("mkdir maps; {open}; load 0; sleep 100"));
+    let profile = record(&lab, &mut jit, |jit, recorder| {
+        jit.send("spin 0 input");
+        recorder.await_named(0);
+        jit.send(&format!(
+            "unlink map; close map; {open}; load 1; spin 1 input"
+        ));
+        recorder.await_named(1);
+    });
+    if let Some(verdict) = profile.map(|it| it.judge().verdict()) {
+        verdict.assert_seen([0, 1]);
+    }
+}

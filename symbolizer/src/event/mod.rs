@@ -45,6 +45,8 @@ pub(crate) enum EventKind {
     ExecDone {
         task: Task,
         program: ProgramKey,
+        /// A hash of its root and its cgroups.
+        place: u64,
         /// Nothing need be done about the process unless it is sampled, or announces code.
         is_routine: bool,
     },
@@ -61,8 +63,8 @@ pub(crate) enum EventKind {
     },
     Marker(Task, JitFileRef),
     Write(Task, JitFileRef, FileWrite),
-    /// It has made a file with a jitdump's name, whose first writes the hooks may not report.
-    DumpCreated(Task),
+    /// It has made a file with a JIT file's name, whose first writes the hooks may not report.
+    FileCreated(Task),
     KernelCode(KernelCode),
     /// The kernel took no samples for so long on the CPU that this process was running on.
     Throttled(Pid, Duration),
@@ -75,6 +77,7 @@ impl EventKind {
         Self::ExecDone {
             task,
             program: ProgramKey(0),
+            place: 0,
             is_routine: false,
         }
     }

@@ -12,7 +12,7 @@ pub(crate) mod kind {
     pub(crate) const STACK: u32 = 7;
     pub(crate) const FRAMES: u32 = 8;
     pub(crate) const EXCERPT: u32 = 9;
-    pub(crate) const DUMP_CREATED: u32 = 10;
+    pub(crate) const FILE_CREATED: u32 = 10;
 }
 
 /// Values of [`Sample::capture_end`].
@@ -181,6 +181,8 @@ pub(crate) struct Counters {
     pub lost_samples: u64,
     pub lost_waits: u64,
     pub lost_events: u64,
+    /// Those that have woken the agent.
+    pub urgent_samples: u64,
     pub sampler_nanoseconds: u64,
 }
 
@@ -222,6 +224,8 @@ pub(crate) struct Exec {
     pub header: Header,
     /// Its key in the `PROGRAMS` map.
     pub program: u64,
+    /// A hash of its root and its cgroups.
+    pub place: u64,
     /// Unless it is zero, the agent has not been woken.
     pub is_routine: u64,
 }

@@ -127,17 +127,19 @@ pub(super) fn event(mut bytes: &[u8], pieces: &mut Pieces, period: u64) -> Optio
         kind::EXEC => {
             let abi::Exec {
                 program,
+                place,
                 is_routine,
                 ..
             } = take(&mut bytes)?;
             EventKind::ExecDone {
                 task: who,
                 program: ProgramKey(program),
+                place,
                 is_routine: is_routine != 0,
             }
         }
         kind::EXIT => EventKind::Exit(who),
-        kind::DUMP_CREATED => EventKind::DumpCreated(who),
+        kind::FILE_CREATED => EventKind::FileCreated(who),
         kind::MARKER => EventKind::Marker(who, file(&take(&mut bytes)?)?),
         kind::WRITE => {
             let raw: abi::FileEvent = take(&mut bytes)?;

@@ -83,6 +83,7 @@ pub(crate) struct Probe {
     held_back: Vec<Event>,
     lost: Losses,
     skipped_runs: u64,
+    urgent_samples: u64,
     last_housekeeping: Timestamp,
 }
 
@@ -164,6 +165,7 @@ impl Probe {
             held_back: Vec::new(),
             lost: Losses::default(),
             skipped_runs: 0,
+            urgent_samples: 0,
             last_housekeeping: clock::now(),
         };
         for cpu in cpus {
@@ -323,11 +325,6 @@ impl Probe {
         self.log.flush();
         events.sort_by_key(|event| event.time);
         self.held_back = events.split_off(events.partition_point(|event| event.time <= until));
-        let may_be_urgent = |event: &Event| !matches!(event.kind, EventKind::Sample(..));
-        if self.held_back.iter().any(may_be_urgent) {
-            // Its wake-up is spent.
-            self.wakeup.wake();
-        }
 
         let pause = if events.is_empty() {
             IDLE_HOUSEKEEPING
@@ -339,13 +336,22 @@ impl Probe {
             self.count_skipped_runs();
             self.follow_hotplug();
         }
+        let urgent_before = self.urgent_samples;
         if let Ok(per_cpu) = self.counters.get(&0, 0) {
+            self.urgent_samples = per_cpu.iter().map(|it| it.urgent_samples).sum();
             self.lost.samples = per_cpu
                 .iter()
                 .map(|it| it.lost_samples + it.lost_waits)
                 .sum();
             self.lost.events =
                 per_cpu.iter().map(|it| it.lost_events).sum::<u64>() + self.skipped_runs;
+        }
+        let may_be_urgent = |event: &Event| {
+            self.urgent_samples != urgent_before || !matches!(event.kind, EventKind::Sample(..))
+        };
+        if self.held_back.iter().any(may_be_urgent) {
+            // Its wake-up is spent.
+            self.wakeup.wake();
         }
         EventBatch {
             events,

@@ -3,7 +3,7 @@
 //! Since Linux 5.19, hardened usercopy takes a lock to check a copy into vmalloc memory, which is where an eBPF
 //! program's buffers lie. If the sampler interrupts the holder of that lock, its CPU spins for ever. Commit
 //! d319f344561d mends that. Vendors backport both the fault and the fix, so where the version does not prove
-//! the fix, the kernel's own code is read.
+//! the fix, the kernel's own symbols and code are read.
 
 use std::fs;
 
@@ -12,10 +12,11 @@ use aya::util::KernelVersion;
 use super::error::ProbeError;
 use super::preflight;
 
-/// The fault is that the first of these calls the second, perhaps through a part that the compiler has split off.
+/// A kernel is hardened if it has this function.
 const CHECKER: &str = "__check_object_size";
+/// The commit that brought the fault made this function global, for the checker to call.
 const LOCKER: &str = "find_vmap_area";
-/// The fix also makes the first of these call the second.
+/// The fix makes the first of these call the second.
 const COPIER: &str = "copy_from_user_nofault";
 const SIGN_OF_FIX: &str = "nmi_uaccess_okay";
 
@@ -48,55 +49,56 @@ fn upstream(series: (u8, u8), version: Option<KernelVersion>) -> Upstream {
     }
 }
 
+struct Function<'a> {
+    address: u64,
+    is_global: bool,
+    name: &'a str,
+}
+
 /// The kernel's functions, by address.
-struct Functions<'a>(Vec<(u64, &'a str)>);
+struct Functions<'a>(Vec<Function<'a>>);
 
 impl<'a> Functions<'a> {
     fn parse(kallsyms: &'a str) -> Self {
         let rows = kallsyms.lines().filter_map(|line| {
             let mut words = line.split_ascii_whitespace();
-            let address = u64::from_str_radix(words.next()?, 16).ok()?;
-            Some((address, words.nth(1)?))
+            Some(Function {
+                address: u64::from_str_radix(words.next()?, 16).ok()?,
+                is_global: words.next()? == "T",
+                name: words.next()?,
+            })
         });
         let mut rows: Vec<_> = rows.collect();
-        rows.sort_by_key(|&(address, _)| address);
+        rows.sort_by_key(|it| it.address);
         Self(rows)
     }
 
-    fn address(&self, name: &str) -> Option<u64> {
-        self.0.iter().find(|row| row.1 == name).map(|row| row.0)
+    fn find(&self, name: &str) -> Option<&Function<'a>> {
+        self.0.iter().find(|it| it.name == name)
     }
 
-    /// The functions that the one at `start` calls, or jumps to.
-    fn callees(&self, start: u64, peek: &impl Fn(u64) -> u32) -> Vec<u64> {
-        let after = |address| self.0.partition_point(|row| row.0 <= address);
-        let end = self.0.get(after(start)).map_or(start, |next| next.0);
+    /// Whether one function calls another, or jumps to it. `None` if that cannot be seen.
+    fn calls(&self, caller: &str, callee: &str, peek: impl Fn(u64) -> u32) -> Option<bool> {
+        let (start, callee) = (self.find(caller)?.address, self.find(callee)?.address);
+        let end = self.0.iter().find(|it| it.address > start)?.address;
         let words = (start..end).take(MAX_FUNCTION_BYTES).step_by(4).map(peek);
         let code: Vec<_> = words.flat_map(u32::to_ne_bytes).collect();
-        let instructions = (start..).zip(code.array_windows::<5>());
-        let targets = instructions.filter_map(|(address, &[opcode, ref distance @ ..])| {
+        let mut instructions = (start..).zip(code.array_windows::<5>());
+        Some(instructions.any(|(address, &[opcode, ref distance @ ..])| {
             let target = (address + 5).wrapping_add_signed(i32::from_le_bytes(*distance).into());
-            matches!(opcode, CALL | JUMP).then_some(target)
-        });
-        let starts = targets.flat_map(|target| {
-            let near = after(target.saturating_sub(CALL_SLACK + 1))
-                ..after(target.saturating_add(CALL_SLACK));
-            self.0[near].iter().map(|row| row.0)
-        });
-        starts.collect()
+            matches!(opcode, CALL | JUMP) && target.abs_diff(callee) <= CALL_SLACK
+        }))
     }
 
     /// `None` if that cannot be seen.
-    fn can_freeze(&self, peek: &impl Fn(u64) -> u32) -> Option<bool> {
-        let copier = self.address(COPIER)?;
-        let Some(checker) = self.address(CHECKER) else {
+    fn can_freeze(&self, upstream: &Upstream, peek: impl Fn(u64) -> u32) -> Option<bool> {
+        let is_backported = self.find(LOCKER).is_some_and(|it| it.is_global);
+        let may_be_hardened = self.0.is_empty() || self.find(CHECKER).is_some();
+        if !(may_be_hardened && (is_backported || *upstream == Upstream::Faulty)) {
             return Some(false);
-        };
-        let locker = self.address(LOCKER).filter(|&it| it != 0)?;
-        let calls = |caller, callee| self.callees(caller, peek).contains(&callee);
-        let mut parts = self.callees(checker, peek).into_iter().chain([checker]);
-        let has_fault = parts.any(|part| calls(part, locker));
-        Some(has_fault && !calls(copier, self.address(SIGN_OF_FIX)?))
+        }
+        self.calls(COPIER, SIGN_OF_FIX, peek)
+            .map(|is_mended| !is_mended)
     }
 }
 
@@ -111,10 +113,10 @@ pub(super) fn check<F: Fn(u64) -> u32>(
         return Ok(());
     }
     let release = preflight::kernel_release();
-    match Functions::parse(&text("/proc/kallsyms")).can_freeze(&open()?) {
+    match Functions::parse(&text("/proc/kallsyms")).can_freeze(&upstream, open()?) {
         Some(true) => Err(ProbeError::CanFreeze(release)),
-        None if upstream == Upstream::Faulty => Err(ProbeError::MayFreeze(release)),
-        _ => Ok(()),
+        None => Err(ProbeError::MayFreeze(release)),
+        Some(false) => Ok(()),
     }
 }
 
@@ -138,38 +140,40 @@ mod tests {
         assert_eq!(upstream((6, 1), None), Upstream::Faulty);
     }
 
-    /// For a kernel with these symbols, in which each of `calls` leads from one address to another.
-    fn can_freeze(kallsyms: &str, calls: &[(usize, i32)]) -> Option<bool> {
-        let mut code = [0x90; 0x4000];
-        for &(from, to) in calls {
-            code[from] = CALL;
-            code[from + 1..][..4].copy_from_slice(&(to - from as i32 - 5).to_le_bytes());
-        }
+    const HARDENED: &str = "100 T __check_object_size\n300 T find_vmap_area\n\
+        400 T copy_from_user_nofault\n500 T nmi_uaccess_okay\n";
+
+    /// For a kernel with these symbols, whose only call leads from one address to another.
+    fn can_freeze(upstream: Upstream, kallsyms: &str, (from, to): (usize, i32)) -> Option<bool> {
+        let mut code = [0x90; 0x1000];
+        code[from] = CALL;
+        code[from + 1..][..4].copy_from_slice(&(to - from as i32 - 5).to_le_bytes());
         let peek = |at: u64| bytemuck::pod_read_unaligned(&code[at as usize..][..4]);
-        Functions::parse(kallsyms).can_freeze(&peek)
+        Functions::parse(kallsyms).can_freeze(&upstream, peek)
     }
 
     #[test]
-    fn the_code_shows_the_fault_and_the_fix() {
-        let symbols = "100 T __check_object_size\n200 t __check_object_size.part.0\n\
-            300 T find_vmap_area\n400 T copy_from_user_nofault\n500 T nmi_uaccess_okay\n";
-        let (fault, fix) = ((0x111, 0x300), (0x422, 0x500));
-        assert_eq!(can_freeze(symbols, &[(0x211, 0x300)]), Some(false));
-        assert_eq!(can_freeze(symbols, &[fault]), Some(true));
-        assert_eq!(
-            can_freeze(symbols, &[(0x111, 0x200), (0x211, 0x300)]),
-            Some(true)
-        );
-        assert_eq!(can_freeze(symbols, &[fault, (0x333, 0x500)]), Some(true));
-        assert_eq!(can_freeze(symbols, &[fault, fix]), Some(false));
+    fn only_the_copiers_own_call_shows_the_fix() {
+        let of = |call| can_freeze(Upstream::Faulty, HARDENED, call);
+        assert_eq!(of((0x422, 0x500)), Some(false));
+        assert_eq!(of((0x422, 0x300)), Some(true));
+        assert_eq!(of((0x333, 0x500)), Some(true));
     }
 
     #[test]
-    fn hidden_addresses_show_only_a_kernel_that_is_not_hardened() {
-        let plain = "0 T find_vmap_area\n0 T copy_from_user_nofault\n";
-        assert_eq!(can_freeze(plain, &[]), Some(false));
+    fn an_old_version_has_the_fault_only_if_it_was_backported() {
+        let original = HARDENED.replace("T find", "t find");
+        assert_eq!(can_freeze(Upstream::Before, &original, (0, 0)), Some(false));
+        assert_eq!(can_freeze(Upstream::Before, HARDENED, (0, 0)), Some(true));
+        assert_eq!(can_freeze(Upstream::Faulty, &original, (0, 0)), Some(true));
+    }
+
+    #[test]
+    fn hidden_addresses_hide_the_fix_but_not_the_fault() {
+        let plain = "0 T find_vmap_area\n0 T copy_from_user_nofault\n0 T nmi_uaccess_okay\n";
+        assert_eq!(can_freeze(Upstream::Faulty, plain, (0, 0)), Some(false));
         let hardened = format!("{plain}0 T __check_object_size\n");
-        assert_eq!(can_freeze(&hardened, &[]), None);
-        assert_eq!(can_freeze("", &[]), None);
+        assert_eq!(can_freeze(Upstream::Before, &hardened, (0, 0)), None);
+        assert_eq!(can_freeze(Upstream::Faulty, "", (0, 0)), None);
     }
 }

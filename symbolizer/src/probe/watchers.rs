@@ -8,6 +8,7 @@ use anyhow::ensure;
 use aya::Btf;
 use aya::maps::{Array, MapData};
 use aya::programs::{FEntry, FExit};
+use aya_obj::btf::BtfKind;
 use rustix::fs::MemfdFlags;
 
 use super::abi::CANARY_NAME;
@@ -78,6 +79,12 @@ impl Programs {
 
     fn attach_fentry(&mut self, btf: &anyhow::Result<Btf>) -> anyhow::Result<()> {
         let btf = parsed(btf)?;
+        // The fix, "bpf: Fix fexit trampoline" of 5.12, brought this type.
+        let image = btf.id_by_type_name_kind("bpf_tramp_image", BtfKind::Struct);
+        ensure!(
+            image.is_ok(),
+            "it may crash if fexit is detached during a write"
+        );
         let program = self.program::<FEntry>(MMAP_PROGRAM.0)?;
         program.load(MMAP_PROGRAM.1, btf)?;
         program.attach()?;

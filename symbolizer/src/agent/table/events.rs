@@ -62,12 +62,18 @@ impl Table {
             EventKind::ExecDone {
                 task,
                 program,
+                place,
                 is_routine,
             } => {
                 self.expected.remove(&task.pid);
-                let _ = self.recognise(task, time).live.program.set(program);
-                if !is_routine || self.loss.is_some() {
+                let entry = self.recognise(task, time);
+                let _ = entry.live.program.set(program);
+                let (has_moved, parent) = (entry.place.replace(place) != Some(place), entry.parent);
+                if !is_routine || has_moved || self.loss.is_some() {
                     self.wake(task.pid);
+                }
+                if is_routine && has_moved {
+                    self.look_again(parent?, place);
                 }
             }
             EventKind::Exit(task) => {
@@ -87,7 +93,7 @@ impl Table {
                 self.living(pid).filter(|entry| entry.is_profiled)?;
                 self.throttled += length;
             }
-            EventKind::DumpCreated(task) => {
+            EventKind::FileCreated(task) => {
                 let birth = &self.resolve(task, time).birth;
                 let job = (birth.fork_group, Job::Rescan(birth.id));
                 self.orders.jobs.push(job);
@@ -106,6 +112,16 @@ impl Table {
                     .route(writer, &task, (file, time, write), &mut self.orders.jobs);
             }
         }
+        Some(())
+    }
+
+    /// A process is not where it was last seen. It is looked at, so that its next children can stay dormant.
+    fn look_again(&mut self, pid: Pid, place: u64) -> Option<()> {
+        let entry = self.living(pid).filter(|it| it.place != Some(place))?;
+        entry.place = Some(place);
+        let job = (entry.birth.fork_group, Job::Rescan(entry.birth.id));
+        self.wake(pid);
+        self.orders.jobs.push(job);
         Some(())
     }
 

@@ -54,6 +54,9 @@ struct TrackedProcess {
     /// False for a parent outside the target, of which only the code matters.
     is_profiled: bool,
     awaits_program: bool,
+    parent: Option<Pid>,
+    /// The root and the cgroups that its handle knows of, as the kernel's hash of them.
+    place: Option<u64>,
     last_sample: Option<Timestamp>,
     write_pointers: [u64; 2],
     /// When it exited, or was last sampled after that.
@@ -221,7 +224,9 @@ impl Table {
             .get(&task.pid)
             .filter(|entry| entry.task.is_same_process(&task));
         let is_profiled = before.is_none_or(|entry| entry.is_profiled);
+        let parent_pid = parent.or(before.and_then(|entry| entry.parent));
         let parent = parent.and_then(|pid| self.entries.get(&pid));
+        let place = parent.or(before).and_then(|entry| entry.place);
         let handle = ProcessHandle::new(task, parent.or(before).map(|entry| &*entry.live.handle));
         let live = LiveProcess {
             handle: Arc::new(handle),
@@ -266,6 +271,8 @@ impl Table {
             progress,
             is_profiled,
             awaits_program: false,
+            parent: parent_pid,
+            place,
             last_sample: None,
             write_pointers: [0; 2],
             ended: None,

@@ -23,7 +23,7 @@ pub(super) fn find(events: &[Event]) -> HashSet<usize> {
             | EventKind::ExecDone { task, .. }
             | EventKind::Marker(task, _)
             | EventKind::Write(task, ..)
-            | EventKind::DumpCreated(task) => _ = is_silent.insert(task.pid, false),
+            | EventKind::FileCreated(task) => _ = is_silent.insert(task.pid, false),
             EventKind::Renamed { .. }
             | EventKind::Mapped { .. }
             | EventKind::KernelCode(_)

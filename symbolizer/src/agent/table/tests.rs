@@ -19,9 +19,10 @@ fn task(pid: u32, exec_count: u32) -> Task {
 
 fn event(word: &str) -> EventKind {
     let (pid, program) = (Pid(CHILD), ProgramKey(1));
-    let done = |is_routine| EventKind::ExecDone {
+    let done = |is_routine, place| EventKind::ExecDone {
         task: task(CHILD, 1),
         program,
+        place,
         is_routine,
     };
     match word {
@@ -33,8 +34,9 @@ fn event(word: &str) -> EventKind {
             pid,
             comm: word.into(),
         },
-        "routine" => done(true),
-        "novel" => done(false),
+        "routine" => done(true, 0),
+        "moved" => done(true, 1),
+        "novel" => done(false, 0),
         "early-sample" => EventKind::Sample(task(CHILD, 0), Box::default()),
         "sample" => EventKind::Sample(task(CHILD, 1), Box::default()),
         "exit" => EventKind::Exit(task(CHILD, 1)),
@@ -58,6 +60,7 @@ fn event(word: &str) -> EventKind {
 fn updates(batches: &[&str], seconds: u64) -> String {
     let (mut table, mut until) = (Table::default(), Timestamp::ORIGIN);
     table.adopt(task(SHELL, 1));
+    table.entry(Pid(SHELL)).place = Some(0);
     table.orders = Orders::default();
     for words in batches {
         until = until + Duration::from_secs(seconds);
@@ -92,6 +95,7 @@ fn whatever_wakes_a_process_brings_all_that_was_withheld() {
     let start = "fork exec /bin/true";
     for (rest, expected) in [
         ("novel", "started mapped"),
+        ("moved", "started mapped"),
         ("routine sample", "started mapped sample"),
         ("routine exit sample", "started mapped ended sample"),
         ("routine /lib/libjvm.so", "started mapped mapped"),

@@ -33,14 +33,23 @@ fn watch(
     let Some(watches) = &out.shared.settings.watches else {
         return (None, Timestamp::ORIGIN);
     };
-    let watch = open.and_then(|open| watches.add(&open.file).ok());
+    let watch = open.map(|open| watches.add(&open.file)).transpose();
     // A file that is gone already has no more than a name.
     let is_usual = open.is_none() || path.parent() == Some(names::MAP_DIRECTORY.as_ref());
     let since = process.watch_map_directory(out).filter(|_| is_usual);
-    let since = since.unwrap_or_else(|| out.now());
+    if let (Err(error), None) = (&watch, since) {
+        let text = format!(
+            "{} cannot be watched ({error}): raise fs.inotify.max_user_watches, or leave --hooks out",
+            path.display()
+        );
+        out.warn(process.birth.id, text);
+    }
+    let own_since = watch.as_ref().map_or(Timestamp::NEVER, |_| out.now());
+    let (watch, since) = (watch.ok().flatten(), since.unwrap_or(own_since));
     let began = process.birth.began.max(out.shared.settings.started);
     let state = open.and_then(|open| open.state().ok());
-    if since <= began || state.is_some_and(|it| it.modified + clock::file_time_lag() < began) {
+    let is_untouched = state.is_some_and(|it| it.modified + clock::file_time_lag() < began);
+    if since <= began || is_untouched && since != Timestamp::NEVER {
         return (watch, Timestamp::ORIGIN);
     }
     if format == JitFormat::PerfMap {
@@ -186,8 +195,9 @@ impl ForkGroup {
             path.to_string_lossy().into_owned(),
             format,
             open.map(|open| Arc::new(open) as _),
-            self.lost_until.max(blind_until),
+            self.lost_until,
         );
+        tail.note_unwatched(blind_until);
         tail.watch = watch;
         let mut followed = watched.files.iter().filter_map(|file| self.tails.get(file));
         if followed.any(|(other, _)| other.summary.path == tail.summary.path) {

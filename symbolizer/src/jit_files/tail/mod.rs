@@ -42,6 +42,8 @@ pub(super) struct Tail {
     known_until: Timestamp,
     /// The end of the last window in which events were lost.
     lost_until: Timestamp,
+    /// It is lossy only because it was watched late.
+    was_unwatched: bool,
     writes: Writes,
     polling: Polling,
     pub pending: Pending,
@@ -82,6 +84,7 @@ impl Tail {
             position: Position::default(),
             known_until: Timestamp::ORIGIN,
             lost_until: lost_until.unwrap_or(Timestamp::ORIGIN),
+            was_unwatched: false,
             writes: Writes::default(),
             polling: Polling::default(),
             pending: Pending::default(),
@@ -102,6 +105,12 @@ impl Tail {
         self.lost_until = until;
         // Bytes with no event may now be the owner's own.
         self.owner.has_unseen_workers = false;
+    }
+
+    /// The hooks reported no write to the file before `until`.
+    pub(super) fn note_unwatched(&mut self, until: Timestamp) {
+        self.was_unwatched = !self.is_lossy() && until > self.lost_until;
+        self.lost_until = self.lost_until.max(until);
     }
 
     /// The file was not there at `time`, so none of it is older.

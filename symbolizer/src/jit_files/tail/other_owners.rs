@@ -6,8 +6,9 @@ use std::time::Duration;
 use super::Tail;
 use crate::host::clock::{self, CONVERSION_ERROR};
 use crate::host::open::FileState;
+use crate::jit_files::shared::Outbox;
 use crate::profile::JitFormat;
-use crate::units::Timestamp;
+use crate::units::{Timestamp, Window};
 
 /// How much older than a process that was found running its own file may seem.
 pub(super) const START_SLACK: Duration = Duration::from_millis(20);
@@ -37,6 +38,7 @@ impl Tail {
     /// Whether the bytes before the owner's first write are an earlier owner's.
     pub(super) fn is_prefix_stale(&self) -> bool {
         self.has_all_events() && self.file.created.is_none_or(|it| it < self.owner.began)
+            || self.was_unwatched && self.may_start_with_stale_lines()
     }
 
     /// Whether an unread map is older than its owner. If another program has added to it since,
@@ -45,10 +47,18 @@ impl Tail {
         let is_older = |created| created + clock::file_time_lag() < self.owner.began;
         self.summary.format == JitFormat::PerfMap
             && self.is_fresh()
-            && self.has_all_events()
+            && (self.has_all_events() || self.owner.traced && self.was_unwatched)
             && !self.file.is_remote()
             && !self.polling.is_successor
             && self.file.created.is_some_and(is_older)
+    }
+
+    /// What is passed over as stale may include lines that the owner wrote before the watch began.
+    pub(super) fn miss_unwatched(&mut self, out: &mut Outbox<'_>) {
+        if self.was_unwatched {
+            let until = self.lost_until.min(out.now());
+            self.miss(self.writer, Window::between(self.owner.began, until), out);
+        }
     }
 
     pub(super) fn was_written_after(&self, time: Timestamp) -> bool {

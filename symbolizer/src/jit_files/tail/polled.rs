@@ -69,6 +69,7 @@ impl Tail {
         out: &mut Outbox<'_>,
     ) {
         if self.is_prefix_stale() {
+            self.miss_unwatched(out);
             return self.seek(end);
         }
         let may_be_recent = self.owner.traced || self.is_lossy() || self.polling.is_successor;
@@ -218,6 +219,7 @@ impl Tail {
 
     fn read_change(&mut self, state: &FileState, seen_at: Timestamp, out: &mut Outbox<'_>) {
         if self.may_start_with_stale_lines() {
+            self.miss_unwatched(out);
             return self.pass_over(state);
         }
         let was_renamed_in = self.is_fresh() && self.polling.is_successor;

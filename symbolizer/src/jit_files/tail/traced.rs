@@ -65,7 +65,7 @@ impl Tail {
         &mut self,
         writer: Option<ProcessId>,
         time: Timestamp,
-        write: FileWrite,
+        mut write: FileWrite,
         is_overwritten: bool,
         out: &mut Outbox<'_>,
     ) {
@@ -84,6 +84,10 @@ impl Tail {
         } else if write.offset < self.position.offset {
             if self.polling.has_read(&write, time) {
                 return;
+            }
+            if write.offset > 0 && out.shared.settings.watches.is_some() {
+                // It may be an append that a full disk cut short, whose bytes lie further on.
+                write.payload = None;
             }
             self.go_back(write.offset, time, out);
         }
