@@ -1,7 +1,7 @@
 //! `--hooks fsnotify`, which reports writes only to files that jitsym has found. The VM runs these too.
 
 use jitsym_tests::scenarios::{self, Scenario};
-use jitsym_tests::{Jit, Lab, Profile, Recorder, in_vm, jitsym_path, require};
+use jitsym_tests::{Jit, Lab, Profile, Recorder, eventually, in_vm, jitsym_path, require};
 
 /// Records `during`, or else checks that a kernel with no such tracepoint is refused.
 fn record(
@@ -107,17 +107,21 @@ fn an_earlier_owners_lines_in_an_unwatched_tmp_name_nothing() {
         recorder.process.pause();
         jit.send(
             "unshare mount; tmpfs /tmp; open map; load 0; sleep 100
-            exec { open map append; load 1 at=0x100; load 2 to=none; say next ready; wait
-            load 3 at=0x200; spin 3 input; spin 2 100 }",
+            exec { open map append; load 1 at=0x100; load 2 to=none; say next ready
+            spin 2 input; load 3 at=0x200; spin 3 100 }",
         );
         jit.said("next");
         recorder.process.signal(libc::SIGCONT);
+        // Its own first line is passed over with the old ones.
+        eventually("the map to have been read", || {
+            let report = lab.jitsym(&["report", "--json"]).stdout;
+            report.contains("caller_02").then_some(())
+        });
         jit.send("");
-        recorder.await_named(3);
     });
     if let Some(verdict) = profile.map(|it| it.judge().verdict()) {
         verdict.assert_seen([3]);
-        assert_eq!(verdict.right(2), 0, "{verdict}");
+        verdict.assert_unnamed(2, &["empty-jit-file", "not-announced", "uncertain"]);
     }
 }
 

@@ -15,8 +15,7 @@ use crate::jit_files::tail::Tail;
 use crate::jit_files::watched_process::WatchedProcess;
 use crate::jit_files::watches::Watch;
 use crate::profile::JitFormat;
-use crate::symbolize::Update;
-use crate::units::{ProcessId, Timestamp, Window};
+use crate::units::{ProcessId, Timestamp};
 
 /// A process with more files than this loses the oldest. Real ones have two.
 const MAX_FILES: usize = 16;
@@ -26,12 +25,11 @@ const MAX_FILES: usize = 16;
 fn watch(
     process: &mut WatchedProcess,
     path: &Path,
-    format: JitFormat,
     open: Option<&OpenFile>,
     out: &mut Outbox<'_>,
-) -> (Option<Watch>, Timestamp) {
+) -> (Option<Watch>, Option<Timestamp>) {
     let Some(watches) = &out.shared.settings.watches else {
-        return (None, Timestamp::ORIGIN);
+        return (None, None);
     };
     let watch = open.map(|open| watches.add(&open.file)).transpose();
     // A file that is gone already has no more than a name.
@@ -49,14 +47,8 @@ fn watch(
     let began = process.birth.began.max(out.shared.settings.started);
     let state = open.and_then(|open| open.state().ok());
     let is_untouched = state.is_some_and(|it| it.modified + clock::file_time_lag() < began);
-    if since <= began || is_untouched && since != Timestamp::NEVER {
-        return (watch, Timestamp::ORIGIN);
-    }
-    if format == JitFormat::PerfMap {
-        // It may have been rewritten meanwhile, so a line must not name the samples before it.
-        out.push(Update::Missed(process.birth.id, Window::at(Timestamp(1))));
-    }
-    (watch, since)
+    let has_missed_none = since <= began || is_untouched && since != Timestamp::NEVER;
+    (watch, (!has_missed_none).then_some(since))
 }
 
 impl ForkGroup {
@@ -169,7 +161,7 @@ impl ForkGroup {
         let Some(watched) = self.processes.get_mut(&id) else {
             return;
         };
-        let (watch, blind_until) = watch(watched, path, format, open.as_ref(), out);
+        let (watch, blind_until) = watch(watched, path, open.as_ref(), out);
         let (birth, task) = (&watched.birth, watched.handle().task());
         // A file with a forked child's own pid in its name is no older than the child.
         let is_own = !task.forked || discover::has_pid(proc::file_name(path), task);
@@ -197,7 +189,9 @@ impl ForkGroup {
             open.map(|open| Arc::new(open) as _),
             self.lost_until,
         );
-        tail.note_unwatched(blind_until);
+        if let Some(until) = blind_until {
+            tail.note_unwatched(until, out);
+        }
         tail.watch = watch;
         let mut followed = watched.files.iter().filter_map(|file| self.tails.get(file));
         if followed.any(|(other, _)| other.summary.path == tail.summary.path) {

@@ -23,6 +23,7 @@ use super::decoder::{Decoder, Fault, Finding, Owner, Provenance};
 use super::pending::Pending;
 use super::shared::Outbox;
 use super::watches::Watch;
+use crate::host::clock::CONVERSION_ERROR;
 use crate::host::open::FileState;
 use crate::profile::{JitFile, JitFormat};
 use crate::symbolize::Update;
@@ -108,9 +109,17 @@ impl Tail {
     }
 
     /// The hooks reported no write to the file before `until`.
-    pub(super) fn note_unwatched(&mut self, until: Timestamp) {
-        self.was_unwatched = !self.is_lossy() && until > self.lost_until;
+    pub(super) fn note_unwatched(&mut self, until: Timestamp, out: &mut Outbox<'_>) {
+        self.was_unwatched = !self.is_lossy();
         self.lost_until = self.lost_until.max(until);
+        if let Some(created) = self.file.created.filter(|_| !self.file.is_remote()) {
+            self.note_absence(created - CONVERSION_ERROR);
+        }
+        if self.summary.format == JitFormat::PerfMap {
+            // It may have been rewritten meanwhile, so a line must not name the samples before it.
+            let since = self.known_until.max(Timestamp(1));
+            self.miss(self.writer, Window::at(since), out);
+        }
     }
 
     /// The file was not there at `time`, so none of it is older.
