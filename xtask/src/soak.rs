@@ -1,5 +1,7 @@
 //! `cargo xtask soak`: a long run of `top`, `record` and `agent` over churning JITs.
 
+use std::process::Command;
+
 use anyhow::Result;
 
 use crate::cargo::{self, Built, cargo};
@@ -22,8 +24,9 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: &Args) -> Result<()> {
     let built = Built::by(&mut cargo(
-        "build --locked --workspace --bin=test-jit --bin=soak",
+        "build --locked --workspace --bin=test-jit --bin=soak --bin=fetch-tools",
     ))?;
+    Command::new(built.program("fetch-tools")?).run()?;
     let jitsym = match args.debug {
         true => cargo::dev_jitsym()?,
         false => cargo::optimised_jitsym()?,
@@ -31,6 +34,7 @@ pub(crate) fn run(args: &Args) -> Result<()> {
     let variables = [
         ("JITSYM_BIN", jitsym.into()),
         ("JITSYM_TEST_JIT", built.program("test-jit")?.into()),
+        ("XDG_CACHE_HOME", host::cache_home()?.into()),
     ];
     host::as_root(built.program("soak")?, &variables)?
         .arg(format!("--rounds={}", args.minutes * ROUNDS_PER_MINUTE))

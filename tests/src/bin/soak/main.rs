@@ -1,7 +1,8 @@
-//! Runs `top --batch`, `record` and `agent` at once over churning JITs, then judges every name and whether
+//! Runs `top --batch`, `record` and `agent` at once over churning JITs and runtimes, then judges every name and whether
 //! memory and descriptors levelled off. `cargo xtask soak` builds and runs it, as root.
 
 mod names;
+mod runtimes;
 mod usage;
 
 use std::process::ExitCode;
@@ -11,14 +12,16 @@ use std::time::{Duration, Instant};
 use clap::Parser;
 use jitsym_tests::{Agent, Jit, Lab, NullBackend, Recorder};
 
-use crate::usage::{History, Usage};
+use crate::runtimes::Shell;
+use crate::usage::{History, Usage, WARM_ROUNDS};
 
 const ADDRESSES: u32 = 10_000;
 const LIVES_PER_ROUND: u32 = 10;
 /// How many lines of usage are printed, and how many files are recorded.
 const STAGES: u32 = 20;
 
-/// Each round rewrites 10,000 addresses, and runs ten short-lived processes.
+/// Each round rewrites 10,000 addresses, and runs ten short-lived processes. Every third also runs Node,
+/// Python or Java.
 #[derive(Parser)]
 struct Args {
     /// How many rounds to run
@@ -58,7 +61,8 @@ fn main() -> ExitCode {
     let (lab, length) = (Lab::isolated(), Duration::from_secs(seconds.into()));
     let mut churner = Jit::start(&lab, "open map; open dump");
     let mut parent = Jit::start(&lab, "");
-    let pids = format!("{},{}", churner.pid, parent.pid);
+    let mut shell = Shell::start(&lab);
+    let pids = format!("{},{},{}", churner.pid, parent.pid, shell.pid());
     let (switch, delay) = ((seconds / STAGES).max(4), (seconds / STAGES).clamp(1, 5));
     let (switch, delay) = (format!("--switch-output={switch}s"), delay.to_string());
     let target = ["--pid", &pids, "-F", "499"];
@@ -89,6 +93,10 @@ fn main() -> ExitCode {
         backend.set_available(round * STAGES / rounds % 5 != 1);
         churner.run(&churn(round));
         parent.run(&lives(round));
+        // A short run has each only once, or their warming up would hide a leak.
+        if round % 3 == 1 && (round < 9 || rounds as usize >= WARM_ROUNDS) {
+            shell.run_next();
+        }
         sleep((length * round / rounds).saturating_sub(start.elapsed()));
         let now = [&top, &record, &agent.process].map(|jitsym| Usage::of(jitsym.pid()));
         for (history, usage) in histories.iter_mut().zip(now) {
@@ -102,6 +110,7 @@ fn main() -> ExitCode {
     }
     churner.finish();
     parent.finish();
+    shell.process.finish().success();
     let (top, record) = (top.finish().success(), record.finish().success());
     println!("{}", record.stderr.lines().last().unwrap_or_default());
     let pushed = agent.finish();
@@ -111,6 +120,7 @@ fn main() -> ExitCode {
     let checks = [
         ("top's names", names::in_refreshes(&top.stdout)),
         ("record's names", names::in_recordings(&lab)),
+        ("record's names in runtimes", names::in_runtimes(&lab)),
         ("top's use", histories[0].verdict()),
         ("record's use", histories[1].verdict()),
         (

@@ -3,8 +3,11 @@
 use std::collections::HashMap;
 use std::fs;
 
+use jitsym::Recording;
 use jitsym_tests::{Judge, Lab, Stack};
 use serde_json::Value;
+
+use crate::runtimes::RUNTIMES;
 
 /// The rest may be unnamed, with a reason, where a busy machine made jitsym lose events.
 const NAMED: f64 = 0.9;
@@ -27,7 +30,10 @@ pub(crate) fn in_refreshes(lines: &str) -> Result<String, String> {
         for row in refresh["functions"].as_array().into_iter().flatten() {
             let name = row["name"].as_str().unwrap_or_default();
             let total = row["total"].as_u64().unwrap_or_default();
-            let (side, generation) = match name.split_once('_') {
+            let numbered = name.split_once('_');
+            let numbered =
+                numbered.filter(|(_, it)| it.starts_with(|it: char| it.is_ascii_digit()));
+            let (side, generation) = match numbered {
                 Some(("caller", generation)) => (0, generation),
                 Some(("gen", generation)) => (1, generation),
                 Some(("filler", _)) => (1, name),
@@ -44,18 +50,45 @@ pub(crate) fn in_refreshes(lines: &str) -> Result<String, String> {
     tally(right, wrong, all)
 }
 
+fn recordings(lab: &Lab) -> impl Iterator<Item = String> {
+    let entries = fs::read_dir(lab.path(".")).expect("the lab is there");
+    let names = entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
+    names.filter(|name| name.ends_with(".jitsym"))
+}
+
+pub(crate) fn in_runtimes(lab: &Lab) -> Result<String, String> {
+    let mut counts = RUNTIMES.each_ref().map(|runtime| (runtime, 0, 0));
+    for name in recordings(lab) {
+        let recording = Recording::open(lab.path(&name)).map_err(|error| error.to_string())?;
+        for (runtime, right, wrong) in &mut counts {
+            for is_right in recording.samples().filter_map(|it| runtime.is_right(it)) {
+                *if is_right { &mut *right } else { &mut *wrong } += 1;
+            }
+        }
+    }
+    let texts =
+        counts.map(|(it, right, wrong)| format!("{} {right} right and {wrong} wrong", it.name));
+    match counts
+        .iter()
+        .all(|&(_, right, wrong)| right > 0 && wrong == 0)
+    {
+        true => Ok(texts.join(", ")),
+        false => Err(texts.join(", ")),
+    }
+}
+
 /// Opens each file alone. The judge panics at a wrong name, and shows it.
 pub(crate) fn in_recordings(lab: &Lab) -> Result<String, String> {
     let (mut right, mut all) = (0, 0);
-    let entries = fs::read_dir(lab.path(".")).map_err(|error| error.to_string())?;
-    let names = entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
-    for name in names.filter(|name| name.ends_with(".jitsym")) {
+    for name in recordings(lab) {
         let export = lab.jitsym(&["export", &name, "--format", "folded", "-o", "-"]);
         // The run may have ended just after the last file began.
         if export.stderr.contains("has no samples") {
             continue;
         }
-        let stacks = Stack::parse(&export.success().stdout);
+        let mut stacks = Stack::parse(&export.success().stdout);
+        // CPython has functions whose names start as the test JIT's do.
+        stacks.retain(|stack| !stack.comm.starts_with("python"));
         let is_called = |stack: &&Stack| stack.frames.iter().any(|it| it.starts_with("caller_"));
         let called = stacks.iter().filter(is_called);
         all += called.map(|stack| stack.count).sum::<u64>();

@@ -3,7 +3,7 @@
 use std::{fmt, fs};
 
 /// A run with fewer rounds is still warming up at its end.
-const WARM_ROUNDS: usize = 100;
+pub(crate) const WARM_ROUNDS: usize = 100;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Usage {
