@@ -193,7 +193,11 @@ pub(crate) fn processes(bench: &Bench) -> Result<()> {
                     figures.add(name, own);
                     figures.add(&format!("{name} added"), theirs - alone);
                     recorder.signal(libc::SIGINT);
-                    recorder.finish();
+                    let outcome = recorder.finish();
+                    // perf ends by the signal.
+                    if name == "jitsym" {
+                        outcome.success();
+                    }
                 }
             }
             let show = |name| {
