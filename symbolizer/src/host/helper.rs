@@ -52,7 +52,7 @@ impl Spawner {
 impl Drop for Spawner {
     fn drop(&mut self) {
         if let (Some(pid), Some(Ok(channel))) = (self.0, SPAWNER.get()) {
-            lock(&channel).close();
+            lock(channel).close();
             let _ = rustix::process::waitpid(Some(pid), WaitOptions::empty());
         }
     }
@@ -63,7 +63,7 @@ pub(crate) fn spawn(role: &'static Role) -> io::Result<Channel> {
     let (ours, theirs) = Channel::pair()?;
     match SPAWNER.get() {
         Some(Ok(spawner)) => {
-            let spawner = lock(&spawner);
+            let spawner = lock(spawner);
             spawner.send(&role.name.to_bytes(), Some(theirs.as_fd()))?;
             if let (Some(errno), _) = spawner.receive::<Option<i32>>()? {
                 return Err(io::Error::from_raw_os_error(errno));

@@ -58,7 +58,7 @@ impl Blocked {
         capturers: Arc<Capturers>,
         wakeup: Wakeup,
     ) -> Result<(Self, Vec<Event>), ProbeError> {
-        let mut locked = lock(&programs);
+        let mut locked = lock(programs);
         let mut lists_all: Array<_, u32> = locked.take_map("LISTS_ALL")?;
         let mut lister = Lister {
             programs: Arc::downgrade(programs),

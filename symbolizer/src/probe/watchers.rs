@@ -35,8 +35,8 @@ fn check_heard(canary: &Array<&MapData, u32>) -> anyhow::Result<()> {
         ("pwrite", &|| _ = file.write_at(b"?", 0)),
         ("writev", &|| _ = { file }.write_vectored(&piece)),
         ("pwritev", &|| _ = rustix::io::pwritev(file, &piece, 0)),
-        // SAFETY: the mapping is never read.
         ("mmap", &|| {
+            // SAFETY: the mapping is never read.
             _ = unsafe { memmap2::MmapOptions::new().map_exec(file) }
         }),
     ];
