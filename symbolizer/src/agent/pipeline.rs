@@ -173,19 +173,17 @@ impl Pipeline {
         // A symbolizer must hear of a process before any worker speaks of it.
         for (sender, (mut updates, has_asked)) in senders.all().iter().zip(shares) {
             updates.extend(is_tick.then(|| Update::Tick(self.status())));
-            let _permits = Some(Arc::clone(&permits));
+            if updates.is_empty() {
+                continue;
+            }
+            let batch = symbolize::Batch {
+                updates,
+                is_last: false,
+                _permits: Some(Arc::clone(&permits)),
+            };
             match has_asked && !self.is_full() {
-                _ if updates.is_empty() => {}
-                true => sender.leave(symbolize::Batch {
-                    updates,
-                    is_last: false,
-                    _permits,
-                }),
-                false => sender.send(symbolize::Batch {
-                    updates,
-                    is_last: false,
-                    _permits,
-                }),
+                true => sender.leave(batch),
+                false => sender.send(batch),
             }
         }
         self.jit_files.dispatch(orders.jobs);

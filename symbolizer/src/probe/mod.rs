@@ -235,22 +235,14 @@ impl Probe {
     /// A function that makes a process's samples carry the words at the given addresses.
     pub(crate) fn pointer_watcher(&self) -> impl Fn(Pid, [u64; 2]) + Send + Sync + use<> {
         let watched = Arc::clone(&self.watched);
-        move |pid, addresses| {
-            if let Ok(mut watched) = watched.lock() {
-                // If the map is full, buffered lines are dated less finely, and no worse happens.
-                let _ = watched.insert(pid.0, addresses, 0);
-            }
-        }
+        // If the map is full, buffered lines are dated less finely, and no worse happens.
+        move |pid, addresses| _ = lock(&watched).insert(pid.0, addresses, 0)
     }
 
     /// A function that makes each further exec of a program wake the agent at once.
     pub(crate) fn runtime_marker(&self) -> impl Fn(ProgramKey) + Send + Sync + use<> {
         let programs = Arc::clone(&self.known_programs);
-        move |ProgramKey(key)| {
-            if let Ok(mut programs) = programs.lock() {
-                let _ = programs.insert(key, abi::program::RUNTIME, 0);
-            }
-        }
+        move |ProgramKey(key)| _ = lock(&programs).insert(key, abi::program::RUNTIME, 0)
     }
 
     /// While it is set, any sample is [urgent](Self::urgent).
