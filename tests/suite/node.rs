@@ -30,7 +30,8 @@ fn record_command(flag: &str) {
     let run = "const { user, system } = process.cpuUsage();
                driver(Math.max(3, (20 * (user + system)) / 1e6));";
     lab.write("hot.js", [NODE_HOT, run].concat());
-    let mut command = lab.jitsym_command(&["record", "--", "node", flag, "hot.js", "0"]);
+    let arguments = ["record", "-F", "999", "--", "node", flag, "hot.js", "0"];
+    let mut command = lab.jitsym_command(&arguments);
     let mut record = lab.spawn_urgent(&mut command);
     Profile::read(&lab, record.finish().success()).assert_hot();
     let report = lab.jitsym(&["report"]).success().stdout;

@@ -106,8 +106,8 @@ impl Site {
         // But HotSpot gives one name to many stubs, so the start of such code says little.
         let early =
             (!self.is_interrupted && !self.conventions.is_hotspot).then(|| self.entry(text));
-        if early.as_ref().is_some_and(|entry| entry.links_frame) {
-            return Some((Rule::FRAME_POINTER, Evidence::Decoded));
+        if let Some(entry) = early.as_ref().filter(|entry| entry.links_frame) {
+            return Some((entry.rule.unwrap_or(Rule::FRAME_POINTER), Evidence::Decoded));
         }
         let exits = self.exits(text);
         if let Some(rule) = exits.by_return {
@@ -198,8 +198,16 @@ impl Site {
                     true => path.ip == self.ip,
                     false => instruction.next_ip() == self.ip,
                 };
-                if is_linked && (is_here || !self.is_interrupted) {
+                if is_linked && is_here {
                     return Break(Some(Rule::FRAME_POINTER));
+                }
+                // Past the prologue every call is linked. Go calls `morestack` on a way round it.
+                if is_linked && !self.is_interrupted {
+                    return Break(None);
+                }
+                // A call that never returns may be followed by a linked part of the function.
+                if is_here && links_frame && path.has_called && !self.is_interrupted {
+                    return Break(None);
                 }
                 if is_here {
                     return Break(since_entry(machine));

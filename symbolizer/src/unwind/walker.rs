@@ -382,11 +382,7 @@ impl<'a, T: Target> Walker<'a, T> {
             // The goroutine was preempted here, and the thread has turned to others.
             _ if self.has_met_scheduler => return Err(Cut::OtherStack.into()),
             Some(goroutine) => goroutine,
-            None if frame.is_interrupted => {
-                let mut caller = self.follow(frame, &at_sp, Evidence::Partial)?;
-                caller.plan = self.before_prologue(caller.ip, caller.registers).plan;
-                return Ok(caller);
-            }
+            None if frame.is_interrupted => return self.follow(frame, &at_sp, Evidence::Partial),
             None => return Err(Cut::OtherStack.into()),
         };
         if frame.plan.step == Step::SystemStack {
@@ -397,22 +393,11 @@ impl<'a, T: Target> Walker<'a, T> {
             };
             return self.follow(&there, &at_sp, Evidence::Partial);
         }
-        match self.is_return_site(ip.0, false) {
-            Some(true) => Ok(self.before_prologue(ip.0, registers)),
-            _ => Err(Cut::OtherStack.into()),
+        if self.is_return_site(ip.0, false) != Some(true) {
+            return Err(Cut::OtherStack.into());
         }
-    }
-
-    /// The frame of a Go function that has called `morestack`. It has pushed nothing yet, and starts over.
-    fn before_prologue(&mut self, ip: u64, registers: Registers) -> Frame<T::Code> {
-        let at = Place {
-            is_interrupted: true,
-            ..Place::returning_to(ip)
-        };
+        let at = Place::returning_to(ip.0);
         let code = self.target.resolve(at.address());
-        Frame {
-            is_interrupted: false,
-            ..self.frame(at, code, registers)
-        }
+        Ok(self.frame(at, code, registers))
     }
 }

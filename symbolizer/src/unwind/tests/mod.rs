@@ -108,6 +108,23 @@ fn a_frame_that_a_callee_builds_is_not_taken_for_none() {
 }
 
 #[test]
+fn a_call_is_linked_only_if_the_prologue_has_run() {
+    let rule = |code| {
+        let (site, mut text) = site(code, false);
+        outline(site.inspect(&mut text).map(|(rule, _)| rule))
+    };
+    let framed = outline(Some(Rule::FRAME_POINTER));
+    // As in Go: jbe grow; push rbp; mov rbp, rsp; call rax; pop rbp; ret; grow: call rcx; jmp start
+    assert_eq!(rule("76 08 55 48 89 e5 ff d0|5d c3 ff d1 eb f2"), framed);
+    assert_eq!(
+        rule("76 08 55 48 89 e5 ff d0 5d c3 ff d1|eb f2"),
+        at_sp(0, None)
+    );
+    // jbe fail; push rbp; mov rbp, rsp; jmp body; fail: push rax; call rcx; body: call rax; pop rbp; ret
+    assert_eq!(rule("76 06 55 48 89 e5 eb 03 50 ff d1 ff d0|5d c3"), framed);
+}
+
+#[test]
 fn calls_of_any_length_are_recognised() {
     let ends_in_call = |hex| {
         let (site, mut text) = site(&format!("{hex}|"), false);
