@@ -14,6 +14,7 @@ use crate::units::{Address, ProcessId, Timestamp};
 
 /// How far back a frame that has a name can still be corrected.
 const NAMED_HORIZON: Duration = Duration::from_secs(600);
+const EXPIRE_EVERY: Duration = Duration::from_secs(30);
 /// Past this many marks, neighbours in time are merged and corrections to them are approximate.
 pub(super) const MAX_MARKS: usize = 1 << 17;
 /// Past this many ended processes, the older half leave only their hints.
@@ -66,6 +67,7 @@ pub(crate) struct Tally {
     /// For each sample, its leaf and its innermost unnamed frame of each reason, in time order.
     marks: HashMap<(ProcessId, Address), SmallVec<[Mark; 1]>>,
     mark_count: usize,
+    next_expiry: Timestamp,
 }
 
 impl Tally {
@@ -83,6 +85,7 @@ impl Tally {
             old_hints: Vec::new(),
             marks: HashMap::default(),
             mark_count: 0,
+            next_expiry: Timestamp::ORIGIN,
         }
     }
 
@@ -98,7 +101,12 @@ impl Tally {
             }
             Record::Sample(sample) => self.count(sample),
             Record::Correction(correction) => self.correct(correction),
-            Record::Status(status) => self.status = *status,
+            Record::Status(status) => {
+                self.status = *status;
+                if status.time >= self.next_expiry {
+                    self.expire(status.time);
+                }
+            }
             Record::Run(_) | Record::Code(_) | Record::Notice(_) => {}
         }
     }
@@ -207,10 +215,17 @@ impl Tally {
         }
     }
 
+    /// Frees the marks that no correction can reach any more.
+    fn expire(&mut self, now: Timestamp) {
+        let horizon = now - NAMED_HORIZON;
+        self.retain(|mark| mark.reason.is_some() || mark.time >= horizon);
+        self.next_expiry = now + EXPIRE_EVERY;
+    }
+
     /// Frees at least a quarter of the marks, giving up as little as it can.
     fn thin(&mut self, now: Timestamp) {
-        let (horizon, room) = (now - NAMED_HORIZON, MAX_MARKS / 4 * 3);
-        self.retain(|mark| mark.reason.is_some() || mark.time >= horizon);
+        let room = MAX_MARKS / 4 * 3;
+        self.expire(now);
         if self.mark_count > room {
             self.marks.values_mut().for_each(merge_neighbours);
             self.retain(|_| true);
