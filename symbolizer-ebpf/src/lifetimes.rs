@@ -7,7 +7,7 @@ use crate::abi::{Exec, Fork, Header, kind, role, scope};
 use crate::capture::REQUESTS;
 use crate::kernel::{current_task, field, setting};
 use crate::rings::{count, is_agent_dozing, send};
-use crate::routine::{judge_exec, place_of, take_unsampled};
+use crate::routine::{judge_exec, take_unsampled};
 use crate::sampler::WATCHED;
 use crate::target::{TARGETS, describe, keep_tid, pid_of, profiled_pid, role_of, stamp};
 
@@ -57,11 +57,11 @@ fn on_exec(_: RawTracePointContext) -> u32 {
     }
     if profiled_pid() != 0 {
         let _ = (WATCHED.remove(pid), REQUESTS.remove(pid));
-        let (program, is_routine) = judge_exec(current_task(), pid);
+        let (program, place, is_routine) = judge_exec(current_task(), pid);
         send(!is_routine, |event: &mut Exec| {
             stamp(&mut event.header, kind::EXEC, pid);
             (event.program, event.is_routine) = (program, is_routine.into());
-            event.place = place_of(current_task());
+            event.place = place;
         });
     }
     0

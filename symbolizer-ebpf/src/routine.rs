@@ -28,13 +28,13 @@ fn root_of(task: u64) -> u64 {
 
 /// A hash of the root and the cgroups.
 #[inline(always)]
-pub(crate) fn place_of(task: u64) -> u64 {
-    mix(root_of(task), field!(task, task_cgroups))
+fn place_of(task: u64, root: u64) -> u64 {
+    mix(root, field!(task, task_cgroups))
 }
 
-/// The key of the program that `task` has just begun to run, and whether that exec is routine.
+/// For the exec that `task` has just made: its program's key, its place, and whether it is routine.
 #[inline(always)]
-pub(crate) fn judge_exec(task: u64, pid: u32) -> (u64, bool) {
+pub(crate) fn judge_exec(task: u64, pid: u32) -> (u64, u64, bool) {
     let (address_space, parent): (u64, u64) =
         (field!(task, task_mm), field!(task, task_real_parent));
     let file: u64 = field!(address_space, mm_exe_file);
@@ -43,15 +43,16 @@ pub(crate) fn judge_exec(task: u64, pid: u32) -> (u64, bool) {
         mix(mix(root, inode), field!(inode, inode_ino)),
         field!(inode, inode_size),
     );
+    let place = place_of(task, root);
     // SAFETY: the value is read at once, and the map's entries are never freed.
     let Some(&kind) = (unsafe { PROGRAMS.get(key) }) else {
         let _ = PROGRAMS.insert(key, program::PLAIN, BPF_NOEXIST.into());
-        return (key, false);
+        return (key, place, false);
     };
     let is_routine = kind == program::PLAIN
-        && place_of(task) == place_of(parent)
+        && place == place_of(parent, root_of(parent))
         && UNSAMPLED.insert(pid, 0, 0).is_ok();
-    (key, is_routine)
+    (key, place, is_routine)
 }
 
 /// Says whether the agent has yet to be woken for the process, and notes that it now need not be.
