@@ -25,6 +25,15 @@ impl Usage {
     }
 }
 
+/// A busy moment raises the peaks, but only what is never given back raises the floor.
+fn floor(usages: &[Usage]) -> Usage {
+    let lowest = |measure: fn(&Usage) -> f64| usages.iter().map(measure).fold(f64::MAX, f64::min);
+    Usage {
+        megabytes: lowest(|it| it.megabytes),
+        descriptors: lowest(|it| it.descriptors),
+    }
+}
+
 impl fmt::Display for Usage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:9.1} {:6}", self.megabytes, self.descriptors)
@@ -39,16 +48,18 @@ impl History {
         self.0.push(usage);
     }
 
-    /// Compares the lowest points of the last two quarters. A busy moment raises the peaks, but
-    /// only what is never given back raises the floor.
+    /// The lowest use in the latest `rounds`.
+    pub(crate) fn recent_floor(&self, rounds: u32) -> Usage {
+        floor(&self.0[self.0.len().saturating_sub(rounds as usize)..])
+    }
+
+    /// Compares the floors of the last two quarters.
     pub(crate) fn verdict(&self) -> Result<String, String> {
         let rounds = self.0.len();
         let (third, fourth) = self.0[rounds / 2..].split_at(rounds / 4);
-        let floors = |measure: fn(&Usage) -> f64| {
-            [third, fourth].map(|quarter| quarter.iter().map(measure).fold(f64::MAX, f64::min))
-        };
-        let ([memory, last_memory], [open, last_open]) =
-            (floors(|it| it.megabytes), floors(|it| it.descriptors));
+        let floors = [third, fourth].map(floor);
+        let [memory, last_memory] = floors.map(|it| it.megabytes);
+        let [open, last_open] = floors.map(|it| it.descriptors);
         let (spare_memory, spare_files) = match rounds < WARM_ROUNDS {
             // Warming up adds about half a megabyte a round. Keeping each round's replaced lines would
             // add a megabyte more, and keeping its ten processes' files ten descriptors.
