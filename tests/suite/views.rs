@@ -98,7 +98,9 @@ fn a_node_function_is_one_tower_with_its_file_in_a_process_called_node() {
     };
     let lab = Lab::new();
     lab.write("hot.js", NODE_HOT);
-    let profile = Recorder::start(&lab, &["--", &node.to_string_lossy(), "hot.js", "1"]).finish();
+    // Without on-stack replacement, the whole first call runs in a low tier.
+    let command = ["--", &node.to_string_lossy(), "--no-use-osr", "hot.js", "1"];
+    let profile = Recorder::start(&lab, &command).finish();
     assert_eq!(profile.report["processes"][0]["comm"], "node");
     let towers = |flags: &[&str]| {
         let stacks = Stack::export(&lab, flags)

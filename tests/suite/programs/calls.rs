@@ -32,6 +32,9 @@ const INJECTED_CALLEES: &[&str] = &[
     "runtime.morestack",
     // Lazy binding runs between a PLT stub and its target.
     "_dl_runtime_resolve",
+    // HotSpot's stubs put the address of an exception's handler in place of their return address.
+    "C1 Runtime handle_exception",
+    "C1 Runtime forward_exception",
 ];
 
 pub(super) fn check(stacks: &Stacks, binaries: &Binaries) -> Edges {
