@@ -27,6 +27,11 @@ impl<K: Copy + Hash + Eq, V: Clone> Recent<K, V> {
         self.half = capacity / 2;
     }
 
+    /// Drops what has not been used since it last aged, as it does whenever it is full.
+    pub(crate) fn age(&mut self) {
+        (self.old, self.young_weight) = (std::mem::take(&mut self.young), 0);
+    }
+
     pub(crate) fn get(&mut self, key: K) -> Option<V> {
         self.update(key, |value| value.clone())
     }
@@ -52,7 +57,7 @@ impl<K: Copy + Hash + Eq, V: Clone> Recent<K, V> {
 
     pub(crate) fn insert_weighing(&mut self, key: K, value: V, weight: usize) -> V {
         if self.young_weight >= self.half {
-            (self.old, self.young_weight) = (std::mem::take(&mut self.young), 0);
+            self.age();
         }
         let replaced = self.young.insert(key, (value.clone(), weight as u32));
         self.young_weight += weight;
@@ -70,4 +75,16 @@ fn what_is_in_use_outlives_a_flood() {
         cache.get_or_insert_with(key, || key);
         assert!(cache.young.len() + cache.old.len() <= 8);
     }
+}
+
+#[cfg(test)]
+#[test]
+fn only_what_is_used_outlives_two_agings() {
+    let mut cache = Recent::new(8);
+    cache.insert("used", 1);
+    cache.insert("idle", 2);
+    cache.age();
+    cache.get("used");
+    cache.age();
+    assert_eq!((cache.get("used"), cache.get("idle")), (Some(1), None));
 }

@@ -47,6 +47,8 @@ const LAST_WAIT_FOR_DOWNLOADS: Duration = Duration::from_secs(2);
 /// How much history is kept for samples that the kernel is still delivering.
 const STRAGGLE: Duration = Duration::from_millis(200);
 const TIDY_EVERY: Duration = Duration::from_secs(1);
+/// The caches that all processes share would otherwise stay full of what ended ones needed.
+const AGE_EVERY: Duration = Duration::from_secs(120);
 /// A flood is pruned after this many announcements, or a quarter of what is kept if that is more.
 const PRUNE_EVERY: usize = 16 * 1024;
 
@@ -84,6 +86,7 @@ pub(crate) struct Symbolizer {
     status: Status,
     ticks: Ticks,
     next_tidy: Timestamp,
+    next_aging: Timestamp,
     until_prune: usize,
     /// Nothing is waited for any more.
     is_ending: bool,
@@ -110,6 +113,7 @@ impl Symbolizer {
             status: Status::default(),
             ticks: Ticks::default(),
             next_tidy: Timestamp::ORIGIN,
+            next_aging: Timestamp::ORIGIN,
             until_prune: PRUNE_EVERY,
             is_ending: false,
             records: Vec::new(),
@@ -283,6 +287,11 @@ impl Symbolizer {
             sampled += 1;
         }
         self.unwinder.reserve_for(sampled);
+        if now >= self.next_aging {
+            self.next_aging = now + AGE_EVERY;
+            self.unwinder.age();
+            self.kernel.age(now - AGE_EVERY);
+        }
         self.prune();
         if self.shard.is_first() {
             binary::store().tidy();

@@ -68,6 +68,11 @@ impl Unwinder {
         self.planner.reserve_for(processes);
     }
 
+    /// Forgets what no walk has needed since the last call.
+    pub(crate) fn age(&mut self) {
+        self.planner.age();
+    }
+
     pub(crate) fn walk<T: Target>(&mut self, user: &UserState, target: &mut T) -> Walk<T::Code> {
         let (mut places, mut activations) = (Vec::with_capacity(32), Vec::with_capacity(32));
         let end = match &user.walked {

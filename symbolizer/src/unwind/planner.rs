@@ -101,6 +101,11 @@ impl Planner {
         self.plans.resize(MAX_PLANS + processes * PLANS_PER_PROCESS);
     }
 
+    pub(super) fn age(&mut self) {
+        self.plans.age();
+        self.windows.age();
+    }
+
     /// Reading a process is slow, so it is done only if `may_read`.
     pub(super) fn plan<T: Target>(
         &mut self,

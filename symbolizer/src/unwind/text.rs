@@ -98,6 +98,12 @@ impl Default for Windows {
     }
 }
 
+impl Windows {
+    pub(super) fn age(&self) {
+        self.0.borrow_mut().age();
+    }
+}
+
 /// A process's generated code.
 pub(super) struct MemoryText<'a, T> {
     target: &'a mut T,

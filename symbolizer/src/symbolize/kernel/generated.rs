@@ -64,6 +64,12 @@ impl Generated {
         )
     }
 
+    /// Forgets the code that both came and went in `span`.
+    pub(super) fn forget_within(&mut self, span: Range<Timestamp>) {
+        self.code
+            .retain(|_, (_, life)| life.start <= span.start || life.end >= span.end);
+    }
+
     pub(super) fn forget_before(&mut self, time: Timestamp) {
         self.code.retain(|(_, heard), (_, life)| {
             *heard >= time || (time..Timestamp::NEVER).contains(&life.end)
@@ -92,14 +98,22 @@ fn code_has_its_name_only_while_it_is_there() {
             },
         );
     }
-    let names = |address| {
+    let names = |generated: &Generated, address| {
         [1, 3, 5, 7, 9].map(|time| match generated.find(address, Timestamp(time)) {
             Some(Ok(symbol)) => symbol.name.to_string(),
             Some(Err(_)) => "none".into(),
             None => "listed".into(),
         })
     };
-    assert_eq!(names(0x1010), ["old", "none", "a", "none", "b"]);
-    assert_eq!(names(0x1200), ["old", "none", "a", "none", "none"]);
-    assert_eq!(names(0x1800), ["listed"; 5]);
+    assert_eq!(names(&generated, 0x1010), ["old", "none", "a", "none", "b"]);
+    assert_eq!(
+        names(&generated, 0x1200),
+        ["old", "none", "a", "none", "none"]
+    );
+    assert_eq!(names(&generated, 0x1800), ["listed"; 5]);
+    generated.forget_within(Timestamp(1)..Timestamp(9));
+    assert_eq!(
+        names(&generated, 0x1010),
+        ["old", "none", "none", "none", "b"]
+    );
 }

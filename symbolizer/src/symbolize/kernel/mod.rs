@@ -47,6 +47,9 @@ pub(crate) trait KernelSymbols {
 
     /// Some such events were lost.
     fn note_loss(&mut self) {}
+
+    /// Forgets what no sample has needed since the last call. None will come from before `horizon`.
+    fn age(&mut self, _horizon: Timestamp) {}
 }
 
 /// The running kernel's names.
@@ -81,6 +84,14 @@ impl Default for KernelNames {
 impl KernelSymbols for KernelNames {
     fn note_loss(&mut self) {
         self.is_outdated = true;
+    }
+
+    fn age(&mut self, horizon: Timestamp) {
+        self.frames.age();
+        // Code that the list has must go on hiding that name.
+        let listed = self.list.as_ref().map(|list| list.read_at + CHECK_EVERY);
+        self.generated
+            .forget_within(listed.unwrap_or(Timestamp::ORIGIN)..horizon);
     }
 
     fn note_code(&mut self, time: Timestamp, code: KernelCode) {
