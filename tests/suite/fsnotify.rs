@@ -4,7 +4,7 @@ use jitsym_tests::scenarios::{self, Scenario};
 use jitsym_tests::{Jit, Lab, Profile, Recorder, eventually, in_vm, jitsym_path, require};
 
 /// Records `during`, or else checks that a kernel with no such tracepoint is refused.
-fn record(
+pub(crate) fn record(
     lab: &Lab,
     jit: &mut Jit,
     during: impl FnOnce(&mut Jit, &Recorder<'_>),

@@ -21,6 +21,7 @@ mod scenarios;
 mod source;
 mod v8;
 mod waits;
+mod watch_limit;
 // Tests run in the order of their names, and nothing can undo what this one does.
 mod without_kernel_reads;
 

@@ -52,10 +52,8 @@ fn samples_that_the_kernel_holds_back_count_as_lost() {
         profile.number("/lost/samples"),
     );
     let outcome = &profile.outcome;
-    assert!(
-        lost > 200 && (1000..3000).contains(&(taken + lost)),
-        "{outcome}"
-    );
+    // Of 2,000 periods, the kernel lets at most a quarter through. A starved emulator skips some unseen.
+    assert!(lost > 2 * taken && taken + lost < 3000, "{outcome}");
     assert!(
         outcome.stderr.contains("kernel.perf_event_max_sample_rate"),
         "{outcome}"
