@@ -243,7 +243,9 @@ impl Tail {
         } else {
             (happened + clock::file_time_lag()).min(seen_at)
         };
-        let predates_run = self.is_fresh() && latest < out.shared.settings.started;
+        // An undated line would count as older than what an unwatched map has missed.
+        let predates_run =
+            self.is_fresh() && !self.was_unwatched && latest < out.shared.settings.started;
         let unreported = &out.shared.has_unreported_changes;
         unreported.fetch_or(
             !self.is_fresh() || self.polling.is_successor,
