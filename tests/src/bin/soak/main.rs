@@ -17,7 +17,7 @@ use crate::usage::{History, Usage, WARM_ROUNDS};
 
 const ADDRESSES: u32 = 10_000;
 const LIVES_PER_ROUND: u32 = 10;
-/// How many lines are printed, each with the lowest use since the last, and how many files are recorded.
+/// How many lines of usage are printed, and how many files are recorded.
 const STAGES: u32 = 20;
 
 /// Each round rewrites 10,000 addresses, and runs ten short-lived processes. Every third also runs Node,
@@ -103,8 +103,8 @@ fn main() -> ExitCode {
             history.push(usage);
         }
         if round * STAGES / rounds > (round - 1) * STAGES / rounds {
-            let floor = |history: &History| history.recent_floor(rounds.div_ceil(STAGES));
-            let [top, record, agent] = histories.each_ref().map(floor);
+            let level = |history: &History| history.recent_level(rounds.div_ceil(STAGES));
+            let [top, record, agent] = histories.each_ref().map(level);
             let seconds = start.elapsed().as_secs();
             let (lines, lives) = (round * ADDRESSES, round * LIVES_PER_ROUND);
             println!("{seconds:7} {lines:9} {lives:10} {top}    {record}    {agent}");

@@ -25,12 +25,15 @@ impl Usage {
     }
 }
 
-/// A busy moment raises the peaks, but only what is never given back raises the floor.
-fn floor(usages: &[Usage]) -> Usage {
-    let lowest = |measure: fn(&Usage) -> f64| usages.iter().map(measure).fold(f64::MAX, f64::min);
+/// The median memory and the fewest descriptors, which a leak raises and a busy moment does not. The lowest
+/// memory would be a matter of chance: it depends on which runtime was running when the heap was trimmed.
+fn level(usages: &[Usage]) -> Usage {
+    let mut megabytes = Vec::from_iter(usages.iter().map(|it| it.megabytes));
+    megabytes.sort_by(f64::total_cmp);
+    let descriptors = usages.iter().map(|it| it.descriptors);
     Usage {
-        megabytes: lowest(|it| it.megabytes),
-        descriptors: lowest(|it| it.descriptors),
+        megabytes: megabytes[(megabytes.len() - 1) / 2],
+        descriptors: descriptors.fold(f64::MAX, f64::min),
     }
 }
 
@@ -48,18 +51,17 @@ impl History {
         self.0.push(usage);
     }
 
-    /// The lowest use in the latest `rounds`.
-    pub(crate) fn recent_floor(&self, rounds: u32) -> Usage {
-        floor(&self.0[self.0.len().saturating_sub(rounds as usize)..])
+    pub(crate) fn recent_level(&self, rounds: u32) -> Usage {
+        level(&self.0[self.0.len().saturating_sub(rounds as usize)..])
     }
 
-    /// Compares the floors of the last two quarters.
+    /// Compares the levels of the last two quarters.
     pub(crate) fn verdict(&self) -> Result<String, String> {
         let rounds = self.0.len();
         let (third, fourth) = self.0[rounds / 2..].split_at(rounds / 4);
-        let floors = [third, fourth].map(floor);
-        let [memory, last_memory] = floors.map(|it| it.megabytes);
-        let [open, last_open] = floors.map(|it| it.descriptors);
+        let levels = [third, fourth].map(level);
+        let [memory, last_memory] = levels.map(|it| it.megabytes);
+        let [open, last_open] = levels.map(|it| it.descriptors);
         let (spare_memory, spare_files) = match rounds < WARM_ROUNDS {
             // Warming up adds about half a megabyte a round. Keeping each round's replaced lines would
             // add a megabyte more, and keeping its ten processes' files ten descriptors.
