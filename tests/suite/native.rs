@@ -43,18 +43,32 @@ pub(crate) fn assert_line(lab: &Lab, (file, source): (&str, &str), function: &st
     );
 }
 
+/// Makes `names`, which is stripped and has no build id, and `names.debug`.
+fn build_with_debug_link(lab: &Lab, source: &str, flags: &str) {
+    let flags = format!("-O2 -g -Wl,--build-id=none -o names {flags}");
+    build(lab, "gcc", source, flags.trim_end());
+    lab.shell("objcopy --only-keep-debug --compress-debug-sections names names.debug");
+    lab.shell("objcopy --strip-all --add-gnu-debuglink=names.debug names");
+}
+
+#[test]
+fn a_plt_stub_is_named_for_its_target() {
+    require!(root, "gcc", "objcopy");
+    let (lab, source) = (Lab::new(), include_str!("../workloads/c/plt.c"));
+    build_with_debug_link(&lab, source, "-fno-builtin -Wl,-z,norelro");
+    let profile = record(&lab, "-- ./names");
+    let stacks = &profile.stacks;
+    assert!(
+        ending_in(&profile, &["main", "abs@plt"]) >= 50,
+        "{stacks:#?}"
+    );
+}
+
 #[test]
 fn a_stripped_program_is_named_from_its_debug_link() {
     require!(root, "gcc", "objcopy");
     let lab = Lab::new();
-    build(
-        &lab,
-        "gcc",
-        NAMES,
-        "-O2 -g -fno-builtin -Wl,--build-id=none -o names",
-    );
-    lab.shell("objcopy --only-keep-debug --compress-debug-sections names names.debug");
-    lab.shell("objcopy --strip-all --add-gnu-debuglink=names.debug names");
+    build_with_debug_link(&lab, NAMES, "");
     let profile = record(&lab, "--lines -- ./names");
     let stacks = &profile.stacks;
     assert!(
@@ -63,7 +77,6 @@ fn a_stripped_program_is_named_from_its_debug_link() {
     );
     assert_line(&lab, ("program.c", NAMES), "inner");
     assert_line(&lab, ("program.c", NAMES), "outer");
-    assert!(ending_in(&profile, &["main", "abs@plt"]) > 0, "{stacks:#?}");
     // That loop has no unwind data either, so nothing tells where its function begins.
     let unnamed = "[unknown: no-symbol names]";
     for leaf in ["sizeless", unnamed] {

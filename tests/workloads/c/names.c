@@ -1,6 +1,4 @@
-/* Busy in an inlined loop, in a PLT stub, and in assembly that has no sizes. */
-#include <stdlib.h>
-
+/* Busy in an inlined loop, and in assembly that has no sizes. */
 #include "work.h"
 
 static inline __attribute__((always_inline)) unsigned inner(unsigned value) {
@@ -24,7 +22,6 @@ int main(void) {
     FOR_MS(200) outer(3);
 #ifdef __x86_64__
     FOR_MS(100) sizeless(200000);
-    FOR_MS(200) for (int turn = 0; turn < 100000; turn++) if (abs(turn) < 0) abort();
 #endif
     return 0;
 }
