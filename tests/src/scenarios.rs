@@ -134,6 +134,12 @@ pub fn brief_lives(format: &str, count: u32) -> Scenario {
 
 /// Asserts that the eBPF programs themselves report a marker, and each kind of write.
 pub fn check_watchers() {
+    let is_checked = (0..3).any(|_| check_watchers_unless_skipped());
+    assert!(is_checked, "events were lost in every run");
+}
+
+/// The kernel skips a hook while a thread on that CPU is preempted inside it, and jitsym counts that as a loss.
+fn check_watchers_unless_skipped() -> bool {
     let lab = Lab::new();
     let methods = ["write", "writev", "pwrite", "pwritev"];
     let mut jits = methods.map(|_| Jit::start(&lab, ""));
@@ -147,6 +153,10 @@ pub fn check_watchers() {
         jit.finish();
     }
     let profile = recorder.finish();
+    if profile.number("/lost/events") > 0 {
+        profile.judge().verdict();
+        return false;
+    }
     for (jit, method) in jits.iter().zip(methods) {
         let pid = &jit.pid;
         for event in [
@@ -169,6 +179,7 @@ pub fn check_watchers() {
     assert_eq!(profile.number("/watchers/markers"), 4);
     assert_eq!(profile.number("/watchers/writes"), 16);
     profile.judge().assert_right(0..3);
+    true
 }
 
 /// Overflows the kernel's buffers while jitsym is stopped, and changes the code once they are full.

@@ -103,7 +103,7 @@ fn conclude(run: Run, tally: &Tally, name: &str, ending: Ending) -> anyhow::Resu
     super::hint(tally.hints());
     if status.lost.events + status.lost.side_band > 0 {
         warn(format_args!(
-            "{} events and {} side-band records were lost, and jitsym caught up from /proc and the files; raise --buffer-size to lose fewer",
+            "{} events and {} side-band records were lost, and jitsym caught up from /proc and the files; either a buffer was full, which a larger --buffer-size helps, or the kernel skipped a hook",
             status.lost.events, status.lost.side_band
         ));
     }
