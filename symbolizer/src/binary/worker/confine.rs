@@ -49,6 +49,7 @@ const EMULATED: &[i64] = &[
     libc::SYS_openat,
     libc::SYS_stat,
     libc::SYS_newfstatat,
+    libc::SYS_statx,
 ];
 
 pub(super) fn log_to(log: &OwnedFd) {
@@ -136,13 +137,24 @@ extern "C" fn emulate(_: libc::c_int, _: *mut libc::siginfo_t, context: *mut lib
     // SAFETY: the kernel passes the registers of the trapped call, whose path is a C string.
     unsafe {
         let registers = &mut (*context).uc_mcontext.gregs;
-        let [call, first, second, third] =
-            [libc::REG_RAX, libc::REG_RDI, libc::REG_RSI, libc::REG_RDX]
-                .map(|it| registers[it as usize]);
+        let [call, first, second, third, fifth] = [
+            libc::REG_RAX,
+            libc::REG_RDI,
+            libc::REG_RSI,
+            libc::REG_RDX,
+            libc::REG_R8,
+        ]
+        .map(|it| registers[it as usize]);
         let (directory, path, buffer) = match call {
             libc::SYS_openat | libc::SYS_newfstatat => (first, second, third),
+            libc::SYS_statx => (first, second, fifth),
             _ => (-1, first, second),
         };
+        // That is how the standard library finds out whether there is a `statx`.
+        if path == 0 {
+            registers[libc::REG_RAX as usize] = -i64::from(libc::EFAULT);
+            return;
+        }
         let descriptor = match CStr::from_ptr(path as *const _).to_str() {
             Ok("") => Some(directory),
             path => path
@@ -151,6 +163,7 @@ extern "C" fn emulate(_: libc::c_int, _: *mut libc::siginfo_t, context: *mut lib
         };
         let result = descriptor.map_or(-1, |descriptor: i64| match call {
             libc::SYS_open | libc::SYS_openat => libc::syscall(libc::SYS_dup, descriptor),
+            libc::SYS_statx => statx(descriptor, buffer as *mut _),
             _ => libc::syscall(libc::SYS_fstat, descriptor, buffer),
         });
         registers[libc::REG_RAX as usize] = if result < 0 {
@@ -158,5 +171,26 @@ extern "C" fn emulate(_: libc::c_int, _: *mut libc::siginfo_t, context: *mut lib
         } else {
             result
         };
+    }
+}
+
+/// Gives what tells one file from another. It cannot be refused: once the standard library has seen `statx`
+/// work, as it may before the fork, only a shared glibc falls back on `fstat`.
+///
+/// # Safety
+///
+/// `buffer` must be valid for a write.
+unsafe fn statx(descriptor: i64, buffer: *mut libc::statx) -> i64 {
+    // SAFETY: both structs hold only integers, and the caller vouches for `buffer`.
+    unsafe {
+        let (mut old, mut new): (libc::stat, libc::statx) = std::mem::zeroed();
+        let result = libc::syscall(libc::SYS_fstat, descriptor, &raw mut old);
+        new.stx_mask = libc::STATX_TYPE | libc::STATX_INO | libc::STATX_SIZE | libc::STATX_MTIME;
+        (new.stx_dev_major, new.stx_dev_minor) = (libc::major(old.st_dev), libc::minor(old.st_dev));
+        (new.stx_mode, new.stx_ino) = (old.st_mode as u16, old.st_ino);
+        new.stx_size = old.st_size.cast_unsigned();
+        (new.stx_mtime.tv_sec, new.stx_mtime.tv_nsec) = (old.st_mtime, old.st_mtime_nsec as u32);
+        buffer.write(new);
+        result
     }
 }
