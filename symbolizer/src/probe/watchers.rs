@@ -48,6 +48,16 @@ fn check_heard(canary: &Array<&MapData, u32>) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// The fix, "bpf: Fix fexit trampoline" of 5.12, brought the type that is looked for.
+fn check_trampolines(btf: &Btf) -> anyhow::Result<()> {
+    let image = btf.id_by_type_name_kind("bpf_tramp_image", BtfKind::Struct);
+    ensure!(
+        image.is_ok(),
+        "it may crash if fexit is detached during a write"
+    );
+    Ok(())
+}
+
 impl Programs {
     /// Uses the wanted hook set, or else the cheapest that misses nothing.
     pub(super) fn attach_watchers(
@@ -79,12 +89,7 @@ impl Programs {
 
     fn attach_fentry(&mut self, btf: &anyhow::Result<Btf>) -> anyhow::Result<()> {
         let btf = parsed(btf)?;
-        // The fix, "bpf: Fix fexit trampoline" of 5.12, brought this type.
-        let image = btf.id_by_type_name_kind("bpf_tramp_image", BtfKind::Struct);
-        ensure!(
-            image.is_ok(),
-            "it may crash if fexit is detached during a write"
-        );
+        check_trampolines(btf)?;
         let program = self.program::<FEntry>(MMAP_PROGRAM.0)?;
         program.load(MMAP_PROGRAM.1, btf)?;
         program.attach()?;
@@ -103,4 +108,11 @@ impl Programs {
             let _ = self.program::<FExit>(name).map(FExit::unload);
         }
     }
+}
+
+#[test]
+fn fexit_is_refused_on_a_kernel_that_frees_a_trampoline_in_use() {
+    let refusal = check_trampolines(&Btf::new()).unwrap_err();
+    assert!(refusal.to_string().contains("may crash"));
+    check_trampolines(&Btf::from_sys_fs().unwrap()).unwrap();
 }

@@ -308,6 +308,23 @@ fn a_long_tally_still_takes_a_name_for_its_oldest_samples() {
 }
 
 #[test]
+fn a_tally_forgets_a_named_frame_after_ten_minutes_and_keeps_an_unnamed_one() {
+    let mut tally = Tally::new(runtimes::hints, runtimes::interpreting);
+    tally.apply(&sample(42, 0, &[jit("forgotten", 0)]));
+    tally.apply(&sample(42, 0, &[unnamed(Reason::NoJitFile, 1)]));
+    tally.apply(&sample(42, 200 * SECOND, &[jit("recent", 0)]));
+    tally.apply(&Record::Status(Status {
+        time: Timestamp(700 * SECOND),
+        ..Status::default()
+    }));
+    tally.apply(&correction(42, 0..=u64::MAX, &jit("late", 1)));
+    assert_eq!(tally.counts().unnamed, 0);
+    let withdrawn = unnamed(Reason::NotAnnounced, 0);
+    tally.apply(&correction(42, 0..=u64::MAX, &withdrawn));
+    assert_eq!(tally.counts().unnamed, 1);
+}
+
+#[test]
 fn late_warnings_push_out_early_ones_and_say_so() {
     let notice = |number: usize| {
         let (process, text) = (None, number.to_string());

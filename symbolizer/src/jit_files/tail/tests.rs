@@ -8,6 +8,7 @@ use super::*;
 use crate::event::FileWrite;
 use crate::host::open::ReadAt;
 use crate::index::Change;
+use crate::jit_files::Watches;
 use crate::jit_files::shared::{Settings, Shared};
 use crate::symbolize::{Batch, Sender, Senders};
 use crate::units::{ForkGroupId, Pid};
@@ -217,6 +218,19 @@ fn a_map_that_is_rewritten_is_read_anew() {
         map.news(),
         ["first 12..12", "second 12..12", "third 13..13"]
     );
+}
+
+/// The fsnotify hook works out an append's offset from the file's size and the length that was asked for.
+#[test]
+fn an_append_that_a_full_disk_cuts_short_is_not_joined_to_the_line_before() {
+    let mut map = Map::new(11, "");
+    map.shared.settings.watches = Some(Watches::new().unwrap());
+    map.write(12, 0, "10 8 first\n20 8 second\n");
+    assert_eq!(map.news(), ["first 12..12", "second 12..12"]);
+    map.file.write(13, 23, "30 ");
+    map.report(13, 15, "30 8 third\n");
+    map.write(14, 26, "8 third\n");
+    assert_eq!(map.news(), ["second 13..13", "third 14..14"]);
 }
 
 #[test]
