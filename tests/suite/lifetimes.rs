@@ -50,13 +50,14 @@ fn stale_map(before: &str, steps: &str) {
     }
 }
 
-/// jitsym is held up until the next program has written a file that covers the first one's code.
+/// jitsym is held up until the next program has written a file that covers the first one's code. That
+/// is so soon after the exec that the file's time may be from before it.
 fn late_rescan_after_exec(format: &str) {
     let lab = Lab::new();
     let mut session = Session::start(&lab, "", &[]);
     session.recorder.process.pause();
     session.jit.send(&format!(
-        "load 0; spin 0 100; exec {{ sleep 50; open {format}; load 1; say next ready; wait; spin 1 100 }}"
+        "load 0; spin 0 100; exec {{ open {format}; load 1; say next ready; wait; spin 1 100 }}"
     ));
     session.jit.said("next");
     session.recorder.process.signal(libc::SIGCONT);

@@ -44,6 +44,7 @@ pub(crate) struct Progress {
     is_asked: AtomicBool,
     is_sampled: AtomicBool,
     is_scanned: AtomicBool,
+    has_successor: AtomicBool,
 }
 
 impl Progress {
@@ -66,6 +67,15 @@ impl Progress {
 
     pub(super) fn note_scan(&self) {
         self.is_scanned.store(true, Ordering::Relaxed);
+    }
+
+    /// Another program or process has its pid now, and so the names of its files.
+    pub(crate) fn note_successor(&self) {
+        self.has_successor.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn has_successor(&self) -> bool {
+        self.has_successor.load(Ordering::Relaxed)
     }
 
     /// Whether to send a [`Job::Sync`]: not while the last one is unanswered.

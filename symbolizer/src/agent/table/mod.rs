@@ -239,6 +239,9 @@ impl Table {
             .map(|parent| parent.texts.clone())
             .unwrap_or_default();
         let parent = parent.map(|parent| (parent.birth.id, parent.birth.fork_group));
+        if let Some(predecessor) = self.entries.get(&task.pid) {
+            predecessor.progress.note_successor();
+        }
         self.end(task.pid, began.max(self.until));
         self.release(task.pid);
 

@@ -255,7 +255,11 @@ impl ForkGroup {
         let summary = if *users > 0 {
             Some(tail.summary.clone())
         } else {
-            tail.read_the_rest(ended, out);
+            let has_successor = self
+                .processes
+                .get(&id)
+                .is_some_and(|it| it.progress.has_successor());
+            tail.read_the_rest(ended, has_successor, out);
             self.reported.retain(|_, followed| *followed != file);
             self.tails.remove(&file).map(|(tail, _)| tail.close(out))
         };

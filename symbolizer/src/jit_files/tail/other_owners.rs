@@ -61,8 +61,13 @@ impl Tail {
         }
     }
 
-    pub(super) fn was_written_after(&self, time: Timestamp) -> bool {
-        let is_later = |state: FileState| state.modified > time + CONVERSION_ERROR;
+    /// A file's time lags, so one that seems just older than the owner's end may be its successor's.
+    pub(super) fn may_be_from_after(&self, ended: Timestamp, has_successor: bool) -> bool {
+        let latest_own = match has_successor {
+            true => ended - clock::file_time_lag(),
+            false => ended + CONVERSION_ERROR,
+        };
+        let is_later = |state: FileState| state.modified > latest_own;
         !self.file.is_remote() && self.state().is_some_and(is_later)
     }
 

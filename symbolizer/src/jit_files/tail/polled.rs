@@ -204,10 +204,15 @@ impl Tail {
 
     /// The file's last user went at `ended`. If events brought all that it wrote, anything else is
     /// from whoever has the pid now, such as the program that it has exec'd.
-    pub(in crate::jit_files) fn read_the_rest(&mut self, ended: Timestamp, out: &mut Outbox<'_>) {
+    pub(in crate::jit_files) fn read_the_rest(
+        &mut self,
+        ended: Timestamp,
+        has_successor: bool,
+        out: &mut Outbox<'_>,
+    ) {
         if self.writes.last.is_some() && !self.is_lossy() {
             self.take_waiting(Timestamp::NEVER, out);
-        } else if self.was_written_after(ended) {
+        } else if self.may_be_from_after(ended, has_successor) {
             self.take_waiting(Timestamp::NEVER, out);
             if self.known_until < ended && (self.is_lossy() || self.summary.loads > 0) {
                 self.miss(self.writer, Window::between(self.known_until, ended), out);
