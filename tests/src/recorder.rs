@@ -51,6 +51,15 @@ impl<'lab> Recorder<'lab> {
         });
     }
 
+    /// Waits until the recording has a stack with this frame in it.
+    #[track_caller]
+    pub fn await_frame(&self, name: &str) {
+        eventually(&format!("a sample in {name}"), || {
+            let stacks = Stack::try_export(self.lab, &[]).stdout;
+            stacks.contains(name).then_some(())
+        });
+    }
+
     /// Waits for it to end by itself, with success.
     #[track_caller]
     pub fn finish(mut self) -> Profile {

@@ -1,7 +1,7 @@
 //! `--hooks fsnotify`, which reports writes only to files that jitsym has found. The VM runs these too.
 
 use jitsym_tests::scenarios::{self, Scenario};
-use jitsym_tests::{Jit, Lab, Profile, Recorder, eventually, in_vm, jitsym_path, require};
+use jitsym_tests::{Jit, Lab, Profile, Recorder, in_vm, jitsym_path, require};
 
 /// Records `during`, or else checks that a kernel with no such tracepoint is refused.
 pub(crate) fn record(
@@ -113,10 +113,7 @@ fn an_earlier_owners_lines_in_an_unwatched_tmp_name_nothing() {
         jit.said("next");
         recorder.process.signal(libc::SIGCONT);
         // Its own first line is passed over with the old ones.
-        eventually("the map to have been read", || {
-            let report = lab.jitsym(&["report", "--json"]).stdout;
-            report.contains("caller_02").then_some(())
-        });
+        recorder.await_frame("caller_02");
         jit.send("");
     });
     if let Some(verdict) = profile.map(|it| it.judge().verdict()) {

@@ -57,6 +57,39 @@ fn a_process_whose_whole_start_was_lost_is_found() {
     assert!(profile.number("/lost/side_band") > 0);
 }
 
+/// The next program appends to a map, while `overflow` has filled one of the kernel's buffers.
+fn check_stale_map_after(overflow: &str, lost: &str) {
+    let lab = Lab::new();
+    let flags = ["-F", "99", "--buffer-size", "256", "--stack-size", "640"];
+    let mut session = Session::start(&lab, "", &flags);
+    session.recorder.process.pause();
+    session.jit.send(&format!(
+        "open map; load 0; sleep 100; {overflow}
+        exec {{ open map append; load 1 at=0x100; load 2 to=none; say next ready
+        spin 2 input; load 3 at=0x200; spin 3 200 }}"
+    ));
+    session.jit.said("next");
+    session.recorder.process.signal(libc::SIGCONT);
+    session.recorder.await_frame("caller_02");
+    let profile = session.finish("");
+    let verdict = profile.judge().verdict();
+    verdict.assert_seen([3]);
+    verdict.assert_unnamed(2, &["empty-jit-file", "not-announced", "uncertain"]);
+    assert!(profile.number(lost) > 0);
+}
+
+#[test]
+fn an_earlier_programs_lines_name_nothing_after_lost_mappings() {
+    require!(root);
+    check_stale_map_after("for n 0 8000 { memory anon }", "/lost/side_band");
+}
+
+#[test]
+fn an_earlier_programs_lines_name_nothing_after_lost_writes() {
+    require!(root);
+    check_stale_map_after("open dump; flood 12000 addresses=16", "/lost/events");
+}
+
 #[test]
 fn a_library_whose_mapping_was_lost_never_gets_the_old_name() {
     require!(root);

@@ -66,6 +66,7 @@ impl Table {
                 is_routine,
             } => {
                 self.expected.remove(&task.pid);
+                self.begin_lost_exec(task, time);
                 let entry = self.recognise(task, time);
                 let _ = entry.live.program.set(program);
                 let (has_moved, parent) = (entry.place.replace(place) != Some(place), entry.parent);

@@ -148,27 +148,10 @@ impl Table {
     /// The same, dormant or not. If it is new, or its fork or exec was lost, it is taken on as one that
     /// was found running.
     fn recognise(&mut self, task: Task, time: Timestamp) -> &mut TrackedProcess {
-        let known = self
-            .entries
-            .get(&task.pid)
-            .filter(|entry| entry.task.is_same_process(&task));
-        let has_execed = known.is_some_and(|entry| {
-            entry
-                .task
-                .exec_count
-                .zip(task.exec_count)
-                .is_some_and(|(old, new)| new > old)
-        });
-        if has_execed {
-            self.begin(
-                task,
-                self.until.min(time),
-                Arrival::Found,
-                None,
-                String::new(),
-            );
-        } else if known.is_none() {
+        if self.known(task).is_none() {
             self.find_running(task, MAX_ANCESTORS);
+        } else {
+            self.begin_lost_exec(task, self.until.min(time));
         }
         let entry = self.entry(task.pid);
         entry.is_profiled = true;
@@ -176,6 +159,17 @@ impl Table {
             entry.task = task;
         }
         entry
+    }
+
+    fn known(&self, task: Task) -> Option<&TrackedProcess> {
+        let entry = self.entries.get(&task.pid);
+        entry.filter(|entry| entry.task.is_same_process(&task))
+    }
+
+    /// Adds the task's program, if the table still has an earlier one.
+    fn begin_lost_exec(&mut self, task: Task, began: Timestamp) -> Option<()> {
+        (task.exec_count? > self.known(task)?.task.exec_count?)
+            .then(|| _ = self.begin(task, began, Arrival::Found, None, String::new()))
     }
 
     fn find_running(&mut self, task: Task, generations: u32) -> &mut TrackedProcess {
@@ -219,10 +213,7 @@ impl Table {
         parent: Option<Pid>,
         comm: String,
     ) -> &mut TrackedProcess {
-        let before = self
-            .entries
-            .get(&task.pid)
-            .filter(|entry| entry.task.is_same_process(&task));
+        let before = self.known(task);
         let is_profiled = before.is_none_or(|entry| entry.is_profiled);
         let parent_pid = parent.or(before.and_then(|entry| entry.parent));
         let parent = parent.and_then(|pid| self.entries.get(&pid));

@@ -62,10 +62,9 @@ impl Tail {
         lost_until: Timestamp,
     ) -> Self {
         let file = Followed::new(file);
-        let may_be_stale = !owner.traced
-            && file
-                .created
-                .is_some_and(|created| created + other_owners::START_SLACK < owner.began);
+        let may_be_stale = file
+            .created
+            .is_some_and(|created| created + other_owners::START_SLACK < owner.began);
         // Events that were lost before the owner began were none of its own.
         let lost_until = Some(lost_until).filter(|&it| !owner.traced || it >= owner.began);
         Self {

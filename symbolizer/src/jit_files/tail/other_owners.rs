@@ -36,27 +36,29 @@ impl Tail {
     }
 
     /// Whether the bytes before the owner's first write are an earlier owner's.
-    pub(super) fn is_prefix_stale(&self) -> bool {
+    pub(super) fn is_prefix_stale(&self, out: &Outbox<'_>) -> bool {
         self.has_all_events() && self.file.created.is_none_or(|it| it < self.owner.began)
-            || self.was_unwatched && self.may_start_with_stale_lines()
+            || self.may_start_with_stale_lines(out)
     }
 
-    /// Whether an unread map is older than its owner. If another program has added to it since,
+    /// Whether an unread map is older than its owner. If it has been added to since with no event,
     /// nothing tells where the old lines end.
-    pub(super) fn may_start_with_stale_lines(&self) -> bool {
+    pub(super) fn may_start_with_stale_lines(&self, out: &Outbox<'_>) -> bool {
+        let began_unseen =
+            (out.shared.settings.started..=self.lost_until).contains(&self.owner.began);
         let is_older = |created| created + clock::file_time_lag() < self.owner.began;
         self.summary.format == JitFormat::PerfMap
             && self.is_fresh()
-            && (self.has_all_events() || self.owner.traced && self.was_unwatched)
+            && (self.owner.traced || began_unseen)
             && !self.file.is_remote()
             && !self.polling.is_successor
             && self.file.created.is_some_and(is_older)
     }
 
-    /// What is passed over as stale may include lines that the owner wrote before the watch began.
-    pub(super) fn miss_unwatched(&mut self, out: &mut Outbox<'_>) {
-        if self.was_unwatched {
-            let until = self.lost_until.min(out.now());
+    /// What is passed over as stale may include lines that the owner wrote by `time`, with no event.
+    pub(super) fn miss_unreported(&mut self, time: Timestamp, out: &mut Outbox<'_>) {
+        if self.was_unwatched || self.is_lossy() {
+            let until = self.lost_until.min(time);
             self.miss(self.writer, Window::between(self.owner.began, until), out);
         }
     }

@@ -68,8 +68,8 @@ impl Tail {
         is_overwritten: bool,
         out: &mut Outbox<'_>,
     ) {
-        if self.is_prefix_stale() {
-            self.miss_unwatched(out);
+        if self.is_prefix_stale(out) {
+            self.miss_unreported(time, out);
             return self.seek(end);
         }
         let may_be_recent = self.owner.traced || self.is_lossy() || self.polling.is_successor;
@@ -223,8 +223,8 @@ impl Tail {
     }
 
     fn read_change(&mut self, state: &FileState, seen_at: Timestamp, out: &mut Outbox<'_>) {
-        if self.may_start_with_stale_lines() {
-            self.miss_unwatched(out);
+        if self.may_start_with_stale_lines(out) {
+            self.miss_unreported(seen_at, out);
             return self.pass_over(state);
         }
         let was_renamed_in = self.is_fresh() && self.polling.is_successor;
