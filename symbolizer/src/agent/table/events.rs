@@ -66,7 +66,11 @@ impl Table {
                 is_routine,
             } => {
                 self.expected.remove(&task.pid);
-                self.begin_lost_exec(task, time);
+                // The start of an exec makes a process traced. One that was found has no count to compare.
+                let known = self.known(task);
+                if known.is_some_and(|it| !it.birth.traced || it.is_before_exec(task)) {
+                    self.begin_lost_exec(task, time);
+                }
                 let entry = self.recognise(task, time);
                 let _ = entry.live.program.set(program);
                 let (has_moved, parent) = (entry.place.replace(place) != Some(place), entry.parent);

@@ -67,6 +67,14 @@ struct TrackedProcess {
     withheld: Option<Orders>,
 }
 
+impl TrackedProcess {
+    /// Whether `task` runs a later program than this one.
+    fn is_before_exec(&self, task: Task) -> bool {
+        let counts = self.task.exec_count.zip(task.exec_count);
+        counts.is_some_and(|(old, new)| new > old)
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Table {
     entries: HashMap<Pid, TrackedProcess>,
@@ -148,10 +156,10 @@ impl Table {
     /// The same, dormant or not. If it is new, or its fork or exec was lost, it is taken on as one that
     /// was found running.
     fn recognise(&mut self, task: Task, time: Timestamp) -> &mut TrackedProcess {
-        if self.known(task).is_none() {
-            self.find_running(task, MAX_ANCESTORS);
-        } else {
-            self.begin_lost_exec(task, self.until.min(time));
+        match self.known(task).map(|entry| entry.is_before_exec(task)) {
+            None => _ = self.find_running(task, MAX_ANCESTORS),
+            Some(true) => self.begin_lost_exec(task, self.until.min(time)),
+            Some(false) => {}
         }
         let entry = self.entry(task.pid);
         entry.is_profiled = true;
@@ -166,10 +174,8 @@ impl Table {
         entry.filter(|entry| entry.task.is_same_process(&task))
     }
 
-    /// Adds the task's program, if the table still has an earlier one.
-    fn begin_lost_exec(&mut self, task: Task, began: Timestamp) -> Option<()> {
-        (task.exec_count? > self.known(task)?.task.exec_count?)
-            .then(|| _ = self.begin(task, began, Arrival::Found, None, String::new()))
+    fn begin_lost_exec(&mut self, task: Task, began: Timestamp) {
+        self.begin(task, began, Arrival::Found, None, String::new());
     }
 
     fn find_running(&mut self, task: Task, generations: u32) -> &mut TrackedProcess {

@@ -106,6 +106,23 @@ fn whatever_wakes_a_process_brings_all_that_was_withheld() {
 }
 
 #[test]
+fn an_exec_whose_start_is_lost_ends_a_process_that_was_found_running() {
+    let mut table = Table::default();
+    table.adopt(Task {
+        exec_count: None,
+        ..task(CHILD, 1)
+    });
+    let (found, time) = (table.entry(Pid(CHILD)).birth.id, Timestamp(7));
+    let events = ["sample", "novel"].map(event);
+    table.apply(EventBatch {
+        events: events.map(|kind| Event { time, kind }).into(),
+        ..EventBatch::default()
+    });
+    let birth = &table.entry(Pid(CHILD)).birth;
+    assert!(birth.id != found && birth.began == time);
+}
+
+#[test]
 fn a_child_that_may_run_its_parents_code_is_not_dormant() {
     let expected = "started sample ended released";
     assert_eq!(updates(&["fork early-sample exec routine"], 1), expected);
