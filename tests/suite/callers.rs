@@ -149,7 +149,10 @@ fn go(go: Tool) {
     }
     let growing = profile.samples(|stack| has(stack, "runtime.copystack"));
     let whole = profile.samples(|stack| passes(stack, &["runtime.goexit", "runtime.copystack"]));
-    assert!(growing >= 50 && whole * 100 >= growing * 97, "{stacks}");
+    assert!(
+        growing >= 50 && whole * 100 >= growing * 97,
+        "{whole} of {growing} are whole:\n{stacks}"
+    );
     let invented = |stack: &Stack| passes(stack, &["runtime.newproc", "runtime.morestack"]);
     assert_eq!(
         profile.samples(|it| invented(it) && !has(it, "main.main")),

@@ -14,6 +14,8 @@ use super::program::{Program, Switches};
 
 /// The function below which cProfile is on.
 const TRACED: &str = "py::run_path:";
+/// Python frames that say why they have no name.
+const UNNAMED: [&str; 2] = ["[unknown: unreadable-frame]", "[unknown: changed]"];
 
 /// What traced.py writes: a line `CALLER;CALLEE;KIND` for each edge.
 struct Trace<'a> {
@@ -43,6 +45,8 @@ impl<'a> Trace<'a> {
         let calls = |caller: usize| self.calls.contains(&(frames[caller], frames[at]));
         if calls(at - 1) {
             Verdict::Confirmed
+        } else if frames[at - 1..=at].iter().any(|it| UNNAMED.contains(it)) {
+            Verdict::Unchecked
         } else if at + 1 == frames.len() && !self.plain_functions.contains(frames[at]) {
             // The call that makes a generator runs none of its body, and is not reported.
             Verdict::Unchecked
@@ -59,7 +63,8 @@ impl<'a> Trace<'a> {
         for stack in stacks {
             let frames = stack.user_frames().into_iter();
             let frames = frames.skip_while(|frame| !frame.starts_with(TRACED));
-            let frames: Vec<_> = frames.filter(|frame| frame.starts_with("py::")).collect();
+            let is_python = |frame: &&str| frame.starts_with("py::") || UNNAMED.contains(frame);
+            let frames: Vec<_> = frames.filter(is_python).collect();
             for at in 1..frames.len() {
                 let verdict = self.judge(&frames, at);
                 *distinct
@@ -79,8 +84,8 @@ pub(super) fn check(program: Option<Program>) {
     let Some(program) = program else { return };
     program.record("", Switches::NONE);
     let trace = fs::read_to_string(program.lab.path("trace.txt")).expect("traced.py wrote it");
-    let stacks = Stack::export(&program.lab, &[]);
-    let edges = Trace::parse(&trace).check(&stacks);
+    let (trace, stacks) = (Trace::parse(&trace), Stack::export(&program.lab, &[]));
+    let edges = trace.check(&stacks);
     let samples: u64 = stacks.iter().map(|stack| stack.count).sum();
     print_row(
         &format!("Django under cProfile | {samples} | | | |"),
@@ -89,8 +94,13 @@ pub(super) fn check(program: Option<Program>) {
     assert!(edges.confirmed >= 200, "cProfile confirmed too few edges");
     assert!(
         edges.impossible.is_empty(),
-        "{}",
-        commonest(edges.impossible)
+        "{}\n{:#?}",
+        commonest(edges.impossible),
+        stacks
+            .iter()
+            .map(std::slice::from_ref)
+            .find(|it| !trace.check(it).impossible.is_empty())
+            .map(|it| it[0].user_frames())
     );
 }
 
@@ -103,4 +113,6 @@ fn a_skipped_python_frame_is_impossible() {
         0
     );
     assert_eq!(impossible("python;py::run_path:;eval;py::b 1"), 1);
+    let unnamed = "python;py::run_path:;eval;[unknown: changed];eval;py::b 1";
+    assert_eq!(impossible(unnamed), 0);
 }

@@ -21,7 +21,7 @@ func worker(done chan<- byte) {
 
 func main() {
 	done := make(chan byte)
-	for turn := 0; turn < 30000; turn++ {
+	for turn := 0; turn < 100000; turn++ {
 		go worker(done)
 		<-done
 	}
