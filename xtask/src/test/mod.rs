@@ -43,10 +43,10 @@ enum Step {
     Ebpf,
     /// Unit and documentation tests
     Unit,
-    /// Install from the package, and profile Node with that
-    Install,
     /// End-to-end tests on this machine, as root
     Suite,
+    /// Install from the package, and profile Node with that
+    Install,
     /// Host-wide tests in QEMU
     Vm,
 }
@@ -65,7 +65,7 @@ impl Step {
             Self::Scripts => lint::other_languages(),
             Self::Ebpf => ebpf::clippy().and_then(|()| ebpf::check(skips)),
             Self::Unit => native::unit(skips),
-            Self::Suite => native::suite(jitsym()?, args.full, skips),
+            Self::Suite => native::suite(jitsym, args.full, skips),
             Self::Install => release.check(args.full),
             Self::Vm => vm::run(&vm::Args::of_tests(jitsym()?, args.full), skips),
         }?;

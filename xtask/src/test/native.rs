@@ -17,16 +17,10 @@ const PASSED_ON: &[&str] = &["CI", "JITSYM_TEST_HOOKS", "RUST_BACKTRACE"];
 /// Every test that needs no privileges.
 pub(super) fn unit(skips: &mut Skips) -> Result<()> {
     debian::install(debian::TESTS)?;
-    let passed = [
-        "--workspace --exclude=jitsym-tests",
-        "--package=jitsym-tests --lib --bins",
-        "--package=jitsym-tests --doc",
-    ]
-    .map(|targets| {
-        count(
-            cargo(&format!("test --locked --no-fail-fast {targets}")),
-            skips,
-        )
+    // Naming packages would change their dependencies' features, and build those again.
+    let passed = ["--lib --bins", "--doc"].map(|targets| {
+        let tests = format!("test --locked --no-fail-fast --workspace {targets}");
+        count(cargo(&tests), skips)
     });
     let passed: usize = passed.into_iter().sum::<Result<_>>()?;
     ensure!(passed > 0, "no test ran");
@@ -34,7 +28,11 @@ pub(super) fn unit(skips: &mut Skips) -> Result<()> {
 }
 
 /// The end-to-end tests. Only their binary runs as root, so cargo's files stay the user's.
-pub(super) fn suite(jitsym: PathBuf, full: bool, skips: &mut Skips) -> Result<()> {
+pub(super) fn suite(
+    build_jitsym: impl FnOnce() -> Result<PathBuf> + Send,
+    full: bool,
+    skips: &mut Skips,
+) -> Result<()> {
     debian::install(debian::TESTS)?;
     debian::install(debian::PIP)?;
     debian::install(debian::NPM)?;
@@ -47,9 +45,10 @@ pub(super) fn suite(jitsym: PathBuf, full: bool, skips: &mut Skips) -> Result<()
     let built = Built::by(&mut build)?;
     // The tests that have their tools still run if another tool cannot be fetched.
     let mut fetch = Command::new(built.program("fetch-tools")?);
-    let fetched = fetch.args(full.then_some("--full")).run();
+    fetch.args(full.then_some("--full"));
+    let (fetched, jitsym) = rayon::join(|| fetch.run(), build_jitsym);
 
-    run_suite(&built, jitsym, "", skips)?;
+    run_suite(&built, jitsym?, "", skips)?;
     if full {
         run_suite(&built, dist::binary()?, "agent::", skips)?;
     }

@@ -11,6 +11,8 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
+use rayon::ThreadPoolBuilder;
+use rayon::prelude::*;
 
 use self::qemu::Accelerator;
 use self::verdict::Evidence;
@@ -20,12 +22,25 @@ use crate::skips::Skips;
 use crate::{debian, dist, host};
 
 const HOOK_SETS: [&str; 2] = ["fentry", "tracepoint"];
-/// Without `--full`: each kernel's one hook set, and which tests it runs.
+/// Without `--full`: each kernel's one hook set, and the filters of its tests, with commas between.
+/// The oldest verifier gets the runtimes' readers, and only the newest kernel has the fsnotify hook.
 const BRIEF: [(&str, &str, &str); 4] = [
-    ("5.10", "tracepoint", ""),
-    ("6.1", "tracepoint", "costs::"),
-    ("6.12", "fentry", ""),
-    ("newest", "fentry", "costs::"),
+    (
+        "5.10",
+        "tracepoint",
+        "costs::,jvm::each_thread,python::each_thread,v8::each_thread,waits::",
+    ),
+    (
+        "6.1",
+        "tracepoint",
+        "costs::,agent::,cpus::,guest::,privileges::,scenarios::the_watchers",
+    ),
+    (
+        "6.12",
+        "fentry",
+        "costs::,container::it_records,host::,rates::,without_kernel_reads::",
+    ),
+    ("newest", "fentry", "costs::,scenarios::,watch_limit::"),
 ];
 const TIMEOUT_SECONDS: u64 = 1500;
 
@@ -103,28 +118,23 @@ fn boot_all(args: &Args, skips: &mut Skips) -> Result<String> {
             filter,
         }));
     }
-    // The long ones run side by side.
-    boots.sort_by_key(|boot| boot.filter);
 
     // An emulated guest keeps one core busy, however many CPUs it has.
     let at_once = match accelerator {
         Accelerator::Kvm => 1,
         Accelerator::Emulation => thread::available_parallelism()?.get(),
     };
+    let run = |boot: &Boot<'_>| {
+        let outcome = boot.run(args, accelerator, &initramfs);
+        outcome.with_context(|| boot.name.clone())
+    };
+    let threads = ThreadPoolBuilder::new().num_threads(at_once).build()?;
+    let outcomes: Result<Vec<_>> =
+        threads.install(|| boots.par_iter().with_max_len(1).map(run).collect());
     let mut results = Vec::new();
-    for boots in boots.chunks(at_once) {
-        let outcomes: Vec<_> = thread::scope(|scope| {
-            let initramfs = &initramfs;
-            let start = |boot| scope.spawn(move || Boot::run(boot, args, accelerator, initramfs));
-            let threads: Vec<_> = boots.iter().map(start).collect();
-            threads.into_iter().map(|it| it.join()).collect()
-        });
-        for (boot, outcome) in boots.iter().zip(outcomes) {
-            let outcome = outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-            let (passed, skipped) = outcome.with_context(|| boot.name.clone())?;
-            skips.extend(skipped);
-            results.push(format!("{passed} on {}", boot.name));
-        }
+    for (boot, (passed, skipped)) in boots.iter().zip(outcomes?) {
+        skips.extend(skipped);
+        results.push(format!("{passed} on {}", boot.name));
     }
     skips.forbid_in_ci()?;
     let skipped = skips.list().len();
@@ -208,4 +218,17 @@ fn initramfs(args: &Args, modules: &[PathBuf]) -> Result<File> {
         ("vm-tests", built.program("vm")?),
     ];
     image::pack(&programs, modules)
+}
+
+#[test]
+fn every_file_of_tests_runs_without_full() {
+    for file in std::fs::read_dir(host::root().join("tests/vm")).unwrap() {
+        let name = file.unwrap().file_name().into_string().unwrap();
+        let module = name.replace(".rs", "::");
+        let mut filters = BRIEF.iter().flat_map(|it| it.2.split(','));
+        assert!(
+            name == "main.rs" || filters.any(|it| it.starts_with(&module)),
+            "add {module} to a kernel in BRIEF"
+        );
+    }
 }

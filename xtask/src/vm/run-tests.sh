@@ -26,7 +26,9 @@ cpus=/sys/devices/system/cpu
 echo "Linux $(uname -r), CPUs $(cat $cpus/online) of $(cat $cpus/possible), $JITSYM_TEST_HOOKS hooks"
 cd /tmp
 status=0
-vm-tests --test-threads=1 --color=never -- "$JITSYM_TEST_FILTER" </dev/null || status=$?
+IFS=,
+# shellcheck disable=SC2086 # The filters are split at their commas.
+vm-tests --test-threads=1 --color=never -- $JITSYM_TEST_FILTER </dev/null || status=$?
 printf '\njitsym-vm-exit %s\n' "$status"
 
 # Setting the terminal's modes waits until its output has drained.
