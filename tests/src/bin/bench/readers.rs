@@ -70,12 +70,14 @@ fn compare(
     let (process, mut figures) = (lab.spawn(program), Figures::default());
     let (pid, mut target) = (process.pid(), Target { process, turns: 0 });
     lab.write("peer.sh", &peer.script);
+    // A background job ignores SIGINT, and a shell cannot trap a signal that it starts ignoring.
+    let script = format!("--default-signal=INT sh peer.sh {pid}");
     // A compiler gets its work done first.
     target.spin(1)?;
     for _ in 0..bench.rounds(3) {
         for (name, mut profiler) in [
             ("jitsym", jitsym(lab, &format!("record --pid {pid}"))),
-            ("peer", command(lab, "sh", &format!("peer.sh {pid}"))),
+            ("peer", command(lab, "env", &script)),
         ] {
             let [slowdown, cpu] = target.measure(lab, &mut profiler)?;
             figures.add(&format!("{name} slowdown"), slowdown);
