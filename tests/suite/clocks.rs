@@ -3,10 +3,11 @@
 use jitsym_tests::scenarios::{reuse, turns};
 use jitsym_tests::{Session, require};
 
+/// The child never flushes, so it stays until its buffer has been read.
 fn in_time_namespace(file: &str) {
     let inner = reuse(file).steps;
     let profile = Session::profile(&format!(
-        "unshare time; fork {{ say START $pid; {inner} }}; join"
+        "unshare time; fork {{ say START $pid; {inner}; sleep 500 }}; join"
     ));
     profile.judge().assert_right(0..3);
     profile.assert_no_file_warning();

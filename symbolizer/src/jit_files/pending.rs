@@ -8,6 +8,9 @@ use crate::host::ProcessHandle;
 use crate::units::Timestamp;
 
 const FIRST_RETRY: Duration = Duration::from_millis(250);
+/// The same for a file that is still empty. V8 maps its marker first and makes its stream next, and all that
+/// a short program announces may stay in the buffer.
+const FIRST_RETRY_IF_EMPTY: Duration = Duration::from_millis(10);
 
 #[derive(Debug, Default)]
 pub(super) struct Pending {
@@ -53,7 +56,12 @@ impl Pending {
     }
 
     /// Looks for the stream, ever less often if there is none. An error is returned only once.
-    pub(super) fn search(&mut self, writer: &ProcessHandle, now: Timestamp) -> std::io::Result<()> {
+    pub(super) fn search(
+        &mut self,
+        writer: &ProcessHandle,
+        now: Timestamp,
+        is_file_empty: impl FnOnce() -> bool,
+    ) -> std::io::Result<()> {
         let (None, Some(descriptor), false) = (&self.stream, self.descriptor, self.is_forbidden)
         else {
             return Ok(());
@@ -61,7 +69,11 @@ impl Pending {
         if now < self.next_search {
             return Ok(());
         }
-        self.next_search = now + FIRST_RETRY * (1 << self.searches.min(10));
+        let pause = match is_file_empty() {
+            true => FIRST_RETRY_IF_EMPTY,
+            false => FIRST_RETRY,
+        };
+        self.next_search = now + pause * (1 << self.searches.min(10));
         self.searches += 1;
         if let Err(error) = writer.read_memory(0, &mut [])
             && error.kind() == std::io::ErrorKind::PermissionDenied
@@ -118,4 +130,23 @@ impl Pending {
             .drain(..if differs { self.bytes.len() } else { agreed });
         differs.then_some(agreed)
     }
+}
+
+#[cfg(test)]
+#[test]
+fn a_stream_that_is_made_after_the_marker_is_found_at_the_next_tick() {
+    use std::os::fd::IntoRawFd as _;
+
+    let (process, mut pending) = (ProcessHandle::own().unwrap(), Pending::default());
+    let (descriptor, marked) = (tempfile::tempfile().unwrap().into_raw_fd(), Timestamp(1));
+    pending.note_descriptor(descriptor.cast_unsigned(), None);
+    pending.search(&process, marked, || true).unwrap();
+    assert!(!pending.has_stream());
+    // SAFETY: the descriptor is given away, and the mode is a C string.
+    let stream = unsafe { libc::fdopen(descriptor, c"w".as_ptr()) };
+    let tick = marked + Duration::from_millis(50);
+    pending.search(&process, tick, || true).unwrap();
+    assert!(pending.has_stream());
+    // SAFETY: the stream was found, so it is open. It is not used again.
+    unsafe { libc::fclose(stream) };
 }

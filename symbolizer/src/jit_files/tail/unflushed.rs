@@ -26,7 +26,8 @@ impl Tail {
 
     fn find_buffer(&mut self, writer: &ProcessHandle, out: &mut Outbox<'_>) {
         self.pending.is_forbidden |= !out.shared.settings.read_memory;
-        if let Err(error) = self.pending.search(writer, out.now()) {
+        let is_empty = || self.file.state().is_some_and(|it| it.size == 0);
+        if let Err(error) = self.pending.search(writer, out.now(), is_empty) {
             self.warnings.warn(&format!("the writer's memory cannot be read ({error}), so buffered records name their samples only once flushed; give jitsym CAP_SYS_PTRACE and CAP_DAC_READ_SEARCH"), out);
         }
     }
