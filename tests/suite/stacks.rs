@@ -1,6 +1,32 @@
 //! Stacks that mix JIT, native and kernel frames, deep ones and many of them.
 
-use jitsym_tests::{Lab, Session, require};
+use jitsym_tests::{Lab, Profile, Session, jitsym_path, require};
+
+/// The profile of many reads, taken where /proc/kallsyms has been through `sed` with this script.
+fn with_kallsyms(edit: &str) -> Profile {
+    let script = format!(
+        "mount -t tmpfs none /mnt; sed '{edit}' /proc/kallsyms >/mnt/kallsyms
+        mount --bind /mnt/kallsyms /proc/kallsyms
+        exec \"$0\" record -F 999 -- dd if=/dev/zero of=/dev/null bs=64k count=100000"
+    );
+    let lab = Lab::new();
+    let mut command = lab.command("unshare");
+    command
+        .args(["-m", "sh", "-ec", &script])
+        .arg(jitsym_path());
+    Profile::read(&lab, lab.spawn(&mut command).finish().success())
+}
+
+#[test]
+fn the_kernel_is_asked_for_its_names_unless_it_hides_them() {
+    require!(root, "unshare");
+    let reading = |profile: &Profile| profile.samples_through(&["ksys_read_[k]"]);
+    let unlisted = with_kallsyms("/ ksys_read$/d");
+    assert!(reading(&unlisted) > 0, "{:#}", unlisted.report["functions"]);
+    let hidden = with_kallsyms("s/^[0-9a-f]*/0000000000000000/");
+    assert_eq!(reading(&hidden), 0);
+    assert!(hidden.samples_through(&["kernel-symbols-hidden"]) > 0);
+}
 
 #[test]
 fn native_frames_are_demangled_and_kernel_frames_come_last() {

@@ -164,7 +164,8 @@ impl Live {
         })?;
         let run = describe_run(&config, &probe, target);
         let settings = file_settings(&config, &probe, watches);
-        let mut pipeline = Pipeline::new(settings, config.naming, shards::count(), outlet)
+        let lookup = probe.kernel_lookup().map(|it| Arc::new(it) as _);
+        let mut pipeline = Pipeline::new(settings, config.naming, lookup, shards::count(), outlet)
             .context("cannot start a thread")?;
         pipeline.period = run.period();
         let mut unscanned = Vec::new();
@@ -236,15 +237,10 @@ impl Live {
         self.pipeline.apply(self.probe.drain(), true);
         self.pipeline.wind_down();
         self.read_the_rest().await;
-        // Detaching waits for the kernel, and nothing need wait for that.
-        let finished = std::thread::scope(|scope| {
-            let finishing = scope.spawn(|| self.pipeline.finish());
-            drop(self.probe);
-            finishing.join()
-        });
-        finished
-            .flatten()
-            .unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        // The probe goes last: samples may lie in its programs, and detaching waits for the kernel.
+        let finished = self.pipeline.finish();
+        drop(self.probe);
+        finished.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         Ok(ending)
     }
 

@@ -13,7 +13,7 @@ use super::table::Table;
 use crate::event::{EventBatch, EventKind};
 use crate::jit_files::{self, JitFiles, Job};
 use crate::profile::{Notice, Status};
-use crate::symbolize::{self, Update};
+use crate::symbolize::{self, KernelLookup, Update};
 use crate::units::{ForkGroupId, Timestamp};
 
 /// How many samples of the usual size may wait for the symbolizer. More than that are counted as lost.
@@ -43,10 +43,11 @@ impl Pipeline {
     pub(crate) fn new(
         jit_files: jit_files::Settings,
         naming: symbolize::Options,
+        lookup: Option<KernelLookup>,
         shards: usize,
         outlet: Outlet,
     ) -> std::io::Result<Self> {
-        let shards = Shards::start(shards, naming, &jit_files.sampler, outlet)?;
+        let shards = Shards::start(shards, naming, &jit_files.sampler, lookup.as_ref(), outlet)?;
         let mut table = Table::default();
         table.lacks_marker_events = jit_files.watches.is_some();
         Ok(Self {

@@ -53,7 +53,7 @@ impl Replay {
                 .max_blocking_threads(1)
                 .build()
                 .unwrap(),
-            pipeline: Pipeline::new(settings, options, 2, sender).unwrap(),
+            pipeline: Pipeline::new(settings, options, None, 2, sender).unwrap(),
             records,
             task: Task {
                 pid: PID,

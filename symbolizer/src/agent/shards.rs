@@ -10,7 +10,10 @@ use super::outlet::Outlet;
 use crate::host::heap;
 use crate::mutex::lock;
 use crate::profile::Record;
-use crate::symbolize::{self, Batch, KernelNames, Sampler, Sender, Senders, Shard, Symbolizer};
+use crate::symbolize::{
+    self, AskedNames, Batch, KernelLookup, KernelNames, KernelSymbols, Sampler, Sender, Senders,
+    Shard, Symbolizer,
+};
 use crate::units::Timestamp;
 
 /// Each one more costs a wake-up at every tick, and its own copy of the unwind rules.
@@ -100,6 +103,7 @@ impl Shards {
         count: usize,
         naming: symbolize::Options,
         sampler: &Sampler,
+        lookup: Option<&KernelLookup>,
         outlet: Outlet,
     ) -> io::Result<Self> {
         let reached = vec![Timestamp::ORIGIN; count];
@@ -108,10 +112,13 @@ impl Shards {
         let start = |(position, shard): (usize, Shard)| {
             let (batches, incoming) = mpsc::channel();
             let (merger, sampler) = (Arc::clone(&merger), Some(Arc::clone(sampler)));
-            let kernel = KernelNames::sharing(Arc::clone(&kernel_list));
+            let kernel: Box<dyn KernelSymbols + Send> = match lookup {
+                Some(lookup) => Box::new(AskedNames::new(Arc::clone(lookup))),
+                None => Box::new(KernelNames::sharing(Arc::clone(&kernel_list))),
+            };
             let thread = thread::Builder::new().name("jitsym-symbols".into());
             let thread = thread.spawn(move || {
-                let symbolizer = Symbolizer::new(naming, Box::new(kernel), sampler).in_shard(shard);
+                let symbolizer = Symbolizer::new(naming, kernel, sampler).in_shard(shard);
                 run(symbolizer, &incoming, position == 0, |records| {
                     let mut merger = lock(&merger);
                     merger.send(position, records)

@@ -179,7 +179,7 @@ pub(super) fn measure(rate: u64, seconds: u32) -> Result<Figures> {
     let (reached, times) = mpsc::channel();
     let consumer = thread::spawn(move || consume(&records, &reached));
     let mut host = Host {
-        pipeline: Pipeline::new(settings, options, shards::count_for(CPUS), sender)?,
+        pipeline: Pipeline::new(settings, options, None, shards::count_for(CPUS), sender)?,
         written: vec![0; PROCESSES as usize],
         time,
         taken: 0,

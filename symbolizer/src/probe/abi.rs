@@ -54,6 +54,9 @@ pub(crate) mod program {
     pub(crate) const RUNTIME: u32 = 1;
 }
 
+/// Room for the longest symbol with its offset, its size and its module.
+pub(crate) type KernelName = [u8; 640];
+
 /// The sampler can interrupt the program that samples a wait, so each has room of its own on a CPU.
 pub(crate) mod lane {
     pub(crate) const CPU: u32 = 0;

@@ -9,6 +9,7 @@ mod capturers;
 mod config;
 mod decode;
 mod error;
+mod kernel_names;
 mod kernel_types;
 mod perf_event;
 pub(crate) mod preflight;
@@ -43,7 +44,7 @@ use crate::event::{Event, EventBatch, EventKind, ProgramKey};
 use crate::host::clock;
 use crate::mutex::lock;
 use crate::profile::{HookSet, Losses};
-use crate::units::{Pid, Timestamp};
+use crate::units::{Address, Pid, Timestamp};
 
 /// How often to look for CPUs that have come online, and for skipped watchers.
 const HOUSEKEEPING: Duration = Duration::from_secs(1);
@@ -243,6 +244,14 @@ impl Probe {
     pub(crate) fn runtime_marker(&self) -> impl Fn(ProgramKey) + Send + Sync + use<> {
         let programs = Arc::clone(&self.known_programs);
         move |ProgramKey(key)| _ = lock(&programs).insert(key, abi::program::RUNTIME, 0)
+    }
+
+    /// A function that names one of the kernel's addresses, if this kernel can. The programs stay attached
+    /// until it is dropped.
+    pub(crate) fn kernel_lookup(
+        &self,
+    ) -> Option<impl Fn(Address) -> Option<String> + Send + Sync + use<>> {
+        kernel_names::lookup(Arc::clone(&self.programs))
     }
 
     /// While it is set, any sample is [urgent](Self::urgent).

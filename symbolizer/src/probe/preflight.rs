@@ -1,6 +1,7 @@
 //! Checks that this machine and this user can profile, before anything is loaded.
 
 use std::fs::{self, File};
+use std::io::{self, BufRead as _, BufReader};
 use std::os::unix::fs::MetadataExt as _;
 use std::path::Path;
 use std::str::FromStr;
@@ -16,6 +17,15 @@ use crate::profile::Machine;
 use crate::units::Pid;
 
 const OLDEST_KERNEL: (u8, u8) = (5, 10);
+/// Some per-CPU symbols, which come first, have an address of 0 for everyone.
+const KALLSYMS_LINES: usize = 2000;
+
+/// Whether /proc/kallsyms gives this user the symbols' addresses.
+pub(crate) fn shows_kernel_addresses() -> io::Result<bool> {
+    let lines = BufReader::new(File::open("/proc/kallsyms")?).lines();
+    let mut lines = lines.map_while(Result::ok).take(KALLSYMS_LINES);
+    Ok(lines.any(|line| line.starts_with('f')))
+}
 
 pub(crate) fn kernel_release() -> String {
     rustix::system::uname()

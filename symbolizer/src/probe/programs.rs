@@ -98,6 +98,13 @@ fn recursion_misses(program: &ProgramFd) -> Option<u64> {
     (result == 0).then_some(info.recursion_misses)
 }
 
+/// Runs a program which is never attached, with one argument. Zero is a failure.
+pub(super) fn run(program: &RawTracePoint, argument: u64) -> u32 {
+    let mut options = RawTracePointRunOptions::default();
+    options.args[0] = argument;
+    program.test_run(options).map_or(0, |it| it.return_value)
+}
+
 fn load_capturer(program: &mut Program) -> anyhow::Result<()> {
     match program {
         Program::PerfEvent(it) => Ok(it.load()?),
@@ -153,16 +160,12 @@ impl Programs {
         }
     }
 
-    /// A function that runs a program which is never attached, with one argument. Zero is a failure.
+    /// Loads a program, and returns a function to [`run`] it.
     fn runner<'a>(&'a mut self, name: &str) -> Result<impl Fn(u64) -> u32 + use<'a>, ProbeError> {
         let program = self.program::<RawTracePoint>(name);
         let loaded = program.and_then(|it| Ok(it.load().map(|()| it)?));
         let program = &*loaded.to("load an eBPF program")?;
-        Ok(|argument| {
-            let mut options = RawTracePointRunOptions::default();
-            options.args[0] = argument;
-            program.test_run(options).map_or(0, |it| it.return_value)
-        })
+        Ok(|argument| run(program, argument))
     }
 
     pub(super) fn map(&self, name: &str) -> anyhow::Result<&Map> {

@@ -26,7 +26,7 @@ use foldhash::{HashMap, HashSet};
 
 use self::capture::Capturing;
 pub(crate) use self::capture::Sampler;
-pub(crate) use self::kernel::{KernelNames, KernelSymbols};
+pub(crate) use self::kernel::{AskedNames, KernelLookup, KernelNames, KernelSymbols};
 pub(crate) use self::late::name_afterwards;
 use self::process_state::ProcessState;
 pub(crate) use self::sender::{Batch, Sender, Senders};

@@ -1,7 +1,6 @@
 //! Whether this machine and this user can profile, and what to change if not.
 
 use std::fs::{self, File};
-use std::io::{BufRead as _, BufReader};
 
 use rustix::thread::CapabilitySet;
 
@@ -10,8 +9,6 @@ use crate::profile::HookSet;
 
 /// The kernel gives its first pid namespace a fixed inode number.
 const HOST_PID_NAMESPACE: u32 = 0xefff_fffc;
-/// Some per-CPU symbols, which come first, have an address of 0 for everyone.
-const KALLSYMS_LINES: usize = 2000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Grade {
@@ -166,19 +163,15 @@ fn hooks(results: Option<[Result<(), ProbeError>; 2]>) -> [Check; 2] {
 }
 
 fn kallsyms() -> Check {
-    let lack = match File::open("/proc/kallsyms") {
+    let lack = match preflight::shows_kernel_addresses() {
         Err(_) => Some(
             "/proc/kallsyms cannot be read, so kernel frames have no names: use a kernel with \
              CONFIG_KALLSYMS=y, and do not mask the file",
         ),
-        Ok(file) => {
-            let lines = BufReader::new(file).lines().map_while(Result::ok);
-            let shown = lines.take(KALLSYMS_LINES).any(|line| line.starts_with('f'));
-            (!shown).then_some(
-                "its addresses are hidden, so kernel frames have no names: run jitsym as root or \
-                 with CAP_SYSLOG, with the sysctl kernel.kptr_restrict below 2",
-            )
-        }
+        Ok(shown) => (!shown).then_some(
+            "its addresses are hidden, so kernel frames have no names: run jitsym as root or \
+             with CAP_SYSLOG, with the sysctl kernel.kptr_restrict below 2",
+        ),
     };
     Check::wanted("kallsyms", lack, "shows the kernel's addresses")
 }

@@ -31,6 +31,13 @@ fn modules() -> String {
     places.flatten().collect()
 }
 
+/// Whether the symbol only says where a section starts or ends.
+pub(super) fn is_mark(name: &str) -> bool {
+    ["_text", "_stext", "_etext", "_sinittext", "_einittext"].contains(&name)
+        || name.ends_with("text_start")
+        || name.ends_with("text_end")
+}
+
 impl List {
     /// It takes about 0.1 s.
     pub(super) fn read() -> Self {
@@ -84,11 +91,8 @@ impl List {
             "_etext" => self.core.end = address,
             _ => {}
         }
-        let is_mark = ["_text", "_stext", "_etext", "_sinittext", "_einittext"].contains(&name)
-            || name.ends_with("text_start")
-            || name.ends_with("text_end");
         let start = u32::try_from(self.names.len()).ok()?;
-        self.names.push_str(if is_mark { "" } else { name });
+        self.names.push_str(if is_mark(name) { "" } else { name });
         let end = u32::try_from(self.names.len()).ok()?;
         self.rows.push((address, start..end));
         Some(())

@@ -1,8 +1,10 @@
 //! Names kernel frames.
 //!
-//! Reading /proc/kallsyms costs as much as half a minute of sampling. So code that the kernel makes
-//! later is taken from events, and the list is read again only for a change of modules or a loss.
+//! Reading /proc/kallsyms costs as much as half a minute of sampling, so a live run asks the kernel about
+//! single addresses where it can. Otherwise the list is read, and read again only for a change of modules or
+//! a loss. Either way, code that the kernel makes during the run is taken from events.
 
+mod asked;
 mod generated;
 mod list;
 
@@ -12,6 +14,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
+pub(crate) use self::asked::{AskedNames, KernelLookup};
 use self::generated::Generated;
 use self::list::List;
 use crate::event::KernelCode;
@@ -22,7 +25,7 @@ use crate::units::{Address, Timestamp};
 
 const MAX_FRAMES: usize = 14_000;
 const MAX_GENERATED: usize = 10_000;
-/// How often the modules are compared with the list's, while samples fall outside the kernel proper.
+/// How often to look for a change of modules, while samples fall outside the kernel proper.
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 /// How long a list is used although it is out of date.
 const LIST_LIFE: Duration = Duration::from_secs(30);
@@ -52,7 +55,7 @@ pub(crate) trait KernelSymbols {
     fn age(&mut self, _horizon: Timestamp) {}
 }
 
-/// The running kernel's names.
+/// The running kernel's names, from its list.
 pub(crate) struct KernelNames {
     list: Option<Arc<List>>,
     /// The latest that any symbolizer of the run has read.
