@@ -125,7 +125,9 @@ cases! {
     every_call_is_right_in_the_interpreter_of_24: calls(Tool::Node24, "--no-opt --no-maglev --no-sparkplug");
     every_call_is_right_in_sparkplug_on_20: calls(Tool::Node20, "--no-opt");
     every_call_is_right_in_sparkplug_on_26: calls(Tool::Node, "--no-opt --no-maglev");
-    every_call_is_right_in_maglev_on_24: calls(Tool::Node24, "--no-turbofan");
+    every_call_is_right_in_maglev_on_24: calls(Tool::Node24, "--no-turbofan --no-maglev-inlining");
+    // This release does not record what Maglev has inlined, so some chains of calls are in no sample.
+    no_call_is_wrong_where_maglev_inlines_on_24: with_node(Tool::Node24, "--no-turbofan", |it| _ = judge::check_calls(it));
     every_call_is_right_in_maglev_on_26: calls(Tool::Node, "--no-turbofan");
     every_call_is_right_with_copies_of_the_interpreter: calls(Tool::Node22, "--interpreted-frames-native-stack");
     collected_functions_keep_their_names_on_22: churn(Tool::Node22, "");
