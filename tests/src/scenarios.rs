@@ -135,10 +135,11 @@ pub fn brief_lives(format: &str, count: u32) -> Scenario {
 /// Asserts that the eBPF programs themselves report a marker, and each kind of write.
 pub fn check_watchers() {
     let is_checked = (0..3).any(|_| check_watchers_unless_skipped());
-    assert!(is_checked, "events were lost in every run");
+    assert!(is_checked, "one of the events was lost in every run");
 }
 
 /// The kernel skips a hook while a thread on that CPU is preempted inside it, and jitsym counts that as a loss.
+/// The call that was skipped is mostly a bystander's, so a run is given up only if one of its own events is missing.
 fn check_watchers_unless_skipped() -> bool {
     let lab = Lab::new();
     let methods = ["write", "writev", "pwrite", "pwritev"];
@@ -153,10 +154,9 @@ fn check_watchers_unless_skipped() -> bool {
         jit.finish();
     }
     let profile = recorder.finish();
-    if profile.number("/lost/events") > 0 {
-        profile.judge().verdict();
-        return false;
-    }
+    let has_loss = profile.number("/lost/events") > 0;
+    // No name may be wrong, whatever was lost.
+    profile.judge().verdict();
     for (jit, method) in jits.iter().zip(methods) {
         let pid = &jit.pid;
         for event in [
@@ -173,12 +173,18 @@ fn check_watchers_unless_skipped() -> bool {
                 .lines()
                 .filter(|logged| *logged == line)
                 .count();
+            if count == 0 && has_loss {
+                eprintln!("{method}: `{line}` was lost");
+                return false;
+            }
             assert_eq!(count, 1, "{method}: `{line}` in {}", profile.outcome);
         }
     }
     assert_eq!(profile.number("/watchers/markers"), 4);
     assert_eq!(profile.number("/watchers/writes"), 16);
-    profile.judge().assert_right(0..3);
+    if !has_loss {
+        profile.judge().assert_right(0..3);
+    }
     true
 }
 
