@@ -126,6 +126,18 @@ impl Lab {
         command
     }
 
+    /// jitsym, in a mount namespace whose /proc/kallsyms has been through `sed` with the script `edit`.
+    pub fn jitsym_with_kallsyms(&self, edit: &str, arguments: &[&str]) -> Command {
+        let script = format!(
+            "mount -t tmpfs none /mnt; sed '{edit}' /proc/kallsyms >/mnt/kallsyms
+            mount --bind /mnt/kallsyms /proc/kallsyms; exec \"$0\" \"$@\""
+        );
+        let mut command = self.command("unshare");
+        command.args(["-m", "sh", "-ec", &script]);
+        command.arg(jitsym_path()).args(arguments);
+        command
+    }
+
     /// Runs jitsym to its end.
     #[track_caller]
     pub fn jitsym(&self, arguments: &[&str]) -> Outcome {

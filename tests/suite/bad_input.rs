@@ -100,14 +100,7 @@ fn a_command_that_does_not_exist() {
 fn a_kernel_is_judged_by_its_code_and_not_by_its_version() {
     require!(root, "unshare");
     let record = |lab: &Lab, edit: &str| {
-        let script = format!(
-            "mount -t tmpfs none /mnt; sed '{edit}' /proc/kallsyms >/mnt/kallsyms
-            mount --bind /mnt/kallsyms /proc/kallsyms; exec \"$0\" record -- true"
-        );
-        let mut command = lab.command("unshare");
-        command
-            .args(["-m", "sh", "-ec", &script])
-            .arg(jitsym_path());
+        let mut command = lab.jitsym_with_kallsyms(edit, &["record", "--", "true"]);
         lab.spawn(on_linux_2_6(&mut command)).finish()
     };
     let outcome = record(&Lab::new(), "");

@@ -1,19 +1,12 @@
 //! Stacks that mix JIT, native and kernel frames, deep ones and many of them.
 
-use jitsym_tests::{Lab, Profile, Session, jitsym_path, require};
+use jitsym_tests::{Lab, Profile, Session, require};
 
 /// The profile of many reads, taken where /proc/kallsyms has been through `sed` with this script.
 fn with_kallsyms(edit: &str) -> Profile {
-    let script = format!(
-        "mount -t tmpfs none /mnt; sed '{edit}' /proc/kallsyms >/mnt/kallsyms
-        mount --bind /mnt/kallsyms /proc/kallsyms
-        exec \"$0\" record -F 999 -- dd if=/dev/zero of=/dev/null bs=64k count=100000"
-    );
+    let arguments = "record -F 999 -- dd if=/dev/zero of=/dev/null bs=64k count=100000";
     let lab = Lab::new();
-    let mut command = lab.command("unshare");
-    command
-        .args(["-m", "sh", "-ec", &script])
-        .arg(jitsym_path());
+    let mut command = lab.jitsym_with_kallsyms(edit, &Vec::from_iter(arguments.split(' ')));
     Profile::read(&lab, lab.spawn(&mut command).finish().success())
 }
 
